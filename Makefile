@@ -1,0 +1,43 @@
+# ENV is also a shell variable, so these come from make's command line only.
+given = $(if $(filter command line,$(origin $(1))),$(value $(1)),$(2))
+quoted = '$(subst ','\'',$(1))'
+
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: train test install lint wheel-check bench reproduce
+
+train: .venv/.core
+	$(BIN)/lightning-marl fit $(call quoted,$(call given,ALG,mavpg)) $(call quoted,$(call given,ENV,coin)) \
+		$(if $(call given,SEEDS),--seeds $(call quoted,$(call given,SEEDS))) $(call given,ARGS)
+
+install: .venv/.dev
+
+test: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(call given,ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	.ci/check-layers
+
+wheel-check: .venv/.dev
+	.ci/check-wheel
+
+bench: .venv/.core
+	$(BIN)/python -m benchmarks.speed
+
+reproduce: .venv/.core
+	$(BIN)/python -m benchmarks.reproduce $(call given,ONLY)
+
+.venv/.core: pyproject.toml constraints.txt
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@echo "Installing into .venv; the first time takes a few minutes."
+	$(PIP) --editable .
+	touch $@
+
+.venv/.dev: .venv/.core
+	$(PIP) --editable '.[dev,pettingzoo]'
+	touch $@

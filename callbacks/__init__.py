@@ -1,0 +1,19 @@
+"""Everything around the update: schedules, evaluation, checkpoints, signals, records and progress."""
+
+from .checkpointing import Checkpointing
+from .evaluation import Evaluation
+from .progress import Progress
+from .recording import Recording
+from .schedule import Schedule
+from .signals import StopOnSignal
+from .weights_and_biases import WeightsAndBiases
+
+__all__ = [
+    "Checkpointing",
+    "Evaluation",
+    "Progress",
+    "Recording",
+    "Schedule",
+    "StopOnSignal",
+    "WeightsAndBiases",
+]

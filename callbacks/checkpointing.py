@@ -1,0 +1,37 @@
+"""Saving checkpoints. Lightning's own callback misses the last step under manual optimisation."""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from lightning_marl import checks
+from lightning_marl.runtime.checkpoints import LAST
+from lightning_marl.runtime.run_folder import RunFolder
+
+from .base import AlgorithmCallback
+
+
+# As a Checkpoint, Lightning runs it after all other callbacks.
+class Checkpointing(AlgorithmCallback, Checkpoint):
+    """Saves periodically, when training is stopped, and at the end.
+
+    Args:
+        every: iterations between saves of last.ckpt; 0 saves only on stopping.
+        keep_every: also keep step_N.ckpt at this interval; 0 keeps none.
+    """
+
+    def __init__(self, every: int = 100, keep_every: int = 0) -> None:
+        self.every = checks.count("every", every, low=0)
+        self.keep_every = checks.count("keep_every", keep_every, low=0)
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        step = self.algorithm.iteration
+        if self.keep_every and step % self.keep_every == 0:
+            self._save(trainer, f"step_{step}.ckpt")
+        if self.algorithm.finished or trainer.should_stop or (self.every and step % self.every == 0):
+            self._save(trainer, LAST)
+
+    def _save(self, trainer: Trainer, name: str) -> None:
+        self.algorithm.publish()  # a resumed run does not repeat this step, so its row must be out first
+        trainer.save_checkpoint(RunFolder(trainer.default_root_dir).checkpoints / name, weights_only=False)

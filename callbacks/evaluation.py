@@ -1,0 +1,61 @@
+"""Evaluating during training."""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_marl import checks
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
+from lightning_marl.data.policy import Policy, Seating
+from lightning_marl.data.tabulation import why_not_tabulated
+from lightning_marl.errors import OptionError
+
+from .base import AlgorithmCallback
+
+
+class Evaluation(AlgorithmCallback):
+    """Evaluates at step 0, periodically and at the end.
+
+    Args:
+        every: iterations between evaluations; 0 leaves only the first and the last.
+        episodes: episodes per seed and evaluation.
+        greedy: play the likeliest action, or sample; by default as suits the algorithm.
+        exact: add exact values and NashConv; by default wherever they can be computed.
+    """
+
+    def __init__(
+        self, every: int = 50, episodes: int = 1024, greedy: bool | None = None, exact: bool | None = None
+    ) -> None:
+        self.every = checks.count("every", every, low=0)
+        self.episodes = checks.count("episodes", episodes, high=10**7)
+        self.greedy, self.exact = greedy, exact
+
+    def attach(self, algorithm: Algorithm) -> None:
+        super().attach(algorithm)
+        reason = why_not_tabulated(algorithm.game, Seating(self._policies(), algorithm.game.num_agents))
+        if reason and self.exact:
+            raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
+        self._exact = reason is None and self.exact is not False
+        if reason and self.exact is None and (note := f"No exact metrics: {reason}.") not in algorithm.notes:
+            algorithm.notes.append(note)
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.algorithm.iteration == 0:
+            self._evaluate()
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if self.algorithm.finished or (self.every and self.algorithm.iteration % self.every == 0):
+            self._evaluate()
+
+    def _policies(self) -> list[Policy]:
+        return [self.algorithm.policy(self.greedy), *self.algorithm.opponents]
+
+    def _evaluate(self) -> None:
+        algorithm, policies = self.algorithm, self._policies()
+        metrics = sampled_metrics(
+            algorithm.game, policies, algorithm.seeds, self.episodes, algorithm.iteration
+        )
+        if self._exact:
+            metrics |= exact_metrics(algorithm.game, policies, len(algorithm.seeds))
+        algorithm.report(metrics)

@@ -1,0 +1,52 @@
+"""Keeping the run folder's record."""
+
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+
+from lightning_marl.algorithms.reporting import Report
+from lightning_marl.analysis.summary import write_summary
+from lightning_marl.errors import DivergedError
+from lightning_marl.runtime.run_folder import RunFolder
+
+from .base import AlgorithmCallback
+
+
+class Recording(AlgorithmCallback):
+    """Writes metrics.jsonl, summary.json and the figures into the Trainer's `default_root_dir`."""
+
+    _folder: RunFolder | None = None  # set on rank 0 while training
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.is_global_zero:
+            self._folder = RunFolder(trainer.default_root_dir)
+            self._folder.metrics.keep_until(self.algorithm.iteration or -1)
+            write_summary(self._folder, self.algorithm, "running")
+
+    def on_report(self, report: Report) -> None:
+        assert self._folder is not None
+        self._folder.metrics.append(report)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        if self._folder is not None:
+            self._folder.metrics.sync()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        algorithm = self.algorithm
+        frames = round(algorithm.played()[0].double().mean().item())
+        progress = {
+            "steps": algorithm.iteration,
+            "frames": frames,
+            "train_seconds": round(algorithm.seconds, 3),
+        }
+        self._close("finished" if algorithm.finished else "stopped", progress)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._close("diverged" if isinstance(exception, DivergedError) else "failed")
+
+    def _close(self, status: str, progress: dict[str, Any] | None = None) -> None:
+        folder, self._folder = self._folder, None
+        if folder is not None:
+            write_summary(folder, self.algorithm, status, progress)

@@ -1,0 +1,5 @@
+description: Competitive gradient descent, which steps to the equilibrium of the local game
+class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
+model:
+  rule: cgd
+  lr: 0.5

@@ -1,0 +1,70 @@
+"""Multi-agent reinforcement learning for agents that react to each other's learning.
+
+Names are imported on first use, so that the command line starts without PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lightning_marl.algorithms import GDA, MAVPG, Algorithm
+    from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
+    from lightning_marl.api.run import Run, load
+    from lightning_marl.api.training import fit, resume
+    from lightning_marl.data import Collector, DiscretePolicy, Policy
+    from lightning_marl.envs import Box, CoinGame, Discrete, Finite, Game, MatrixGame, Outcome
+    from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
+    from lightning_marl.runtime.saved_policy import SavedPolicy
+    from lightning_marl.runtime.strategy import DataParallel
+
+__all__ = [
+    "GDA",
+    "MAVPG",
+    "Algorithm",
+    "Box",
+    "CoinGame",
+    "Collector",
+    "ConfigError",
+    "DataParallel",
+    "Discrete",
+    "DiscretePolicy",
+    "DivergedError",
+    "Finite",
+    "Game",
+    "Interrupted",
+    "MatrixGame",
+    "Outcome",
+    "Policy",
+    "Run",
+    "RunError",
+    "SavedPolicy",
+    "fit",
+    "load",
+    "make_env",
+    "make_game",
+    "pettingzoo_env",
+    "resume",
+]
+
+_HOMES = {
+    "algorithms": ("GDA", "MAVPG", "Algorithm"),
+    "api.environments": ("make_env", "make_game", "pettingzoo_env"),
+    "api.run": ("Run", "load"),
+    "api.training": ("fit", "resume"),
+    "data": ("Collector", "DiscretePolicy", "Policy"),
+    "envs": ("Box", "CoinGame", "Discrete", "Finite", "Game", "MatrixGame", "Outcome"),
+    "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
+    "runtime.saved_policy": ("SavedPolicy",),
+    "runtime.strategy": ("DataParallel",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from lightning_marl.cli import main
+
+sys.exit(main())

@@ -1,0 +1,298 @@
+"""What every algorithm shares: the collector, the clock, divergence, reports and checkpoint state."""
+
+import inspect
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities import move_data_to_device, rank_zero_warn
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from lightning_marl import checks
+from lightning_marl.algorithms.reporting import Report, ReportListener, Window
+from lightning_marl.data.collector import Collector
+from lightning_marl.data.policy import Policy
+from lightning_marl.data.statistics import batch_totals
+from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError
+from lightning_marl.functional.processes import Processes
+from lightning_marl.functional.streams import Stream
+
+CHECKPOINT_KEY = "lightning_marl"
+CHECKPOINT_FORMAT = 1
+MAX_SEEDS = 4096
+BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
+
+
+class Algorithm(LightningModule, ABC):
+    """One `training_step` is one iteration: a collected batch and the updates that it earns.
+
+    A subclass builds its networks and optimisers as attributes and implements `update` and `policy`. Every
+    parameter and persistent buffer must have the seed as its first axis.
+
+    Args:
+        seed: the first seed.
+        seeds: how many independent runs to train together.
+        opponents: fixed policies for some seats; the algorithm learns all the others.
+        num_envs: copies of the game per seed, over all processes.
+        rollout_steps: steps per copy and batch, or None for whole episodes.
+    """
+
+    action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete,)
+    # Attributes that `update` and the policies read afresh each iteration, so that a schedule can set them.
+    schedulable: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        game: Game,
+        seed: int,
+        seeds: int,
+        opponents: Sequence[Policy],
+        num_envs: int,
+        rollout_steps: int | None,
+    ) -> None:
+        super().__init__()
+        self.automatic_optimization = False
+        if not isinstance(game.action_spaces[0], self.action_kinds):
+            kind = "discrete" if game.discrete else "continuous"
+            raise ConfigError(f"{type(self).__name__} cannot learn this game's {kind} actions.")
+        self.game, self.opponents = game, tuple(opponents)
+        first = checks.count("seed", seed, 0, 2**53)
+        self.seeds = tuple(range(first, first + checks.count("seeds", seeds, high=MAX_SEEDS)))
+        taken = {seat for opponent in opponents for seat in opponent.seats}
+        self.seats = tuple(seat for seat in range(game.num_agents) if seat not in taken)
+        if not self.seats:
+            raise OptionError("opponents", "play every seat, which leaves nothing to learn.")
+        self.num_envs = checks.count("num_envs", num_envs)
+        if rollout_steps is not None:
+            checks.count("rollout_steps", rollout_steps)
+        self.collector = Collector(game, self._players, self.seeds, num_envs, rollout_steps)
+        self.processes = Processes()
+        self.iteration = 0
+        self.diverged: Tensor = nn.Buffer(torch.zeros(seeds, dtype=torch.bool))
+        self.window = Window()
+        # The resolved settings, when the run came from `fit`. They make a checkpoint sufficient on its own.
+        self.settings: dict[str, Any] | None = None
+        # Facts about this run that its user should know, kept in the summary.
+        self.notes: list[str] = []
+        self.stop_signal = 0
+        self._played: Tensor = nn.Buffer(torch.zeros(2, seeds, dtype=torch.long), persistent=False)
+        self._pending: Report | None = None
+        self._announced: set[int] = set()
+        self._restored: dict[str, Any] | None = None
+        self._seconds, self._started = 0.0, time.perf_counter()
+        self._batch_requested = self._started
+
+    @abstractmethod
+    def update(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
+        """Learn from a batch. Returns metrics `[seed]` or `[seed, seat]`, to be averaged over processes."""
+
+    @abstractmethod
+    def policy(self, greedy: bool | None = None) -> Policy:
+        """The learned seats' policy without exploration noise; None leaves `greedy` to the method."""
+
+    def exploring_policy(self) -> Policy:
+        """The policy that collects."""
+        return self.policy()
+
+    def check_resources(self, processes: int, device: torch.device) -> None:
+        """Refuse a set-up that cannot run, before anything is written."""
+        if self.num_envs % processes:
+            nearest = max(1, round(self.num_envs / processes)) * processes
+            raise OptionError("num_envs", f"must divide among {processes} processes; try {nearest}.")
+
+    def initial_stream(self, network: str) -> Stream:
+        """Noise for a network's initial weights: the same on every process and device."""
+        return Stream(self.seeds, "initialise", network)
+
+    def stream(self, purpose: str) -> Stream:
+        """Noise for this iteration and process."""
+        key = purpose, self.processes.rank, self.iteration
+        return Stream(self.seeds, *key, device=self.game.device, dtype=self.game.dtype)
+
+    def refuse_changed(self, reason: str, **options: object) -> None:
+        """Refuse options that cannot act for `reason`, unless they keep their defaults."""
+        for owner in type(self).__mro__:
+            for name, parameter in inspect.signature(owner.__init__).parameters.items():  # type: ignore[misc]
+                if name in options and _as_tuple(options.pop(name)) != _as_tuple(parameter.default):
+                    raise IdleOptionError(name, f"has no effect {reason}.")
+
+    def collect(self, policy: Policy) -> TensorDictBase:
+        """A further batch within an iteration, counted like the first."""
+        batch = self.collector.collect([policy, *self.opponents])
+        self._count(batch)
+        return batch
+
+    def iterate(self, batch: TensorDictBase) -> None:
+        """One iteration, without a Trainer. A seed that turns non-finite keeps its last finite state."""
+        self._count(batch)
+        state = self._learned_state()
+        before = [tensor.clone() for tensor in state]
+        with self.window.timing("update"):
+            self.window.add(self.update(batch))
+        for tensor in state:
+            self.diverged |= ~tensor.flatten(1).sum(1).isfinite()
+        for tensor, old in zip(state, before, strict=True):
+            torch.where(self.diverged.view(-1, *[1] * (tensor.ndim - 1)), old, tensor, out=tensor)
+        self.iteration += 1
+
+    @property
+    def finished(self) -> bool:
+        return self.iteration == self.trainer.max_steps
+
+    @property
+    def seconds(self) -> float:
+        """Time spent training, over all resumptions."""
+        return self._seconds + time.perf_counter() - self._started
+
+    def played(self) -> Tensor:
+        """Frames and episodes so far, `[2, seed]`, on the CPU. Every process must call it."""
+        return self.processes.sum(self._played).to("cpu", copy=True)
+
+    def report(self, metrics: Mapping[str, Tensor]) -> None:
+        """Add metrics `[seed]` to this step's report. Every process must call it."""
+        if self._pending is None:
+            frames, episodes = self.played()
+            diverged = self.diverged.cpu().numpy().copy()
+            self._pending = Report(self.iteration, self.seconds, self.seeds, frames.numpy(), diverged)
+            self._pending.add({"train/episodes": episodes})
+        self._pending.add(metrics)
+
+    def publish(self) -> None:
+        """Hand this step's report, if there is one, to the loggers and listeners."""
+        report, self._pending = self._pending, None
+        if report is None:
+            return
+        means, _ = report.over_seeds()
+        self.trainer.callback_metrics.update(zip(means, torch.tensor(list(means.values())), strict=True))
+        if self.processes.rank == 0:
+            for logger in self.trainer.loggers:
+                logger.log_metrics(means, step=report.step)
+            for listener in (*self.trainer.loggers, *self.trainer.callbacks):  # type: ignore[attr-defined]
+                if isinstance(listener, ReportListener):
+                    listener.on_report(report)
+        self._announce_divergence(report)
+
+    # Lightning's hooks.
+
+    def setup(self, stage: str) -> None:
+        trainer = self.trainer
+        if trainer.world_size > 1 and not getattr(trainer.strategy, "leaves_module_unwrapped", False):
+            raise ConfigError(
+                "several processes need strategy=lightning_marl.DataParallel(); DDP would diverge."
+            )
+        checks.choice("precision", trainer.precision, ("32-true", "64-true"))
+        self.check_resources(trainer.world_size, trainer.strategy.root_device)
+        self.processes = Processes(trainer.global_rank, trainer.world_size)
+        self.collector.num_envs = self.num_envs // trainer.world_size
+        self.collector.key = ("collect", trainer.global_rank)
+        self.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
+
+    def configure_optimizers(self) -> list[Optimizer]:
+        return [_Clock(), *(value for value in vars(self).values() if isinstance(value, Optimizer))]
+
+    def train_dataloader(self) -> Collector:
+        return self.collector
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch
+
+    def on_train_start(self) -> None:
+        for opponent in self.opponents:
+            opponent.to(self.game.device, self.game.dtype)
+        if self._restored is not None:
+            # Lightning has by now given every process rank 0's collector.
+            self.collector.load_state_dict(self._restored["collector"])
+            self.window.load_state_dict(move_data_to_device(self._restored["window"], self.device))
+            self._restored = None
+        self.publish()
+        self._batch_requested = time.perf_counter()
+
+    def on_fit_start(self) -> None:
+        self._started = time.perf_counter()
+
+    def training_step(self, batch: TensorDictBase, batch_idx: int) -> None:
+        self.window.add_scalar("time/rollout", time.perf_counter() - self._batch_requested)
+        self.iterate(batch)
+        self.trainer.strategy._lightning_optimizers[0].step()
+        on_rhythm = self.iteration % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
+        if on_rhythm or self.finished:
+            learners = tuple(self.game.agents[seat] for seat in self.seats)
+            self.report(self.window.summarise(self.game, learners, self.processes))
+        if on_rhythm:  # otherwise an extended run would log a shorter window than an unbroken one
+            self.window.clear()
+
+    def on_train_batch_end(self, outputs: object, batch: object, batch_idx: int) -> None:
+        self.publish()
+        self._batch_requested = time.perf_counter()
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        own = {
+            "collector": self.collector.state_dict(),
+            "window": self.window.state_dict(),
+            "played": self._played,
+        }
+        ranks = [move_data_to_device(own, torch.device("cpu"))] * self.processes.size
+        if self.processes.size > 1:
+            torch.distributed.all_gather_object(ranks, ranks[0])
+        checkpoint[CHECKPOINT_KEY] = {
+            "format": CHECKPOINT_FORMAT,
+            "settings": self.settings,
+            "seeds": list(self.seeds),
+            "iteration": self.iteration,
+            "seconds": self.seconds,
+            "ranks": ranks,
+        }
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        saved = checkpoint[CHECKPOINT_KEY]
+        if tuple(saved["seeds"]) != self.seeds:
+            raise RunError(f"the checkpoint holds seeds {saved['seeds']}, not {list(self.seeds)}.")
+        if len(saved["ranks"]) != self.processes.size:
+            raise RunError(
+                f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}."
+            )
+        self.iteration, self._seconds = saved["iteration"], saved["seconds"]
+        self._restored = saved["ranks"][self.processes.rank]
+        self._played.copy_(self._restored["played"])
+
+    def _players(self) -> list[Policy]:
+        return [self.exploring_policy(), *self.opponents]
+
+    def _count(self, batch: TensorDictBase) -> None:
+        totals = batch_totals(batch)
+        self.window.add_totals(totals)
+        self._played += torch.stack([totals["steps"], totals["episodes"]])
+
+    def _learned_state(self) -> list[Tensor]:
+        return [tensor for tensor in self.state_dict().values() if tensor.is_floating_point()]
+
+    def _announce_divergence(self, report: Report) -> None:
+        diverged = {seed for seed, flag in zip(self.seeds, report.diverged, strict=True) if flag}
+        if len(diverged) == len(self.seeds):
+            raise DivergedError(report.step)
+        if fresh := sorted(diverged - self._announced):
+            rank_zero_warn(
+                f"Seeds {fresh} diverged by step {report.step} and keep their last finite weights."
+            )
+            self._announced = diverged
+
+
+class _Clock(Optimizer):
+    """Lightning's `global_step` counts optimiser steps; stepping only this one makes it count iterations."""
+
+    def __init__(self) -> None:
+        super().__init__([torch.zeros(())], {})
+
+    def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
+        if closure is not None:
+            closure()
+
+
+def _as_tuple(value: object) -> object:
+    return tuple(value) if isinstance(value, list) else value

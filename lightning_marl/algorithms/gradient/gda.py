@@ -1,0 +1,58 @@
+"""Naive learners: every agent ascends its own policy gradient."""
+
+from typing import Any, Literal
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from lightning_marl import checks
+from lightning_marl.algorithms.gradient.policy_gradient import Metrics, PolicyGradient
+from lightning_marl.algorithms.gradient.rollout import Rollout
+from lightning_marl.envs.game import Game
+
+
+class GDA(PolicyGradient):
+    """Simultaneous gradient ascent.
+
+    Args:
+        optimizer: how each agent turns its gradient into a step.
+        rms_decay: RMSprop's smoothing constant. It has no momentum.
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        *,
+        optimizer: Literal["sgd", "rmsprop", "adam"] = "adam",
+        rms_decay: float = 0.99,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(game, **kwargs)
+        # Optimisers have one rate per tensor, so this one moves a scratch tensor at rate 1 and `lr` scales that.
+        self.direction = nn.Parameter(torch.zeros_like(self.actor.weights), requires_grad=False)
+        self.optimizer: torch.optim.Optimizer
+        if checks.choice("optimizer", optimizer, ("sgd", "rmsprop", "adam")) == "rmsprop":
+            decay = checks.decay("rms_decay", rms_decay)
+            self.optimizer = torch.optim.RMSprop([self.direction], lr=1, alpha=decay, maximize=True)
+        else:
+            self.refuse_changed("unless optimizer is 'rmsprop'", rms_decay=rms_decay)
+            kind = torch.optim.SGD if optimizer == "sgd" else torch.optim.Adam
+            self.optimizer = kind([self.direction], lr=1, maximize=True)
+
+    def update(self, batch: TensorDictBase) -> Metrics:
+        rollout = Rollout(batch, self.seats, self.collector, self.processes)
+        with self.window.timing("critic"):
+            advantage, critic_metrics = self.fit_critic(rollout)
+        with self.window.timing("policy"):
+            log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
+            (local,) = torch.autograd.grad((log_prob * coefficients).sum() + bonus, self.actor.weights)
+            gradient = self.processes.sum(local)
+            step = self.rates() * self._direction(gradient)
+        return critic_metrics | metrics | self.take_step(gradient, step)
+
+    def _direction(self, gradient: Tensor) -> Tensor:
+        self.direction.zero_()
+        self.direction.grad = gradient
+        self.optimizer.step()
+        return self.direction

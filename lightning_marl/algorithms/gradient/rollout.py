@@ -1,0 +1,67 @@
+"""A batch as the gradient methods read it."""
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from lightning_marl.data.collector import Collector, memory_key
+from lightning_marl.data.policy import take_seats
+from lightning_marl.data.tabulation import Samples
+from lightning_marl.envs.table import state_table
+from lightning_marl.functional.processes import Processes
+from lightning_marl.functional.returns import Episodes
+from lightning_marl.functional.streams import mask_logits
+from lightning_marl.networks.network import Network, RecurrentNetwork
+
+
+class Rollout:
+    """The learned seats' part of a batch. Tensors are `[seed, seat or 1, env, time]`.
+
+    Attributes:
+        share: each valid step's share in the mean over all processes' steps; 0 on padding.
+    """
+
+    def __init__(
+        self, batch: TensorDictBase, seats: tuple[int, ...], collector: Collector, processes: Processes
+    ) -> None:
+        def per_seat(column: Tensor) -> Tensor:
+            return take_seats(column, seats, axis=3).movedim(3, 1).contiguous()
+
+        def shared(column: Tensor) -> Tensor:
+            return column.movedim(3, 1).contiguous()
+
+        following = batch["next"]
+        table = state_table(collector.game) if collector.tabulate else None
+        self.now, self.next = Samples(batch, seats, table), Samples(following, seats, table)
+        self.action = per_seat(batch["agents", "action"])
+        self.reward = per_seat(following["agents", "reward"][..., 0])
+        self.done, self.terminated = shared(following["done"]), shared(following["terminated"])
+        self.step_count = shared(batch["step_count"])
+        self.valid = shared(batch["collector", "mask"][..., None])
+        self.share = self.valid.to(self.reward.dtype) / processes.sum(self.valid.sum((2, 3), keepdim=True))
+        self.episodes = Episodes(None if collector.rollout_steps is None else self.done)
+        self._memory = batch.get(memory_key(seats), None)
+        self._tabulated, self._processes = table is not None, processes
+
+    def mean(self, x: Tensor) -> Tensor:
+        """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
+        return (x.detach() * self.share).sum((2, 3)) * self._processes.size
+
+    def scores(self, actor: Network, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The log-probability of each action played, and the policy's entropy there."""
+        if isinstance(actor, RecurrentNetwork):
+            x, memory = self.now.inputs.unflatten(2, self.done.shape[2:]), self._memory["lstm"][:, :, 0]
+            logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)
+        else:
+            logits = actor(self.now.inputs, weights)
+        # Actions go before inputs: a softmax over a short last axis is several times slower.
+        log_policy = mask_logits(logits, self.now.legal).mT.log_softmax(2)
+        entropy = -(log_policy.exp() * log_policy).sum(2)
+        return self.now.read_action(log_policy, self.action), self.now.read(entropy)
+
+    def values(self, critic: Network) -> tuple[Tensor, Tensor]:
+        """The critic's values before each step, and without gradient after it."""
+        value = critic(self.now.inputs)[..., 0]
+        with torch.no_grad():
+            following = self.next.read(value if self._tabulated else critic(self.next.inputs)[..., 0])
+        return self.now.read(value), following

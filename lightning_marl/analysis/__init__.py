@@ -1,0 +1,1 @@
+"""Measuring policies, and drawing what was measured."""

@@ -1,0 +1,134 @@
+"""A run's figures, drawn from its saved metrics. Which ones exist follows from the columns."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lightning_marl.errors import RunError
+
+MAX_CURVES = 10
+MAX_PANELS = 4
+
+
+def draw_figures(metrics: pd.DataFrame, folder: Path) -> None:
+    for name, figure in _figures(metrics):
+        try:
+            folder.mkdir(exist_ok=True)
+            figure.savefig(folder / f"{name}.png", dpi=130)
+        except OSError as error:
+            raise RunError(f"cannot write {folder / name}.png: {error.strerror}.") from error
+
+
+def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
+    def under(prefix: str) -> dict[str, str]:
+        return {name.removeprefix(prefix): name for name in metrics.columns if name.startswith(prefix)}
+
+    agents = list(under("train/return/"))
+    if agents:
+        rewards = {"reward per step": under("train/reward_per_step/"), "return": under("train/return/")}
+        yield "rewards", _panels(metrics, rewards)
+    if "exact/nash_conv" in metrics:
+        exact = {"NashConv": {"": "exact/nash_conv"}, "exact value": under("exact/value/")}
+        yield "exploitability", _panels(metrics, exact)
+    if under("train/action_rate/"):
+        rates = {f"{agent}: action rate": under(f"train/action_rate/{agent}/") for agent in agents}
+        yield "actions", _panels(metrics, rates, unit_range=True)
+    if under("exact/policy/") and agents:
+        first_moves = dict(_first_move(agent, under(f"exact/policy/{agent}/")) for agent in agents)
+        yield "policy", _panels(metrics, first_moves, unit_range=True)
+        if all(len(under(f"exact/policy/{agent}/")) == 2 for agent in agents):
+            yield (
+                "strategy_path",
+                _path(metrics, [next(iter(under(f"train/action_rate/{a}/").values())) for a in agents]),
+            )
+    if picks := under("train/picks/"):
+        counted = {name.replace("/", " takes "): column for name, column in picks.items()}
+        counted |= {"draw": "train/draws"} if "train/draws" in metrics else {}
+        yield "picks", _cumulative(metrics, counted)
+
+
+def _first_move(agent: str, columns: dict[str, str]) -> tuple[str, dict[str, str]]:
+    move = next(iter(columns)).split("/")[1]
+    chosen = {
+        name.split("/")[0].replace("_", " "): column
+        for name, column in columns.items()
+        if name.endswith(f"/{move}")
+    }
+    return f"{agent}: P({move})", chosen
+
+
+def _canvas(panels: int, metrics: pd.DataFrame, banded: bool = True) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(5.2 * panels, 3.8), layout="constrained")
+    axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    for each in axes:
+        each.grid(alpha=0.25)
+        each.spines[["top", "right"]].set_visible(False)
+    last = metrics.groupby("seed")["train/diverged"].last()
+    notes = (
+        [f"Mean and range of {len(last)} seeds." if banded else "One line per seed."] if len(last) > 1 else []
+    )
+    notes += [f"{int(last.sum())} diverged, and are left out from then on."] if last.any() else []
+    if notes:
+        figure.suptitle(" ".join(notes), fontsize="small", color="dimgray")
+    return figure, axes
+
+
+def _panels(metrics: pd.DataFrame, panels: dict[str, dict[str, str]], unit_range: bool = False) -> Figure:
+    figure, axes = _canvas(min(len(panels), MAX_PANELS), metrics)
+    by_step = metrics[metrics["train/diverged"] == 0].groupby("step")
+    for each, (title, columns) in zip(axes, panels.items(), strict=False):
+        _curves(each, columns, lambda column: by_step[column].agg(["mean", "min", "max"]).dropna())
+        each.set(xlabel="iteration", ylabel=_plain(title), ylim=(-0.02, 1.02) if unit_range else None)
+    return figure
+
+
+def _cumulative(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
+    figure, (axes,) = _canvas(1, metrics)
+    rows = metrics[metrics["train/diverged"] == 0].dropna(subset=list(columns.values()))
+    episodes = rows["train/episodes"]
+    in_window = episodes.groupby(rows["seed"]).diff().fillna(episodes)
+
+    def so_far(column: str) -> pd.DataFrame:
+        rate = (rows[column] * in_window).groupby(rows["seed"]).cumsum() / episodes
+        return (
+            rate.groupby(rows["step"])
+            .agg(["mean", "min", "max"])
+            .set_index(episodes.groupby(rows["step"]).mean())
+        )
+
+    _curves(axes, columns, so_far)
+    axes.set(xlabel="episodes", ylabel="per episode, over all so far")
+    return figure
+
+
+def _path(metrics: pd.DataFrame, columns: list[str]) -> Figure:
+    figure, (axes,) = _canvas(1, metrics, banded=False)
+    for _, rows in metrics[metrics["train/diverged"] == 0].dropna(subset=columns).groupby("seed"):
+        x, y = np.asarray(rows[columns]).T
+        axes.plot(x, y, linewidth=1, marker="o", markevery=[len(x) - 1])
+    labels = [_plain("{}: P({})".format(*column.split("/")[-2:])) for column in columns]
+    axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
+    return figure
+
+
+def _curves(axes: Axes, columns: dict[str, str], summarise: Callable[[str], pd.DataFrame]) -> None:
+    for label, column in list(columns.items())[:MAX_CURVES]:
+        curve = summarise(column)
+        (line,) = axes.plot(
+            curve.index, curve["mean"], label=_plain(label), marker="o" if len(curve) == 1 else ""
+        )
+        axes.fill_between(
+            curve.index, curve["min"], curve["max"], color=line.get_color(), alpha=0.15, linewidth=0
+        )
+    if any(columns):
+        title = f"first {MAX_CURVES} of {len(columns)}" if len(columns) > MAX_CURVES else None
+        axes.legend(fontsize="small", frameon=False, title=title)
+
+
+def _plain(text: str) -> str:
+    """Keep Matplotlib from reading a name as mathematics."""
+    return text.replace("$", r"\$")

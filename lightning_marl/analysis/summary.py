@@ -1,0 +1,72 @@
+"""summary.json: how a run stands, and each seed's latest evaluation."""
+
+import math
+import platform
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.analysis.figures import draw_figures
+from lightning_marl.runtime.run_folder import RunFolder
+
+LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "numpy")
+
+
+def write_summary(
+    folder: RunFolder, algorithm: Algorithm, status: str, progress: dict[str, Any] | None = None
+) -> None:
+    """Also draws the figures, unless the run is under way or has failed.
+
+    Args:
+        status: running, finished, stopped, diverged or failed.
+        progress: `steps`, `frames` and `train_seconds`; by default those of the last row of metrics.
+    """
+    metrics = folder.metrics.table()
+    if status in ("finished", "stopped", "diverged") and len(metrics):
+        draw_figures(metrics, folder.plots)
+    settings = algorithm.settings or {}
+    folder.write_summary(
+        {
+            "status": status,
+            "algorithm": settings.get("algorithm", type(algorithm).__name__),
+            "env": settings.get("game", type(algorithm.game).__name__),
+            **(progress or _logged_progress(metrics)),
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+            "networks": {
+                name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
+            },
+            "notes": algorithm.notes,
+            "headline": [name for name in headline(algorithm) if name in metrics],
+            "seeds": [_seed(seed, metrics[metrics["seed"] == seed], status) for seed in algorithm.seeds],
+        }
+    )
+
+
+def headline(algorithm: Algorithm) -> list[str]:
+    """The metrics that matter most, in the order to show them."""
+    game = algorithm.game
+    returns = [f"return/{agent}" for agent in game.agents]
+    return ["exact/nash_conv", *(f"eval/{name}" for name in (*returns, *game.headline))]
+
+
+def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:
+    if metrics.empty:
+        return {"steps": 0, "frames": 0, "train_seconds": 0.0}
+    last = metrics[metrics["step"] == metrics["step"].max()]
+    return {
+        "steps": int(last["step"].max()),
+        "frames": round(last["frames"].mean()),
+        "train_seconds": last["seconds"].max(),
+    }
+
+
+def _seed(seed: int, rows: pd.DataFrame, status: str) -> dict[str, Any]:
+    evaluations = rows.filter(regex="^(eval|exact)/").dropna(how="all")
+    latest = evaluations.iloc[-1].to_dict() if len(evaluations) else {}
+    return {
+        "seed": seed,
+        "status": "diverged" if len(rows) and rows["train/diverged"].iloc[-1] else status,
+        "metrics": {name: value if math.isfinite(value) else None for name, value in latest.items()},
+    }

@@ -1,0 +1,35 @@
+"""One process of a run on several devices: python -m lightning_marl.api.rank FOLDER CHECKPOINT."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from lightning_marl.api.request import setup_from
+from lightning_marl.api.training import quiet_lightning, train_here
+from lightning_marl.errors import DivergedError, Interrupted, RunError
+from lightning_marl.runtime.launcher import join_ranks
+from lightning_marl.runtime.run_folder import RunFolder
+
+
+def main(path: str, checkpoint: str) -> int:
+    folder = RunFolder(path)
+    with quiet_lightning():
+        setup = setup_from(None, None, folder.config, {})
+        join_ranks(setup.device_type)
+        try:
+            train_here(setup, folder, Path(checkpoint) if checkpoint else None)
+        except Interrupted as stop:
+            return 128 + stop.signal_number
+        except DivergedError:
+            return 1  # the parent reads it from the summary
+        except RunError as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+        finally:
+            torch.distributed.destroy_process_group()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

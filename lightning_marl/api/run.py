@@ -1,0 +1,114 @@
+"""Reading a run back."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+
+from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.api import catalogue
+from lightning_marl.api.values import read_config
+from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.runtime.checkpoints import read_checkpoint
+from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runtime.saved_policy import SavedPolicy
+
+
+class Run:
+    """A run folder, or one checkpoint.
+
+    Attributes:
+        path: the folder or the checkpoint file.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        if not self.path.exists():
+            raise ConfigError(f"there is no run at {self.path}.")
+        self._folder = _folder_of(self.path)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """Every resolved setting."""
+        if self.path.is_dir():
+            return catalogue.nest(read_config(self._whole_folder.config))
+        return self._saved_settings
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row per logged step and seed."""
+        return self._whole_folder.metrics.table()
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self._whole_folder.read_summary()
+
+    def policy(self, seed: int | None = None, greedy: bool | None = None) -> SavedPolicy:
+        """The policy of one seed, named by its value; by default the first."""
+        checkpoint, settings = self._required_checkpoint, self._saved_settings
+        seeds = checkpoint[CHECKPOINT_KEY]["seeds"]
+        seed = seeds[0] if seed is None else seed
+        if seed not in seeds:
+            raise ConfigError(f"this run has seeds {seeds[0]} to {seeds[-1]}, not {seed!r}.")
+        game = catalogue.import_class(catalogue.game(settings["game"]).class_path)(**settings["env"])
+        kind = catalogue.import_class(catalogue.algorithm(settings["algorithm"]).class_path)
+        algorithm: Algorithm = kind(game, seed=seed, **settings["model"])
+        if str(settings["trainer"]["precision"]).startswith("64"):
+            algorithm.to(torch.float64)
+        row = seeds.index(seed)
+        algorithm.load_state_dict(
+            {name: value[row : row + 1] for name, value in checkpoint["state_dict"].items()}
+        )
+        return SavedPolicy(algorithm.policy(greedy), game, seed)
+
+    @cached_property
+    def _checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
+        """The checkpoint's file and content; for a folder, the newest whole one."""
+        return (
+            self._whole_folder.latest_checkpoint()
+            if self.path.is_dir()
+            else (self.path, read_checkpoint(self.path))
+        )
+
+    @property
+    def _saved_settings(self) -> dict[str, Any]:
+        """The settings that the checkpoint was trained with."""
+        settings = self._required_checkpoint[CHECKPOINT_KEY]["settings"]
+        if settings is None:
+            raise RunError(
+                f"{self.path} has no settings, as it came from a plain Trainer. Pass it to that as ckpt_path."
+            )
+        return dict(settings)
+
+    @property
+    def _required_checkpoint(self) -> dict[str, Any]:
+        if self._checkpoint is None:
+            raise RunError(f"{self.path} has no checkpoint.")
+        return self._checkpoint[1]
+
+    @property
+    def _whole_folder(self) -> RunFolder:
+        if self._folder is None:
+            raise RunError(f"{self.path} is not in its run folder, which holds the metrics and the summary.")
+        return self._folder
+
+
+def load(path: str | Path) -> Run:
+    """Open a run folder or a checkpoint."""
+    return Run(path)
+
+
+def _folder_of(path: Path) -> RunFolder | None:
+    if not path.is_dir():
+        folder = RunFolder(path.resolve().parent.parent)
+        return folder if folder.checkpoints == path.resolve().parent and folder.config.is_file() else None
+    if not RunFolder(path).config.is_file():
+        inside = sorted(path.glob("*/config.yaml"))
+        guess = f" Did you mean {inside[-1].parent}?" if inside else ""
+        raise ConfigError(f"{path} is not a run folder: it has no config.yaml.{guess}")
+    return RunFolder(path)

@@ -1,0 +1,184 @@
+"""Merging, checking and instantiating a run's settings with LightningCLI."""
+
+import difflib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from jsonargparse import ArgumentError
+from lightning.pytorch import Callback
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers import Logger
+
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.api import catalogue
+from lightning_marl.api.catalogue import Flat, flatten, import_class, nest
+from lightning_marl.api.options import SUPPLIED
+from lightning_marl.api.values import explain_type, interpolate, is_text, read_value
+from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
+from lightning_marl.runtime.loggers import build_loggers
+from lightning_marl.runtime.run_folder import RUN_FORMAT
+from lightning_marl.runtime.trainer import Trainer, device_type
+
+T = TypeVar("T")
+LOGGER = "trainer.logger"  # kept from the parser, which would import any class that it names
+
+
+class Setup(LightningCLI):
+    """The algorithm and callbacks for a pair of names and the user's settings. It writes nothing.
+
+    Attributes:
+        settings: every resolved setting, as config.yaml holds it.
+    """
+
+    model: Algorithm
+
+    def __init__(self, algorithm: str, game: str, given: Flat) -> None:
+        self._names = {"algorithm": algorithm, "game": game}
+        self._shipped, self._given = catalogue.shipped_settings(algorithm, game), dict(given)
+        self._logger = read_value(LOGGER, self._given.pop(LOGGER, None), object)
+        self._game_class = import_class(catalogue.game(game).class_path)
+        self._callback_classes = {
+            key: import_class(path) for key, path in catalogue.base()["callbacks"].items()
+        }
+        self._schedule_class = import_class(catalogue.base()["schedule"])
+        self._algorithm_class = import_class(catalogue.algorithm(algorithm).class_path)
+        super().__init__(
+            self._algorithm_class,
+            trainer_class=Trainer,
+            seed_everything_default=False,
+            parser_kwargs={"exit_on_error": False},
+            args={},
+            run=False,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_argument("--seed", type=int, default=0)
+        parser.add_argument("--seeds", type=int, default=1)
+        sections = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
+        for section, kind in (sections | self._callback_classes).items():
+            parser.add_class_arguments(kind, section, skip=SUPPLIED.get(section))
+        for section in self._algorithm_class.schedulable:
+            parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
+            parser.add_argument(f"--{section}.end", type=float | None)
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
+        defaults = flatten(parser.get_defaults().as_dict())
+        hints = {action.dest: getattr(action, "_typehint", None) for action in parser._actions}
+        hints = {key: hint for key, hint in hints.items() if hint is not None and key != "seed_everything"}
+        sections = {key.partition(".")[0] for key in hints if "." in key}
+        # A section whose lines are all commented out reads as null.
+        given = {key: value for key, value in self._given.items() if not (key in sections and value is None)}
+        for key in given.keys() - hints.keys():
+            raise ConfigError(self._explain_unknown(key, [*hints, LOGGER]))
+        merged = {key: defaults[key] for key in hints} | self._shipped | given
+        merged = {key: read_value(key, value, hints[key]) for key, value in merged.items()}
+        resolved = interpolate({key: value for key, value in merged.items() if not is_text(hints[key])})
+        merged |= {key: read_value(key, value, hints[key]) for key, value in resolved.items()}
+        self.config = parser.get_defaults()
+        for key, value in merged.items():
+            if value is not defaults[key]:
+                self.config[key] = _checked(parser, key, value, hints[key])
+        self._flat = {key: self.config[key] for key in hints}
+
+    def instantiate_classes(self) -> None:
+        game = self._build("env", self._game_class)
+        seeds = {key: self._flat[key] for key in ("seed", "seeds")}
+        self.model = self._build("model", lambda **options: self._algorithm_class(game, **seeds, **options))
+        self.callbacks = [
+            *self._schedules(),
+            *(self._attached(key, kind) for key, kind in self._callback_classes.items()),
+        ]
+        trainer = self.build_trainer(Path())
+        with _naming("model"):
+            self.model.check_resources(trainer.world_size, trainer.strategy.root_device)
+        self.model.settings = self.settings = nest(
+            {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger}
+        )
+
+    @property
+    def device_type(self) -> str:
+        return device_type(self._flat["trainer.accelerator"])
+
+    def build_trainer(
+        self, folder: Path, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
+    ) -> Trainer:
+        with _naming("trainer"):
+            return Trainer(
+                **self._section("trainer"),
+                logger=[*build_loggers(self._logger, folder), *loggers],
+                callbacks=[*self.callbacks, *callbacks],
+                default_root_dir=folder,
+            )
+
+    def _section(self, section: str) -> dict[str, Any]:
+        return dict(nest(self._flat).get(section, {}))
+
+    def _build(self, section: str, factory: Callable[..., T]) -> T:
+        """A preset's value that the user's other choices leave idle is dropped; the user's own is refused."""
+        with _naming(section):
+            while True:
+                try:
+                    return factory(**self._section(section))
+                except IdleOptionError as error:
+                    key = f"{section}.{error.option}"
+                    if key in self._given or key not in self._shipped:
+                        raise
+                    del self._shipped[key]
+                    self.parse_arguments(self.parser, None)
+
+    def _attached(self, section: str, factory: Callable[..., Any]) -> Callback:
+        callback = self._build(section, factory)
+        with _naming(section):
+            callback.attach(self.model)
+        return callback  # type: ignore[no-any-return]
+
+    def _schedules(self) -> Iterator[Callback]:
+        for section in self._algorithm_class.schedulable:
+            options = self._section(section)
+            if options["end"] is not None:
+                # Saved as a number, so that extending the run does not stretch the schedule.
+                if options["steps"] is None:
+                    self._flat[f"{section}.steps"] = max(1, self._flat["trainer.max_steps"])
+                yield self._attached(section, lambda name=section, **rest: self._schedule_class(name, **rest))
+                continue
+            for name, value in options.items():
+                key = f"{section}.{name}"
+                if key in self._given and value != self.parser.get_default(key):
+                    raise ConfigError(f"{key} has no effect until {section}.end is set.")
+
+    def _explain_unknown(self, key: str, known: list[str]) -> str:
+        if any(each.startswith(f"{key}.") for each in known):
+            example = next(each for each in known if each.startswith(f"{key}."))
+            return f"{key} is a section: set one of its options, such as {example}."
+        name = key.rpartition(".")[2]
+        same_name = [each for each in known if each.rpartition(".")[2] == name]
+        nearest = same_name or difflib.get_close_matches(
+            key, [*known, "out", "config", "resume", "print_config"], 1, 0
+        )
+        pair = "{algorithm} {game}".format(**self._names)
+        return f"there is no option {key}. Did you mean {nearest[0]}?\nList them with: lightning-marl fit {pair} --help"
+
+
+def _checked(parser: LightningArgumentParser, key: str, value: Any, hint: object) -> Any:
+    if is_text(hint) and (value is None or isinstance(value, str | list)):
+        return value  # the parser would read text as YAML again
+    if value is None and type(None) not in get_args(hint):  # the parser lets null pass for any type
+        raise ConfigError(explain_type(key, value, hint))
+    try:
+        return parser.parse_object({key: value}, defaults=False)[key]
+    except ArgumentError as error:
+        raise ConfigError(explain_type(key, value, hint)) from error
+
+
+@contextmanager
+def _naming(section: str) -> Iterator[None]:
+    """Name options in errors as the user writes them."""
+    try:
+        yield
+    except OptionError as error:
+        prefix = "" if error.option in ("seed", "seeds") else f"{section}."
+        raise ConfigError(f"{prefix}{error}") from error

@@ -1,0 +1,165 @@
+"""Reading config files and flag values as people write them."""
+
+import collections.abc
+import re
+import types
+from pathlib import Path
+from typing import Any, Literal, Union, get_args, get_origin
+
+import numpy as np
+import yaml
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from lightning_marl import checks
+from lightning_marl.api.catalogue import Flat, flatten, nest
+from lightning_marl.errors import ConfigError
+
+MAX_FILE_BYTES = 1_000_000
+NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
+NULLS = ("null", "None", "none", "~")
+
+
+class Typed(str):
+    """A value as it stood on the command line."""
+
+
+def read_config(path: Path) -> Flat:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which no config file is.")
+        document = yaml.compose(content, yaml.SafeLoader)
+        _refuse_repeats(document, path)
+        settings = yaml.safe_load(content)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else "?"
+        raise ConfigError(f"line {line} of {path} is not valid YAML: {error.problem}.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        if isinstance(error, ConfigError):
+            raise
+        raise ConfigError(f"{path} is not YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}.") from error
+    if not isinstance(settings, dict | None):
+        raise ConfigError(f"{path} must hold lines like 'seeds: 4', not a {type(settings).__name__}.")
+    return flatten(settings or {})
+
+
+def _refuse_repeats(node: yaml.Node | None, path: Path) -> None:
+    """YAML readers keep the last of two equal keys, which would drop a whole section without a word."""
+    if isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key, value in node.value:
+            if str(key.value) in seen:
+                raise ConfigError(f"line {key.start_mark.line + 1} of {path} repeats the key '{key.value}'.")
+            seen.add(str(key.value))
+            _refuse_repeats(value, path)
+
+
+def is_text(hint: object) -> bool:
+    """Whether an option holds free text, which is never interpolated."""
+    return any(member is str or str in get_args(member) for member in _members(hint))
+
+
+def interpolate(settings: Flat) -> Flat:
+    """Resolve references such as ${model.lr}."""
+    for key, value in settings.items():
+        # A resolver could copy an environment variable into the saved and uploaded config.
+        if re.search(r"\$\{[^}]*:", str(value)):
+            raise ConfigError(f"{key} calls a resolver; only references such as ${{model.lr}} are allowed.")
+    try:
+        resolved = OmegaConf.to_container(DictConfig(nest(settings)), resolve=True)
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"cannot resolve {error.full_key}: {str(error).splitlines()[0]}.") from error
+    return flatten(resolved)  # type: ignore[arg-type]
+
+
+def read_value(key: str, value: Any, hint: object) -> Any:
+    """The value as the type that `hint` asks for, wherever that is unambiguous."""
+    members = _members(hint)
+    if isinstance(value, Typed) and not value:  # a flag on its own
+        if bool in members:
+            return True
+        raise ConfigError(f"--{key} needs a value.")
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, str) and "${" in value and not is_text(hint):
+        return str(value)
+    if str in members:
+        if isinstance(value, Typed) and value in ("null", "~"):
+            return None
+        if isinstance(value, str | None):
+            return value and str(value)
+        raise ConfigError(f"{key} takes text, but {value!r} is a {type(value).__name__}. Put it in quotes.")
+    item = next(
+        (get_args(each)[0] for each in members if get_origin(each) in (list, collections.abc.Sequence)), None
+    )
+    if isinstance(value, str):
+        value = _parse(key, value, members, item)
+    if (
+        item is not None
+        and not isinstance(value, list | tuple | None)
+        and all(map(_is_list_or_null, members))
+    ):
+        value = [value]
+    if isinstance(value, list | tuple) and item is not None:
+        return [read_value(key, each, item) for each in value]
+    if isinstance(value, float) and value.is_integer() and float not in members:
+        return int(value)
+    return value
+
+
+def _parse(key: str, text: str, members: tuple[Any, ...], item: object) -> Any:
+    text = text.strip()
+    if text in _choices(members):
+        return str(text)
+    if text in NULLS:
+        return None
+    if item is not None and "," in text and not text.startswith("["):
+        text = f"[{text}]"
+    if item is str and not text.startswith("["):
+        return text
+    for number in (int, float):  # YAML 1.1 reads 1e-3 as text and 010 as eight
+        try:
+            return number(text)
+        except ValueError:
+            continue
+    try:
+        # BaseLoader leaves a list's items as text, to be read by the same rules.
+        return yaml.load(
+            text, yaml.BaseLoader if text.startswith("[") and item is not None else yaml.SafeLoader
+        )
+    except (yaml.YAMLError, ValueError) as error:
+        raise ConfigError(f"{key} cannot be read from {text!r}.") from error
+
+
+def explain_type(key: str, value: object, hint: object) -> str:
+    members = _members(hint)
+    choices = _choices(members)
+    wrong = [each for each in (value if isinstance(value, list) else [value]) if str(each) not in choices]
+    if choices and wrong:
+        return f"{key} cannot be {wrong[0]!r}. {checks.suggestion(wrong[0], choices)}"
+    return f"{key} takes {_describe(hint)}; got {value!r}."
+
+
+def _describe(hint: object) -> str:
+    def noun(member: Any) -> str:
+        if get_origin(member) is Literal:
+            return " or ".join(map(str, get_args(member)))
+        return NOUNS.get(member) or f"a list of which each item is {_describe(get_args(member)[0])}"
+
+    return ", or ".join(map(noun, _members(hint)))
+
+
+def _members(hint: object) -> tuple[Any, ...]:
+    return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+
+
+def _choices(members: tuple[Any, ...]) -> list[str]:
+    return [str(each) for member in members if get_origin(member) is Literal for each in get_args(member)]
+
+
+def _is_list_or_null(member: object) -> bool:
+    return member is type(None) or get_origin(member) in (list, collections.abc.Sequence)

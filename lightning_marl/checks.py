@@ -1,0 +1,66 @@
+"""Range checks for constructor arguments. Each returns the value that it accepted."""
+
+import difflib
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Integral, Real
+from typing import TypeVar
+
+from lightning_marl.errors import OptionError
+
+T = TypeVar("T")
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """Name the valid choice nearest to `word`, then all of them."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.3)
+    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(names)}."
+
+
+def choice(option: str, value: T, choices: Iterable[str]) -> T:
+    names = list(choices)
+    if value not in names:
+        raise OptionError(option, f"cannot be {value!r}. {suggestion(value, names)}")
+    return value
+
+
+def count(option: str, value: object, low: int = 1, high: int | None = None) -> int:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (isinstance(value, Integral) and whole and low <= int(value) <= (high or math.inf)):
+        allowed = f"at least {low}" if high is None else f"from {low} to {high:,}"
+        raise OptionError(option, f"must be a whole number, {allowed}; got {value!r}.")
+    return int(value)
+
+
+def number(option: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+        raise OptionError(option, f"must be a finite number; got {value!r}.")
+    if not low <= float(value) <= high:
+        allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise OptionError(option, f"must be {allowed}; got {value!r}.")
+    return float(value)
+
+
+def positive(option: str, value: object) -> float:
+    if number(option, value) <= 0:
+        raise OptionError(option, f"must be above 0; got {value!r}.")
+    return number(option, value)
+
+
+def decay(option: str, value: object) -> float:
+    if not 0 <= number(option, value) < 1:
+        raise OptionError(option, f"must be at least 0 and below 1; got {value!r}.")
+    return number(option, value)
+
+
+def per_agent(option: str, value: T | Sequence[T], agents: int) -> list[T]:
+    """Repeat one value for every agent, or check that a list has one entry each."""
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        return [value] * agents  # type: ignore[list-item]
+    if len(value) != agents:
+        raise OptionError(
+            option, f"takes one value, or a list of {agents} (one per agent); got {len(value)}."
+        )
+    return list(value)

@@ -1,0 +1,53 @@
+"""The `lightning-marl` command. PyTorch is imported only once there is work for it."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+
+from lightning_marl import checks
+from lightning_marl.errors import ConfigError, Interrupted, RunError
+
+COMMANDS = {
+    "fit": "train an algorithm on a game, or resume a run",
+    "list": "show the algorithms and games",
+}
+HELP_FLAGS = {"-h", "--help"}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 finished, 2 bad usage or settings, 128 + signal when stopped, 1 otherwise."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _dispatch(list(sys.argv[1:] if argv is None else argv))
+            sys.stdout.flush()
+    except (ConfigError, RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt as stop:
+        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
+    except BrokenPipeError:  # as under `| head`; without this Python fails again when it flushes at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return 0
+
+
+def _dispatch(arguments: list[str]) -> None:
+    if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
+        commands = "\n".join(f"  {name:<6}{text}" for name, text in COMMANDS.items())
+        print(
+            f"usage: lightning-marl COMMAND [--help]\n\n{commands}\n\nStart with: lightning-marl fit mavpg coin"
+        )
+    elif arguments == ["--version"]:
+        print(version("lightning-marl"))
+    else:
+        command = checks.choice("the command", arguments[0], COMMANDS)
+        import_module(f"{__name__}.{command}_command").run(arguments[1:])
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"warning: {message}", file=sys.stderr)

@@ -1,0 +1,29 @@
+"""The table of results that ends a run."""
+
+import pandas as pd
+
+from lightning_marl.api.run import Run
+
+
+def print_results(run: Run) -> None:
+    summary = run.summary
+    names = summary["headline"]
+    healthy = [seed["metrics"] for seed in summary["seeds"] if seed["status"] != "diverged"]
+    final = pd.DataFrame(healthy, columns=names, dtype=float)
+    metrics = run.metrics.reindex(columns=["step", *names])
+    end = final.agg(["mean", "median", "min", "max"]).T if len(final) > 1 else final.mean().rename("end")
+    table = pd.concat([metrics[metrics["step"] == 0][names].mean().rename("start"), end], axis=1)
+
+    seeds = len(summary["seeds"])
+    print(
+        f"\n{summary['algorithm']} on {summary['env']}: {seeds} seed{'s' * (seeds > 1)}, {summary['steps']:,} steps, "
+        f"{summary['frames']:,} frames per seed, {summary['train_seconds']:.1f} s"
+    )
+    print(f"\n{table.to_string(float_format=_number, na_rep='-', col_space=8)}\n")
+    if diverged := [seed["seed"] for seed in summary["seeds"] if seed["status"] == "diverged"]:
+        print(f"Seeds {diverged} diverged and are left out of the table.")
+    print(*summary["notes"], f"Figures: {run.path / 'plots'}", f"Run folder: {run.path}", sep="\n")
+
+
+def _number(value: float) -> str:
+    return f"{value:.3f}" if abs(value) < 1e6 else f"{value:.2e}"

@@ -1,0 +1,46 @@
+"""Episode statistics. Totals add up across batches and processes; metrics are their ratios."""
+
+from collections.abc import Mapping
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from lightning_marl.envs.game import Game
+
+
+def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
+    """Sums over copies and time, each `[seed, ...]`."""
+    following = batch["next"]
+    done, agents = following["done"], following["agents"]
+    columns = {
+        **following.get("events", {}),
+        "steps": batch["collector", "mask"],
+        "episodes": done[..., 0],
+        "truncated": following["truncated"][..., 0],
+        "length": (following["step_count"] * done)[..., 0],
+        "reward": agents["reward"][..., 0],
+        "return": agents["episode_reward"][..., 0] * done,
+    }
+    # One axis at a time: a joint sum over both is several times slower when few numbers follow.
+    return {name: column.sum(2).sum(1) for name, column in columns.items()}
+
+
+def episode_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Metrics `[seed]`; NaN where no episode has ended."""
+    returns = totals["return"] / totals["episodes"][:, None]
+    rewards = totals["reward"] / totals["steps"][:, None]
+    return {
+        **by_agent("return", game.agents, returns),
+        "team_return": returns.sum(1),
+        **by_agent("reward_per_step", game.agents, rewards),
+        "episode_length": totals["length"] / totals["episodes"],
+        **game.metrics(totals),
+    }
+
+
+def by_agent(name: str, agents: tuple[str, ...], values: Tensor) -> dict[str, Tensor]:
+    return {f"{name}/{agent}": value for agent, value in zip(agents, values.unbind(1), strict=True)}
+
+
+def prefixed(prefix: str, metrics: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}/{name}": value for name, value in metrics.items()}

@@ -1,0 +1,93 @@
+"""Running a network once per state of a finite game, instead of once per sample."""
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from lightning_marl.data.policy import Memory, Policy, Seating, take_seats
+from lightning_marl.envs.game import Game
+from lightning_marl.envs.table import StateTable, state_bound, why_no_table
+from lightning_marl.errors import OptionError
+from lightning_marl.functional.streams import sample, thresholds
+
+
+def why_not_tabulated(game: Game, seating: Seating) -> str | None:
+    """The reason that these policies cannot be listed state by state, if there is one."""
+    return why_no_table(game) or (
+        None if seating.memoryless else "a policy has memory or states no probabilities"
+    )
+
+
+def decide_tabulation(wanted: bool | None, game: Game, seating: Seating, samples: int) -> bool:
+    """Follow `wanted`; if it is None, tabulate when a batch has more samples than the game has states."""
+    reason = why_not_tabulated(game, seating)
+    if wanted and reason:
+        raise OptionError("tabulate", f"cannot be true: {reason}. Leave it unset.")
+    if wanted is not None:
+        return wanted
+    return reason is None and game.finite is not None and samples > state_bound(game.finite)
+
+
+def probability_table(table: StateTable, seating: Seating, seeds: int) -> Tensor:
+    """`[seed, row, agent, action]`."""
+    legal = None if table.legal is None else _per_seed(table.legal, seeds)
+    return seating.probabilities(_per_seed(table.observations, seeds), legal)
+
+
+class TabulatedPolicy(Policy):
+    """Plays every seat of a state table as `seating` plays the game itself."""
+
+    def __init__(self, table: StateTable, seating: Seating, seeds: int) -> None:
+        super().__init__(range(table.num_agents))
+        cumulative = thresholds(probability_table(table, seating, seeds))
+        self._first_row = torch.arange(seeds, device=table.device)[:, None] * cumulative.shape[1]
+        self._cumulative = cumulative.flatten(0, 1).contiguous()
+
+    def act(
+        self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor
+    ) -> tuple[Tensor, Memory]:
+        rows = (observation[..., 0] + self._first_row).flatten()
+        return sample(self._cumulative.index_select(0, rows).unflatten(0, noise.shape[:2]), noise), memory
+
+
+class Samples:
+    """The observations of a batch as network inputs, whether or not it was tabulated.
+
+    Args:
+        step: a batch, or its "next" part.
+
+    Attributes:
+        inputs: `[seed, seat, input, *observation_shape]`: one input per state, or else one per sample.
+        legal: `[seed, seat, input, action]`, or None.
+    """
+
+    def __init__(self, step: TensorDictBase, seats: tuple[int, ...], table: StateTable | None) -> None:
+        seeds, envs, steps = step.batch_size
+        self.shape = (seeds, len(seats), envs, steps)
+        self._rows: Tensor | None = None
+        if table is None:
+            inputs, legal = (
+                step["agents", "observation"].flatten(1, 2),
+                step.get(("agents", "action_mask"), None),
+            )
+            legal = None if legal is None else legal.flatten(1, 2)
+        else:
+            inputs = _per_seed(table.observations, seeds)
+            legal = None if table.legal is None else _per_seed(table.legal, seeds)
+            self._rows = step["table_row"].reshape(seeds, 1, -1).expand(-1, len(seats), -1)
+        self.inputs: Tensor = take_seats(inputs, seats).transpose(1, 2)
+        self.legal: Tensor | None = None if legal is None else take_seats(legal, seats).transpose(1, 2)
+
+    def read(self, values: Tensor) -> Tensor:
+        """Each sample's value: `[seed, seat, input]` to `[seed, seat, env, time]`."""
+        return (values if self._rows is None else values.gather(2, self._rows)).view(self.shape)
+
+    def read_action(self, values: Tensor, action: Tensor) -> Tensor:
+        """Each sample's value at its action: `[seed, seat, action, input]` to `[seed, seat, env, time]`."""
+        inputs = values.shape[3]
+        rows = torch.arange(inputs, device=values.device) if self._rows is None else self._rows
+        return values.flatten(2).gather(2, action.flatten(2) * inputs + rows).view(self.shape)
+
+
+def _per_seed(tensor: Tensor, seeds: int) -> Tensor:
+    return tensor.expand(seeds, *tensor.shape)

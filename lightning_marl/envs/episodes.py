@@ -1,0 +1,42 @@
+"""Time limits and restarts, written once for every game."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from lightning_marl.envs.game import Game, Outcome, State
+
+
+class Transition(NamedTuple):
+    outcome: Outcome
+    step_count: Tensor
+    terminated: Tensor
+    done: Tensor
+
+    @property
+    def truncated(self) -> Tensor:
+        return self.done & ~self.terminated
+
+
+def advance(game: Game, state: State, step_count: Tensor, action: Tensor, noise: Tensor) -> Transition:
+    """One step. Termination wins when it falls on the time limit."""
+    outcome = game.step(state, action, noise)
+    step_count = step_count + 1
+    done = outcome.terminated | (step_count >= game.horizon)
+    return Transition(outcome, step_count, done if game.terminal_horizon else outcome.terminated, done)
+
+
+def select(where: Tensor, chosen: State, otherwise: State) -> State:
+    """`torch.where` over every field, `where` covering the leading dimensions."""
+    return {name: torch.where(align(where, value), chosen[name], value) for name, value in otherwise.items()}
+
+
+def align(leading: Tensor, like: Tensor) -> Tensor:
+    """Add trailing axes until `leading` broadcasts against `like`."""
+    return leading[(..., *[None] * (like.ndim - leading.ndim))]
+
+
+def legal_actions(game: Game, state: State, batch_shape: tuple[int, ...]) -> Tensor | None:
+    mask = game.action_mask(state)
+    return None if mask is None else mask.expand(*batch_shape, game.num_agents, game.action_size)

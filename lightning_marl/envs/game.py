@@ -1,0 +1,164 @@
+"""What a game declares and implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from lightning_marl import checks
+from lightning_marl.errors import ConfigError, OptionError
+
+State = dict[str, Tensor]
+Shape = tuple[int, ...]
+Image = NDArray[np.uint8]
+MAX_HORIZON = 1_000_000
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """An integer action below `size`."""
+
+    size: int
+
+
+@dataclass(frozen=True)
+class Box:
+    """An action of `size` numbers, each in [−1, 1] unless unbounded."""
+
+    size: int
+    bounded: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The result of a step.
+
+    Attributes:
+        state: the next state.
+        reward: `[..., agent]`.
+        terminated: `[...]`, true where the game's rules ended the episode.
+        events: numbers to add up over episodes for `Game.metrics`.
+    """
+
+    state: State
+    reward: Tensor
+    terminated: Tensor
+    events: dict[str, Tensor] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finite:
+    """Numbers a game's states and chance outcomes, so that it can be tabulated.
+
+    Attributes:
+        fields: for each state field, a long tensor `[..., k]`, how many values each of its k entries takes.
+        reset_outcomes: for each noise number of `reset`, into how many equal slices [0, 1) must be cut for
+            the result to be constant on each.
+        step_outcomes: the same for `step`, which must broadcast its noise against the state and action.
+    """
+
+    fields: Mapping[str, tuple[int, ...]]
+    reset_outcomes: tuple[int, ...] = ()
+    step_outcomes: tuple[int, ...] = ()
+
+
+class Game(nn.Module, ABC):
+    """Simultaneous-move rules as pure functions over any leading dimensions `...`.
+
+    Chance comes in as uniform noise. Time limits, resets and episode statistics are handled outside. Constants
+    kept as `nn.Buffer(..., persistent=False)` follow the trainer's device and precision.
+
+    Args:
+        agents: their number or their names.
+        observation_shape: one for all, or a list with one per agent. `observe` pads with zeros to the largest.
+        actions: one space for all, or a list with one per agent, all of one kind.
+        horizon: the most steps that an episode has.
+        discount: the discount of exact values, and the learners' default.
+        terminal_horizon: whether the horizon is part of the rules (terminated) or a time limit (truncated).
+        reset_noise: how many noise numbers `reset` takes.
+        step_noise: how many noise numbers `step` takes.
+    """
+
+    finite: Finite | None = None
+    one_hot_observations = False
+    # Names from `metrics` that the progress bar and the table of results show.
+    headline: tuple[str, ...] = ()
+
+    def __init__(
+        self,
+        agents: int | Sequence[str],
+        observation_shape: Shape | list[Shape],
+        actions: Discrete | Box | Sequence[Discrete] | Sequence[Box],
+        horizon: int,
+        discount: float = 0.99,
+        terminal_horizon: bool = False,
+        reset_noise: int = 0,
+        step_noise: int = 0,
+    ) -> None:
+        super().__init__()
+        self.agents = tuple(f"agent_{i}" for i in range(agents)) if isinstance(agents, int) else tuple(agents)
+        self.num_agents = len(self.agents)
+        shapes = (
+            observation_shape
+            if isinstance(observation_shape, list)
+            else [observation_shape] * self.num_agents
+        )
+        self.observation_shapes: list[Shape] = checks.per_agent("observation_shape", shapes, self.num_agents)
+        self.observation_shape = tuple(map(max, zip(*shapes, strict=True)))
+        self.action_spaces: list[Discrete | Box] = checks.per_agent("actions", actions, self.num_agents)
+        if len({type(space) for space in self.action_spaces}) > 1:
+            raise ConfigError("a game cannot mix discrete and continuous actions.")
+        self.discrete = isinstance(self.action_spaces[0], Discrete)
+        sizes = [space.size for space in self.action_spaces]
+        self.action_size = max(sizes)
+        self.horizon = checks.count("horizon", horizon, high=MAX_HORIZON)
+        self.terminal_horizon = terminal_horizon
+        self.discount = checks.number("discount", discount, 0, 1)
+        if discount == 1 and not terminal_horizon:
+            raise OptionError("discount", "must be below 1 unless the game's rules end it at the horizon.")
+        self.reset_noise, self.step_noise = reset_noise, step_noise
+        self._padded_actions = min(sizes) < max(sizes)
+        self._own_actions: Tensor = nn.Buffer(
+            torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False
+        )
+        self._zero: Tensor = nn.Buffer(torch.zeros(()), persistent=False)
+
+    @property
+    def device(self) -> torch.device:
+        return self._zero.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self._zero.dtype
+
+    @abstractmethod
+    def reset(self, noise: Tensor) -> State:
+        """Start episodes from noise `[..., reset_noise]`."""
+
+    @abstractmethod
+    def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
+        """Play `action`, `[..., agent]` if discrete or else `[..., agent, size]`, with `[..., step_noise]`."""
+
+    @abstractmethod
+    def observe(self, state: State) -> Tensor:
+        """`[..., agent, *observation_shape]`."""
+
+    def action_mask(self, state: State) -> Tensor | None:
+        """`[agent, action_size]` or `[..., agent, action_size]`, true where legal; None if all always are."""
+        return self._own_actions if self._padded_actions else None
+
+    def render(self, state: State) -> Image:
+        """One unbatched state as RGB, `[height, width, 3]`."""
+        raise ConfigError(f"{type(self).__name__} has no renderer.")
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """The game's own metrics, each `[seed]`, from its summed events and from `steps` and `episodes`."""
+        return {}
+
+    def policy_metrics(self, probabilities: Callable[[State], Tensor]) -> dict[str, Tensor]:
+        """Metrics of memoryless policies. `probabilities` maps k states to `[seed, k, agent, action]`."""
+        return {}

@@ -1,0 +1,106 @@
+"""Any game as a PettingZoo parallel environment."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.envs.episodes import advance, legal_actions
+from lightning_marl.envs.game import Box, Discrete, Game, Image
+from lightning_marl.errors import ConfigError
+
+try:
+    from gymnasium import spaces
+    from pettingzoo import ParallelEnv
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError("PettingZoo is not installed. Run: pip install pettingzoo") from error
+
+ByAgent = dict[str, Any]
+
+
+class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
+    """One copy of a game. Observations and actions are unpadded; an action mask comes in the info."""
+
+    def __init__(self, game: Game, render_mode: str | None = None) -> None:
+        self.game = game
+        self.metadata = {"name": type(game).__name__, "render_modes": ["rgb_array"]}
+        self.render_mode = render_mode and checks.choice("render_mode", render_mode, ["rgb_array"])
+        self.possible_agents = list(game.agents)
+        self.agents: list[str] = []
+        self.observation_spaces = {
+            agent: spaces.Box(-np.inf, np.inf, shape, np.float32)
+            for agent, shape in zip(game.agents, game.observation_shapes, strict=True)
+        }
+        self.action_spaces = dict(zip(game.agents, map(_gymnasium_space, game.action_spaces), strict=True))
+        self._random = np.random.default_rng()
+
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: ByAgent | None = None) -> tuple[ByAgent, ByAgent]:
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+        self.agents = list(self.possible_agents)
+        self._state = self.game.reset(self._noise(self.game.reset_noise))
+        self._step_count = torch.zeros((), dtype=torch.long, device=self.game.device)
+        return self._observe()
+
+    def step(self, actions: ByAgent) -> tuple[ByAgent, ByAgent, ByAgent, ByAgent, ByAgent]:
+        if not self.agents:
+            raise ConfigError("no episode is running: call reset first.")
+        joint = torch.stack([self._padded(agent, actions) for agent in self.agents])
+        step = advance(self.game, self._state, self._step_count, joint, self._noise(self.game.step_noise))
+        self._state, self._step_count = step.outcome.state, step.step_count
+        observations, infos = self._observe()
+        rewards = dict(zip(self.agents, step.outcome.reward.tolist(), strict=True))
+        terminated = dict.fromkeys(self.agents, bool(step.terminated))
+        truncated = dict.fromkeys(self.agents, bool(step.truncated))
+        if step.done:
+            self.agents = []
+        return observations, rewards, terminated, truncated, infos
+
+    def render(self) -> Image:
+        return self.game.render(self._state)
+
+    def _observe(self) -> tuple[ByAgent, ByAgent]:
+        padded = self.game.observe(self._state).float().cpu().numpy()
+        legal = legal_actions(self.game, self._state, ()) if self.game.discrete else None
+        observations: ByAgent = {}
+        infos: ByAgent = {}
+        for seat, agent in enumerate(self.agents):
+            observations[agent] = padded[seat][tuple(map(slice, self.game.observation_shapes[seat]))].copy()
+            size = self.game.action_spaces[seat].size
+            infos[agent] = (
+                {} if legal is None else {"action_mask": legal[seat, :size].cpu().numpy().astype(np.int8)}
+            )
+        return observations, infos
+
+    def _padded(self, agent: str, actions: ByAgent) -> Tensor:
+        game, space = self.game, self.action_spaces[agent]
+        if agent not in actions:
+            raise ConfigError(f"{agent} has no action.")
+        action = np.asarray(actions[agent], dtype=None if game.discrete else np.float32)
+        if not space.contains(action):
+            raise ConfigError(f"{agent}'s action {actions[agent]!r} is not in {space}.")
+        if game.discrete:
+            return torch.tensor(int(action), device=game.device)
+        return torch.tensor(
+            np.pad(action, (0, game.action_size - len(action))), device=game.device, dtype=game.dtype
+        )
+
+    def _noise(self, width: int) -> Tensor:
+        return torch.tensor(
+            self._random.random(width, np.float32), device=self.game.device, dtype=self.game.dtype
+        )
+
+
+def _gymnasium_space(space: Discrete | Box) -> spaces.Space[Any]:
+    if isinstance(space, Discrete):
+        return spaces.Discrete(space.size)
+    limit = 1.0 if space.bounded else np.inf
+    return spaces.Box(-limit, limit, (space.size,), np.float32)

@@ -1,0 +1,217 @@
+"""Finite games as look-up tables, derived from their own `reset`, `step` and `observe`."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from lightning_marl.envs.episodes import legal_actions
+from lightning_marl.envs.game import Finite, Game, Outcome, State
+from lightning_marl.errors import ConfigError
+from lightning_marl.functional.exact import MarkovGame
+from lightning_marl.functional.streams import choose
+
+MAX_STATES = 20_000
+MAX_TRANSITIONS = 20_000_000
+TRANSITIONS_PER_CALL = 500_000
+
+
+def state_bound(finite: Finite) -> int:
+    """How many states the game numbers; some may be unreachable."""
+    return math.prod(size for sizes in finite.fields.values() for size in sizes)
+
+
+def why_no_table(game: Game) -> str | None:
+    """The reason that a game cannot be tabulated, if there is one."""
+    if game.finite is None or not game.discrete:
+        return "the game is not finite"
+    states = state_bound(game.finite)
+    if states > MAX_STATES:
+        return f"the game numbers {_rounded(states)} states, and the limit is {MAX_STATES:,}"
+    transitions = states * game.action_size**game.num_agents * math.prod(game.finite.step_outcomes)
+    if (largest := max(transitions, math.prod(game.finite.reset_outcomes))) > MAX_TRANSITIONS:
+        return f"the game has {_rounded(largest)} transitions, and the limit is {MAX_TRANSITIONS:,}"
+    return None
+
+
+def _rounded(count: int) -> str:
+    return f"{count:,}" if count < 10**12 else f"about 1e{round(math.log10(count))}"
+
+
+_TABLES: WeakKeyDictionary[Game, "StateTable"] = WeakKeyDictionary()
+
+
+def state_table(game: Game) -> "StateTable":
+    """The game's table on its current device and precision, derived once."""
+    table = _TABLES.get(game)
+    if table is None or (table.device, table.dtype) != (game.device, game.dtype):
+        table = _TABLES[game] = StateTable(game)
+    return table
+
+
+class _Digits:
+    """Converts between numbers and their digits `[..., k]` in a mixed base."""
+
+    def __init__(self, sizes: Sequence[int], device: torch.device) -> None:
+        self.count = math.prod(sizes)
+        self.sizes = torch.tensor(sizes, dtype=torch.long, device=device)
+        self._strides = self.sizes.new_tensor([math.prod(sizes[k + 1 :]) for k in range(len(sizes))])
+
+    def join(self, digits: Tensor) -> Tensor:
+        return (digits * self._strides).sum(-1)
+
+    def all(self) -> Tensor:
+        return torch.arange(self.count, device=self.sizes.device)[:, None] // self._strides % self.sizes
+
+    def all_noise(self, dtype: torch.dtype) -> Tensor:
+        """The middle of every slice."""
+        return (self.all().to(dtype) + 0.5) / self.sizes
+
+    def from_noise(self, noise: Tensor) -> Tensor:
+        return self.join(choose(noise, self.sizes))
+
+
+class StateTable(Game):
+    """Plays exactly as the game does on the same noise, but a state, and each observation, is a row number.
+
+    Attributes:
+        states: the reachable states, each field `[row, k]`.
+        observations: `[row, agent, *observation_shape]`.
+        legal: `[row, agent, action]`, or None if all actions always are.
+    """
+
+    def __init__(self, game: Game) -> None:
+        if (reason := why_no_table(game)) or game.finite is None:
+            raise ConfigError(f"there is no state table: {reason}.")
+        spaces = game.action_spaces
+        super().__init__(
+            game.agents,
+            (),
+            spaces,  # type: ignore[arg-type]
+            game.horizon,
+            game.discount,
+            game.terminal_horizon,
+            game.reset_noise,
+            game.step_noise,
+        )
+        self.to(game.device, game.dtype)
+        self._fields = game.finite.fields
+        self._joint = _Digits([game.action_size] * game.num_agents, game.device)
+        self._reset_chance = _Digits(game.finite.reset_outcomes, game.device)
+        self._step_chance = _Digits(game.finite.step_outcomes, game.device)
+        self._explore(game)
+        # Agent-major in memory, which is how networks read it.
+        self.observations = game.observe(self.states).transpose(0, 1).contiguous().transpose(0, 1)
+        self.legal = legal_actions(game, self.states, (len(self.observations),))
+
+    def reset(self, noise: Tensor) -> State:
+        return {"row": self._starts.take(self._reset_chance.from_noise(noise))}
+
+    def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
+        entry = chance_entry = state["row"] * self._joint.count + self._joint.join(action)
+        if self.step_noise:
+            chance_entry = entry * self._step_chance.count + self._step_chance.from_noise(noise)
+
+        def look_up(column: Tensor) -> Tensor:
+            where = entry if column.shape[2] == 1 else chance_entry
+            return column.flatten(0, 2).index_select(0, where.flatten()).view(*where.shape, *column.shape[3:])
+
+        events = {name: look_up(column) for name, column in self._events.items()}
+        following = {"row": look_up(self._successors).long()}
+        return Outcome(following, look_up(self._rewards), look_up(self._terminated), events)
+
+    def observe(self, state: State) -> Tensor:
+        return state["row"][..., None].expand(*state["row"].shape, self.num_agents)
+
+    def action_mask(self, state: State) -> Tensor | None:
+        return None if self.legal is None else self.legal[state["row"]]
+
+    @cached_property
+    def markov_game(self) -> MarkovGame:
+        """The same game for exact computation, without its time limit if that only truncates."""
+        successors, continues = torch.broadcast_tensors(self._successors.cpu(), ~self._terminated.cpu())
+        states, joint, outcomes = successors.shape
+        probability = continues.numpy().ravel() / outcomes
+        pointers = np.arange(states * joint + 1) * outcomes
+        transitions = sparse.csr_array(
+            (probability, successors.numpy().flatten(), pointers), (states * joint, states)
+        )
+        transitions.sum_duplicates()
+        transitions.eliminate_zeros()
+        legal = np.ones((states, self.num_agents, self.action_size), bool)
+        if self.legal is not None:
+            legal = (self.legal | ~self.legal.any(-1, keepdim=True)).cpu().numpy()
+        return MarkovGame(
+            start=np.bincount(self._starts.cpu().numpy(), minlength=states) / len(self._starts),
+            reward=self._rewards.cpu().double().mean(2).numpy(),
+            transitions=transitions,
+            legal=legal,
+            discount=self.discount,
+            horizon=self.horizon if self.terminal_horizon else None,
+        )
+
+    def _explore(self, game: Game) -> None:
+        """Step every reachable state once. Columns are `[row, joint action, chance outcome or 1, ...]`."""
+        every = _Digits([size for sizes in self._fields.values() for size in sizes], self.device).all()
+        widths = [len(sizes) for sizes in self._fields.values()]
+        numbered = dict(zip(self._fields, every.split(widths, 1), strict=True))
+        starts = self._number(game.reset(self._reset_chance.all_noise(self.dtype)))
+        seen = torch.zeros(len(every), dtype=torch.bool, device=self.device).index_fill_(0, starts, True)
+        waiting, stepped = seen.clone(), torch.zeros_like(seen)
+        batch = max(1, TRANSITIONS_PER_CALL // (self._joint.count * self._step_chance.count))
+        parts: list[tuple[Tensor, dict[str, Tensor]]] = []
+        while len(numbers := (waiting & ~stepped).nonzero()[:batch, 0]):
+            columns = self._step_all(game, {name: values[numbers] for name, values in numbered.items()})
+            successors, ends = torch.broadcast_tensors(columns["successors"], columns["terminated"])
+            stepped[numbers] = True
+            seen |= torch.bincount(successors.flatten(), minlength=len(seen)) > 0
+            waiting |= (
+                torch.bincount(torch.where(ends, starts[0], successors).flatten(), minlength=len(seen)) > 0
+            )
+            parts.append((numbers, columns))
+
+        row_of = (seen.cumsum(0) - 1).int()
+        self.states = {name: values[seen] for name, values in numbered.items()}
+        self._starts = row_of[starts].long()
+        # States met only at termination are never stepped; their rows end at once and pay nothing.
+        table = {
+            name: column.new_full((int(seen.sum()), *column.shape[1:]), name == "terminated")
+            for name, column in parts[0][1].items()
+        }
+        for numbers, columns in parts:
+            for name, column in columns.items():
+                table[name][row_of[numbers]] = row_of[column] if name == "successors" else column
+        self._successors, self._rewards = table.pop("successors"), table.pop("reward")
+        self._terminated = table.pop("terminated")
+        self._events = {name.removeprefix("events/"): column for name, column in table.items()}
+
+    def _step_all(self, game: Game, states: State) -> dict[str, Tensor]:
+        """Every joint action and chance outcome. Broadcasting spares what chance does not touch."""
+        shape = (len(next(iter(states.values()))), self._joint.count, 1)
+        outcome = game.step(
+            {name: values[:, None, None].expand(*shape, -1) for name, values in states.items()},
+            self._joint.all()[None, :, None].expand(*shape, -1),
+            self._step_chance.all_noise(self.dtype)[None, None],
+        )
+        columns = {
+            "successors": self._number(outcome.state).int(),
+            "reward": outcome.reward,
+            "terminated": outcome.terminated,
+            **{f"events/{name}": values for name, values in outcome.events.items()},
+        }
+        return {name: column.expand(*shape[:2], *column.shape[2:]) for name, column in columns.items()}
+
+    def _number(self, state: State) -> Tensor:
+        number = torch.zeros((), dtype=torch.long, device=self.device)
+        for name, sizes in self._fields.items():
+            low, high = state[name].flatten(0, -2).aminmax(dim=0)
+            if (low < 0).any() or (high >= high.new_tensor(sizes)).any():
+                raise ConfigError(f"state field '{name}' left the range that the game declared: {sizes}.")
+            for digit, size in zip(state[name].unbind(-1), sizes, strict=True):
+                number = number * size + digit
+        return number

@@ -1,0 +1,88 @@
+"""Any game as a TorchRL environment."""
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+from torchrl.data import Binary, Bounded, Categorical, Composite, TensorSpec, Unbounded
+from torchrl.envs import EnvBase
+
+from lightning_marl import checks
+from lightning_marl.envs.episodes import advance, legal_actions, select
+from lightning_marl.envs.game import Box, Game, Image
+
+
+class GameEnv(EnvBase):  # type: ignore[misc]
+    """`num_envs` copies of a game, with every agent in the group "agents"."""
+
+    def __init__(self, game: Game, num_envs: int = 1, seed: int = 0) -> None:
+        super().__init__(device=game.device, batch_size=torch.Size([checks.count("num_envs", num_envs)]))
+        self.game = game
+        self.group_map = {"agents": list(game.agents)}
+        self._generator = torch.Generator(game.device)
+        self._state = game.reset(self._noise(game.reset_noise))
+        self._step_count = torch.zeros(num_envs, dtype=torch.long, device=game.device)
+        self._set_seed(seed)
+
+        shape = (num_envs, game.num_agents)
+        seen = {"observation": Unbounded((*shape, *game.observation_shape), dtype=game.dtype)}
+        if game.action_mask(self._state) is not None:
+            seen["action_mask"] = Binary(game.action_size, (*shape, game.action_size), dtype=torch.bool)
+        self.observation_spec = self._group(seen)
+        self.full_action_spec = self._group({"action": self._action_spec(shape)})
+        self.full_reward_spec = self._group({"reward": Unbounded((*shape, 1), dtype=game.dtype)})
+        flags = {
+            name: Categorical(2, (num_envs, 1), dtype=torch.bool)
+            for name in ("done", "terminated", "truncated")
+        }
+        self.full_done_spec = Composite(flags, shape=self.batch_size)
+
+    def render(self, copy: int = 0) -> Image:
+        return self.game.render({name: value[copy] for name, value in self._state.items()})
+
+    def _set_seed(self, seed: int | None) -> None:
+        if seed is not None:
+            self._generator.manual_seed(seed)
+
+    def _reset(self, tensordict: TensorDictBase | None = None, **_: object) -> TensorDictBase:
+        restart = None if tensordict is None else tensordict.get("_reset", None)
+        restart = torch.ones_like(self._step_count, dtype=torch.bool) if restart is None else restart.view(-1)
+        self._state = select(restart, self.game.reset(self._noise(self.game.reset_noise)), self._state)
+        self._step_count = self._step_count.masked_fill(restart, 0)
+        return self._observe()
+
+    def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
+        noise = self._noise(self.game.step_noise)
+        step = advance(self.game, self._state, self._step_count, tensordict["agents", "action"], noise)
+        self._state, self._step_count = step.outcome.state, step.step_count
+        result = self._observe()
+        result["agents", "reward"] = step.outcome.reward[..., None]
+        flags = {"done": step.done, "terminated": step.terminated, "truncated": step.truncated}
+        return result.update({name: flag[:, None].clone() for name, flag in flags.items()})
+
+    def _observe(self) -> TensorDictBase:
+        seen = {"observation": self.game.observe(self._state)}
+        if (legal := legal_actions(self.game, self._state, self.batch_size)) is not None:
+            seen["action_mask"] = legal.clone()
+            if self.game.discrete:
+                self._restrict_random_actions(legal)
+        agents = TensorDict(seen, (*self.batch_size, self.game.num_agents))
+        return TensorDict({"agents": agents}, self.batch_size, device=self.device)
+
+    def _restrict_random_actions(self, legal: Tensor) -> None:
+        self.full_action_spec["agents", "action"].update_mask(legal)
+
+    def _noise(self, width: int) -> Tensor:
+        shape = (*self.batch_size, width)
+        return torch.rand(shape, generator=self._generator, device=self.device, dtype=self.game.dtype)
+
+    def _action_spec(self, shape: tuple[int, int]) -> TensorSpec:
+        game, space = self.game, self.game.action_spaces[0]
+        if not isinstance(space, Box):
+            return Categorical(game.action_size, shape)
+        if space.bounded:
+            return Bounded(-1, 1, (*shape, game.action_size), dtype=game.dtype)
+        return Unbounded((*shape, game.action_size), dtype=game.dtype)
+
+    def _group(self, specs: dict[str, TensorSpec]) -> Composite:
+        agents = Composite(specs, shape=(*self.batch_size, self.game.num_agents))
+        return Composite({"agents": agents}, shape=self.batch_size)

@@ -1,0 +1,30 @@
+"""The one reduction across training processes."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.distributed
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Processes:
+    """This process's place among those that train one run."""
+
+    rank: int = 0
+    size: int = 1
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.size == 1:
+            return tensor
+        total = tensor.detach().clone(memory_format=torch.contiguous_format)
+        torch.distributed.all_reduce(total)
+        return total
+
+    def sum_each(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Sum tensors of one dtype in a single message; its cost hardly depends on its size."""
+        if self.size == 1 or not tensors:
+            return tensors
+        flat = self.sum(torch.cat([tensor.flatten() for tensor in tensors.values()]))
+        parts = flat.split([tensor.numel() for tensor in tensors.values()])
+        return {name: part.view(tensors[name].shape) for name, part in zip(tensors, parts, strict=True)}

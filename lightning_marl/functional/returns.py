@@ -1,0 +1,52 @@
+"""Sums along time that respect episode borders. Time is the last axis."""
+
+import torch
+from torch import Tensor
+
+
+class Episodes:
+    """Where episodes start and end in rows of consecutive steps.
+
+    Args:
+        done: True on each episode's last step, or None when every row holds a single episode.
+    """
+
+    def __init__(self, done: Tensor | None = None) -> None:
+        self._borders: tuple[Tensor, Tensor] | None = None
+        if done is not None:
+            length = done.shape[-1]
+            time = torch.arange(length, device=done.device)
+            first = torch.where(done.roll(1, -1), time, 0).cummax(-1).values
+            last = torch.where(done, time, length - 1).flip(-1).cummin(-1).values.flip(-1)
+            self._borders = first, last
+
+    def sum_until(self, x: Tensor) -> Tensor:
+        """Σ_{k ≤ t} x_k within the episode."""
+        total = x.cumsum(-1)
+        if self._borders is None:
+            return total
+        return total - (total - x).gather(-1, self._borders[0].expand_as(x))
+
+    def sum_after(self, x: Tensor) -> Tensor:
+        """Σ_{k > t} x_k within the episode."""
+        total = x.cumsum(-1)
+        if self._borders is None:
+            return total[..., -1:] - total
+        return total.gather(-1, self._borders[1].expand_as(x)) - total
+
+
+def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+    """δ_t = r_t + γ V(s_{t+1}) − V(s_t). Only termination stops the bootstrap; a time limit does not."""
+    if not reward.shape == value.shape == next_value.shape:
+        raise ValueError(f"shapes differ: {reward.shape}, {value.shape} and {next_value.shape}")
+    return reward + gamma * next_value.masked_fill(terminated, 0) - value
+
+
+def gae(errors: Tensor, done: Tensor, gamma: float, gae_lambda: float) -> Tensor:
+    """A_t = δ_t + γλ (1 − done_t) A_{t+1}, without gradient (Schulman et al. 2016)."""
+    advantage = errors.detach().movedim(-1, 0).clone(memory_format=torch.contiguous_format)
+    carry = (~done).movedim(-1, 0).contiguous().to(errors.dtype) * (gamma * gae_lambda)
+    steps, carries = advantage.unbind(), carry.unbind()
+    for t in reversed(range(len(steps) - 1)):
+        steps[t].addcmul_(carries[t], steps[t + 1])
+    return advantage.movedim(0, -1).contiguous()

@@ -1,0 +1,1 @@
+"""Networks stacked over (seed, agent)."""

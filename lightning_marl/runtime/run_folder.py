@@ -1,0 +1,140 @@
+"""The folder that holds one run. Nothing in it names its own location, so it can be moved."""
+
+import fcntl
+import itertools
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.runtime.checkpoints import LAST, PREVIOUS, DamagedCheckpointError, read_checkpoint
+from lightning_marl.runtime.files import PARTIAL_SUFFIX, write_atomically
+from lightning_marl.runtime.metrics_file import MetricsFile
+
+RUN_FORMAT = 1
+
+
+def as_yaml(settings: Mapping[str, Any]) -> str:
+    return yaml.dump(dict(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes lists on one line, and quotes text that another YAML reader could take for a number."""
+
+    def represent_sequence(
+        self, tag: str, sequence: Any, flow_style: bool | None = None
+    ) -> yaml.SequenceNode:
+        return super().represent_sequence(tag, sequence, flow_style=True)
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        numeric = tag.endswith(":str") and value[:1] in tuple("+-.0123456789")
+        return super().represent_scalar(tag, value, "'" if numeric else style)
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.config = self.path / "config.yaml"
+        self.summary = self.path / "summary.json"
+        self.metrics = MetricsFile(self.path / "metrics.jsonl")
+        self.checkpoints = self.path / "checkpoints"
+        self.plots = self.path / "plots"
+        self.wandb = self.path / "wandb"
+
+    @classmethod
+    def create(cls, out: str | Path | None, name: str) -> "RunFolder":
+        """An empty folder: `out`, or a new one under `runs/name`."""
+        try:
+            return cls(_timestamped(Path("runs") / name) if out is None else _empty(Path(out).expanduser()))
+        except OSError as error:
+            place = out or f"runs/{name}"
+            raise ConfigError(
+                f"cannot create the run folder {place}: {error.strerror}. Choose another --out."
+            ) from error
+
+    @contextmanager
+    def locked(self) -> Iterator[int]:
+        """Be this run's only writer. Child processes that inherit the yielded descriptor hold the lock too."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError as error:
+                raise ConfigError(f"another process is training in {self.path}.") from error
+            except OSError as error:  # some network filesystems have no locks
+                warnings.warn(
+                    f"Cannot lock {self.path}: {error.strerror}. Start only one process on it.", stacklevel=2
+                )
+            for leftover in self.checkpoints.glob(f"*{PARTIAL_SUFFIX}"):
+                leftover.unlink()
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    def write_config(self, settings: Mapping[str, Any]) -> None:
+        """If the settings have changed, the first ones stay as config.original.yaml."""
+        content, original = as_yaml(settings).encode(), self.path / "config.original.yaml"
+        if self.config.exists() and (old := self.config.read_bytes()) != content and not original.exists():
+            write_atomically(original, old)
+        write_atomically(self.config, content)
+
+    def write_summary(self, summary: Mapping[str, Any]) -> None:
+        write_atomically(
+            self.summary, (json.dumps({"format": RUN_FORMAT, **summary}, indent=2) + "\n").encode()
+        )
+
+    def read_summary(self) -> dict[str, Any]:
+        """Empty if training has not begun."""
+        if not self.summary.exists():
+            return {}
+        try:
+            return dict(json.loads(self.summary.read_bytes()))
+        except ValueError as error:
+            raise RunError(f"{self.summary} is not JSON: {error}.") from error
+
+    def latest_checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
+        """The newest checkpoint that is whole, or None if none was ever written."""
+        damage: list[DamagedCheckpointError] = []
+        for path in filter(Path.exists, (self.checkpoints / LAST, self.checkpoints / PREVIOUS)):
+            try:
+                checkpoint = read_checkpoint(path)
+            except DamagedCheckpointError as error:
+                damage.append(error)
+                continue
+            if path.name == PREVIOUS:
+                warnings.warn(f"{damage[0] if damage else f'{LAST} is missing.'} Using {path}.", stacklevel=2)
+            return path, checkpoint
+        if damage:
+            raise damage[0]
+        return None
+
+
+def _timestamped(parent: Path) -> Path:
+    parent.mkdir(parents=True, exist_ok=True)
+    stamp = f"{datetime.now():%Y%m%d-%H%M%S}"
+    for attempt in itertools.count(1):
+        path = parent / (stamp if attempt == 1 else f"{stamp}-{attempt}")
+        try:
+            path.mkdir()
+        except FileExistsError:
+            continue
+        return path
+    raise AssertionError
+
+
+def _empty(path: Path) -> Path:
+    if path.is_dir() and any(path.iterdir()):
+        resumable = (path / "config.yaml").exists()
+        advice = (
+            "Continue it with --resume, or choose another --out." if resumable else "Choose another --out."
+        )
+        raise ConfigError(f"{path} {'already holds a run' if resumable else 'is not empty'}. {advice}")
+    path.mkdir(parents=True, exist_ok=True)
+    return path

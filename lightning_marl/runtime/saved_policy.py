@@ -1,0 +1,94 @@
+"""A trained policy for use outside the trainer, on NumPy arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.data.policy import DiscretePolicy, Memory, Policy
+from lightning_marl.envs.game import Game
+from lightning_marl.errors import ConfigError
+from lightning_marl.functional.streams import Stream
+
+ByAgent = Mapping[str, ArrayLike]
+
+
+class SavedPolicy:
+    """One seed's policy for every agent. Observations may have one leading batch axis.
+
+    Attributes:
+        agents: the agents' names.
+    """
+
+    def __init__(self, policy: Policy, game: Game, seed: int) -> None:
+        self._policy, self._game = policy, game
+        self.agents = game.agents
+        self._stream = Stream([seed], "saved policy", dtype=game.dtype)
+        self._memory: Memory | None = None
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. `seed` also restarts the sampling of actions."""
+        self._memory = None
+        if seed is not None:
+            self._stream = Stream([seed], "saved policy", dtype=self._game.dtype)
+
+    @torch.no_grad()
+    def act(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, Any]:
+        """Each agent's action. A policy with memory moves on one step."""
+        observation, legal, memory, batched = self._inputs(observations, masks)
+        noise = self._stream.uniform(*observation.shape[1:3], self._policy.noise_size)
+        action, memory = self._policy.act(observation, legal, memory, noise)
+        self._memory = self._policy.remember(memory, observation, action)
+        return self._by_agent(action, batched)
+
+    @torch.no_grad()
+    def probabilities(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, NDArray[Any]]:
+        """The distribution that `act` would now draw from. Memory stays as it is."""
+        if not isinstance(self._policy, DiscretePolicy):
+            raise ConfigError("this policy has no action probabilities.")
+        observation, legal, memory, batched = self._inputs(observations, masks)
+        return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], batched)
+
+    def _inputs(
+        self, observations: ByAgent, masks: ByAgent | None
+    ) -> tuple[Tensor, Tensor | None, Memory, bool]:
+        game = self._game
+        observation, batched = self._stack("observation", observations, game.observation_shapes)
+        copies = observation.shape[1]
+        sizes = [(space.size,) for space in game.action_spaces]
+        masks = masks or {agent: np.ones(size) for agent, size in zip(self.agents, sizes, strict=True)}
+        legal = self._stack("mask", masks, sizes)[0].bool().expand(-1, copies, -1, -1)
+        memory = self._memory or self._policy.initial_memory(1, copies)
+        if any(value.shape[1] != copies for value in memory.values()):
+            raise ConfigError("the batch size changed within an episode: call reset first.")
+        return observation, legal, memory, batched
+
+    def _stack(self, what: str, values: ByAgent, shapes: list[Any]) -> tuple[Tensor, bool]:
+        """`[1, copy, agent, ...]`, padded with zeros, and whether a batch axis was given."""
+        for name in values:
+            checks.choice("an agent's name", name, self.agents)
+        if missing := [agent for agent in self.agents if agent not in values]:
+            raise ConfigError(f"there is no {what} for {', '.join(missing)}.")
+        arrays = [np.asarray(values[agent], dtype=float) for agent in self.agents]
+        leading = arrays[0].shape[: int(arrays[0].ndim > len(shapes[0]))]
+        padded = np.zeros((len(arrays), *leading, *map(max, zip(*shapes, strict=True))))
+        for seat, (agent, array, shape) in enumerate(zip(self.agents, arrays, shapes, strict=True)):
+            if array.shape != (*leading, *shape):
+                raise ConfigError(f"{agent}'s {what} has shape {array.shape}, not {(*leading, *shape)}.")
+            if not np.isfinite(array).all():
+                raise ConfigError(f"{agent}'s {what} is not finite.")
+            padded[(seat, ..., *map(slice, shape))] = array
+        tensor = torch.from_numpy(padded if leading else padded[:, None])
+        return tensor.transpose(0, 1)[None].to(self._game.dtype), bool(leading)
+
+    def _by_agent(self, values: Tensor, batched: bool) -> dict[str, Any]:
+        result = {}
+        for seat, (agent, space) in enumerate(zip(self.agents, self._game.action_spaces, strict=True)):
+            own = values[0, :, seat].numpy()
+            own = own[:, : space.size] if own.ndim == 2 else own
+            result[agent] = own if batched else own[0]
+        return result

@@ -8,12 +8,4 @@ from .schedule import Schedule
 from .signals import StopOnSignal
 from .weights_and_biases import WeightsAndBiases
 
-__all__ = [
-    "Checkpointing",
-    "Evaluation",
-    "Progress",
-    "Recording",
-    "Schedule",
-    "StopOnSignal",
-    "WeightsAndBiases",
-]
+__all__ = ["Checkpointing", "Evaluation", "Progress", "Recording", "Schedule", "StopOnSignal", "WeightsAndBiases"]

@@ -53,9 +53,7 @@ class Evaluation(AlgorithmCallback):
 
     def _evaluate(self) -> None:
         algorithm, policies = self.algorithm, self._policies()
-        metrics = sampled_metrics(
-            algorithm.game, policies, algorithm.seeds, self.episodes, algorithm.iteration
-        )
+        metrics = sampled_metrics(algorithm.game, policies, algorithm.seeds, self.episodes, algorithm.iteration)
         if self._exact:
             metrics |= exact_metrics(algorithm.game, policies, len(algorithm.seeds))
         algorithm.report(metrics)

@@ -13,9 +13,15 @@ from .base import AlgorithmCallback
 
 
 class Recording(AlgorithmCallback):
-    """Writes metrics.jsonl, summary.json and the figures into the Trainer's `default_root_dir`."""
+    """Writes metrics.jsonl, summary.json and the figures into the Trainer's `default_root_dir`.
 
-    _folder: RunFolder | None = None  # set on rank 0 while training
+    Args:
+        plots: draw the figures when training ends.
+    """
+
+    def __init__(self, plots: bool = True) -> None:
+        self.plots = plots
+        self._folder: RunFolder | None = None  # set on rank 0 while training
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
@@ -27,20 +33,14 @@ class Recording(AlgorithmCallback):
         assert self._folder is not None
         self._folder.metrics.append(report)
 
-    def on_save_checkpoint(
-        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
-    ) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if self._folder is not None:
             self._folder.metrics.sync()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         algorithm = self.algorithm
         frames = round(algorithm.played()[0].double().mean().item())
-        progress = {
-            "steps": algorithm.iteration,
-            "frames": frames,
-            "train_seconds": round(algorithm.seconds, 3),
-        }
+        progress = {"steps": algorithm.iteration, "frames": frames, "train_seconds": round(algorithm.seconds, 3)}
         self._close("finished" if algorithm.finished else "stopped", progress)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
@@ -49,4 +49,4 @@ class Recording(AlgorithmCallback):
     def _close(self, status: str, progress: dict[str, Any] | None = None) -> None:
         folder, self._folder = self._folder, None
         if folder is not None:
-            write_summary(folder, self.algorithm, status, progress)
+            write_summary(folder, self.algorithm, status, progress, plots=self.plots and status != "failed")

@@ -58,18 +58,14 @@ class Schedule(AlgorithmCallback):
         return (1 - progress) * start + progress * self.end
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.steps = self.steps or checks.count(
-            "max_steps, which a schedule without steps uses,", trainer.max_steps
-        )
+        self.steps = self.steps or checks.count("max_steps, which a schedule without steps uses,", trainer.max_steps)
         self._apply()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         values = self._values()
         if isinstance(self.start, list):
             for seat, value in zip(self.algorithm.seats, values, strict=True):
-                self.algorithm.window.add_scalar(
-                    f"schedule/{self.attribute}/{self.algorithm.game.agents[seat]}", value
-                )
+                self.algorithm.window.add_scalar(f"schedule/{self.attribute}/{self.algorithm.game.agents[seat]}", value)
         else:
             self.algorithm.window.add_scalar(f"schedule/{self.attribute}", values[0])
 

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import wandb
 from lightning.pytorch import LightningModule, Trainer
@@ -40,7 +40,7 @@ class WeightsAndBiases(AlgorithmCallback):
         tags: list[str] | None = None,
     ) -> None:
         wanted = mode or os.environ.get("WANDB_MODE", "").replace("dryrun", "offline") or "offline"
-        self.mode: Mode = checks.choice("mode" if mode else "mode (from WANDB_MODE)", wanted, get_args(Mode))  # type: ignore[assignment]
+        self.mode = cast(Mode, checks.choice("mode" if mode else "mode (from WANDB_MODE)", wanted, get_args(Mode)))
         self.project = project or os.environ.get("WANDB_PROJECT") or "lightning-marl"
         self.entity, self.name, self.group, self.tags = entity, name, group, tags
         for option, value in (("project", self.project), ("run_tags", tags)):
@@ -73,9 +73,7 @@ class WeightsAndBiases(AlgorithmCallback):
                 settings=wandb.Settings(console="off", silent=not online),
             )
         except wandb.Error as error:
-            raise RunError(
-                f"W&B did not start: {error} Resume with --wandb.mode offline to go without."
-            ) from error
+            raise RunError(f"W&B did not start: {error} Resume with --wandb.mode offline to go without.") from error
         # W&B's own step restarts with every resumption, so curves are drawn against ours.
         self._run.define_metric("*", step_metric="step")
 

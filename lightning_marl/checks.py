@@ -4,7 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from lightning_marl.errors import OptionError
 
@@ -19,8 +19,8 @@ def suggestion(word: object, choices: Iterable[str]) -> str:
     return f"{guess}Choose from: {', '.join(names)}."
 
 
-def choice(option: str, value: T, choices: Iterable[str]) -> T:
-    names = list(choices)
+def choice(option: str, value: T, choices: Iterable[object]) -> T:
+    names = [str(each) for each in choices]
     if value not in names:
         raise OptionError(option, f"cannot be {value!r}. {suggestion(value, names)}")
     return value
@@ -55,12 +55,10 @@ def decay(option: str, value: object) -> float:
     return number(option, value)
 
 
-def per_agent(option: str, value: T | Sequence[T], agents: int) -> list[T]:
+def per_agent(option: str, value: object, agents: int) -> list[Any]:
     """Repeat one value for every agent, or check that a list has one entry each."""
     if isinstance(value, str) or not isinstance(value, Sequence):
-        return [value] * agents  # type: ignore[list-item]
+        return [value] * agents
     if len(value) != agents:
-        raise OptionError(
-            option, f"takes one value, or a list of {agents} (one per agent); got {len(value)}."
-        )
+        raise OptionError(option, f"takes one value, or a list of {agents} (one per agent); got {len(value)}.")
     return list(value)

@@ -2,4 +2,4 @@ description: Competitive gradient descent, which steps to the equilibrium of the
 class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
 model:
   rule: cgd
-  lr: 0.5
+  lr: 3.0

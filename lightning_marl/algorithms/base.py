@@ -48,13 +48,7 @@ class Algorithm(LightningModule, ABC):
     schedulable: tuple[str, ...] = ()
 
     def __init__(
-        self,
-        game: Game,
-        seed: int,
-        seeds: int,
-        opponents: Sequence[Policy],
-        num_envs: int,
-        rollout_steps: int | None,
+        self, game: Game, seed: int, seeds: int, opponents: Sequence[Policy], num_envs: int, rollout_steps: int | None
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
@@ -183,9 +177,7 @@ class Algorithm(LightningModule, ABC):
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         if trainer.world_size > 1 and not getattr(trainer.strategy, "leaves_module_unwrapped", False):
-            raise ConfigError(
-                "several processes need strategy=lightning_marl.DataParallel(); DDP would diverge."
-            )
+            raise ConfigError("several processes need strategy=lightning_marl.DataParallel(); DDP would diverge.")
         checks.choice("precision", trainer.precision, ("32-true", "64-true"))
         self.check_resources(trainer.world_size, trainer.strategy.root_device)
         self.processes = Processes(trainer.global_rank, trainer.world_size)
@@ -200,7 +192,8 @@ class Algorithm(LightningModule, ABC):
         return self.collector
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch
+        # It was collected on the device, but Lightning's 64-bit mode rebuilds it without its shape.
+        return batch if batch.batch_dims else batch.auto_batch_size_(3)
 
     def on_train_start(self) -> None:
         for opponent in self.opponents:
@@ -232,11 +225,7 @@ class Algorithm(LightningModule, ABC):
         self._batch_requested = time.perf_counter()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        own = {
-            "collector": self.collector.state_dict(),
-            "window": self.window.state_dict(),
-            "played": self._played,
-        }
+        own = {"collector": self.collector.state_dict(), "window": self.window.state_dict(), "played": self._played}
         ranks = [move_data_to_device(own, torch.device("cpu"))] * self.processes.size
         if self.processes.size > 1:
             torch.distributed.all_gather_object(ranks, ranks[0])
@@ -254,9 +243,7 @@ class Algorithm(LightningModule, ABC):
         if tuple(saved["seeds"]) != self.seeds:
             raise RunError(f"the checkpoint holds seeds {saved['seeds']}, not {list(self.seeds)}.")
         if len(saved["ranks"]) != self.processes.size:
-            raise RunError(
-                f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}."
-            )
+            raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}.")
         self.iteration, self._seconds = saved["iteration"], saved["seconds"]
         self._restored = saved["ranks"][self.processes.rank]
         self._played.copy_(self._restored["played"])
@@ -277,9 +264,7 @@ class Algorithm(LightningModule, ABC):
         if len(diverged) == len(self.seeds):
             raise DivergedError(report.step)
         if fresh := sorted(diverged - self._announced):
-            rank_zero_warn(
-                f"Seeds {fresh} diverged by step {report.step} and keep their last finite weights."
-            )
+            rank_zero_warn(f"Seeds {fresh} diverged by step {report.step} and keep their last finite weights.")
             self._announced = diverged
 
 

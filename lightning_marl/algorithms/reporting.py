@@ -41,8 +41,7 @@ class Report:
         spreads = np.sqrt(np.square(values - means[:, None]).sum(1, where=valid) / (counts - 1).clip(1))
         rows = list(zip(self.metrics, counts.tolist(), means.tolist(), spreads.tolist(), strict=True))
         return (
-            {name: mean for name, count, mean, _ in rows if count}
-            | {"train/diverged": float(self.diverged.mean())},
+            {name: mean for name, count, mean, _ in rows if count} | {"train/diverged": float(self.diverged.mean())},
             {name: spread for name, count, _, spread in rows if count > 1},
         )
 
@@ -91,9 +90,7 @@ class Window:
         metrics = prefixed("train", episode_metrics(game, totals))
         for name, total in processes.sum_each(self._sums).items():
             mean = total / (self._counts[name] * processes.size)
-            metrics |= (
-                by_agent(name, learners, mean.expand(-1, len(learners))) if mean.ndim == 2 else {name: mean}
-            )
+            metrics |= by_agent(name, learners, mean.expand(-1, len(learners))) if mean.ndim == 2 else {name: mean}
         for name, (value, count) in self._scalars.items():
             metrics[name] = torch.full_like(totals["steps"], value / count)
         return metrics

@@ -29,8 +29,7 @@ def sampled_metrics(
     for played in range(0, episodes, per_batch):
         collector.num_envs = min(per_batch, episodes - played)
         totals = {
-            name: total.double() + totals.get(name, 0)
-            for name, total in batch_totals(collector.collect()).items()
+            name: total.double() + totals.get(name, 0) for name, total in batch_totals(collector.collect()).items()
         }
     return prefixed("eval", episode_metrics(game, totals))
 
@@ -44,9 +43,7 @@ def exact_metrics(game: Game, policies: Sequence[Policy], seeds: int) -> dict[st
         if np.isfinite(policy).all():
             # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
             policy = policy / policy.sum(-1, keepdims=True)
-            results[seed] = [
-                value_and_best_response(table.markov_game, policy, i) for i in range(game.num_agents)
-            ]
+            results[seed] = [value_and_best_response(table.markov_game, policy, i) for i in range(game.num_agents)]
     values, best = torch.from_numpy(results).unbind(-1)
 
     def probabilities(states: State) -> Tensor:

@@ -54,9 +54,7 @@ def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
 def _first_move(agent: str, columns: dict[str, str]) -> tuple[str, dict[str, str]]:
     move = next(iter(columns)).split("/")[1]
     chosen = {
-        name.split("/")[0].replace("_", " "): column
-        for name, column in columns.items()
-        if name.endswith(f"/{move}")
+        name.split("/")[0].replace("_", " "): column for name, column in columns.items() if name.endswith(f"/{move}")
     }
     return f"{agent}: P({move})", chosen
 
@@ -68,9 +66,7 @@ def _canvas(panels: int, metrics: pd.DataFrame, banded: bool = True) -> tuple[Fi
         each.grid(alpha=0.25)
         each.spines[["top", "right"]].set_visible(False)
     last = metrics.groupby("seed")["train/diverged"].last()
-    notes = (
-        [f"Mean and range of {len(last)} seeds." if banded else "One line per seed."] if len(last) > 1 else []
-    )
+    notes = [f"Mean and range of {len(last)} seeds." if banded else "One line per seed."] if len(last) > 1 else []
     notes += [f"{int(last.sum())} diverged, and are left out from then on."] if last.any() else []
     if notes:
         figure.suptitle(" ".join(notes), fontsize="small", color="dimgray")
@@ -94,11 +90,7 @@ def _cumulative(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
 
     def so_far(column: str) -> pd.DataFrame:
         rate = (rows[column] * in_window).groupby(rows["seed"]).cumsum() / episodes
-        return (
-            rate.groupby(rows["step"])
-            .agg(["mean", "min", "max"])
-            .set_index(episodes.groupby(rows["step"]).mean())
-        )
+        return rate.groupby(rows["step"]).agg(["mean", "min", "max"]).set_index(episodes.groupby(rows["step"]).mean())
 
     _curves(axes, columns, so_far)
     axes.set(xlabel="episodes", ylabel="per episode, over all so far")
@@ -118,12 +110,8 @@ def _path(metrics: pd.DataFrame, columns: list[str]) -> Figure:
 def _curves(axes: Axes, columns: dict[str, str], summarise: Callable[[str], pd.DataFrame]) -> None:
     for label, column in list(columns.items())[:MAX_CURVES]:
         curve = summarise(column)
-        (line,) = axes.plot(
-            curve.index, curve["mean"], label=_plain(label), marker="o" if len(curve) == 1 else ""
-        )
-        axes.fill_between(
-            curve.index, curve["min"], curve["max"], color=line.get_color(), alpha=0.15, linewidth=0
-        )
+        (line,) = axes.plot(curve.index, curve["mean"], label=_plain(label), marker="o" if len(curve) == 1 else "")
+        axes.fill_between(curve.index, curve["min"], curve["max"], color=line.get_color(), alpha=0.15, linewidth=0)
     if any(columns):
         title = f"first {MAX_CURVES} of {len(columns)}" if len(columns) > MAX_CURVES else None
         axes.legend(fontsize="small", frameon=False, title=title)

@@ -15,16 +15,16 @@ LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "n
 
 
 def write_summary(
-    folder: RunFolder, algorithm: Algorithm, status: str, progress: dict[str, Any] | None = None
+    folder: RunFolder, algorithm: Algorithm, status: str, progress: dict[str, Any] | None = None, plots: bool = False
 ) -> None:
-    """Also draws the figures, unless the run is under way or has failed.
+    """Write summary.json, after the figures if `plots` asks for them.
 
     Args:
         status: running, finished, stopped, diverged or failed.
         progress: `steps`, `frames` and `train_seconds`; by default those of the last row of metrics.
     """
     metrics = folder.metrics.table()
-    if status in ("finished", "stopped", "diverged") and len(metrics):
+    if plots and len(metrics):
         draw_figures(metrics, folder.plots)
     settings = algorithm.settings or {}
     folder.write_summary(

@@ -87,6 +87,4 @@ def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, E
 
 def _read(folder: str) -> dict[str, dict[str, Any]]:
     paths = sorted(files("lightning_marl.conf").joinpath(folder).iterdir(), key=lambda path: path.name)
-    return {
-        path.name[:-5]: yaml.safe_load(path.read_bytes()) for path in paths if path.name.endswith(".yaml")
-    }
+    return {path.name[:-5]: yaml.safe_load(path.read_bytes()) for path in paths if path.name.endswith(".yaml")}

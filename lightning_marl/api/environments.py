@@ -29,9 +29,7 @@ def make_game(name: str, **options: Any) -> Game:
             return game
 
 
-def make_env(
-    game: str | Game, num_envs: int = 1, *, seed: int = 0, device: str = "cpu", **options: Any
-) -> GameEnv:
+def make_env(game: str | Game, num_envs: int = 1, *, seed: int = 0, device: str = "cpu", **options: Any) -> GameEnv:
     """A TorchRL environment of `num_envs` copies."""
     return GameEnv(_as_game(game, options).to(device), num_envs, seed)
 

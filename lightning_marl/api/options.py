@@ -25,23 +25,16 @@ def documented_options(class_path: str) -> list[Option]:
     """The arguments that the docstring describes, and the base class's too if `**kwargs` passes them on."""
     module_name, _, class_name = class_path.rpartition(".")
     module = _parse(module_name)
-    definition = next(
-        node for node in module.body if isinstance(node, ast.ClassDef) and node.name == class_name
-    )
+    definition = next(node for node in module.body if isinstance(node, ast.ClassDef) and node.name == class_name)
     init = next(
-        (each for each in definition.body if isinstance(each, ast.FunctionDef) and each.name == "__init__"),
-        None,
+        (each for each in definition.body if isinstance(each, ast.FunctionDef) and each.name == "__init__"), None
     )
     if init is None:
         return []
     text = (ast.get_docstring(definition) or "").partition("Args:\n")[2]
     described = dict(re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", text, re.MULTILINE))
     arguments = [*init.args.args, *init.args.kwonlyargs]
-    defaults = [
-        *[None] * (len(init.args.args) - len(init.args.defaults)),
-        *init.args.defaults,
-        *init.args.kw_defaults,
-    ]
+    defaults = [*[None] * (len(init.args.args) - len(init.args.defaults)), *init.args.defaults, *init.args.kw_defaults]
     options = [
         Option(
             argument.arg,
@@ -61,9 +54,7 @@ def documented_options(class_path: str) -> list[Option]:
 def _parse(module_name: str) -> ast.Module:
     # Going through a subpackage's name would import it. Callbacks sit beside conf/ wherever that is installed.
     first, *rest = module_name.split(".")[1:]
-    root = (
-        Path(str(files("lightning_marl.conf"))).parent if first == "callbacks" else Path(__file__).parents[1]
-    )
+    root = Path(str(files("lightning_marl.conf"))).parent if first == "callbacks" else Path(__file__).parents[1]
     return ast.parse(root.joinpath(first, *rest).with_suffix(".py").read_bytes())
 
 

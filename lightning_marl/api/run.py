@@ -61,19 +61,13 @@ class Run:
         if str(settings["trainer"]["precision"]).startswith("64"):
             algorithm.to(torch.float64)
         row = seeds.index(seed)
-        algorithm.load_state_dict(
-            {name: value[row : row + 1] for name, value in checkpoint["state_dict"].items()}
-        )
+        algorithm.load_state_dict({name: value[row : row + 1] for name, value in checkpoint["state_dict"].items()})
         return SavedPolicy(algorithm.policy(greedy), game, seed)
 
     @cached_property
     def _checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
         """The checkpoint's file and content; for a folder, the newest whole one."""
-        return (
-            self._whole_folder.latest_checkpoint()
-            if self.path.is_dir()
-            else (self.path, read_checkpoint(self.path))
-        )
+        return self._whole_folder.latest_checkpoint() if self.path.is_dir() else (self.path, read_checkpoint(self.path))
 
     @property
     def _saved_settings(self) -> dict[str, Any]:

@@ -39,9 +39,7 @@ class Setup(LightningCLI):
         self._shipped, self._given = catalogue.shipped_settings(algorithm, game), dict(given)
         self._logger = read_value(LOGGER, self._given.pop(LOGGER, None), object)
         self._game_class = import_class(catalogue.game(game).class_path)
-        self._callback_classes = {
-            key: import_class(path) for key, path in catalogue.base()["callbacks"].items()
-        }
+        self._callback_classes = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
         self._schedule_class = import_class(catalogue.base()["schedule"])
         self._algorithm_class = import_class(catalogue.algorithm(algorithm).class_path)
         super().__init__(
@@ -62,8 +60,8 @@ class Setup(LightningCLI):
         for section, kind in (sections | self._callback_classes).items():
             parser.add_class_arguments(kind, section, skip=SUPPLIED.get(section))
         for section in self._algorithm_class.schedulable:
-            parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
             parser.add_argument(f"--{section}.end", type=float | None)
+            parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
 
     def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
         defaults = flatten(parser.get_defaults().as_dict())
@@ -151,14 +149,11 @@ class Setup(LightningCLI):
                     raise ConfigError(f"{key} has no effect until {section}.end is set.")
 
     def _explain_unknown(self, key: str, known: list[str]) -> str:
-        if any(each.startswith(f"{key}.") for each in known):
-            example = next(each for each in known if each.startswith(f"{key}."))
-            return f"{key} is a section: set one of its options, such as {example}."
-        name = key.rpartition(".")[2]
-        same_name = [each for each in known if each.rpartition(".")[2] == name]
-        nearest = same_name or difflib.get_close_matches(
-            key, [*known, "out", "config", "resume", "print_config"], 1, 0
-        )
+        same_name = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2]]
+        inside = [each for each in known if each.startswith(f"{key}.")]
+        if inside and not same_name:
+            return f"{key} is a section: set one of its options, such as {inside[0]}."
+        nearest = same_name or difflib.get_close_matches(key, [*known, "out", "config", "resume", "print_config"], 1, 0)
         pair = "{algorithm} {game}".format(**self._names)
         return f"there is no option {key}. Did you mean {nearest[0]}?\nList them with: lightning-marl fit {pair} --help"
 

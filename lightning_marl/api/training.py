@@ -24,7 +24,7 @@ from lightning_marl.runtime.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.runtime.run_folder import RunFolder
 
 # What a resumed run may change: none of it alters the weights that a step leads to.
-FREE_SECTIONS = ("trainer", "evaluation", "checkpoint", "wandb")
+FREE_SECTIONS = ("trainer", "evaluation", "recording", "checkpoint", "wandb")
 FIXED = ("trainer.devices", "trainer.precision")
 
 
@@ -99,9 +99,7 @@ def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
     """The run's own settings with `overrides`, which may not change what it learns."""
     current = flatten(run.config)
     if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
-        raise RunError(
-            f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}"
-        )
+        raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
     trained = current if run._checkpoint is None else flatten(run._saved_settings)
     setup = setup_from(None, None, (), current | flatten(dict(overrides)))
     _refuse_changes(trained, flatten(setup.settings))
@@ -136,9 +134,7 @@ def quiet_lightning() -> Iterator[None]:
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "LightningCLI's args parameter")
-        warnings.filterwarnings(
-            "ignore", "You're resuming from a checkpoint that ended before the epoch ended"
-        )
+        warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
         warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="jsonargparse|lightning")
         for logger in loggers:
@@ -162,9 +158,7 @@ def _train(
     if devices == 1:
         train_here(setup, folder, checkpoint, callbacks, loggers)
         return
-    statuses = run_ranks(
-        ["-m", "lightning_marl.api.rank", str(folder.path), str(checkpoint or "")], devices, [lock]
-    )
+    statuses = run_ranks(["-m", "lightning_marl.api.rank", str(folder.path), str(checkpoint or "")], devices, [lock])
     # A rank that a signal reached before training began was ended by it, and has a negative status.
     signals = [number for number in STOP_SIGNALS if 128 + number in statuses or -number in statuses]
     if signals:
@@ -177,13 +171,9 @@ def _train(
 
 def _check_launch(setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise ConfigError(
-            "fit starts its own processes. Run it once, without torchrun, and set trainer.devices."
-        )
+        raise ConfigError("fit starts its own processes. Run it once, without torchrun, and set trainer.devices.")
     if setup.settings["trainer"]["devices"] > 1 and (callbacks or loggers):
-        raise ConfigError(
-            "callbacks and loggers cannot be sent to other processes. Use a Trainer with DataParallel."
-        )
+        raise ConfigError("callbacks and loggers cannot be sent to other processes. Use a Trainer with DataParallel.")
 
 
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:
@@ -213,7 +203,7 @@ def _finish_only(setup: Setup, folder: RunFolder, step: int) -> None:
         warnings.warn(f"The run finished at step {step}. Raise trainer.max_steps to train on.", stacklevel=3)
     else:  # it was cut off between its last checkpoint and its summary
         folder.metrics.keep_until(step)
-        write_summary(folder, setup.model, "finished")
+        write_summary(folder, setup.model, "finished", plots=setup.settings["recording"]["plots"])
 
 
 def _step(run: Run) -> int:

@@ -93,16 +93,10 @@ def read_value(key: str, value: Any, hint: object) -> Any:
         if isinstance(value, str | None):
             return value and str(value)
         raise ConfigError(f"{key} takes text, but {value!r} is a {type(value).__name__}. Put it in quotes.")
-    item = next(
-        (get_args(each)[0] for each in members if get_origin(each) in (list, collections.abc.Sequence)), None
-    )
+    item = next((get_args(each)[0] for each in members if get_origin(each) in (list, collections.abc.Sequence)), None)
     if isinstance(value, str):
         value = _parse(key, value, members, item)
-    if (
-        item is not None
-        and not isinstance(value, list | tuple | None)
-        and all(map(_is_list_or_null, members))
-    ):
+    if item is not None and not isinstance(value, list | tuple | None) and all(map(_is_list_or_null, members)):
         value = [value]
     if isinstance(value, list | tuple) and item is not None:
         return [read_value(key, each, item) for each in value]
@@ -128,9 +122,7 @@ def _parse(key: str, text: str, members: tuple[Any, ...], item: object) -> Any:
             continue
     try:
         # BaseLoader leaves a list's items as text, to be read by the same rules.
-        return yaml.load(
-            text, yaml.BaseLoader if text.startswith("[") and item is not None else yaml.SafeLoader
-        )
+        return yaml.load(text, yaml.BaseLoader if text.startswith("[") and item is not None else yaml.SafeLoader)
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{key} cannot be read from {text!r}.") from error
 

@@ -50,16 +50,11 @@ def run(words: list[str]) -> None:
                 )
             print(as_yaml(setup.settings), end="")
         elif resumed is None:
-            print_results(
-                training.fit(algorithm, game, out=out, config=arguments.configs, overrides=overrides)
-            )
+            print_results(training.fit(algorithm, game, out=out, config=arguments.configs, overrides=overrides))
         else:
             print_results(training.resume(resumed, out=out, overrides=overrides))
     except Interrupted as stop:
-        print(
-            f"Stopped. Continue with: lightning-marl fit --resume {shlex.quote(str(stop.path))}",
-            file=sys.stderr,
-        )
+        print(f"Stopped. Continue with: lightning-marl fit --resume {shlex.quote(str(stop.path))}", file=sys.stderr)
         raise
 
 
@@ -74,9 +69,7 @@ def _split(words: list[str]) -> Arguments:
             arguments.help = True
         elif not word.startswith("-"):
             if equals or len(arguments.names) == 2:
-                raise ConfigError(
-                    f"unexpected {word!r}. Write options as --model.lr 0.01, and lists as 64,64."
-                )
+                raise ConfigError(f"unexpected {word!r}. Write options as --model.lr 0.01, and lists as 64,64.")
             arguments.names.append(word)
         elif key == "print_config" and not equals:
             arguments.print_config = True

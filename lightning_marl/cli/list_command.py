@@ -14,7 +14,5 @@ def run(arguments: list[str]) -> None:
     groups = {"Algorithms": catalogue.entries("alg"), "Games": catalogue.entries("env")}
     width = max(len(name) for entries in groups.values() for name in entries) + 2
     for title, entries in groups.items():
-        print(
-            title, *(f"  {name:<{width}}{entry.description}" for name, entry in entries.items()), "", sep="\n"
-        )
+        print(title, *(f"  {name:<{width}}{entry.description}" for name, entry in entries.items()), "", sep="\n")
     print("See a pair's options with: lightning-marl fit ALG ENV --help")

@@ -22,7 +22,8 @@ def print_results(run: Run) -> None:
     print(f"\n{table.to_string(float_format=_number, na_rep='-', col_space=8)}\n")
     if diverged := [seed["seed"] for seed in summary["seeds"] if seed["status"] == "diverged"]:
         print(f"Seeds {diverged} diverged and are left out of the table.")
-    print(*summary["notes"], f"Figures: {run.path / 'plots'}", f"Run folder: {run.path}", sep="\n")
+    figures = [f"Figure: {path}" for path in sorted(run.path.glob("plots/*.png"))]
+    print(*summary["notes"], *figures, f"Run folder: {run.path}", sep="\n")
 
 
 def _number(value: float) -> str:

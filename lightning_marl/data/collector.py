@@ -98,10 +98,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         shape = noise.shape[:2]
         rewards = noise.new_zeros(*shape, game.num_agents)
         return _Copies(
-            game.reset(noise),
-            noise.new_zeros(shape, dtype=torch.long),
-            rewards,
-            seating.initial_memories(*shape),
+            game.reset(noise), noise.new_zeros(shape, dtype=torch.long), rewards, seating.initial_memories(*shape)
         )
 
     def _play(self, game: Game, seating: Seating, stream: Stream, copies: _Copies) -> dict[Key, Tensor]:
@@ -144,10 +141,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         return record.columns()
 
     def state_dict(self) -> dict[str, Any]:
-        return {
-            "collected": self.collected,
-            "copies": None if self._copies is None else dict(vars(self._copies)),
-        }
+        return {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.collected = state_dict["collected"]
@@ -160,9 +154,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.load_state_dict({"collected": 0, "copies": None})
         return self.seeds[-1]
 
-    def shutdown(
-        self, timeout: float | None = None, close_env: bool = True, raise_on_error: bool = True
-    ) -> None:
+    def shutdown(self, timeout: float | None = None, close_env: bool = True, raise_on_error: bool = True) -> None:
         """Tensor games hold nothing to release."""
 
 

@@ -30,9 +30,7 @@ class Policy(ABC):
         return {}
 
     @abstractmethod
-    def act(
-        self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor
-    ) -> tuple[Tensor, Memory]:
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         """Choose actions. All chance must come from `noise`, whose last axis is at least `noise_size` long."""
 
     def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
@@ -47,14 +45,10 @@ class DiscretePolicy(Policy):
     """A policy that states its action probabilities. Without memory it can be tabulated and valued exactly."""
 
     @abstractmethod
-    def probabilities(
-        self, observation: Tensor, legal: Tensor | None, memory: Memory
-    ) -> tuple[Tensor, Memory]:
+    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
         """`[seed, env, seat, action]`, and the next memory."""
 
-    def act(
-        self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor
-    ) -> tuple[Tensor, Memory]:
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         probabilities, memory = self.probabilities(observation, legal, memory)
         return sample(thresholds(probabilities), noise[..., :1]), memory
 
@@ -72,9 +66,7 @@ class Seating:
     def __init__(self, policies: Sequence[Policy], agents: int) -> None:
         taken = [seat for policy in policies for seat in policy.seats]
         if sorted(taken) != list(range(agents)):
-            raise ConfigError(
-                f"the policies must play each of {agents} seats once, but they play seats {taken}."
-            )
+            raise ConfigError(f"the policies must play each of {agents} seats once, but they play seats {taken}.")
         self.policies = tuple(policies)
         self.noise_size = max(policy.noise_size for policy in policies)
         self._order = [taken.index(seat) for seat in range(agents)]
@@ -99,9 +91,7 @@ class Seating:
     @property
     def memoryless(self) -> bool:
         """Whether `probabilities` applies."""
-        return all(
-            isinstance(policy, DiscretePolicy) and not policy.initial_memory(1, 1) for policy in self.policies
-        )
+        return all(isinstance(policy, DiscretePolicy) and not policy.initial_memory(1, 1) for policy in self.policies)
 
     def probabilities(self, observation: Tensor, legal: Tensor | None) -> Tensor:
         """`[seed, sample, agent, action]`."""
@@ -116,6 +106,4 @@ class Seating:
 
     @staticmethod
     def _own(policy: Policy, observation: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        return take_seats(observation, policy.seats), None if legal is None else take_seats(
-            legal, policy.seats
-        )
+        return take_seats(observation, policy.seats), None if legal is None else take_seats(legal, policy.seats)

@@ -25,18 +25,12 @@ class SoftmaxPolicy(DiscretePolicy):
     def initial_memory(self, seeds: int, envs: int) -> Memory:
         if not isinstance(self.network, RecurrentNetwork):
             return {}
-        return {
-            "lstm": self.network.weights.new_zeros(seeds, envs, len(self.seats), self.network.memory_width)
-        }
+        return {"lstm": self.network.weights.new_zeros(seeds, envs, len(self.seats), self.network.memory_width)}
 
-    def probabilities(
-        self, observation: Tensor, legal: Tensor | None, memory: Memory
-    ) -> tuple[Tensor, Memory]:
+    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
         x = observation.transpose(1, 2)
         if isinstance(self.network, RecurrentNetwork):
-            logits, lstm = self.network.unroll(
-                x[:, :, :, None], memory["lstm"].transpose(1, 2), weights=self.weights
-            )
+            logits, lstm = self.network.unroll(x[:, :, :, None], memory["lstm"].transpose(1, 2), weights=self.weights)
             logits, memory = logits[:, :, :, 0], {"lstm": lstm.transpose(1, 2)}
         else:
             logits = self.network(x, self.weights)

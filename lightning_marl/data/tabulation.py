@@ -13,9 +13,7 @@ from lightning_marl.functional.streams import sample, thresholds
 
 def why_not_tabulated(game: Game, seating: Seating) -> str | None:
     """The reason that these policies cannot be listed state by state, if there is one."""
-    return why_no_table(game) or (
-        None if seating.memoryless else "a policy has memory or states no probabilities"
-    )
+    return why_no_table(game) or (None if seating.memoryless else "a policy has memory or states no probabilities")
 
 
 def decide_tabulation(wanted: bool | None, game: Game, seating: Seating, samples: int) -> bool:
@@ -43,9 +41,7 @@ class TabulatedPolicy(Policy):
         self._first_row = torch.arange(seeds, device=table.device)[:, None] * cumulative.shape[1]
         self._cumulative = cumulative.flatten(0, 1).contiguous()
 
-    def act(
-        self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor
-    ) -> tuple[Tensor, Memory]:
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         rows = (observation[..., 0] + self._first_row).flatten()
         return sample(self._cumulative.index_select(0, rows).unflatten(0, noise.shape[:2]), noise), memory
 
@@ -66,10 +62,7 @@ class Samples:
         self.shape = (seeds, len(seats), envs, steps)
         self._rows: Tensor | None = None
         if table is None:
-            inputs, legal = (
-                step["agents", "observation"].flatten(1, 2),
-                step.get(("agents", "action_mask"), None),
-            )
+            inputs, legal = (step["agents", "observation"].flatten(1, 2), step.get(("agents", "action_mask"), None))
             legal = None if legal is None else legal.flatten(1, 2)
         else:
             inputs = _per_seed(table.observations, seeds)

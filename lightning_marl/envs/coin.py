@@ -63,9 +63,7 @@ class CoinGame(Game):
             raise OptionError("num_coins", f"must be a multiple of {players} when coins keep their colour.")
         if players + coins > side**2:
             needed = math.ceil(math.sqrt(players + coins))
-            raise OptionError(
-                "grid_size", f"must be at least {needed} for {players} players and {coins} coins."
-            )
+            raise OptionError("grid_size", f"must be at least {needed} for {players} players and {coins} coins.")
         finite = _numbering(players, coins, side**2, respawn)
         moves = MOVES if allow_stay else MOVES[:-1]
         super().__init__(
@@ -115,9 +113,7 @@ class CoinGame(Game):
         picks = (takes[..., :, None, :] & owned[..., None, :, :]).sum(-1, dtype=self.dtype)
         own = picks.diagonal(dim1=-2, dim2=-1)
         reward = (
-            self.own_reward * own
-            + self.other_reward * (picks.sum(-1) - own)
-            + self.penalty * (picks.sum(-2) - own)
+            self.own_reward * own + self.other_reward * (picks.sum(-1) - own) + self.penalty * (picks.sum(-2) - own)
         )
         takers = takes.sum(-2)
         taken = takers > 0
@@ -127,10 +123,7 @@ class CoinGame(Game):
 
     def observe(self, state: State) -> Tensor:
         players, area = state["players"], len(self._cells)
-        marks = [
-            self._colours(state) * area + state["coins"],
-            (self.num_agents + self._seats) * area + players,
-        ]
+        marks = [self._colours(state) * area + state["coins"], (self.num_agents + self._seats) * area + players]
         planes = players.new_zeros(*players.shape[:-1], 2 * self.num_agents * area, dtype=self.dtype)
         planes = planes.scatter_(-1, torch.cat(marks, -1), 1).view(-1, 2 * self.num_agents, area)
         return planes.index_select(1, self._planes).view(*players.shape, *self.observation_shape)
@@ -139,13 +132,9 @@ class CoinGame(Game):
         board = Board(self.grid_size, self.grid_size)
         for seat, cell in enumerate(state["players"].tolist()):
             # Later seats are smaller, so players who share a cell all show.
-            board.square(
-                *divmod(cell, self.grid_size), agent_colour(seat), 0.9 - 0.4 * seat / self.num_agents
-            )
+            board.square(cell, agent_colour(seat), 0.9 - 0.4 * seat / self.num_agents)
         for cell, colour in zip(state["coins"].tolist(), self._colours(state).tolist(), strict=True):
-            board.disc(
-                *divmod(cell, self.grid_size), agent_colour(colour), 0.45 - 0.2 * colour / self.num_agents
-            )
+            board.disc(cell, agent_colour(colour), 0.45 - 0.2 * colour / self.num_agents)
         return board.pixels()
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -159,9 +148,7 @@ class CoinGame(Game):
         if self.respawn == "none":
             metrics["draws"] = totals["truncated"] / episodes
         for seat, agent in enumerate(self.agents):
-            metrics |= {
-                f"picks/{agent}/coin_{c}": picks[:, seat, c] / episodes for c in range(self.num_agents)
-            }
+            metrics |= {f"picks/{agent}/coin_{c}": picks[:, seat, c] / episodes for c in range(self.num_agents)}
         return metrics
 
     def _colours(self, state: State) -> Tensor:
@@ -202,6 +189,4 @@ def _numbering(players: int, coins: int, cells: int, respawn: str) -> Finite:
     starts = (*range(cells, cells - players - coins, -1), *colours)
     # The number of free cells varies, so the slices must suit every count that it can take.
     free_cells = math.lcm(*range(cells - players - coins + 1, cells))
-    return Finite(
-        {**fields, "colours": colours}, starts, (free_cells,) * coins if respawn == "alternate" else ()
-    )
+    return Finite({**fields, "colours": colours}, starts, (free_cells,) * coins if respawn == "alternate" else ())

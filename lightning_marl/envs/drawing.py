@@ -19,28 +19,28 @@ def agent_colour(agent: int) -> Colour:
 
 
 class Board:
-    """A grid of cells to draw on."""
+    """A grid of cells, numbered row by row, to draw on."""
 
     def __init__(self, rows: int, columns: int) -> None:
         self._image = Pillow.new("RGB", (columns * CELL, rows * CELL), "white")
         self._draw = ImageDraw.Draw(self._image)
-        for row in range(rows):
-            for column in range(columns):
-                self._draw.rectangle(_box(row, column, 1), outline="lightgray")
+        self._columns = columns
+        for cell in range(rows * columns):
+            self._draw.rectangle(self._box(cell, 1), outline="lightgray")
 
-    def square(self, row: int, column: int, colour: Colour, size: float) -> None:
-        self._draw.rounded_rectangle(_box(row, column, size), radius=6, fill=colour, outline="white")
+    def square(self, cell: int, colour: Colour, size: float) -> None:
+        self._draw.rounded_rectangle(self._box(cell, size), radius=6, fill=colour, outline="white")
 
-    def disc(self, row: int, column: int, colour: Colour, size: float) -> None:
-        self._draw.ellipse(_box(row, column, size), fill=colour, outline="gold", width=3)
+    def disc(self, cell: int, colour: Colour, size: float) -> None:
+        self._draw.ellipse(self._box(cell, size), fill=colour, outline="gold", width=3)
 
-    def label(self, row: int, column: int, text: str) -> None:
-        self._draw.text(((column + 0.5) * CELL, (row + 0.5) * CELL), text, fill="black", anchor="mm")
+    def label(self, cell: int, text: str) -> None:
+        self._draw.text(self._box(cell, 0)[:2], text, fill="black", anchor="mm")
 
     def pixels(self) -> Image:
         return np.array(self._image)
 
-
-def _box(row: int, column: int, size: float) -> tuple[float, float, float, float]:
-    x, y, half = (column + 0.5) * CELL, (row + 0.5) * CELL, size * CELL / 2
-    return x - half, y - half, x + half, y + half
+    def _box(self, cell: int, size: float) -> tuple[float, float, float, float]:
+        row, column = divmod(cell, self._columns)
+        x, y, half = (column + 0.5) * CELL, (row + 0.5) * CELL, size * CELL / 2
+        return x - half, y - half, x + half, y + half

@@ -102,11 +102,7 @@ class Game(nn.Module, ABC):
         super().__init__()
         self.agents = tuple(f"agent_{i}" for i in range(agents)) if isinstance(agents, int) else tuple(agents)
         self.num_agents = len(self.agents)
-        shapes = (
-            observation_shape
-            if isinstance(observation_shape, list)
-            else [observation_shape] * self.num_agents
-        )
+        shapes = observation_shape if isinstance(observation_shape, list) else [observation_shape] * self.num_agents
         self.observation_shapes: list[Shape] = checks.per_agent("observation_shape", shapes, self.num_agents)
         self.observation_shape = tuple(map(max, zip(*shapes, strict=True)))
         self.action_spaces: list[Discrete | Box] = checks.per_agent("actions", actions, self.num_agents)
@@ -122,9 +118,7 @@ class Game(nn.Module, ABC):
             raise OptionError("discount", "must be below 1 unless the game's rules end it at the horizon.")
         self.reset_noise, self.step_noise = reset_noise, step_noise
         self._padded_actions = min(sizes) < max(sizes)
-        self._own_actions: Tensor = nn.Buffer(
-            torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False
-        )
+        self._own_actions: Tensor = nn.Buffer(torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False)
         self._zero: Tensor = nn.Buffer(torch.zeros(()), persistent=False)
 
     @property

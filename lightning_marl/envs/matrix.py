@@ -42,13 +42,9 @@ GAMES: dict[str, NamedGame] = {
         [((1 / 3,) * 3, (1 / 3,) * 3)],
         zero_sum=True,
     ),
-    "stag_hunt": NamedGame(
-        ("stag", "hare"), [[4, 1], [3, 2]], [(FIRST, FIRST), (SECOND, SECOND), (EVEN, EVEN)]
-    ),
+    "stag_hunt": NamedGame(("stag", "hare"), [[4, 1], [3, 2]], [(FIRST, FIRST), (SECOND, SECOND), (EVEN, EVEN)]),
     "chicken": NamedGame(
-        ("swerve", "straight"),
-        [[0, -1], [1, -100]],
-        [(FIRST, SECOND), (SECOND, FIRST), ((0.99, 0.01), (0.99, 0.01))],
+        ("swerve", "straight"), [[0, -1], [1, -100]], [(FIRST, SECOND), (SECOND, FIRST), ((0.99, 0.01), (0.99, 0.01))]
     ),
 }
 
@@ -92,9 +88,7 @@ class MatrixGame(Game):
         self._equilibria = named.equilibria if payoffs is None and horizon == 1 else []
         self._start = states - 1
         shown = ["reward_per_step/{agent}"] * (horizon > 1) + ["action_rate/{agent}/{move}"]
-        firsts = [
-            {"agent": agent, "move": moves[0]} for agent, moves in zip(self.agents, self.moves, strict=True)
-        ]
+        firsts = [{"agent": agent, "move": moves[0]} for agent, moves in zip(self.agents, self.moves, strict=True)]
         self.headline = tuple(name.format(**first) for name in shown for first in firsts)
 
         shared = torch.arange(states)
@@ -122,9 +116,9 @@ class MatrixGame(Game):
         rows, columns, _ = self._payoffs.shape
         board = Board(rows, columns)
         if (last_round := int(state["last_round"])) != self._start:
-            board.square(*divmod(last_round, columns), (255, 215, 100), 0.9)
+            board.square(last_round, (255, 215, 100), 0.9)
         for cell, (first, second) in enumerate(self._payoffs.flatten(0, 1).tolist()):
-            board.label(*divmod(cell, columns), f"{first + 0:g}, {second + 0:g}")
+            board.label(cell, f"{first + 0:g}, {second + 0:g}")
         return board.pixels()
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -132,17 +126,13 @@ class MatrixGame(Game):
         metrics = {}
         for seat, agent in enumerate(self.agents):
             metrics[f"mean_action/{agent}"] = (rates[:, seat] * self._moves).sum(1)
-            metrics |= {
-                f"action_rate/{agent}/{move}": rates[:, seat, k] for k, move in enumerate(self.moves[seat])
-            }
+            metrics |= {f"action_rate/{agent}/{move}": rates[:, seat, k] for k, move in enumerate(self.moves[seat])}
         return metrics
 
     def policy_metrics(self, probabilities: Callable[[State], Tensor]) -> dict[str, Tensor]:
         if len(self._observations) > MAX_REPORTED_STATES:
             return {}
-        policy = probabilities(
-            {"last_round": torch.arange(len(self._observations), device=self.device)[:, None]}
-        )
+        policy = probabilities({"last_round": torch.arange(len(self._observations), device=self.device)[:, None]})
         metrics = {
             f"policy/{agent}/{self._situation(state, seat)}/{move}": policy[:, state, seat, k]
             for seat, agent in enumerate(self.agents)
@@ -169,9 +159,7 @@ def _read_payoffs(payoffs: list[list[list[float]]]) -> Tensor:
         raise OptionError("payoffs", f"must be two matrices of one shape: {error}.") from error
     if matrices.ndim != 3 or len(matrices) != 2 or not all(2 <= n <= MAX_MOVES for n in matrices.shape[1:]):
         shape = list(matrices.shape)
-        raise OptionError(
-            "payoffs", f"must be [2, rows, columns] with 2 to {MAX_MOVES} moves; got shape {shape}."
-        )
+        raise OptionError("payoffs", f"must be [2, rows, columns] with 2 to {MAX_MOVES} moves; got shape {shape}.")
     if not matrices.isfinite().all():
         raise OptionError("payoffs", "must all be finite.")
     return matrices.movedim(0, -1).contiguous()

@@ -75,9 +75,7 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         for seat, agent in enumerate(self.agents):
             observations[agent] = padded[seat][tuple(map(slice, self.game.observation_shapes[seat]))].copy()
             size = self.game.action_spaces[seat].size
-            infos[agent] = (
-                {} if legal is None else {"action_mask": legal[seat, :size].cpu().numpy().astype(np.int8)}
-            )
+            infos[agent] = {} if legal is None else {"action_mask": legal[seat, :size].cpu().numpy().astype(np.int8)}
         return observations, infos
 
     def _padded(self, agent: str, actions: ByAgent) -> Tensor:
@@ -89,14 +87,10 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
             raise ConfigError(f"{agent}'s action {actions[agent]!r} is not in {space}.")
         if game.discrete:
             return torch.tensor(int(action), device=game.device)
-        return torch.tensor(
-            np.pad(action, (0, game.action_size - len(action))), device=game.device, dtype=game.dtype
-        )
+        return torch.tensor(np.pad(action, (0, game.action_size - len(action))), device=game.device, dtype=game.dtype)
 
     def _noise(self, width: int) -> Tensor:
-        return torch.tensor(
-            self._random.random(width, np.float32), device=self.game.device, dtype=self.game.dtype
-        )
+        return torch.tensor(self._random.random(width, np.float32), device=self.game.device, dtype=self.game.dtype)
 
 
 def _gymnasium_space(space: Discrete | Box) -> spaces.Space[Any]:

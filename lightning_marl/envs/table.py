@@ -138,9 +138,7 @@ class StateTable(Game):
         states, joint, outcomes = successors.shape
         probability = continues.numpy().ravel() / outcomes
         pointers = np.arange(states * joint + 1) * outcomes
-        transitions = sparse.csr_array(
-            (probability, successors.numpy().flatten(), pointers), (states * joint, states)
-        )
+        transitions = sparse.csr_array((probability, successors.numpy().flatten(), pointers), (states * joint, states))
         transitions.sum_duplicates()
         transitions.eliminate_zeros()
         legal = np.ones((states, self.num_agents, self.action_size), bool)
@@ -170,9 +168,7 @@ class StateTable(Game):
             successors, ends = torch.broadcast_tensors(columns["successors"], columns["terminated"])
             stepped[numbers] = True
             seen |= torch.bincount(successors.flatten(), minlength=len(seen)) > 0
-            waiting |= (
-                torch.bincount(torch.where(ends, starts[0], successors).flatten(), minlength=len(seen)) > 0
-            )
+            waiting |= torch.bincount(torch.where(ends, starts[0], successors).flatten(), minlength=len(seen)) > 0
             parts.append((numbers, columns))
 
         row_of = (seen.cumsum(0) - 1).int()

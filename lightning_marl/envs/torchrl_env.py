@@ -30,10 +30,7 @@ class GameEnv(EnvBase):  # type: ignore[misc]
         self.observation_spec = self._group(seen)
         self.full_action_spec = self._group({"action": self._action_spec(shape)})
         self.full_reward_spec = self._group({"reward": Unbounded((*shape, 1), dtype=game.dtype)})
-        flags = {
-            name: Categorical(2, (num_envs, 1), dtype=torch.bool)
-            for name in ("done", "terminated", "truncated")
-        }
+        flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in ("done", "terminated", "truncated")}
         self.full_done_spec = Composite(flags, shape=self.batch_size)
 
     def render(self, copy: int = 0) -> Image:

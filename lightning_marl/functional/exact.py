@@ -70,9 +70,7 @@ def _decision_problem(game: MarkovGame, policy: Array, agent: int) -> tuple[Arra
     return (average @ game.reward[..., agent].ravel()).reshape(states, actions), average @ game.transitions
 
 
-def _evaluate(
-    policy: Array, reward: Array, transitions: sparse.csr_array, discount: float, guess: Array
-) -> Array:
+def _evaluate(policy: Array, reward: Array, transitions: sparse.csr_array, discount: float, guess: Array) -> Array:
     """Solve V = r + γPV."""
     states, actions = np.nonzero(policy)
     average = sparse.csr_array(
@@ -80,9 +78,7 @@ def _evaluate(
     )
     system = sparse.eye_array(len(policy), format="csr") - discount * (average @ transitions)
     expected = (policy * reward).sum(1)
-    value, _ = bicgstab(
-        system, expected, guess, rtol=0, atol=PRECISION * _size(reward, guess) / 10, maxiter=500
-    )
+    value, _ = bicgstab(system, expected, guess, rtol=0, atol=PRECISION * _size(reward, guess) / 10, maxiter=500)
     if not np.abs(system @ value - expected).max() <= PRECISION * _size(reward, value):
         # The iteration can break down on deterministic cycles, which are the cheap case for a direct solve.
         value = spsolve(system.tocsc(), expected)

@@ -88,9 +88,7 @@ class Rules:
         b = (root * g).flatten(1)
         if self.zero_sum:
             # K is skew-symmetric, so multiplying by I + K gives each agent a positive definite system.
-            solution = solve(
-                conjugate_gradient, lambda z: z - couple(couple(z)), b + couple(b), guess, self.tolerance
-            )
+            solution = solve(conjugate_gradient, lambda z: z - couple(couple(z)), b + couple(b), guess, self.tolerance)
         else:
             solution = solve(gmres, lambda z: z - couple(z), b, guess, self.tolerance)
         return torch.where(root > 0, solution.x.view_as(g) / root, g), solution
@@ -104,9 +102,7 @@ def stable_share(gradient: Tensor, lookahead: Tensor, shaping: Tensor, a: float,
     return torch.minimum(aligned, torch.where(square < b**2, square, 1))
 
 
-def rms_scale(
-    mean_square: Tensor, gradient: Tensor, step: int, decay: float, eps: float
-) -> tuple[Tensor, Tensor]:
+def rms_scale(mean_square: Tensor, gradient: Tensor, step: int, decay: float, eps: float) -> tuple[Tensor, Tensor]:
     """The new running mean of g², and the bias-corrected factor on each weight's rate. `step` counts from 1."""
     mean_square = decay * mean_square + (1 - decay) * gradient.square()
     return mean_square, (1 - decay**step) ** 0.5 / (mean_square.sqrt() + eps)

@@ -37,9 +37,7 @@ class Solution(NamedTuple):
 Method = Callable[[Operator, Tensor, Tensor, int], tuple[Tensor, Tensor, Tensor]]
 
 
-def solve(
-    method: Method, operator: Operator, b: Tensor, guess: Tensor | None, tolerance: Tolerance
-) -> Solution:
+def solve(method: Method, operator: Operator, b: Tensor, guess: Tensor | None, tolerance: Tolerance) -> Solution:
     """Solve Ax = b, starting from `guess` where its residual is smaller than that of zero."""
     rhs_norm = vector_norm(b, dim=-1)
     start, residual = torch.zeros_like(b), b
@@ -54,9 +52,7 @@ def solve(
     return Solution(x, iterations, _divide(norm, rhs_norm), rhs_norm, norm > target)
 
 
-def conjugate_gradient(
-    operator: Operator, b: Tensor, target: Tensor, limit: int
-) -> tuple[Tensor, Tensor, Tensor]:
+def conjugate_gradient(operator: Operator, b: Tensor, target: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:
     """For positive definite systems (Hestenes and Stiefel 1952). Returns x, iterations and residual norm."""
     x = best = torch.zeros_like(b)
     residual = direction = b

@@ -21,9 +21,7 @@ class Network(nn.Module):
         self.layers = tuple(layers)
         self._sizes = [rows * columns for layer in layers for rows, columns in layer.shapes]
         widths = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
-        parts = [
-            layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)
-        ]
+        parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
         self.weights = nn.Parameter(torch.cat(parts, -1))
 
     def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -44,9 +42,7 @@ class Network(nn.Module):
 class RecurrentNetwork(Network):
     """An encoder, an LSTM and an output layer. Its memory is the hidden and cell states side by side."""
 
-    def __init__(
-        self, encoder: Sequence[Layer], cell: LSTMCell, head: Layer, agents: int, stream: Stream
-    ) -> None:
+    def __init__(self, encoder: Sequence[Layer], cell: LSTMCell, head: Layer, agents: int, stream: Stream) -> None:
         super().__init__([*encoder, cell, head], agents, stream)
         self.cell = cell
         self.memory_width = 2 * cell.width

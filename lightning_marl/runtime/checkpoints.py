@@ -38,27 +38,20 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     if not isinstance(checkpoint, dict) or CHECKPOINT_KEY not in checkpoint:
         raise RunError(f"{path} was not written by lightning-marl.")
     if (found := checkpoint[CHECKPOINT_KEY]["format"]) > CHECKPOINT_FORMAT:
-        raise RunError(
-            f"{path} has format {found}; this version reads up to {CHECKPOINT_FORMAT}. Upgrade to open it."
-        )
+        raise RunError(f"{path} has format {found}; this version reads up to {CHECKPOINT_FORMAT}. Upgrade to open it.")
     return checkpoint
 
 
 class SafeCheckpointIO(CheckpointIO):
     """Saving `last.ckpt` keeps the one before it as `previous.ckpt`."""
 
-    def save_checkpoint(
-        self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None
-    ) -> None:
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: str | Path, storage_options: Any = None) -> None:
         path, buffer = Path(path), io.BytesIO()
         torch.save(checkpoint, buffer)
         write_atomically(path, buffer.getvalue(), path.with_name(PREVIOUS) if path.name == LAST else None)
 
     def load_checkpoint(
-        self,
-        path: str | Path,
-        map_location: Callable[..., Any] | None = None,
-        weights_only: bool | None = None,
+        self, path: str | Path, map_location: Callable[..., Any] | None = None, weights_only: bool | None = None
     ) -> dict[str, Any]:
         return read_checkpoint(Path(path))
 

@@ -73,7 +73,7 @@ def join_ranks(device_type: str) -> None:
     rank, ranks = int(os.environ["LOCAL_RANK"]), int(os.environ["WORLD_SIZE"])
     if device_type == "cuda":
         torch.cuda.set_device(rank)
-    store = torch.distributed.FileStore(os.environ[STORE_VARIABLE], ranks)
+    store = torch.distributed.FileStore(os.environ[STORE_VARIABLE], ranks)  # type: ignore[attr-defined]
     backend = "nccl" if device_type == "cuda" else "gloo"
     torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=TIMEOUT)
 

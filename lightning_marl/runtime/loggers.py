@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import loggers
 
@@ -20,7 +21,7 @@ def build_loggers(specs: object, folder: Path) -> list[loggers.Logger]:
 
 
 def _build(spec: object, folder: Path) -> loggers.Logger:
-    fields = spec if isinstance(spec, Mapping) else {"class_path": spec}
+    fields: Mapping[str, Any] = spec if isinstance(spec, Mapping) else {"class_path": spec}
     for key in fields:
         checks.choice("logger", key, ("class_path", "init_args"))
     name = str(fields.get("class_path")).removeprefix("lightning.pytorch.loggers.")

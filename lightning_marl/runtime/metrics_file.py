@@ -31,8 +31,7 @@ class MetricsFile:
             },
         }
         rows = (
-            {"step": report.step, **dict(zip(columns, row, strict=True))}
-            for row in zip(*columns.values(), strict=True)
+            {"step": report.step, **dict(zip(columns, row, strict=True))} for row in zip(*columns.values(), strict=True)
         )
         try:
             with self.path.open("a", encoding="utf-8") as file:
@@ -68,6 +67,4 @@ class MetricsFile:
                 try:
                     yield line, json.loads(line)
                 except ValueError as error:
-                    raise RunError(
-                        f"line {number} of {self.path} is not JSON. Mend or delete that line."
-                    ) from error
+                    raise RunError(f"line {number} of {self.path} is not JSON. Mend or delete that line.") from error

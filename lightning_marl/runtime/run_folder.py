@@ -28,9 +28,7 @@ def as_yaml(settings: Mapping[str, Any]) -> str:
 class _Dumper(yaml.SafeDumper):
     """Writes lists on one line, and quotes text that another YAML reader could take for a number."""
 
-    def represent_sequence(
-        self, tag: str, sequence: Any, flow_style: bool | None = None
-    ) -> yaml.SequenceNode:
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
         return super().represent_sequence(tag, sequence, flow_style=True)
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
@@ -69,9 +67,7 @@ class RunFolder:
             except BlockingIOError as error:
                 raise ConfigError(f"another process is training in {self.path}.") from error
             except OSError as error:  # some network filesystems have no locks
-                warnings.warn(
-                    f"Cannot lock {self.path}: {error.strerror}. Start only one process on it.", stacklevel=2
-                )
+                warnings.warn(f"Cannot lock {self.path}: {error.strerror}. Start only one process on it.", stacklevel=2)
             for leftover in self.checkpoints.glob(f"*{PARTIAL_SUFFIX}"):
                 leftover.unlink()
             yield descriptor
@@ -86,9 +82,7 @@ class RunFolder:
         write_atomically(self.config, content)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_atomically(
-            self.summary, (json.dumps({"format": RUN_FORMAT, **summary}, indent=2) + "\n").encode()
-        )
+        write_atomically(self.summary, (json.dumps({"format": RUN_FORMAT, **summary}, indent=2) + "\n").encode())
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if training has not begun."""
@@ -132,9 +126,7 @@ def _timestamped(parent: Path) -> Path:
 def _empty(path: Path) -> Path:
     if path.is_dir() and any(path.iterdir()):
         resumable = (path / "config.yaml").exists()
-        advice = (
-            "Continue it with --resume, or choose another --out." if resumable else "Choose another --out."
-        )
+        advice = "Continue it with --resume, or choose another --out." if resumable else "Choose another --out."
         raise ConfigError(f"{path} {'already holds a run' if resumable else 'is not empty'}. {advice}")
     path.mkdir(parents=True, exist_ok=True)
     return path

@@ -53,9 +53,7 @@ class SavedPolicy:
         observation, legal, memory, batched = self._inputs(observations, masks)
         return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], batched)
 
-    def _inputs(
-        self, observations: ByAgent, masks: ByAgent | None
-    ) -> tuple[Tensor, Tensor | None, Memory, bool]:
+    def _inputs(self, observations: ByAgent, masks: ByAgent | None) -> tuple[Tensor, Tensor | None, Memory, bool]:
         game = self._game
         observation, batched = self._stack("observation", observations, game.observation_shapes)
         copies = observation.shape[1]
@@ -81,7 +79,7 @@ class SavedPolicy:
                 raise ConfigError(f"{agent}'s {what} has shape {array.shape}, not {(*leading, *shape)}.")
             if not np.isfinite(array).all():
                 raise ConfigError(f"{agent}'s {what} is not finite.")
-            padded[(seat, ..., *map(slice, shape))] = array
+            padded[seat][tuple(map(slice, array.shape))] = array
         tensor = torch.from_numpy(padded if leading else padded[:, None])
         return tensor.transpose(0, 1)[None].to(self._game.dtype), bool(leading)
 

@@ -6,9 +6,9 @@ from typing import Literal
 
 import lightning.pytorch as pl
 import torch
+from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
-from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from lightning_marl import checks
 from lightning_marl.errors import OptionError
@@ -56,9 +56,7 @@ class Trainer(pl.Trainer):
         device = device_type(accelerator)
         if device == "cuda" and not torch.cuda.is_available():
             raise OptionError("accelerator", f"cannot be '{accelerator}': PyTorch finds no GPU. Use 'cpu'.")
-        checks.count(
-            "devices", devices, high=torch.cuda.device_count() if device == "cuda" else MAX_CPU_PROCESSES
-        )
+        checks.count("devices", devices, high=torch.cuda.device_count() if device == "cuda" else MAX_CPU_PROCESSES)
         super().__init__(
             max_steps=checks.count("max_steps", max_steps, high=10**12),
             max_epochs=-1,
@@ -72,9 +70,7 @@ class Trainer(pl.Trainer):
             deterministic="warn" if deterministic else None,
             profiler=profiler,
             logger=list(logger) or False,
-            callbacks=[
-                each for each in callbacks if enable_progress_bar or not isinstance(each, ProgressBar)
-            ],
+            callbacks=[each for each in callbacks if enable_progress_bar or not isinstance(each, ProgressBar)],
             enable_progress_bar=enable_progress_bar,
             enable_model_summary=False,
             default_root_dir=default_root_dir,

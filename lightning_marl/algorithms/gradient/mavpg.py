@@ -53,8 +53,7 @@ class MAVPG(PolicyGradient):
     ) -> None:
         super().__init__(game, **kwargs)
         names = [
-            checks.choice("rule", name, get_args(Rule))
-            for name in checks.per_agent("rule", rule, len(self.seats))
+            checks.choice("rule", name, get_args(Rule)) for name in checks.per_agent("rule", rule, len(self.seats))
         ]
         tolerance = Tolerance(
             checks.decay("solver_rtol", solver_rtol),
@@ -68,9 +67,7 @@ class MAVPG(PolicyGradient):
         solves = bool(SOLVING.intersection(names))
 
         if self.share_weights:
-            raise OptionError(
-                "share_weights", "would leave no other agent's weights to react to. Use gda instead."
-            )
+            raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
         if set(names) == {"gda"}:
             self.refuse_changed("under rule 'gda'", lookahead_lr=lookahead_lr)
         if "sos" not in names:
@@ -113,9 +110,7 @@ class MAVPG(PolicyGradient):
         """The factor on each weight's rates."""
         if self.mean_square is None:
             return gradient.new_ones(1, 1, 1)
-        mean_square, scale = rms_scale(
-            self.mean_square, gradient, self.iteration + 1, self.rms_decay, eps=1e-8
-        )
+        mean_square, scale = rms_scale(self.mean_square, gradient, self.iteration + 1, self.rms_decay, eps=1e-8)
         self.mean_square.copy_(mean_square)
         return torch.where(self._scaled, scale, 1)
 

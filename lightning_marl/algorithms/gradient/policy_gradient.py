@@ -1,6 +1,7 @@
 """What the gradient methods share: a policy and a critic per agent, advantages and objectives."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Literal, get_args
 
 import torch
@@ -54,7 +55,7 @@ class PolicyGradient(Algorithm):
         tabulate: run the networks once per state of a finite game; by default when that is less work.
     """
 
-    schedulable = ("lr", "critic_lr", "entropy_coef")
+    schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef")
 
     def __init__(
         self,
@@ -95,9 +96,7 @@ class PolicyGradient(Algorithm):
         self.reduction = checks.choice("reduction", reduction, ("steps", "episodes"))
         self.critic_target = checks.choice("critic_target", critic_target, ("gae", "td0"))
         self.standardize_advantages, self.share_weights = standardize_advantages, share_weights
-        self.max_step_norm = (
-            None if max_step_norm is None else checks.positive("max_step_norm", max_step_norm)
-        )
+        self.max_step_norm = None if max_step_norm is None else checks.positive("max_step_norm", max_step_norm)
         self._mixing = self._objective_mixing(objective_weights)
         if reduction == "episodes" and rollout_steps is not None:
             raise OptionError("rollout_steps", "cuts episodes, so it needs reduction 'steps'.")
@@ -147,10 +146,7 @@ class PolicyGradient(Algorithm):
             self.critic.weights.grad = -2 * pull
             self.critic_optimizer.param_groups[0]["lr"] = self.critic_lr
             self.critic_optimizer.step()
-        return advantage, {
-            "loss/critic": rollout.mean(shortfall.square()),
-            "train/advantage": rollout.mean(advantage),
-        }
+        return advantage, {"loss/critic": rollout.mean(shortfall.square()), "train/advantage": rollout.mean(advantage)}
 
     def objective_terms(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Tensor, Tensor, Metrics]:
         """The scores, their coefficients and the entropy bonus: Σ scores · coefficients + bonus is the surrogate."""
@@ -176,7 +172,7 @@ class PolicyGradient(Algorithm):
         if self.max_step_norm is not None:
             step = clip_norm(step, self.max_step_norm)
         with torch.no_grad():
-            self.actor.weights += step
+            self.actor.weights.add_(step)
         return {"optim/grad_norm": gradient.norm(dim=-1), "optim/step_norm": step.norm(dim=-1)}
 
     def check_resources(self, processes: int, device: torch.device) -> None:
@@ -185,7 +181,7 @@ class PolicyGradient(Algorithm):
 
     def _require_memory(self, device: torch.device, weights_only: bool, processes: int = 1) -> None:
         widths = (torch.Size(self.game.observation_shape).numel(), *self.architecture.hidden)
-        weights = sum(inputs * outputs for inputs, outputs in zip(widths, widths[1:], strict=False))
+        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
         needed = 8 * len(self.seats) * weights * self.game.dtype.itemsize
         if not weights_only:
             tabulated = self.collector.tabulate
@@ -201,20 +197,14 @@ class PolicyGradient(Algorithm):
             self.refuse_changed("with objective 'general'", objective_weights=weights)
             return None
         if learners < self.game.num_agents:
-            raise OptionError(
-                "objective", "needs every agent's critic, so with fixed opponents use 'general'."
-            )
+            raise OptionError("objective", "needs every agent's critic, so with fixed opponents use 'general'.")
         if self.objective == "zero_sum" and learners != 2:
-            raise OptionError(
-                "objective", f"'zero_sum' needs 2 agents, not {learners}. Use 'general' or 'team'."
-            )
+            raise OptionError("objective", f"'zero_sum' needs 2 agents, not {learners}. Use 'general' or 'team'.")
         given = checks.per_agent("objective_weights", 1 / learners if weights is None else weights, learners)
         w = [checks.number("objective_weights", weight, 0) for weight in given]
         return [w] * learners if self.objective == "team" else [[w[0], -w[1]], [-w[0], w[1]]]
 
-    def _architecture(
-        self, kind: Kind, hidden: Sequence[int], activation: Activation, filters: int
-    ) -> Architecture:
+    def _architecture(self, kind: Kind, hidden: Sequence[int], activation: Activation, filters: int) -> Architecture:
         shape = self.game.observation_shape
         architecture = Architecture(
             checks.choice("policy", kind, get_args(Kind)),
@@ -224,9 +214,7 @@ class PolicyGradient(Algorithm):
             checks.count("conv_filters", filters, high=MAX_WIDTH),
         )
         if kind == "table" and not self.game.one_hot_observations:
-            raise OptionError(
-                "policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'."
-            )
+            raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
         if architecture.recurrent and not hidden:
             raise OptionError("hidden", "needs at least the LSTM's width.")
         if not architecture.convolutional:

@@ -1,0 +1,1 @@
+"""Speed and learning checks, run by `make bench` and `make reproduce`."""

@@ -1,0 +1,5 @@
+algorithms: [cgd]
+games: [coin]
+settings:
+  trainer:
+    max_steps: 400

@@ -1,0 +1,11 @@
+algorithms: [gda, mavpg, cgd, lola, sos]
+games: [coin]
+settings:
+  model:
+    num_envs: 1024
+    entropy_coef: 0.01
+  trainer:
+    max_steps: 150
+    log_every_n_steps: 5
+  evaluation:
+    every: 15

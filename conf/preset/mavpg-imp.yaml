@@ -1,0 +1,6 @@
+algorithms: [mavpg]
+games: [imp]
+settings:
+  model:
+    rms: true
+    lr: 0.03

@@ -1,0 +1,116 @@
+import lightning
+import pandas as pd
+import pytest
+import torch
+from lightning.pytorch.strategies import DDPStrategy
+from torch.testing import assert_close
+
+import lightning_marl as lm
+from lightning_marl.data.softmax_policy import SoftmaxPolicy
+from tests.algorithms.contract import Batches
+from tests.toys import StopAt, plain_trainer, toy_fit, train
+
+
+def pennies(kind=lm.MAVPG, **options):
+    return kind(lm.make_game("pennies"), **{"policy": "table", "num_envs": 16} | options)
+
+
+def test_a_stock_trainer_needs_nothing_else(tmp_path):
+    trainer = lightning.Trainer(max_steps=7, accelerator="cpu")
+    trainer.fit(pennies())
+    assert trainer.global_step == 7
+    assert pd.read_csv(tmp_path / "lightning_logs/version_0/metrics.csv")["train/episodes"].tolist() == [7 * 16]
+    resumed = pennies()
+    plain_trainer(10).fit(resumed, ckpt_path=trainer.checkpoint_callback.best_model_path)
+    assert_close(resumed.state_dict(), train(pennies(), 10).state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("algorithm", "game"), [("gda", "coin"), ("gda", "pennies"), ("cgd", "pennies")])
+def test_budget_log_axis_and_checkpoints_do_not_depend_on_the_number_of_optimisers(algorithm, game):
+    run = toy_fit(algorithm, game, {"checkpoint.keep_every": 2, "evaluation.exact": False})
+    assert run.metrics["step"].tolist() == [0, 2, 3, 4, 6]
+    steps = {path.name: torch.load(path)["global_step"] for path in (run.path / "checkpoints").iterdir()}
+    assert steps == {"step_2.ckpt": 2, "step_4.ckpt": 4, "step_6.ckpt": 6, "last.ckpt": 6}
+
+
+def test_each_batch_comes_from_the_current_weights():
+    class Flip(lm.GDA):
+        def update(self, batch):
+            self.actor.weights.data = self.actor.weights.data.flip(-1)
+            return {}
+
+    algorithm, seen = pennies(Flip), Batches()
+    algorithm.actor.weights.data[:] = torch.tensor([50.0, -50.0])
+    plain_trainer(4, callbacks=[seen]).fit(algorithm)
+    assert [batch["agents", "action"].unique().item() for batch in seen.batches] == [0, 1, 0, 1]
+
+
+def test_a_second_rollout_plays_other_weights_on_fresh_noise_and_counts():
+    algorithm = pennies()
+    always_tails = torch.tensor([-50.0, 50.0]).expand(1, 2, 2)
+    assert algorithm.collect(SoftmaxPolicy(algorithm.actor, algorithm.seats, weights=always_tails))[
+        "agents", "action"
+    ].all()
+    first, second = (algorithm.collect(algorithm.policy())["agents", "action"] for _ in range(2))
+    assert not torch.equal(first, second)
+    assert algorithm.played().tolist() == [[48], [48]]
+
+
+@pytest.mark.parametrize("kind", [lm.GDA, lm.MAVPG])
+def test_a_diverged_seed_is_frozen_and_the_others_go_on(kind):
+    def build():
+        return train(kind(lm.CoinGame(grid_size=3, horizon=5), seeds=3, num_envs=8).double(), 2)
+
+    healthy, broken = train(build(), 3), build()
+    last_finite = {name: value[1].clone() for name, value in broken.state_dict().items() if name != "diverged"}
+    batch = broken.collector.collect()
+    batch["next", "agents", "reward"][1] = torch.nan
+    broken.iterate(batch)
+    state = train(broken, 2).state_dict()
+    assert state.pop("diverged").tolist() == [False, True, False]
+    assert_close({name: value[1] for name, value in state.items()}, last_finite, rtol=0, atol=0)
+    for name, value in state.items():
+        assert_close(value[[0, 2]], healthy.state_dict()[name][[0, 2]])
+
+
+def test_a_diverged_seed_is_reported():
+    class Poison(lightning.Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            batch["next", "agents", "reward"][1] = torch.nan if index == 2 else 0
+
+    with pytest.warns(UserWarning, match=r"Seeds \[8\] diverged by step 3"):
+        run = toy_fit(seed=7, seeds=2, callbacks=[Poison()])
+    assert [seed["status"] for seed in run.summary["seeds"]] == ["finished", "diverged"]
+    assert run.metrics.query("seed == 8")["train/diverged"].tolist() == [0, 0, 1, 1, 1]
+
+
+def test_when_all_seeds_diverge_the_run_fails():
+    with pytest.raises(lm.DivergedError, match="by step 2"):
+        toy_fit("gda", "chicken", {"model.lr": 3e38, "model.num_envs": 200}, seeds=2, out="run")
+    assert lm.load("run").summary["status"] == "diverged"
+
+
+def test_an_error_in_training_reaches_the_caller_and_the_summary():
+    with pytest.raises(ZeroDivisionError):
+        toy_fit(callbacks=[StopAt(3, lambda: 1 / 0)], out="run")
+    assert lm.load("run").summary["status"] == "failed"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"devices": 2, "strategy": DDPStrategy()}, "DataParallel"), ({"precision": "bf16-mixed"}, "precision")],
+)
+def test_trainers_that_would_give_wrong_results_are_refused(options, message):
+    algorithm = pennies()
+    algorithm.trainer = plain_trainer(1, **options)
+    with pytest.raises(lm.ConfigError, match=message):
+        algorithm.setup("fit")
+
+
+@pytest.mark.parametrize("options", [{"rule": "sos", "rms": True}, {"rule": "lola", "policy": "conv_lstm"}])
+def test_an_iteration_makes_no_tensor_on_another_device(options):
+    algorithm = lm.MAVPG(lm.CoinGame(horizon=3), rollout_steps=4, num_envs=2, **options)
+    batch = algorithm.collector.collect().to("meta")
+    algorithm.to("meta").iterate(batch)
+    assert algorithm.actor.weights.is_meta
+    assert algorithm.iteration == 1

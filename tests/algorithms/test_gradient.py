@@ -1,0 +1,290 @@
+import pytest
+import torch
+from torch.testing import assert_close
+
+import lightning_marl as lm
+from lightning_marl.algorithms.gradient.rollout import Rollout
+from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
+from lightning_marl.api.request import setup_from
+from lightning_marl.envs.table import state_table
+from lightning_marl.functional.estimators import SampledDerivatives
+from tests.oracles import ExactDerivatives, dense_values
+from tests.toys import Corridor, Fixed, Painters, train
+
+RULES = ["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
+
+
+def rollout_of(algorithm, batch=None):
+    batch = algorithm.collector.collect() if batch is None else batch
+    return Rollout(batch, algorithm.seats, algorithm.collector, algorithm.processes)
+
+
+def step_of(algorithm, batch=None):
+    before = algorithm.actor.weights.detach().clone()
+    algorithm.iterate(algorithm.collector.collect() if batch is None else batch)
+    return algorithm.actor.weights.detach() - before
+
+
+def small_coin(**options):
+    return lm.CoinGame(**{"grid_size": 3, "horizon": 8} | options)
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "episodes"),
+    [
+        (lambda: lm.make_game("ipd", horizon=8, terminal_horizon=True), {"policy": "table"}, 10_000),
+        (lambda: lm.CoinGame(grid_size=2, horizon=16, discount=0.6), {"hidden": [4], "activation": "tanh"}, 50_000),
+    ],
+)
+def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):
+    algorithm = lm.MAVPG(game(), seed=100, num_envs=episodes, reduction="episodes", gae_lambda=1, **options).double()
+    table, weights = state_table(algorithm.game), algorithm.actor.weights
+    weights.data.normal_(0, 0.7, generator=torch.Generator().manual_seed(0))
+
+    def values(weights):
+        policy = algorithm.actor(table.observations.transpose(0, 1)[None], weights).softmax(-1)
+        return dense_values(table.markov_game, policy[0].transpose(0, 1))[None]
+
+    exact = ExactDerivatives(values, weights)
+    # Towards the Hessian's largest eigenvalue, where its products stand well clear of the noise.
+    vector = exact.mixed(exact.mixed(exact.gradient))
+
+    def terms(derivatives):
+        return torch.stack([derivatives.gradient, derivatives.mixed(vector), derivatives.shaping(torch.ones(1))])
+
+    def estimate():
+        rollout = rollout_of(algorithm)
+        log_prob, coefficients, bonus, _ = algorithm.objective_terms(rollout, algorithm.fit_critic(rollout)[0])
+        return terms(SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, lambda x: x))
+
+    truth, estimates = terms(exact).flatten(1), torch.stack([estimate() for _ in range(12)]).flatten(2)
+    standard_error = (estimates.var(0).sum(1) / len(estimates)).sqrt()
+    assert ((estimates.mean(0) - truth).norm(dim=1) < 2.5 * standard_error).all()
+    along_truth = (estimates * truth).sum(2) / truth.square().sum(1)
+    assert along_truth.mean(0).tolist() == pytest.approx([1, 1, 1], abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("game", "options"),
+    [
+        *((small_coin, {"rule": rule}) for rule in RULES),
+        (lambda: small_coin(respawn="alternate", view="own"), {"policy": "conv", "rollout_steps": 5}),
+        (lambda: small_coin(respawn="same", grid_size=2), {"objective": "zero_sum", "lr": 0.002}),
+        (lambda: small_coin(num_agents=3, grid_size=2), {"rule": ["lola", "sos", "cgd"], "objective": "team"}),
+        (lambda: lm.MatrixGame(payoffs=torch.arange(12.0).view(2, 2, 3).tolist(), horizon=4), {"policy": "table"}),
+    ],
+)
+def test_tabulated_and_plain_paths_give_the_same_update(game, options):
+    common = {"seeds": 2, "num_envs": 32, "entropy_coef": 0.1, "lr": 0.05, **options}
+    listed, plain = (train(lm.MAVPG(game(), tabulate=flag, **common).double(), 3) for flag in (True, False))
+    assert "table_row" in listed.collector.collect()
+    assert "table_row" not in plain.collector.collect()
+    assert_close(listed.state_dict(), plain.state_dict(), rtol=1e-6, atol=1e-8)
+
+
+def test_tabulation_is_chosen_when_it_saves_work():
+    cases = [{"num_envs": 128}, {"num_envs": 64}, {"num_envs": 128, "policy": "lstm"}]
+    assert [lm.GDA(lm.CoinGame(), **options).collector.tabulate for options in cases] == [True, False, False]
+
+
+def test_the_order_of_episodes_and_the_padding_change_nothing():
+    first, second = (lm.MAVPG(small_coin(), rule="lola_full", lr=1.0, num_envs=16).double() for _ in range(2))
+    batch = first.collector.collect()
+    other = batch[:, torch.arange(15, -1, -1)]
+    padding = ~other["collector", "mask"]
+    assert padding.any()
+    other["agents", "observation"][padding], other["agents", "action"][padding] = 5.0, 3
+    assert_close(step_of(first, batch), step_of(second, other))
+
+
+@pytest.mark.parametrize(("target", "values"), [("gae", [-1.75, -1.5]), ("td0", [-1, -1])])
+def test_the_critic_fits_each_states_own_target(target, values):
+    """Three rounds of cooperation pay -1 each, and then really end."""
+    game = lm.MatrixGame(horizon=3, terminal_horizon=True, discount=0.5)
+    algorithm = lm.GDA(game, policy="table", gae_lambda=1, critic_target=target, num_envs=2)
+    algorithm.actor.weights.data.view(2, 5, 2)[..., 0], algorithm.iteration = 50, 1
+    advantage, metrics = algorithm.fit_critic(rollout_of(algorithm))
+    assert advantage[0, 0, 0].tolist() == [-1.75, -1.5, -1]
+    after_cooperation = (values[1] - 1) / 2
+    assert algorithm.critic.weights[0, 0].tolist() == pytest.approx([after_cooperation, 0, 0, 0, values[0]])
+    assert metrics["loss/critic"][0, 0].item() == pytest.approx((values[0] ** 2 + values[1] ** 2 + 1) / 3)
+
+
+def test_a_network_critic_follows_the_gradient_of_its_squared_error():
+    algorithm = lm.GDA(Corridor(), num_envs=8, gae_lambda=0).double()
+    batch = algorithm.collector.collect()
+    now, following = (
+        algorithm.critic(step["agents", "observation"].flatten(1, 2).transpose(1, 2)) for step in (batch, batch["next"])
+    )
+    reward = batch["next", "agents", "reward"].flatten(1, 2).transpose(1, 2)
+    target = reward + 0.5 * following.detach() * ~batch["next", "terminated"].reshape(1, 1, -1, 1)
+    loss = (now - target)[:, :, batch["collector", "mask"].flatten()].square().mean(2).sum()
+    (expected,) = torch.autograd.grad(loss, algorithm.critic.weights)
+    algorithm.fit_critic(rollout_of(algorithm, batch))
+    assert_close(algorithm.critic.weights.grad, expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [2, 8]),
+        ({"objective": "team"}, [5, 5]),
+        ({"objective": "zero_sum"}, [-3, 3]),
+        ({"objective": "zero_sum", "objective_weights": [1, 0]}, [2, -2]),
+        ({"objective": "team", "objective_weights": [2, 1]}, [12, 12]),
+    ],
+)
+def test_objectives(options, expected):
+    algorithm = lm.GDA(lm.MatrixGame(), num_envs=1, **options)
+    _, coefficients, _, _ = algorithm.objective_terms(rollout_of(algorithm), torch.tensor([2.0, 8]).view(1, 2, 1, 1))
+    assert coefficients.flatten().tolist() == expected
+
+
+def test_standardised_advantages():
+    algorithm = lm.GDA(lm.MatrixGame(), num_envs=2, standardize_advantages=True)
+    _, coefficients, _, _ = algorithm.objective_terms(
+        rollout_of(algorithm), torch.tensor([2.0, 8, 5, 1]).view(1, 2, 2, 1)
+    )
+    assert coefficients.flatten().tolist() == pytest.approx([-0.5, 0.5, 0.5, -0.5])
+
+
+@pytest.mark.parametrize(("optimizer", "factor"), [("adam", 1), ("rmsprop", 2)])
+def test_the_first_adaptive_step_moves_every_weight_by_each_agents_rate(optimizer, factor):
+    decay = {"rms_decay": 0.75} if optimizer == "rmsprop" else {}
+    algorithm = lm.GDA(lm.make_game("pennies"), policy="table", optimizer=optimizer, lr=[0.1, 0.3], **decay)
+    assert step_of(algorithm).abs().flatten().tolist() == pytest.approx(
+        [0.1 * factor] * 2 + [0.3 * factor] * 2, rel=1e-4
+    )
+
+
+@pytest.mark.parametrize("rule", ["gda", "lola", "sos", "cgd"])
+def test_without_lookahead_mavpg_is_plain_sgd(rule):
+    common = {"lr": [0.1, 0.2], "entropy_coef": 0.1, "num_envs": 8}
+    ahead = {} if rule == "gda" else {"lookahead_lr": 0}
+    second_order = train(lm.MAVPG(small_coin(), rule=rule, **ahead, **common).double(), 2)
+    assert_close(
+        second_order.actor.weights, train(lm.GDA(small_coin(), optimizer="sgd", **common).double(), 2).actor.weights
+    )
+
+
+def test_a_naive_learner_beside_lola_steps_as_a_naive_learner_does():
+    def step(rule):
+        return step_of(lm.MAVPG(lm.make_game("ipd"), rule=rule, policy="table", reduction="episodes", lr=0.3))[0]
+
+    mixed, naive, shaping = step(["lola", "gda"]), step("gda"), step("lola")
+    assert_close(mixed, torch.stack([shaping[0], naive[1]]))
+    assert not torch.allclose(naive, shaping)
+
+
+def test_rcgd_is_cgd_with_rms_and_keeps_no_graph():
+    named, scaled = (
+        train(lm.MAVPG(small_coin(), num_envs=8, **each), 2) for each in ({}, {"rule": "cgd", "rms": True})
+    )
+    assert torch.equal(named.actor.weights, scaled.actor.weights)
+    assert all(buffer.grad_fn is None for buffer in named.buffers())
+
+
+def test_conjugate_gradients_and_gmres_agree_on_a_zero_sum_objective():
+    def build():
+        return lm.MAVPG(
+            small_coin(), objective="zero_sum", lr=0.01, solver_rtol=1e-11, num_envs=16, hidden=[4]
+        ).double()
+
+    general = build()
+    general.rules = type(general.rules)(**vars(general.rules) | {"zero_sum": False})
+    assert_close(step_of(build()), step_of(general))
+
+
+def test_a_solve_that_hits_its_cap_warns_once():
+    algorithm = lm.MAVPG(small_coin(), solver_max_iterations=1, num_envs=16)
+    with pytest.warns(UserWarning, match="best iterate") as caught:
+        train(algorithm, 3)
+    assert len(caught) == 1
+
+
+def test_the_joint_step_is_clipped():
+    assert step_of(lm.MAVPG(small_coin(), max_step_norm=0.01, num_envs=8)).norm().item() == pytest.approx(
+        0.01, rel=1e-3
+    )
+
+
+def test_the_entropy_bonus_evens_a_policy_out():
+    game = lm.MatrixGame(payoffs=[[[0, 0], [0, 0]]] * 2)
+    algorithm = train(lm.MAVPG(game, rule="lola", policy="table", lr=1.0, entropy_coef=1.0, num_envs=4), 40)
+    assert algorithm.actor.weights.diff().abs().max() < 1e-3
+
+
+def test_shared_weights_learn_from_every_seat():
+    shared = lm.GDA(small_coin(view="own"), share_weights=True, optimizer="sgd", num_envs=8).double()
+    apart = lm.GDA(small_coin(view="own"), optimizer="sgd", num_envs=8).double()
+    apart.actor.weights.data[:], apart.critic.weights.data[:] = shared.actor.weights, shared.critic.weights
+    assert_close(step_of(shared), step_of(apart).sum(1, keepdim=True))
+
+
+@pytest.mark.parametrize("seat", [0, 1])
+@pytest.mark.parametrize("objective", ["general", "zero_sum"])
+@pytest.mark.parametrize("rule", ["cgd", "rcgd", "lookahead"])
+def test_each_seat_learns_to_beat_a_frozen_opponent(seat, objective, rule):
+    rates = [0.3 * (agent == seat) for agent in range(2)]
+    algorithm = lm.MAVPG(lm.make_game("pennies"), rule=rule, policy="table", objective=objective, lr=rates, seed=100)
+    algorithm.actor.weights.data[0, seat], algorithm.actor.weights.data[0, 1 - seat] = (0, torch.tensor([1.0, -1.0]))
+    train(algorithm, 60)
+    assert algorithm.actor.weights[0, 1 - seat].tolist() == [1, -1]
+    assert exact_metrics(algorithm.game, [algorithm.policy()], 1)[f"exact/value/agent_{seat}"] > 0.65
+
+
+@pytest.mark.parametrize("seat", [0, 1])
+def test_a_learner_reads_its_own_view_beside_a_fixed_policy(seat):
+    """The other agent alternates, so only the learner's own view of the last round tells it what comes next."""
+    table = torch.tensor([[0, 1], [0, 1], [1, 0], [1, 0], [1, 0.0]])
+    alternating = Fixed([1 - seat], lambda observation: observation @ table)
+    game = lm.make_game("imp", horizon=10)
+    algorithm = train(lm.GDA(game, opponents=[alternating], policy="table", lr=0.2, num_envs=32, seed=100), 40)
+    assert algorithm.actor.weights.shape[1] == 1
+    assert sampled_metrics(game, [algorithm.policy(), alternating], [100], 64)[f"eval/return/agent_{seat}"] > 9
+
+
+@pytest.mark.parametrize("policy", ["mlp", "conv", "lstm", "conv_lstm"])
+def test_many_players_and_coins_train_with_every_network(policy):
+    game = lm.CoinGame(num_agents=3, num_coins=2, horizon=5)
+    assert step_of(lm.MAVPG(game, rule=["rcgd", "sos", "lola"], policy=policy, num_envs=8)).any(-1).all()
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "changes", "low", "high"),
+    [
+        ("gda", {}, -2.0, -1.9),
+        ("cgd", {}, -2.0, -1.9),
+        ("lola", {}, -1.2, -1.0),
+        ("gda", {"model.objective": "team"}, -1.1, -1.0),
+    ],
+)
+def test_who_cooperates_in_the_prisoners_dilemma(algorithm, changes, low, high):
+    model = train(setup_from(algorithm, "ipd", (), {"seed": 100, "seeds": 5, **changes}).model, 80)
+    values = exact_metrics(model.game, [model.policy()], 5)
+    assert low <= (0.02 * (values["exact/value/agent_0"] + values["exact/value/agent_1"])).median() <= high
+
+
+@pytest.mark.parametrize(
+    ("game", "options", "message"),
+    [
+        (Painters, {}, "cannot learn this game's continuous actions"),
+        (lm.CoinGame, {"share_weights": True}, "Use gda"),
+        (lm.CoinGame, {"policy": "table"}, "needs one-hot observations"),
+        (lm.MatrixGame, {"policy": "conv"}, "needs planes"),
+        (lm.CoinGame, {"policy": "lstm", "tabulate": True}, "has memory"),
+        (lambda: lm.CoinGame(num_agents=3), {"objective": "zero_sum"}, "needs 2 agents"),
+        (lm.CoinGame, {"rule": ["lola"] * 3}, "a list of 2"),
+        (lm.CoinGame, {"lr": float("nan")}, "finite"),
+        (lm.CoinGame, {"objective_weights": [1, 0]}, "no effect"),
+        (lm.CoinGame, {"sos_a": 0.1}, "no effect"),
+        (lm.CoinGame, {"rule": "lola", "solver_rtol": 0.1}, "no effect"),
+        (lm.CoinGame, {"rule": "gda", "lookahead_lr": 0.1}, "no effect"),
+        (lm.MatrixGame, {"policy": "table", "hidden": [8]}, "no effect"),
+        (lm.CoinGame, {"reduction": "episodes", "rollout_steps": 4}, "needs reduction 'steps'"),
+        (lm.CoinGame, {"hidden": [4096] * 4, "seeds": 4096}, "GiB"),
+    ],
+)
+def test_refusals(game, options, message):
+    with pytest.raises(lm.ConfigError, match=message):
+        lm.MAVPG(game(), **options)

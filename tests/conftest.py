@@ -1,0 +1,22 @@
+import os
+
+import pytest
+import torch
+from hypothesis import settings
+
+from lightning_marl.api.training import quiet_lightning
+
+os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
+torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test works in its own folder, W&B included."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("CACHE", "CONFIG", "DATA", "ARTIFACT"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / ".wandb"))
+    with quiet_lightning():
+        yield

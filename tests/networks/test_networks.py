@@ -1,0 +1,77 @@
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.architectures import Architecture
+
+SHAPE = (2, 4, 5)
+
+
+def build(kind, agents=2):
+    return Architecture(kind, SHAPE, (6, 4), "tanh", 3).policy(5, agents, Stream([0, 1], "test")).double()
+
+
+def inputs(*leading):
+    return torch.randn(*leading, *SHAPE, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+
+
+def matrices(network, seed, agent):
+    shapes = [shape for layer in network.layers for shape in layer.shapes]
+    parts = network.weights[seed, agent].split([rows * columns for rows, columns in shapes])
+    return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def test_convolution_and_dense_layers_agree_with_torch():
+    network, x = build("conv"), inputs(2, 2, 7)
+    filters, bias, *dense = matrices(network, 1, 0)
+    y = nn.functional.conv2d(x[1, 0], filters.T.view(3, 2, 3, 3), bias[0]).tanh().permute(0, 2, 3, 1).flatten(1)
+    y = ((y @ dense[0] + dense[1]).tanh() @ dense[2] + dense[3]).tanh() @ dense[4] + dense[5]
+    assert_close(network(x)[1, 0], y)
+
+
+def test_lstm_agrees_with_torch_and_forgets_after_done():
+    network, x = build("lstm"), inputs(2, 2, 3, 5)
+    first, first_bias, to_gates, bias, recurrent, head, head_bias = matrices(network, 0, 1)
+    weights = {
+        "weight_ih_l0": to_gates.T,
+        "weight_hh_l0": recurrent.T,
+        "bias_ih_l0": bias[0],
+        "bias_hh_l0": 0 * bias[0],
+    }
+    lstm = nn.LSTM(6, 4, batch_first=True).double()
+    lstm.load_state_dict(weights)
+    encoded = (x[0, 1].flatten(2) @ first + first_bias).tanh()
+    expected = torch.cat([lstm(encoded[:, :2])[0], lstm(encoded[:, 2:])[0]], 1) @ head + head_bias
+    done = (torch.arange(5) == 1).expand(2, 1, 3, 5)
+    assert_close(network.unroll(x, torch.zeros(2, 2, 3, 8).double(), done)[0][0, 1], expected)
+
+
+def test_initial_weights_are_as_wide_as_torchs():
+    first = matrices(build("mlp"), 0, 0)[0]
+    assert 0.95 / 40**0.5 < first.abs().max() <= 1 / 40**0.5
+
+
+def test_agents_and_seeds_share_nothing():
+    network = build("mlp")
+    assert len(network.weights[..., 0].unique()) == 4
+    (gradient,) = torch.autograd.grad(network(inputs(2, 2, 3))[1, 0].sum(), network.weights)
+    assert gradient.any(-1).tolist() == [[False, False], [True, False]]
+
+
+def test_shared_weights_serve_every_agent():
+    output = build("mlp", agents=1)(inputs(2, 1, 3).expand(-1, 3, -1, -1, -1, -1))
+    assert torch.equal(output[:, 0], output[:, 2])
+
+
+@pytest.mark.parametrize("kind", ["mlp", "conv", "lstm", "conv_lstm"])
+def test_second_derivatives_match_finite_differences(kind):
+    network = build(kind)
+
+    def output(weights):
+        if "lstm" in kind:
+            return network.unroll(inputs(2, 2, 1, 3), torch.zeros(2, 2, 1, 8).double(), weights=weights)[0]
+        return network(inputs(2, 2, 3), weights)
+
+    assert torch.autograd.gradgradcheck(output, network.weights, fast_mode=True)

@@ -1,0 +1,127 @@
+"""Small games, policies and set-ups for tests."""
+
+import lightning
+import torch
+
+import lightning_marl as lm
+from lightning_marl.api import catalogue
+from lightning_marl.functional.streams import normal
+
+ALGORITHMS = sorted(catalogue.entries("alg"))
+GAMES = sorted(catalogue.entries("env"))
+SMALL_COIN = {"env.grid_size": 3, "env.horizon": 6}
+TOY = {
+    "model.num_envs": 8,
+    "trainer.max_steps": 6,
+    "trainer.log_every_n_steps": 2,
+    "trainer.enable_progress_bar": False,
+    "trainer.accelerator": "cpu",
+    "recording.plots": False,
+    "evaluation.every": 3,
+    "evaluation.episodes": 8,
+}
+
+
+def toy_fit(algorithm="mavpg", game="pennies", overrides=None, **arguments):
+    return lm.fit(algorithm, game, overrides=TOY | (overrides or {}), **arguments)
+
+
+def plain_trainer(steps, **options):
+    quiet = {
+        "logger": False,
+        "enable_checkpointing": False,
+        "enable_progress_bar": False,
+        "enable_model_summary": False,
+    }
+    return lightning.Trainer(max_steps=steps, accelerator="cpu", **quiet | options)
+
+
+def train(algorithm, steps):
+    for _ in range(steps):
+        algorithm.iterate(algorithm.collector.collect())
+    return algorithm
+
+
+def saved_state(run):
+    return torch.load(run.path / "checkpoints/last.ckpt", weights_only=True)["state_dict"]
+
+
+def without_times(metrics):
+    return metrics.drop(columns=["seconds", *metrics.filter(regex="^time/")]).sort_index(axis=1).reset_index(drop=True)
+
+
+class StopAt(lightning.Callback):
+    """Runs `action` in the middle of one iteration."""
+
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_train_batch_start(self, trainer, module, *_):
+        if module.iteration + 1 == self.step:
+            self.action()
+
+
+class Fixed(lm.DiscretePolicy):
+    """Probabilities as a function of the observation `[..., seat, *shape]`."""
+
+    def __init__(self, seats, rule):
+        super().__init__(seats)
+        self.rule = rule
+
+    def probabilities(self, observation, legal, memory):
+        return self.rule(observation), memory
+
+
+class Uniform(lm.Policy):
+    """Uniform legal actions in any game."""
+
+    def __init__(self, game, seats=None):
+        super().__init__(range(game.num_agents) if seats is None else seats)
+        self.game, self.noise_size = game, game.action_size
+
+    def act(self, observation, legal, memory, noise):
+        noise = noise[..., : self.noise_size]
+        if self.game.discrete:
+            return (noise if legal is None else noise + legal).argmax(-1), memory
+        return (2 * noise - 1) * (1 if legal is None else legal), memory
+
+
+class Corridor(lm.Game):
+    """Agent 0 steps forward with action 1 and earns its position; position 3 terminates."""
+
+    def __init__(self, horizon=4):
+        super().__init__(2, (1,), lm.Discrete(2), horizon, discount=0.5)
+
+    def reset(self, noise):
+        return {"position": noise.new_zeros(noise.shape[:-1])}
+
+    def step(self, state, action, noise):
+        position = state["position"] + action[..., 0]
+        return lm.Outcome({"position": position}, torch.stack([position, -position], -1), position >= 3)
+
+    def observe(self, state):
+        return torch.stack([state["position"], 10 - state["position"]], -1)[..., None]
+
+
+class Painters(lm.Game):
+    """Pixels and continuous actions, both of unequal sizes. Each agent is paid for acting near 0.5."""
+
+    def __init__(self):
+        super().__init__(
+            ("small", "large"), [(3, 4, 4), (3, 5, 5)], [lm.Box(1), lm.Box(2)], 3, reset_noise=1, step_noise=1
+        )
+
+    def reset(self, noise):
+        return {"shade": noise[..., 0]}
+
+    def step(self, state, action, noise):
+        shade = state["shade"] + 0.1 * normal(noise[..., 0])
+        return lm.Outcome({"shade": shade}, -(action[..., 0] - 0.5).square(), torch.zeros_like(shade, dtype=torch.bool))
+
+    def observe(self, state):
+        pixels = state["shade"][..., None, None, None, None].repeat(*[1] * state["shade"].ndim, 2, 3, 5, 5)
+        pixels[..., 0, :, 4, :] = pixels[..., 0, :, :, 4] = 0
+        return pixels
+
+    def render(self, state):
+        return (self.observe(state)[1].clamp(0, 1).permute(1, 2, 0) * 255).byte().numpy()

@@ -129,8 +129,7 @@ class Algorithm(LightningModule, ABC):
         before = [tensor.clone() for tensor in state]
         with self.window.timing("update"):
             self.window.add(self.update(batch))
-        for tensor in state:
-            self.diverged |= ~tensor.flatten(1).sum(1).isfinite()
+        self.diverged.logical_or_(~torch.stack([tensor.flatten(1).sum(1) for tensor in state]).sum(0).isfinite())
         for tensor, old in zip(state, before, strict=True):
             torch.where(self.diverged.view(-1, *[1] * (tensor.ndim - 1)), old, tensor, out=tensor)
         self.iteration += 1
@@ -254,7 +253,7 @@ class Algorithm(LightningModule, ABC):
     def _count(self, batch: TensorDictBase) -> None:
         totals = batch_totals(batch)
         self.window.add_totals(totals)
-        self._played += torch.stack([totals["steps"], totals["episodes"]])
+        self._played.add_(torch.stack([totals["steps"], totals["episodes"]]))
 
     def _learned_state(self) -> list[Tensor]:
         return [tensor for tensor in self.state_dict().values() if tensor.is_floating_point()]

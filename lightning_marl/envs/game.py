@@ -1,5 +1,6 @@
 """What a game declares and implements."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ State = dict[str, Tensor]
 Shape = tuple[int, ...]
 Image = NDArray[np.uint8]
 MAX_HORIZON = 1_000_000
+TUNED_PREFIX = "tuned/"
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,24 @@ class Discrete:
 
 @dataclass(frozen=True)
 class Box:
-    """An action of `size` numbers, each in [−1, 1] unless unbounded."""
+    """An action of `size` numbers between `low` and `high`, or unbounded if both are infinite.
+
+    Policies and `Game.step` see a bounded box as [−1, 1]; its own units appear only outside the trainer.
+    """
 
     size: int
-    bounded: bool = True
+    low: float = -1.0
+    high: float = 1.0
+
+    @property
+    def bounded(self) -> bool:
+        return math.isfinite(self.high - self.low)
+
+    def to_units(self, action: Tensor) -> Tensor:
+        return self.low + (action + 1) * ((self.high - self.low) / 2) if self.bounded else action
+
+    def from_units(self, action: Tensor) -> Tensor:
+        return (action - self.low) * (2 / (self.high - self.low)) - 1 if self.bounded else action
 
 
 @dataclass(frozen=True)
@@ -117,6 +133,8 @@ class Game(nn.Module, ABC):
         if discount == 1 and not terminal_horizon:
             raise OptionError("discount", "must be below 1 unless the game's rules end it at the horizon.")
         self.reset_noise, self.step_noise = reset_noise, step_noise
+        # Numbers that a sampler may redraw between episodes, with their usual values. Read them with `tuned`.
+        self.tunable: dict[str, float] = {}
         self._padded_actions = min(sizes) < max(sizes)
         self._own_actions: Tensor = nn.Buffer(torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False)
         self._zero: Tensor = nn.Buffer(torch.zeros(()), persistent=False)
@@ -140,6 +158,10 @@ class Game(nn.Module, ABC):
     @abstractmethod
     def observe(self, state: State) -> Tensor:
         """`[..., agent, *observation_shape]`."""
+
+    def tuned(self, state: State, name: str) -> Tensor | float:
+        """This episode's value of a tunable number: `[..., 1]` if a sampler drew it, else the usual one."""
+        return state.get(TUNED_PREFIX + name, self.tunable[name])
 
     def action_mask(self, state: State) -> Tensor | None:
         """`[agent, action_size]` or `[..., agent, action_size]`, true where legal; None if all always are."""

@@ -110,7 +110,8 @@ class MatrixGame(Game):
         return Outcome(following, self._payoffs[row, column], torch.zeros_like(row, dtype=torch.bool), events)
 
     def observe(self, state: State) -> Tensor:
-        return self._observations[state["last_round"][..., 0]]
+        last_round = state["last_round"]
+        return self._observations.index_select(0, last_round.flatten()).view(*last_round.shape[:-1], 2, -1)
 
     def render(self, state: State) -> Image:
         rows, columns, _ = self._payoffs.shape

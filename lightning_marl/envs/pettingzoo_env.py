@@ -85,9 +85,11 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         action = np.asarray(actions[agent], dtype=None if game.discrete else np.float32)
         if not space.contains(action):
             raise ConfigError(f"{agent}'s action {actions[agent]!r} is not in {space}.")
-        if game.discrete:
+        own = game.action_spaces[game.agents.index(agent)]
+        if isinstance(own, Discrete):
             return torch.tensor(int(action), device=game.device)
-        return torch.tensor(np.pad(action, (0, game.action_size - len(action))), device=game.device, dtype=game.dtype)
+        scaled = own.from_units(torch.tensor(action, device=game.device, dtype=game.dtype))
+        return torch.nn.functional.pad(scaled, (0, game.action_size - own.size))
 
     def _noise(self, width: int) -> Tensor:
         return torch.tensor(self._random.random(width, np.float32), device=self.game.device, dtype=self.game.dtype)
@@ -96,5 +98,4 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
 def _gymnasium_space(space: Discrete | Box) -> spaces.Space[Any]:
     if isinstance(space, Discrete):
         return spaces.Discrete(space.size)
-    limit = 1.0 if space.bounded else np.inf
-    return spaces.Box(-limit, limit, (space.size,), np.float32)
+    return spaces.Box(space.low, space.high, (space.size,), np.float32)

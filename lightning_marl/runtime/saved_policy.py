@@ -10,7 +10,7 @@ from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.data.policy import DiscretePolicy, Memory, Policy
-from lightning_marl.envs.game import Game
+from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.streams import Stream
 
@@ -86,7 +86,8 @@ class SavedPolicy:
     def _by_agent(self, values: Tensor, batched: bool) -> dict[str, Any]:
         result = {}
         for seat, (agent, space) in enumerate(zip(self.agents, self._game.action_spaces, strict=True)):
-            own = values[0, :, seat].numpy()
+            own = values[0, :, seat]
             own = own[:, : space.size] if own.ndim == 2 else own
-            result[agent] = own if batched else own[0]
+            array = (space.to_units(own) if isinstance(space, Box) else own).numpy()
+            result[agent] = array if batched else array[0]
         return result

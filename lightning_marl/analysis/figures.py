@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 
 from lightning_marl.errors import RunError
 
@@ -56,7 +57,7 @@ def _first_move(agent: str, columns: dict[str, str]) -> tuple[str, dict[str, str
     chosen = {
         name.split("/")[0].replace("_", " "): column for name, column in columns.items() if name.endswith(f"/{move}")
     }
-    return f"{agent}: P({move})", chosen
+    return f"{agent}: P({move})", dict(sorted(chosen.items()))
 
 
 def _canvas(panels: int, metrics: pd.DataFrame, banded: bool = True) -> tuple[Figure, list[Axes]]:
@@ -64,6 +65,8 @@ def _canvas(panels: int, metrics: pd.DataFrame, banded: bool = True) -> tuple[Fi
     axes = list(figure.subplots(1, panels, squeeze=False)[0])
     for each in axes:
         each.grid(alpha=0.25)
+        if banded:
+            each.xaxis.set_major_formatter(EngFormatter(sep=""))
         each.spines[["top", "right"]].set_visible(False)
     last = metrics.groupby("seed")["train/diverged"].last()
     notes = [f"Mean and range of {len(last)} seeds." if banded else "One line per seed."] if len(last) > 1 else []

@@ -1,6 +1,7 @@
 """Shared pieces of the renderers. Nothing here needs a display."""
 
 import colorsys
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image as Pillow
@@ -10,6 +11,8 @@ from lightning_marl.envs.game import Image
 
 Colour = tuple[int, int, int]
 CELL = 64
+PLANE = 400
+OVERSAMPLING = 2  # Pillow does not smooth edges, so a plane is drawn large and then shrunk
 
 
 def agent_colour(agent: int) -> Colour:
@@ -34,8 +37,8 @@ class Board:
     def disc(self, cell: int, colour: Colour, size: float) -> None:
         self._draw.ellipse(self._box(cell, size), fill=colour, outline="gold", width=3)
 
-    def label(self, cell: int, text: str) -> None:
-        self._draw.text(self._box(cell, 0)[:2], text, fill="black", anchor="mm")
+    def label(self, cell: int, text: str, size: int = 10) -> None:
+        self._draw.text(self._box(cell, 0)[:2], text, fill="black", anchor="mm", font_size=size)
 
     def pixels(self) -> Image:
         return np.array(self._image)
@@ -43,4 +46,35 @@ class Board:
     def _box(self, cell: int, size: float) -> tuple[float, float, float, float]:
         row, column = divmod(cell, self._columns)
         x, y, half = (column + 0.5) * CELL, (row + 0.5) * CELL, size * CELL / 2
+        return x - half, y - half, x + half, y + half
+
+
+class Plane:
+    """The square within `extent` of the origin, y upwards, with the outline of [−1, 1]² for scale."""
+
+    def __init__(self, extent: float) -> None:
+        side = PLANE * OVERSAMPLING
+        self._image = Pillow.new("RGB", (side, side), "white")
+        self._draw = ImageDraw.Draw(self._image, "RGBA")
+        self._centre, self._scale, self._captions = side / 2, side / (2 * extent), 0
+        self._draw.rectangle(self._box((0, 0), 1), outline="lightgray", width=OVERSAMPLING)
+
+    def disc(self, point: Sequence[float], radius: float, colour: Colour) -> None:
+        """Translucent, so that what it covers still shows."""
+        self._draw.ellipse(self._box(point, radius), fill=(*colour, 190), outline=colour, width=OVERSAMPLING)
+
+    def ring(self, point: Sequence[float], radius: float) -> None:
+        self._draw.ellipse(self._box(point, radius), outline="gold", width=3 * OVERSAMPLING)
+
+    def caption(self, text: str) -> None:
+        """A line of text at the top left, below the earlier ones."""
+        corner = 6 * OVERSAMPLING, (4 + 18 * self._captions) * OVERSAMPLING
+        self._draw.text(corner, text, fill="black", font_size=14 * OVERSAMPLING)
+        self._captions += 1
+
+    def pixels(self) -> Image:
+        return np.array(self._image.reduce(OVERSAMPLING))
+
+    def _box(self, point: Sequence[float], radius: float) -> tuple[float, float, float, float]:
+        x, y, half = self._centre + point[0] * self._scale, self._centre - point[1] * self._scale, radius * self._scale
         return x - half, y - half, x + half, y + half

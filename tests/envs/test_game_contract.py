@@ -8,6 +8,8 @@ from torch.testing import assert_close
 from torchrl.envs.utils import check_env_specs
 
 import lightning_marl as lm
+from lightning_marl.envs.foraging import Foraging
+from lightning_marl.envs.particles import SpeakerListener, Tag
 from lightning_marl.envs.table import state_table, why_no_table
 from tests.toys import GAMES, Painters, Uniform
 
@@ -15,6 +17,10 @@ VARIANTS = {
     "three players": lambda: lm.CoinGame(num_agents=3, grid_size=2, respawn="alternate", view="own"),
     "many coins": lambda: lm.CoinGame(num_agents=4, num_coins=3, respawn="alternate"),
     "unequal moves": lambda: lm.MatrixGame(payoffs=np.arange(12.0).reshape(2, 2, 3).tolist(), horizon=3),
+    "continuous speech": lambda: SpeakerListener(actions="continuous"),
+    "speech and force": lambda: SpeakerListener(actions="force"),
+    "tag by force": lambda: Tag(2, 2, 0, actions="force"),
+    "short-sighted foragers": lambda: Foraging(num_agents=4, num_foods=4, grid_size=6, sight=2, penalty=0.1),
     "pixels and boxes": Painters,
 }
 

@@ -1,0 +1,55 @@
+"""Cooperative navigation."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.envs.game import State
+from lightning_marl.envs.particles.physics import ParticleGame
+from lightning_marl.envs.particles.world import MAX_COUNT, Agent, Landmark, World, distances
+
+
+class Spread(ParticleGame):
+    """Agents cover as many landmarks between them, and avoid touching each other.
+
+    Args:
+        num_agents: the number of agents and of landmarks.
+        local_ratio: the weight of an agent's own collisions in its reward; the rest is on the team's distance.
+    """
+
+    affine_view = True
+    headline = ("landmark_distance", "collisions")
+
+    def __init__(self, num_agents: int = 3, local_ratio: float = 0.5, **kwargs: Any) -> None:
+        count = checks.count("num_agents", num_agents, 1, MAX_COUNT)
+        super().__init__([Agent(f"agent_{i}", 0.15) for i in range(count)], [Landmark()] * count, False, **kwargs)
+        self.tunable["local_ratio"] = checks.number("local_ratio", local_ratio, 0, 1)
+
+    def view(self, world: World, seat: int) -> list[Tensor]:
+        return spread_view(world, seat)
+
+    def score(self, world: World, state: State) -> tuple[Tensor, dict[str, Tensor]]:
+        distance = distances(world.landmarks, world.position).amin(-1).sum(-1, keepdim=True)
+        touches = self.touching(world).sum(-1, dtype=distance.dtype)
+        reward = distance.lerp(touches, self.tuned(state, "local_ratio")).neg_()
+        return reward, {"distance": distance, "touches": touches}
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return spread_metrics(totals)
+
+
+def spread_view(world: World, seat: int) -> list[Tensor]:
+    *batch, agents, _ = world.position.shape
+    # Nobody speaks, but mpe2 keeps room for the others' messages.
+    silence = world.position.new_zeros(*batch, 2 * (agents - 1))
+    return [world.velocity[..., seat, :], world.position[..., seat, :], world.surroundings(seat), silence]
+
+
+def spread_metrics(totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    touches = totals["touches"]
+    return {
+        "landmark_distance": totals["distance"].sum(1) / (touches.shape[1] * totals["steps"]),
+        "collisions": touches.sum(1) / (2 * totals["episodes"]),
+    }

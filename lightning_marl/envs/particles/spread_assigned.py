@@ -1,0 +1,41 @@
+"""Navigation in which every agent has a landmark of its own."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.envs.drawing import agent_colour
+from lightning_marl.envs.game import State
+from lightning_marl.envs.particles.physics import ParticleGame
+from lightning_marl.envs.particles.spread import spread_metrics, spread_view
+from lightning_marl.envs.particles.world import MAX_COUNT, Agent, Landmark, World
+
+
+class SpreadAssigned(ParticleGame):
+    """Agent i pays its distance to landmark i, and 1 for each agent that it touches.
+
+    Args:
+        num_agents: the number of agents and of landmarks.
+    """
+
+    affine_view = True
+    headline = ("landmark_distance", "collisions")
+
+    def __init__(self, num_agents: int = 3, **kwargs: Any) -> None:
+        seats = range(checks.count("num_agents", num_agents, 1, MAX_COUNT))
+        agents = [Agent(f"agent_{i}", 0.15, colour=agent_colour(i)) for i in seats]
+        super().__init__(agents, [Landmark(colour=agent.colour) for agent in agents], False, **kwargs)
+
+    def view(self, world: World, seat: int) -> list[Tensor]:
+        return spread_view(world, seat)
+
+    def score(self, world: World, state: State) -> tuple[Tensor, dict[str, Tensor]]:
+        distance: Tensor = torch.linalg.vector_norm(world.position - world.landmarks, dim=-1)
+        touches = self.touching(world).sum(-1, dtype=distance.dtype)
+        return -(distance + touches), {"distance": distance, "touches": touches}
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return spread_metrics(totals)

@@ -2,10 +2,20 @@
 
 from .checkpointing import Checkpointing
 from .evaluation import Evaluation
+from .interesting_frames import InterestingFrames
 from .progress import Progress
 from .recording import Recording
 from .schedule import Schedule
 from .signals import StopOnSignal
 from .weights_and_biases import WeightsAndBiases
 
-__all__ = ["Checkpointing", "Evaluation", "Progress", "Recording", "Schedule", "StopOnSignal", "WeightsAndBiases"]
+__all__ = [
+    "Checkpointing",
+    "Evaluation",
+    "InterestingFrames",
+    "Progress",
+    "Recording",
+    "Schedule",
+    "StopOnSignal",
+    "WeightsAndBiases",
+]

@@ -33,5 +33,5 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
             self._save(trainer, LAST)
 
     def _save(self, trainer: Trainer, name: str) -> None:
-        self.algorithm.publish()  # a resumed run does not repeat this step, so its row must be out first
+        self.algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first
         trainer.save_checkpoint(RunFolder(trainer.default_root_dir).checkpoints / name, weights_only=False)

@@ -6,7 +6,7 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
+from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.tabulation import why_not_tabulated
 from lightning_marl.errors import OptionError
@@ -28,7 +28,7 @@ class Evaluation(AlgorithmCallback):
         self, every: int = 50, episodes: int = 1024, greedy: bool | None = None, exact: bool | None = None
     ) -> None:
         self.every = checks.count("every", every, low=0)
-        self.episodes = checks.count("episodes", episodes, high=10**7)
+        self.episodes = checks.count("episodes", episodes, high=MAX_EPISODES)
         self.greedy, self.exact = greedy, exact
 
     def attach(self, algorithm: Algorithm) -> None:

@@ -1,15 +1,17 @@
 """Changing an option over the course of training."""
 
 import math
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.errors import OptionError
+from lightning_marl.errors import IdleOptionError, OptionError
 
 from .base import AlgorithmCallback
+
+Shape = Literal["linear", "exponential", "cosine", "slow", "stepwise"]
 
 
 class Schedule(AlgorithmCallback):
@@ -18,7 +20,10 @@ class Schedule(AlgorithmCallback):
     Args:
         end: the final value; the schedule is off until this is set.
         steps: the iterations that it takes; by default the run's first `max_steps`.
-        shape: the curve between the two values.
+        shape: the curve between the two values. `slow` is start × (1.1 − decay^(t/steps − 1)), kept between
+            them. `stepwise` holds the start, then each of `stairs`, then `end`.
+        decay: the base of the `slow` curve.
+        stairs: pairs [iteration, value] of the `stepwise` shape.
     """
 
     def __init__(
@@ -26,12 +31,25 @@ class Schedule(AlgorithmCallback):
         attribute: str,
         end: float,
         steps: int | None = None,
-        shape: Literal["linear", "exponential", "cosine"] = "linear",
+        shape: Shape = "linear",
+        decay: float = 10.0,
+        stairs: list[list[float]] | None = None,
     ) -> None:
         self.attribute = attribute
         self.end = checks.number("end", end, 0)
         self.steps = None if steps is None else checks.count("steps", steps)
-        self.shape = checks.choice("shape", shape, ("linear", "exponential", "cosine"))
+        self.shape = checks.choice("shape", shape, get_args(Shape))
+        self.decay = checks.number("decay", decay, 1)
+        if shape != "slow" and decay != 10:
+            raise IdleOptionError("decay", "has no effect unless shape is 'slow'.")
+        if shape != "stepwise" and stairs:
+            raise IdleOptionError("stairs", "has no effect unless shape is 'stepwise'.")
+        if any(len(stair) != 2 for stair in stairs or ()):
+            raise OptionError("stairs", "must be a list of [iteration, value].")
+        last = math.inf if steps is None else steps - 1
+        self.stairs = sorted(
+            (checks.number("stairs", at, 0, last), checks.number("stairs", to, 0)) for at, to in stairs or ()
+        )
         self.start: float | list[float] | None = None
 
     @property
@@ -45,12 +63,20 @@ class Schedule(AlgorithmCallback):
             self.start = getattr(algorithm, self.attribute)
         if self.start is None:
             raise OptionError("end", f"needs a value to start from: set model.{self.attribute}.")
+        for option, value in (("end", self.end), *(("stairs", to) for _, to in self.stairs)):
+            checks.number(option, value, 0, algorithm.upper_limits.get(self.attribute, math.inf))
+        if self.shape == "slow" and self.end > min(self._starts):
+            raise OptionError("shape", "'slow' only falls, so end must not be above the start. Use 'linear'.")
         if self.shape == "exponential" and min(*self._starts, self.end) <= 0:
             raise OptionError("shape", "'exponential' needs both ends above 0. Use 'linear'.")
 
     def value(self, start: float, iteration: int) -> float:
         assert self.steps is not None
         progress = min(1.0, iteration / self.steps)
+        if self.shape == "slow":
+            return min(start, max(self.end, start * (1.1 - math.pow(self.decay, min(iteration / self.steps, 10) - 1))))
+        if self.shape == "stepwise":
+            return self.end if progress == 1 else [start, *(to for at, to in self.stairs if at <= iteration)][-1]
         if self.shape == "exponential":
             return start * math.pow(self.end / start, progress)
         if self.shape == "cosine":

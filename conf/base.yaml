@@ -2,6 +2,7 @@
 callbacks:
   signals: lightning_marl.callbacks.signals.StopOnSignal
   evaluation: lightning_marl.callbacks.evaluation.Evaluation
+  frames: lightning_marl.callbacks.interesting_frames.InterestingFrames
   recording: lightning_marl.callbacks.recording.Recording
   progress: lightning_marl.callbacks.progress.Progress
   wandb: lightning_marl.callbacks.weights_and_biases.WeightsAndBiases

@@ -7,8 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_marl.algorithms import GDA, MAVPG, Algorithm
+    from lightning_marl.algorithms import GDA, IQL, MADDPG, MAVPG, Algorithm
     from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
+    from lightning_marl.api.playing import play
     from lightning_marl.api.run import Run, load
     from lightning_marl.api.training import fit, resume
     from lightning_marl.data import Collector, DiscretePolicy, Policy
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "GDA",
+    "IQL",
+    "MADDPG",
     "MAVPG",
     "Algorithm",
     "Box",
@@ -43,12 +46,14 @@ __all__ = [
     "make_env",
     "make_game",
     "pettingzoo_env",
+    "play",
     "resume",
 ]
 
 _HOMES = {
-    "algorithms": ("GDA", "MAVPG", "Algorithm"),
+    "algorithms": ("GDA", "IQL", "MADDPG", "MAVPG", "Algorithm"),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
+    "api.playing": ("play",),
     "api.run": ("Run", "load"),
     "api.training": ("fit", "resume"),
     "data": ("Collector", "DiscretePolicy", "Policy"),

@@ -62,3 +62,9 @@ def per_agent(option: str, value: object, agents: int) -> list[Any]:
     if len(value) != agents:
         raise OptionError(option, f"takes one value, or a list of {agents} (one per agent); got {len(value)}.")
     return list(value)
+
+
+def divisible(option: str, value: int, processes: int) -> None:
+    if value % processes:
+        nearest = max(1, round(value / processes)) * processes
+        raise OptionError(option, f"must divide among {processes} processes; try {nearest}.")

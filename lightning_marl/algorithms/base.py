@@ -4,6 +4,7 @@ import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
@@ -16,6 +17,7 @@ from torch.optim import Optimizer
 from lightning_marl import checks
 from lightning_marl.algorithms.reporting import Report, ReportListener, Window
 from lightning_marl.data.collector import Collector
+from lightning_marl.data.memory import require_memory
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.game import Box, Discrete, Game
@@ -23,6 +25,7 @@ from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, O
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 
+Metrics = dict[str, Tensor]
 CHECKPOINT_KEY = "lightning_marl"
 CHECKPOINT_FORMAT = 1
 MAX_SEEDS = 4096
@@ -46,6 +49,8 @@ class Algorithm(LightningModule, ABC):
     action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete,)
     # Attributes that `update` and the policies read afresh each iteration, so that a schedule can set them.
     schedulable: tuple[str, ...] = ()
+    upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}  # of those that have one
+    acting_network: ClassVar[str] = "actor"
 
     def __init__(
         self, game: Game, seed: int, seeds: int, opponents: Sequence[Policy], num_envs: int, rollout_steps: int | None
@@ -91,14 +96,38 @@ class Algorithm(LightningModule, ABC):
         """The learned seats' policy without exploration noise; None leaves `greedy` to the method."""
 
     def exploring_policy(self) -> Policy:
-        """The policy that collects."""
+        """The policy with its exploration noise."""
         return self.policy()
+
+    def collecting_policy(self) -> Policy:
+        """The policy that collects this iteration's batch."""
+        return self.exploring_policy()
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse a set-up that cannot run, before anything is written."""
-        if self.num_envs % processes:
-            nearest = max(1, round(self.num_envs / processes)) * processes
-            raise OptionError("num_envs", f"must divide among {processes} processes; try {nearest}.")
+        checks.divisible("num_envs", self.num_envs, processes)
+
+    def process_state(self) -> dict[str, Any]:
+        """What a checkpoint must hold for this process, beyond parameters, buffers and optimisers."""
+        return {}
+
+    def load_process_state(self, state: dict[str, Any]) -> None:
+        """Take back what `process_state` gave, with its tensors on the CPU."""
+
+    def load_weights(self, source: "Algorithm", rows: list[int]) -> list[str]:
+        """Copy those networks of `source` that match ours; our seed k gets its row `rows[k]`. Returns their names."""
+        theirs, loaded = dict(source.named_children()), []
+        for name, child in self.named_children():
+            if name in theirs and child.state_dict() and _layout(child) == _layout(theirs[name]):
+                child.load_state_dict({key: value[rows] for key, value in theirs[name].state_dict().items()})
+                loaded.append(name)
+        for name in (self.acting_network, "normaliser"):
+            if name not in loaded and (name in theirs or getattr(self, name, None) is not None):
+                ours = getattr(self, name, None)
+                raise ConfigError(
+                    f"the weights do not fit. Their {name} is {theirs.get(name)}, and this run's is {ours}."
+                )
+        return loaded
 
     def initial_stream(self, network: str) -> Stream:
         """Noise for a network's initial weights: the same on every process and device."""
@@ -115,6 +144,10 @@ class Algorithm(LightningModule, ABC):
             for name, parameter in inspect.signature(owner.__init__).parameters.items():  # type: ignore[misc]
                 if name in options and _as_tuple(options.pop(name)) != _as_tuple(parameter.default):
                     raise IdleOptionError(name, f"has no effect {reason}.")
+
+    def unschedulable(self, attribute: str) -> None:
+        """Declare that an attribute cannot act under these options."""
+        self.schedulable = tuple(name for name in self.schedulable if name != attribute)
 
     def collect(self, policy: Policy) -> TensorDictBase:
         """A further batch within an iteration, counted like the first."""
@@ -156,7 +189,7 @@ class Algorithm(LightningModule, ABC):
             self._pending.add({"train/episodes": episodes})
         self._pending.add(metrics)
 
-    def publish(self) -> None:
+    def send_report(self) -> None:
         """Hand this step's report, if there is one, to the loggers and listeners."""
         report, self._pending = self._pending, None
         if report is None:
@@ -201,8 +234,9 @@ class Algorithm(LightningModule, ABC):
             # Lightning has by now given every process rank 0's collector.
             self.collector.load_state_dict(self._restored["collector"])
             self.window.load_state_dict(move_data_to_device(self._restored["window"], self.device))
+            self.load_process_state(self._restored["algorithm"])
             self._restored = None
-        self.publish()
+        self.send_report()
         self._batch_requested = time.perf_counter()
 
     def on_fit_start(self) -> None:
@@ -220,11 +254,12 @@ class Algorithm(LightningModule, ABC):
             self.window.clear()
 
     def on_train_batch_end(self, outputs: object, batch: object, batch_idx: int) -> None:
-        self.publish()
+        self.send_report()
         self._batch_requested = time.perf_counter()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         own = {"collector": self.collector.state_dict(), "window": self.window.state_dict(), "played": self._played}
+        own["algorithm"] = self.process_state()
         ranks = [move_data_to_device(own, torch.device("cpu"))] * self.processes.size
         if self.processes.size > 1:
             torch.distributed.all_gather_object(ranks, ranks[0])
@@ -234,6 +269,7 @@ class Algorithm(LightningModule, ABC):
             "seeds": list(self.seeds),
             "iteration": self.iteration,
             "seconds": self.seconds,
+            "notes": self.notes,
             "ranks": ranks,
         }
 
@@ -244,11 +280,18 @@ class Algorithm(LightningModule, ABC):
         if len(saved["ranks"]) != self.processes.size:
             raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}.")
         self.iteration, self._seconds = saved["iteration"], saved["seconds"]
+        self.notes = list(dict.fromkeys([*saved["notes"], *self.notes]))
         self._restored = saved["ranks"][self.processes.rank]
         self._played.copy_(self._restored["played"])
 
+    def _require_weights_fit(self, widths: Sequence[int], extra_bytes: int = 0) -> None:
+        """Called before networks with layers of these widths are built."""
+        weights = 8 * len(self.seats) * sum(inputs * outputs for inputs, outputs in pairwise(widths))
+        needed = len(self.seeds) * (weights * self.game.dtype.itemsize + extra_bytes)
+        require_memory(needed, torch.device("cpu"), "the model", "Lower seeds or hidden.")
+
     def _players(self) -> list[Policy]:
-        return [self.exploring_policy(), *self.opponents]
+        return [self.collecting_policy(), *self.opponents]
 
     def _count(self, batch: TensorDictBase) -> None:
         totals = batch_totals(batch)
@@ -280,3 +323,7 @@ class _Clock(Optimizer):
 
 def _as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
+
+
+def _layout(module: nn.Module) -> tuple[str, list[torch.Size]]:
+    return repr(module), [value.shape[1:] for value in module.state_dict().values()]

@@ -15,6 +15,7 @@ from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.exact import value_and_best_response
 
+MAX_EPISODES = 10**7
 FRAMES_PER_BATCH = 2**17  # per seed; more episodes are played in several batches
 
 

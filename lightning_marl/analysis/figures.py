@@ -32,6 +32,13 @@ def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
     if agents:
         rewards = {"reward per step": under("train/reward_per_step/"), "return": under("train/return/")}
         yield "rewards", _panels(metrics, rewards)
+    if under("eval/return/"):
+        yield "evaluation", _evaluation(metrics, under("eval/return/"))
+    for figure, prefix in (("losses", "loss/"), ("schedules", "schedule/")):
+        if kinds := dict.fromkeys(name.split("/")[0] for name in under(prefix)):
+            yield figure, _panels(metrics, {kind: under(f"{prefix}{kind}/") or {"": prefix + kind} for kind in kinds})
+    if under("train/bonus/"):
+        yield "curiosity", _panels(metrics, {"bonus": under("train/bonus/"), "|reward|": under("train/abs_reward/")})
     if "exact/nash_conv" in metrics:
         exact = {"NashConv": {"": "exact/nash_conv"}, "exact value": under("exact/value/")}
         yield "exploitability", _panels(metrics, exact)
@@ -60,16 +67,17 @@ def _first_move(agent: str, columns: dict[str, str]) -> tuple[str, dict[str, str
     return f"{agent}: P({move})", dict(sorted(chosen.items()))
 
 
-def _canvas(panels: int, metrics: pd.DataFrame, banded: bool = True) -> tuple[Figure, list[Axes]]:
+def _canvas(
+    panels: int, metrics: pd.DataFrame, caption: str = "Mean and range of {} seeds."
+) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(5.2 * panels, 3.8), layout="constrained")
     axes = list(figure.subplots(1, panels, squeeze=False)[0])
     for each in axes:
         each.grid(alpha=0.25)
-        if banded:
-            each.xaxis.set_major_formatter(EngFormatter(sep=""))
+        each.xaxis.set_major_formatter(EngFormatter(sep=""))
         each.spines[["top", "right"]].set_visible(False)
     last = metrics.groupby("seed")["train/diverged"].last()
-    notes = [f"Mean and range of {len(last)} seeds." if banded else "One line per seed."] if len(last) > 1 else []
+    notes = [caption.format(len(last))] if len(last) > 1 else []
     notes += [f"{int(last.sum())} diverged, and are left out from then on."] if last.any() else []
     if notes:
         figure.suptitle(" ".join(notes), fontsize="small", color="dimgray")
@@ -82,6 +90,19 @@ def _panels(metrics: pd.DataFrame, panels: dict[str, dict[str, str]], unit_range
     for each, (title, columns) in zip(axes, panels.items(), strict=False):
         _curves(each, columns, lambda column: by_step[column].agg(["mean", "min", "max"]).dropna())
         each.set(xlabel="iteration", ylabel=_plain(title), ylim=(-0.02, 1.02) if unit_range else None)
+    return figure
+
+
+def _evaluation(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
+    figure, (axes,) = _canvas(1, metrics, "Mean of {} seeds.")
+    means = metrics[metrics["train/diverged"] == 0].groupby("step").mean()
+
+    def banded(column: str) -> pd.DataFrame:
+        mean, deviation = means[column], means[column.replace("/return/", "/return_std/")]
+        return pd.DataFrame({"mean": mean, "min": mean - deviation, "max": mean + deviation}).dropna()
+
+    _curves(axes, columns, banded)
+    axes.set(xlabel="iteration", ylabel="return ± deviation over episodes")
     return figure
 
 
@@ -101,7 +122,8 @@ def _cumulative(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
 
 
 def _path(metrics: pd.DataFrame, columns: list[str]) -> Figure:
-    figure, (axes,) = _canvas(1, metrics, banded=False)
+    figure, (axes,) = _canvas(1, metrics, "One line for each of {} seeds.")
+    axes.xaxis.set_major_formatter("{x:.1f}")
     for _, rows in metrics[metrics["train/diverged"] == 0].dropna(subset=columns).groupby("seed"):
         x, y = np.asarray(rows[columns]).T
         axes.plot(x, y, linewidth=1, marker="o", markevery=[len(x) - 1])

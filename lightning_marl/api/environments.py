@@ -1,13 +1,15 @@
 """Games by name, alone or inside another library's interface."""
 
-import inspect
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lightning_marl import checks
 from lightning_marl.api import catalogue
+from lightning_marl.api.samplers import attach_sampler, gather_sampler
+from lightning_marl.api.values import checked_value, constructor_hints
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.torchrl_env import GameEnv
-from lightning_marl.errors import IdleOptionError
+from lightning_marl.errors import ConfigError, IdleOptionError
 
 if TYPE_CHECKING:
     from lightning_marl.envs.pettingzoo_env import GameParallelEnv
@@ -18,15 +20,41 @@ def make_game(name: str, **options: Any) -> Game:
     entry = catalogue.game(name)
     kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})
     for option in options:
-        checks.choice(f"an option of {name}", option, inspect.signature(kind).parameters)
+        checks.choice(f"an option of {name}", option, constructor_hints(kind))
+    return _built(kind, preset, options)
+
+
+def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, Any]) -> Game:
+    """A usual value that the wanted ones leave idle is dropped."""
     while True:
         try:
-            game: Game = kind(**preset | options)
+            return kind(**usual | wanted)
         except IdleOptionError as error:
-            if error.option in options or preset.pop(error.option, None) is None:
+            if error.option in wanted or usual.pop(error.option, None) is None:
                 raise
-        else:
-            return game
+
+
+def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Game:
+    """A run's game, with changes that its policies can still play."""
+    name, changes = settings["game"], gather_sampler(catalogue.flatten(dict(overrides)))
+    sampler = changes.pop("sampler", settings["sampler"])
+    trained = make_game(name, **settings["env"])
+    known = [f"env.{option}" for option in settings["env"]]
+    options = {checks.choice("an override", key, known).removeprefix("env."): value for key, value in changes.items()}
+    hints = constructor_hints(type(trained))
+    options = {key: checked_value(f"env.{key}", value, hints[key]) for key, value in options.items()}
+    game = _built(type(trained), dict(settings["env"]), options)
+    if _interface(game) != _interface(trained):
+        raise ConfigError(f"the policy plays {_interface(trained)}, but those options give {_interface(game)}.")
+    if sampler is not None and sampler is settings["sampler"]:  # a value that is asked for is no longer drawn
+        sampler = {key: value for key, value in sampler.items() if key not in options}
+        sampler = sampler if len(sampler) > 1 else None
+    attach_sampler(game, sampler)
+    return game
+
+
+def _interface(game: Game) -> str:
+    return f"observations {game.observation_shapes} and actions {game.action_spaces}"
 
 
 def make_env(game: str | Game, num_envs: int = 1, *, seed: int = 0, device: str = "cpu", **options: Any) -> GameEnv:

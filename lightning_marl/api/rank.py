@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from lightning_marl.api.request import setup_from
-from lightning_marl.api.training import quiet_lightning, train_here
+from lightning_marl.api.training import quiet_lightning, start_from_weights, train_here
 from lightning_marl.errors import DivergedError, Interrupted, RunError
 from lightning_marl.runtime.launcher import join_ranks
 from lightning_marl.runtime.run_folder import RunFolder
@@ -16,6 +16,8 @@ def main(path: str, checkpoint: str) -> int:
     folder = RunFolder(path)
     with quiet_lightning():
         setup = setup_from(None, None, folder.config, {})
+        if not checkpoint:
+            start_from_weights(setup)
         join_ranks(setup.device_type)
         try:
             train_here(setup, folder, Path(checkpoint) if checkpoint else None)

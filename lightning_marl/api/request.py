@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.settings import Setup
 from lightning_marl.api.values import read_config
 from lightning_marl.errors import ConfigError
@@ -17,8 +18,8 @@ def setup_from(algorithm: str | None, game: str | None, config: Paths, overrides
     """Later config files win over earlier ones, and `overrides` over all."""
     given: Flat = {}
     for path in [config] if isinstance(config, str | Path) else config:
-        given |= read_config(Path(path).expanduser())
-    given |= flatten(dict(overrides))
+        given |= gather_sampler(read_config(Path(path).expanduser()), Path(path).expanduser().parent)
+    given |= gather_sampler(flatten(dict(overrides)))
     if (found := given.pop("format", RUN_FORMAT)) != RUN_FORMAT:
         raise ConfigError(f"the config has format {found!r}; this version reads {RUN_FORMAT}.")
     return Setup(_name("algorithm", algorithm, given), _name("game", game, given), given)

@@ -1,5 +1,6 @@
 """Reading a run back."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,15 @@ from typing import Any
 import pandas as pd
 import torch
 
+from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics
 from lightning_marl.api import catalogue
+from lightning_marl.api.environments import saved_game
+from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.values import read_config
+from lightning_marl.data.policy import Seating
+from lightning_marl.data.tabulation import why_not_tabulated
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import read_checkpoint
 from lightning_marl.runtime.run_folder import RunFolder
@@ -36,7 +43,7 @@ class Run:
     def config(self) -> dict[str, Any]:
         """Every resolved setting."""
         if self.path.is_dir():
-            return catalogue.nest(read_config(self._whole_folder.config))
+            return catalogue.nest(gather_sampler(read_config(self._whole_folder.config), self.path))
         return self._saved_settings
 
     @property
@@ -50,19 +57,51 @@ class Run:
 
     def policy(self, seed: int | None = None, greedy: bool | None = None) -> SavedPolicy:
         """The policy of one seed, named by its value; by default the first."""
+        algorithm = self._algorithm(seed)
+        return SavedPolicy(algorithm.policy(self._greedy(greedy)), algorithm.game, algorithm.seeds[0])
+
+    def evaluate(
+        self, episodes: int = 1024, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """A row per seed with its `status` and metrics, on episodes that training never saw.
+
+        Args:
+            overrides: changes to the game, such as {"env.horizon": 50} or {"sampler": None}.
+        """
+        checks.count("episodes", episodes, high=MAX_EPISODES)
+        algorithm = self._algorithm(overrides=overrides, every_seed=True)
+        game, seeds, policies = algorithm.game, algorithm.seeds, [algorithm.policy(self._greedy(greedy))]
+        metrics = sampled_metrics(game, policies, seeds, episodes, step=-1)
+        if why_not_tabulated(game, Seating(policies, game.num_agents)) is None:
+            metrics |= exact_metrics(game, policies, len(seeds))
+        statuses = ["diverged" if flag else "ok" for flag in algorithm.diverged.tolist()]
+        table = pd.DataFrame({"seed": seeds, "status": statuses, **{name: x.tolist() for name, x in metrics.items()}})
+        table.attrs["step"] = self._required_checkpoint[CHECKPOINT_KEY]["iteration"]
+        return table
+
+    def _greedy(self, wanted: bool | None) -> bool | None:
+        saved: bool | None = self._saved_settings["evaluation"]["greedy"]
+        return saved if wanted is None else wanted
+
+    def _algorithm(
+        self, seed: int | None = None, overrides: Mapping[str, Any] | None = None, every_seed: bool = False
+    ) -> Algorithm:
+        """The algorithm with its saved state, on the CPU: for one seed, by default the first, or for all."""
         checkpoint, settings = self._required_checkpoint, self._saved_settings
         seeds = checkpoint[CHECKPOINT_KEY]["seeds"]
-        seed = seeds[0] if seed is None else seed
-        if seed not in seeds:
+        if seed is not None and seed not in seeds:
             raise ConfigError(f"this run has seeds {seeds[0]} to {seeds[-1]}, not {seed!r}.")
-        game = catalogue.import_class(catalogue.game(settings["game"]).class_path)(**settings["env"])
+        first, count = 0 if seed is None else seeds.index(seed), len(seeds) if every_seed else 1
         kind = catalogue.import_class(catalogue.algorithm(settings["algorithm"]).class_path)
-        algorithm: Algorithm = kind(game, seed=seed, **settings["model"])
+        # Whether training was tabulated has no bearing on a policy, and a changed game might forbid it.
+        options = {name: value for name, value in settings["model"].items() if name != "tabulate"}
+        algorithm: Algorithm = kind(saved_game(settings, overrides or {}), seed=seeds[first], seeds=count, **options)
         if str(settings["trainer"]["precision"]).startswith("64"):
             algorithm.to(torch.float64)
-        row = seeds.index(seed)
-        algorithm.load_state_dict({name: value[row : row + 1] for name, value in checkpoint["state_dict"].items()})
-        return SavedPolicy(algorithm.policy(greedy), game, seed)
+        algorithm.load_state_dict(
+            {name: value[first : first + count] for name, value in checkpoint["state_dict"].items()}
+        )
+        return algorithm
 
     @cached_property
     def _checkpoint(self) -> tuple[Path, dict[str, Any]] | None:

@@ -4,9 +4,8 @@ import difflib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar
 
-from jsonargparse import ArgumentError
 from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
@@ -15,7 +14,8 @@ from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten, import_class, nest
 from lightning_marl.api.options import SUPPLIED
-from lightning_marl.api.values import explain_type, interpolate, is_text, read_value
+from lightning_marl.api.samplers import attach_sampler
+from lightning_marl.api.values import checked_value, interpolate, is_text, read_value
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.loggers import build_loggers
 from lightning_marl.runtime.run_folder import RUN_FORMAT
@@ -38,6 +38,7 @@ class Setup(LightningCLI):
         self._names = {"algorithm": algorithm, "game": game}
         self._shipped, self._given = catalogue.shipped_settings(algorithm, game), dict(given)
         self._logger = read_value(LOGGER, self._given.pop(LOGGER, None), object)
+        self._sampler = self._given.pop("sampler", None)
         self._game_class = import_class(catalogue.game(game).class_path)
         self._callback_classes = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
         self._schedule_class = import_class(catalogue.base()["schedule"])
@@ -56,6 +57,7 @@ class Setup(LightningCLI):
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--seed", type=int, default=0)
         parser.add_argument("--seeds", type=int, default=1)
+        parser.add_argument("--weights", type=str | None)
         sections = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
         for section, kind in (sections | self._callback_classes).items():
             parser.add_class_arguments(kind, section, skip=SUPPLIED.get(section))
@@ -71,7 +73,7 @@ class Setup(LightningCLI):
         # A section whose lines are all commented out reads as null.
         given = {key: value for key, value in self._given.items() if not (key in sections and value is None)}
         for key in given.keys() - hints.keys():
-            raise ConfigError(self._explain_unknown(key, [*hints, LOGGER]))
+            raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler"]))
         merged = {key: defaults[key] for key in hints} | self._shipped | given
         merged = {key: read_value(key, value, hints[key]) for key, value in merged.items()}
         resolved = interpolate({key: value for key, value in merged.items() if not is_text(hints[key])})
@@ -79,11 +81,12 @@ class Setup(LightningCLI):
         self.config = parser.get_defaults()
         for key, value in merged.items():
             if value is not defaults[key]:
-                self.config[key] = _checked(parser, key, value, hints[key])
+                self.config[key] = checked_value(key, value, hints[key])
         self._flat = {key: self.config[key] for key in hints}
 
     def instantiate_classes(self) -> None:
         game = self._build("env", self._game_class)
+        attach_sampler(game, self._sampler)
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
         self.model = self._build("model", lambda **options: self._algorithm_class(game, **seeds, **options))
         self.callbacks = [
@@ -94,7 +97,7 @@ class Setup(LightningCLI):
         with _naming("model"):
             self.model.check_resources(trainer.world_size, trainer.strategy.root_device)
         self.model.settings = self.settings = nest(
-            {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger}
+            {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
         )
 
     @property
@@ -136,17 +139,21 @@ class Setup(LightningCLI):
 
     def _schedules(self) -> Iterator[Callback]:
         for section in self._algorithm_class.schedulable:
-            options = self._section(section)
-            if options["end"] is not None:
+            if self._flat[f"{section}.end"] is not None and section in self.model.schedulable:
                 # Saved as a number, so that extending the run does not stretch the schedule.
-                if options["steps"] is None:
-                    self._flat[f"{section}.steps"] = max(1, self._flat["trainer.max_steps"])
+                if self._flat[f"{section}.steps"] is None:
+                    self._given[f"{section}.steps"] = self._flat[f"{section}.steps"] = max(
+                        1, self._flat["trainer.max_steps"]
+                    )
                 yield self._attached(section, lambda name=section, **rest: self._schedule_class(name, **rest))
                 continue
-            for name, value in options.items():
-                key = f"{section}.{name}"
-                if key in self._given and value != self.parser.get_default(key):
-                    raise ConfigError(f"{key} has no effect until {section}.end is set.")
+            why = f"until {section}.end is set" if section in self.model.schedulable else f"as {section} has none here"
+            for key in (f"{section}.{name}" for name in self._section(section)):
+                default = self.parser.get_default(key) if not key.endswith(".end") else None
+                if key in self._given and self._flat[key] != default:
+                    raise ConfigError(f"{key} has no effect {why}.")
+                self._shipped.pop(key, None)
+                self._flat[key] = default
 
     def _explain_unknown(self, key: str, known: list[str]) -> str:
         same_name = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2]]
@@ -156,17 +163,6 @@ class Setup(LightningCLI):
         nearest = same_name or difflib.get_close_matches(key, [*known, "out", "config", "resume", "print_config"], 1, 0)
         pair = "{algorithm} {game}".format(**self._names)
         return f"there is no option {key}. Did you mean {nearest[0]}?\nList them with: lightning-marl fit {pair} --help"
-
-
-def _checked(parser: LightningArgumentParser, key: str, value: Any, hint: object) -> Any:
-    if is_text(hint) and (value is None or isinstance(value, str | list)):
-        return value  # the parser would read text as YAML again
-    if value is None and type(None) not in get_args(hint):  # the parser lets null pass for any type
-        raise ConfigError(explain_type(key, value, hint))
-    try:
-        return parser.parse_object({key: value}, defaults=False)[key]
-    except ArgumentError as error:
-        raise ConfigError(explain_type(key, value, hint)) from error
 
 
 @contextmanager

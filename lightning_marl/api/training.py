@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
@@ -16,6 +17,7 @@ from lightning_marl.analysis.summary import write_summary
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.request import Paths, setup_from
 from lightning_marl.api.run import Run
+from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.settings import Setup
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.checkpoints import LAST
@@ -24,7 +26,7 @@ from lightning_marl.runtime.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.runtime.run_folder import RunFolder
 
 # What a resumed run may change: none of it alters the weights that a step leads to.
-FREE_SECTIONS = ("trainer", "evaluation", "recording", "checkpoint", "wandb")
+FREE_SECTIONS = ("trainer", "evaluation", "frames", "recording", "checkpoint", "wandb")
 FIXED = ("trainer.devices", "trainer.precision")
 
 
@@ -35,6 +37,7 @@ def fit(
     seed: int | None = None,
     seeds: int | None = None,
     out: str | Path | None = None,
+    weights: str | Path | None = None,
     config: Paths = (),
     overrides: Mapping[str, Any] | None = None,
     callbacks: Sequence[Callback] = (),
@@ -45,14 +48,18 @@ def fit(
     Args:
         algorithm, game: their names; a config file may give them instead.
         out: the run folder; by default a new one under runs/.
+        weights: a run folder or checkpoint whose networks to start from.
         config: one YAML file or several.
         overrides: settings by flag name, such as {"model.lr": 0.01}.
         callbacks, loggers: Lightning objects to add, in a run on one device.
     """
-    chosen = {key: value for key, value in (("seed", seed), ("seeds", seeds)) if value is not None}
+    chosen = {
+        key: value for key, value in (("seed", seed), ("seeds", seeds), ("weights", weights)) if value is not None
+    }
     with quiet_lightning():
         setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen})
         _check_launch(setup, callbacks, loggers)
+        start_from_weights(setup)
         folder = _new_folder(setup, out)
         with folder.locked() as lock:
             if folder.config.exists():
@@ -87,6 +94,8 @@ def resume(
         with folder.locked() as lock:
             setup = resumed_setup(run, overrides or {})
             _check_launch(setup, callbacks, loggers)
+            if run._checkpoint is None:
+                start_from_weights(setup)
             _claim(folder, setup)
             if _step(run) < setup.settings["trainer"]["max_steps"]:
                 _train(setup, folder, run._checkpoint and run._checkpoint[0], lock, callbacks, loggers)
@@ -101,12 +110,28 @@ def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
     if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
         raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
     trained = current if run._checkpoint is None else flatten(run._saved_settings)
-    setup = setup_from(None, None, (), current | flatten(dict(overrides)))
+    setup = setup_from(None, None, (), gather_sampler(current) | gather_sampler(flatten(dict(overrides))))
     _refuse_changes(trained, flatten(setup.settings))
     step, budget = _step(run), setup.settings["trainer"]["max_steps"]
     if budget < step or budget == step != trained["trainer.max_steps"]:
         raise ConfigError(f"trainer.max_steps must be above {step}, which the run has reached; got {budget}.")
     return setup
+
+
+def start_from_weights(setup: Setup) -> None:
+    """Load the `weights` run, if there is one. Seeds that it lacks take its seeds in turn."""
+    if (path := setup.settings["weights"]) is None:
+        return
+    model, source = setup.model, Run(path)._algorithm(every_seed=True)
+    if set(model.seeds) <= set(source.seeds):
+        rows = [source.seeds.index(seed) for seed in model.seeds]
+    else:
+        rows = [k % len(source.seeds) for k in range(len(model.seeds))]
+    if source.diverged[rows].any():
+        raise ConfigError(f"the weights in {path} include a seed that diverged. Choose others with --seed and --seeds.")
+    if source.game.dtype == torch.float64 and str(setup.settings["trainer"]["precision"]).startswith("64"):
+        model.to(torch.float64)
+    model.notes.append(f"Started from the weights of {path}: {', '.join(model.load_weights(source, rows))}.")
 
 
 def train_here(
@@ -211,7 +236,8 @@ def _step(run: Run) -> int:
 
 
 def _refuse_changes(trained: Flat, wanted: Flat) -> None:
-    for key, value in trained.items():
+    wanted = gather_sampler(wanted)
+    for key, value in gather_sampler(trained).items():
         if wanted.get(key) != value and (key in FIXED or key.partition(".")[0] not in FREE_SECTIONS):
             raise ConfigError(
                 f"{key} cannot change from {value!r} to {wanted.get(key)!r} on resuming. "

@@ -3,11 +3,13 @@
 import collections.abc
 import re
 import types
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 import yaml
+from jsonargparse import ArgumentError, ArgumentParser
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -25,6 +27,10 @@ class Typed(str):
 
 
 def read_config(path: Path) -> Flat:
+    return flatten(read_yaml(path))
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -44,7 +50,7 @@ def read_config(path: Path) -> Flat:
         raise ConfigError(f"{path} is not YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}.") from error
     if not isinstance(settings, dict | None):
         raise ConfigError(f"{path} must hold lines like 'seeds: 4', not a {type(settings).__name__}.")
-    return flatten(settings or {})
+    return settings or {}
 
 
 def _refuse_repeats(node: yaml.Node | None, path: Path) -> None:
@@ -88,6 +94,7 @@ def read_value(key: str, value: Any, hint: object) -> Any:
     if isinstance(value, str) and "${" in value and not is_text(hint):
         return str(value)
     if str in members:
+        value = str(value) if isinstance(value, Path) else value
         if isinstance(value, Typed) and value in ("null", "~"):
             return None
         if isinstance(value, str | None):
@@ -103,6 +110,35 @@ def read_value(key: str, value: Any, hint: object) -> Any:
     if isinstance(value, float) and value.is_integer() and float not in members:
         return int(value)
     return value
+
+
+def checked_value(key: str, value: Any, hint: Any) -> Any:
+    """`read_value`, refused unless jsonargparse finds that it fits `hint`."""
+    value = read_value(key, value, hint)
+    if value is None and type(None) not in _members(hint):  # the parser lets null pass for any type
+        raise ConfigError(_explain_type(key, value, hint))
+    if is_text(hint) and isinstance(value, str | list | None):
+        return value  # the parser would read text as YAML again
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=hint)
+    try:
+        return parser.parse_object({"value": value}).value
+    except ArgumentError as error:
+        raise ConfigError(_explain_type(key, value, hint)) from error
+
+
+def read_flags(flags: Mapping[str, str], hints: Mapping[str, object]) -> dict[str, Any]:
+    return {key: checked_value(key, Typed(text), hints[key]) for key, text in flags.items()}
+
+
+def constructor_hints(kind: type) -> dict[str, Any]:
+    """A class's options, with those of its base classes while `**kwargs` passes them on."""
+    hints: dict[str, Any] = {}
+    for init in (vars(owner)["__init__"] for owner in kind.__mro__ if "__init__" in vars(owner)):
+        hints = get_type_hints(init) | hints
+        if hints.pop("kwargs", None) is None:
+            break
+    return {name: hint for name, hint in hints.items() if name != "return"}
 
 
 def _parse(key: str, text: str, members: tuple[Any, ...], item: object) -> Any:
@@ -127,7 +163,7 @@ def _parse(key: str, text: str, members: tuple[Any, ...], item: object) -> Any:
         raise ConfigError(f"{key} cannot be read from {text!r}.") from error
 
 
-def explain_type(key: str, value: object, hint: object) -> str:
+def _explain_type(key: str, value: object, hint: object) -> str:
     members = _members(hint)
     choices = _choices(members)
     wrong = [each for each in (value if isinstance(value, list) else [value]) if str(each) not in choices]

@@ -11,7 +11,12 @@ from importlib.metadata import version
 from lightning_marl import checks
 from lightning_marl.errors import ConfigError, Interrupted, RunError
 
-COMMANDS = {"fit": "train an algorithm on a game, or resume a run", "list": "show the algorithms and games"}
+COMMANDS = {
+    "fit": "train an algorithm on a game, or resume a run",
+    "evaluate": "measure a saved run's policies",
+    "play": "watch a saved run's policy, in a window or as a GIF",
+    "list": "show the algorithms and games",
+}
 HELP_FLAGS = {"-h", "--help"}
 
 
@@ -35,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str]) -> None:
     if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
-        commands = "\n".join(f"  {name:<6}{text}" for name, text in COMMANDS.items())
+        commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
         print(f"usage: lightning-marl COMMAND [--help]\n\n{commands}\n\nStart with: lightning-marl fit mavpg coin")
     elif arguments == ["--version"]:
         print(version("lightning-marl"))

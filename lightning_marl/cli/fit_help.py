@@ -17,6 +17,8 @@ usage: lightning-marl fit ALG ENV [options]
   --out DIR        the run folder (default: runs/ALG-ENV/TIMESTAMP)
   --config FILE    a YAML file of settings; may be repeated, and flags win over it
   --resume RUN     continue a run folder or a checkpoint
+  --weights RUN    start from the networks of a run folder or a checkpoint
+  --sampler FILE   redraw the game's numbers between episodes, as an ML-Agents sampler file says
   --print_config   print every resolved setting, and stop"""
 INDENT = " " * 6
 

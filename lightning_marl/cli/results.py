@@ -26,5 +26,22 @@ def print_results(run: Run) -> None:
     print(*summary["notes"], *figures, f"Run folder: {run.path}", sep="\n")
 
 
+def evaluation_table(results: pd.DataFrame) -> str:
+    """Each agent's mean return ± its deviation over episodes, by seed."""
+    by_seed = results.set_index("seed")
+    healthy = by_seed[by_seed["status"] != "diverged"].drop(columns="status")
+    rows = {f"seed {seed}" + " (diverged)" * (seed not in healthy.index): row for seed, row in by_seed.iterrows()}
+    if len(healthy) > 1:
+        rows[f"mean of {len(healthy)}"] = healthy.mean()
+    agents = [name.removeprefix("eval/return/") for name in results.filter(like="eval/return/").columns]
+    others = {"team": "eval/team_return", "length": "eval/episode_length", "nash_conv": "exact/nash_conv"}
+    cells = {
+        title: {a: f"{_number(row[f'eval/return/{a}'])} ± {_number(row[f'eval/return_std/{a}'])}" for a in agents}
+        | {short: _number(row[name]) for short, name in others.items() if name in row}
+        for title, row in rows.items()
+    }
+    return f"Returns at step {results.attrs['step']}, ± their deviation over episodes:\n\n{pd.DataFrame(cells).T.to_string()}"
+
+
 def _number(value: float) -> str:
     return f"{value:.3f}" if abs(value) < 1e6 else f"{value:.2e}"

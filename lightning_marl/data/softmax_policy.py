@@ -7,6 +7,7 @@ from torch import Tensor
 
 from lightning_marl.data.policy import DiscretePolicy, Memory
 from lightning_marl.functional.streams import mask_logits
+from lightning_marl.functional.targets import greedy_one_hot
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
 
@@ -36,7 +37,7 @@ class SoftmaxPolicy(DiscretePolicy):
             logits = self.network(x, self.weights)
         logits = mask_logits(logits.transpose(1, 2), legal)
         if self.greedy:
-            return torch.zeros_like(logits).scatter_(-1, logits.argmax(-1, keepdim=True), 1), memory
+            return greedy_one_hot(logits), memory
         # Softmax over a short last axis is several times slower than over an earlier one.
         return logits.movedim(-1, 1).softmax(1).movedim(1, -1), memory
 

@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl.envs.game import Game
+from lightning_marl.envs.game import TUNED_PREFIX, Game
 
 
 def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
     """Sums over copies and time, each `[seed, ...]`."""
     following = batch["next"]
     done, agents = following["done"], following["agents"]
+    returns = agents["episode_reward"][..., 0] * done
     columns = {
         **following.get("events", {}),
         "steps": batch["collector", "mask"],
@@ -19,7 +20,8 @@ def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
         "truncated": following["truncated"][..., 0],
         "length": (following["step_count"] * done)[..., 0],
         "reward": agents["reward"][..., 0],
-        "return": agents["episode_reward"][..., 0] * done,
+        "return": returns,
+        "return_square": returns.double().square(),
     }
     # One axis at a time: a joint sum over both is several times slower when few numbers follow.
     return {name: column.sum(2).sum(1) for name, column in columns.items()}
@@ -29,12 +31,15 @@ def episode_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tenso
     """Metrics `[seed]`; NaN where no episode has ended."""
     returns = totals["return"] / totals["episodes"][:, None]
     rewards = totals["reward"] / totals["steps"][:, None]
+    variances = totals["return_square"] / totals["episodes"][:, None] - returns.square()
     return {
         **by_agent("return", game.agents, returns),
+        **by_agent("return_std", game.agents, variances.clamp_min(0).sqrt()),
         "team_return": returns.sum(1),
         **by_agent("reward_per_step", game.agents, rewards),
         "episode_length": totals["length"] / totals["episodes"],
         **game.metrics(totals),
+        **{name: total / totals["steps"] for name, total in totals.items() if name.startswith(TUNED_PREFIX)},
     }
 
 

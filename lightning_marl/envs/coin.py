@@ -78,9 +78,8 @@ class CoinGame(Game):
         self.finite, self.num_coins, self.grid_size = finite, coins, side
         self.headline = ("own_coin_share", "episode_length" if respawn == "none" else "picks_per_step")
         self.respawn, self.block_collisions = respawn, block_collisions
-        self.own_reward = checks.number("own_reward", own_reward)
-        self.other_reward = checks.number("other_reward", other_reward)
-        self.penalty = checks.number("penalty", penalty)
+        rewards = {"own_reward": own_reward, "other_reward": other_reward, "penalty": penalty}
+        self.tunable = {name: checks.number(name, value) for name, value in rewards.items()}
 
         cells = torch.arange(side**2)
         target = torch.stack([cells // side, cells % side], -1)[:, None] + torch.tensor(moves)
@@ -112,9 +111,9 @@ class CoinGame(Game):
         owned = self._colours(state)[..., None, :] == self._seats[:, None]
         picks = (takes[..., :, None, :] & owned[..., None, :, :]).sum(-1, dtype=self.dtype)
         own = picks.diagonal(dim1=-2, dim2=-1)
-        reward = (
-            self.own_reward * own + self.other_reward * (picks.sum(-1) - own) + self.penalty * (picks.sum(-2) - own)
-        )
+        amounts = {"own_reward": own, "other_reward": picks.sum(-1) - own, "penalty": picks.sum(-2) - own}
+        mine, theirs, lost = (self.tuned(state, name) * amount for name, amount in amounts.items())
+        reward = mine + theirs + lost
         takers = takes.sum(-2)
         taken = takers > 0
         events = {"picks": picks, "ties": (takers > 1).sum(-1, dtype=self.dtype)}

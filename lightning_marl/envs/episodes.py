@@ -1,11 +1,12 @@
 """Time limits and restarts, written once for every game."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lightning_marl.envs.game import Game, Outcome, State
+from lightning_marl.envs.game import TUNED_PREFIX, Game, Outcome, State
 
 
 class Transition(NamedTuple):
@@ -22,6 +23,10 @@ class Transition(NamedTuple):
 def advance(game: Game, state: State, step_count: Tensor, action: Tensor, noise: Tensor) -> Transition:
     """One step. Termination wins when it falls on the time limit."""
     outcome = game.step(state, action, noise)
+    if game.sampler is not None:
+        tuned = {name: value for name, value in state.items() if name.startswith(TUNED_PREFIX)}
+        events = {name: value[..., 0] for name, value in tuned.items()}
+        outcome = replace(outcome, state=outcome.state | tuned, events=outcome.events | events)
     step_count = step_count + 1
     done = outcome.terminated | (step_count >= game.horizon)
     return Transition(outcome, step_count, done if game.terminal_horizon else outcome.terminated, done)

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lightning_marl import checks
+from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, OptionError
 
 State = dict[str, Tensor]
@@ -135,8 +137,11 @@ class Game(nn.Module, ABC):
         self.reset_noise, self.step_noise = reset_noise, step_noise
         # Numbers that a sampler may redraw between episodes, with their usual values. Read them with `tuned`.
         self.tunable: dict[str, float] = {}
+        self.sampler: Sampler | None = None
         self._padded_actions = min(sizes) < max(sizes)
-        self._own_actions: Tensor = nn.Buffer(torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False)
+        self.existing_actions: Tensor = nn.Buffer(
+            torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False
+        )
         self._zero: Tensor = nn.Buffer(torch.zeros(()), persistent=False)
 
     @property
@@ -146,6 +151,12 @@ class Game(nn.Module, ABC):
     @property
     def dtype(self) -> torch.dtype:
         return self._zero.dtype
+
+    @cached_property
+    def masks_actions(self) -> bool:
+        """Whether `action_mask` gives a mask."""
+        noise = torch.zeros(self.reset_noise, device=self.device, dtype=self.dtype)
+        return self.action_mask(self.reset(noise)) is not None
 
     @abstractmethod
     def reset(self, noise: Tensor) -> State:
@@ -165,7 +176,7 @@ class Game(nn.Module, ABC):
 
     def action_mask(self, state: State) -> Tensor | None:
         """`[agent, action_size]` or `[..., agent, action_size]`, true where legal; None if all always are."""
-        return self._own_actions if self._padded_actions else None
+        return self.existing_actions if self._padded_actions else None
 
     def render(self, state: State) -> Image:
         """One unbatched state as RGB, `[height, width, 3]`."""

@@ -30,6 +30,8 @@ def why_no_table(game: Game) -> str | None:
     """The reason that a game cannot be tabulated, if there is one."""
     if game.finite is None or not game.discrete:
         return "the game is not finite"
+    if game.sampler is not None:
+        return "a sampler varies the game"
     states = state_bound(game.finite)
     if states > MAX_STATES:
         return f"the game numbers {_rounded(states)} states, and the limit is {MAX_STATES:,}"

@@ -28,3 +28,11 @@ class Processes:
         flat = self.sum(torch.cat([tensor.flatten() for tensor in tensors.values()]))
         parts = flat.split([tensor.numel() for tensor in tensors.values()])
         return {name: part.view(tensors[name].shape) for name, part in zip(tensors, parts, strict=True)}
+
+    def concatenate(self, tensor: Tensor, axis: int) -> Tensor:
+        """Every process's tensor, in order of rank."""
+        if self.size == 1:
+            return tensor
+        parts = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for _ in range(self.size)]
+        torch.distributed.all_gather(parts, tensor.contiguous())
+        return torch.cat(parts, axis)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from lightning_marl.functional.targets import td_target
+
 
 class Episodes:
     """Where episodes start and end in rows of consecutive steps.
@@ -35,11 +37,22 @@ class Episodes:
         return total.gather(-1, self._borders[1].expand_as(x)) - total
 
 
+def running_sum(x: Tensor, ends: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
+    """Sums of `x` `[seed, env, time, agent]` that start from `earlier` and restart after `ends` `[seed, env, time]`.
+
+    Also returns the sums that carry over to the next batch.
+    """
+    x = x.movedim(2, 3).clone()
+    x[..., 0] += earlier
+    sums = Episodes(ends[:, :, None]).sum_until(x)
+    return sums.movedim(3, 2), sums[..., -1].masked_fill(ends[:, :, -1:], 0)
+
+
 def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:
-    """δ_t = r_t + γ V(s_{t+1}) − V(s_t). Only termination stops the bootstrap; a time limit does not."""
+    """δ_t = r_t + γ V(s_{t+1}) − V(s_t)."""
     if not reward.shape == value.shape == next_value.shape:
         raise ValueError(f"shapes differ: {reward.shape}, {value.shape} and {next_value.shape}")
-    return reward + gamma * next_value.masked_fill(terminated, 0) - value
+    return td_target(reward, next_value, terminated, gamma) - value
 
 
 def gae(errors: Tensor, done: Tensor, gamma: float, gae_lambda: float) -> Tensor:

@@ -23,12 +23,12 @@ class Stream:
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self._device, self._dtype = device, dtype
+        self.size, self._device, self._dtype = len(seeds), device, dtype
         self._generators = [torch.Generator(device).manual_seed(_hash(seed, *key)) for seed in seeds]
 
     def uniform(self, *shape: int) -> Tensor:
         """Numbers in [0, 1), `[seed, *shape]`."""
-        block = torch.empty(len(self._generators), *shape, device=self._device, dtype=self._dtype)
+        block = torch.empty(self.size, *shape, device=self._device, dtype=self._dtype)
         if block.numel():
             for row, generator in zip(block, self._generators, strict=True):
                 row.uniform_(generator=generator)

@@ -1,7 +1,9 @@
 """The named architectures of policies and critics."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 from lightning_marl.functional.streams import Stream
@@ -9,6 +11,21 @@ from lightning_marl.networks.layers import KERNEL, Activation, Convolution, Dens
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
 Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm"]
+MAX_WIDTH = 4096
+
+
+def mlp(
+    inputs: int,
+    hidden: Sequence[int],
+    outputs: int,
+    agents: int,
+    stream: Stream,
+    activation: Activation = "relu",
+    last_bound: float | None = None,
+) -> Network:
+    widths = (inputs, *hidden)
+    layers = [Dense(before, after, activation) for before, after in pairwise(widths)]
+    return Network([*layers, Dense(widths[-1], outputs, bound=last_bound)], agents, stream)
 
 
 @dataclass(frozen=True)

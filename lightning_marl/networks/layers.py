@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
 
-from lightning_marl.functional.streams import normal
+from lightning_marl.functional.streams import Stream, normal
 
 Activation = Literal["relu", "tanh"]
 # In place: each follows a matrix product whose result nothing else reads.
@@ -29,18 +29,19 @@ class Layer(Protocol):
 
 @dataclass(frozen=True)
 class Dense:
-    """An affine map of the flattened input, initialised as `torch.nn.Linear` is."""
+    """An affine map of the flattened input, initialised as `torch.nn.Linear` is, or within ±`bound`."""
 
     inputs: int
     outputs: int
     activation: Activation | None = None
+    bound: float | None = field(default=None, repr=False, compare=False)
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:
         return (self.inputs, self.outputs), (1, self.outputs)
 
     def initial(self, noise: Tensor) -> Tensor:
-        return (2 * noise - 1) / math.sqrt(self.inputs)
+        return (2 * noise - 1) * (self.bound or 1 / math.sqrt(self.inputs))
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
         matrix, bias = weights
@@ -97,3 +98,15 @@ class LSTMCell:
         write, keep, candidate, read = torch.baddbmm(gates, hidden, weights[2]).chunk(4, -1)
         cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
         return read.sigmoid() * cell.tanh(), cell
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Drops a share of the units, on each seed's own noise."""
+
+    share: float
+    stream: Stream
+
+    def __call__(self, x: Tensor) -> Tensor:
+        noise = self.stream.uniform(x.numel() // self.stream.size).view_as(x)
+        return x * (noise >= self.share) / (1 - self.share)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.layers import Layer, LSTMCell
+from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
 
 
 class Network(nn.Module):
@@ -24,10 +24,10 @@ class Network(nn.Module):
         parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
         self.weights = nn.Parameter(torch.cat(parts, -1))
 
-    def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
         y = x.flatten(0, 1)
         for layer, matrices in zip(self.layers, self._unpack(x, weights), strict=True):
-            y = layer(y, *matrices)
+            y = layer(y if dropout is None or layer is self.layers[0] else dropout(y), *matrices)
         return y.view(*x.shape[:3], -1)
 
     def _unpack(self, x: Tensor, weights: Tensor | None) -> list[list[Tensor]]:
@@ -47,7 +47,7 @@ class RecurrentNetwork(Network):
         self.cell = cell
         self.memory_width = 2 * cell.width
 
-    def forward(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
         raise TypeError("a recurrent network needs its memory: call unroll")
 
     def unroll(

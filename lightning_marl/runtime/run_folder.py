@@ -44,6 +44,8 @@ class RunFolder:
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
         self.checkpoints = self.path / "checkpoints"
         self.plots = self.path / "plots"
+        self.frames = self.path / "frames"
+        self.gifs = self.path / "gifs"
         self.wandb = self.path / "wandb"
 
     @classmethod

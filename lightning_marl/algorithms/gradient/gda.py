@@ -7,7 +7,8 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from lightning_marl import checks
-from lightning_marl.algorithms.gradient.policy_gradient import Metrics, PolicyGradient
+from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.gradient.policy_gradient import PolicyGradient
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.envs.game import Game
 

@@ -1,14 +1,14 @@
 """What the gradient methods share: a policy and a critic per agent, advantages and objectives."""
 
+import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 from lightning_marl import checks
-from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.data.memory import require_memory, sample_bytes
 from lightning_marl.data.policy import Policy, Seating
@@ -18,12 +18,10 @@ from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.returns import gae, td_errors
 from lightning_marl.functional.rules import clip_norm
-from lightning_marl.networks.architectures import Architecture, Kind
+from lightning_marl.networks.architectures import MAX_WIDTH, Architecture, Kind
 from lightning_marl.networks.layers import ACTIVATIONS, KERNEL, Activation
 
 Objective = Literal["general", "zero_sum", "team"]
-Metrics = dict[str, Tensor]
-MAX_WIDTH = 4096
 FIRST_TABLE_SWEEPS = 20
 
 
@@ -104,14 +102,14 @@ class PolicyGradient(Algorithm):
             raise OptionError("lr", "cannot differ between agents that share weights.")
 
         self.architecture = self._architecture(policy, hidden, activation, conv_filters)
-        self._require_memory(torch.device("cpu"), weights_only=True)
+        self._require_weights_fit((math.prod(game.observation_shape), *hidden))
         copies = 1 if share_weights else learners
         self.actor = self.architecture.policy(game.action_size, copies, self.initial_stream("actor"))
         self.critic = self.architecture.critic(copies, self.initial_stream("critic"))
         self.critic_optimizer = None if policy == "table" else torch.optim.Adam(self.critic.parameters())
         if policy == "table":
             self.refuse_changed("on a table", critic_lr=critic_lr, hidden=hidden, activation=activation)
-            self.schedulable = ("lr", "entropy_coef")
+            self.unschedulable("critic_lr")
         seating = Seating(self._players(), game.num_agents)
         self.collector.tabulate = decide_tabulation(tabulate, game, seating, self.collector.frames_per_batch)
 
@@ -177,18 +175,11 @@ class PolicyGradient(Algorithm):
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
-        self._require_memory(device, weights_only=False, processes=processes if device.type == "cuda" else 1)
-
-    def _require_memory(self, device: torch.device, weights_only: bool, processes: int = 1) -> None:
-        widths = (torch.Size(self.game.observation_shape).numel(), *self.architecture.hidden)
-        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        needed = 8 * len(self.seats) * weights * self.game.dtype.itemsize
-        if not weights_only:
-            tabulated = self.collector.tabulate
-            frames = self.num_envs * (self.collector.rollout_steps or self.game.horizon) // processes
-            needed += frames * sample_bytes(self.game, tabulated, 0 if tabulated else 3 * sum(widths[1:]))
+        tabulated = self.collector.tabulate
+        frames = len(self.seeds) * self.num_envs * (self.collector.rollout_steps or self.game.horizon)
+        needed = frames * sample_bytes(self.game, tabulated, 0 if tabulated else 3 * sum(self.architecture.hidden))
         remedy = "Lower seeds, num_envs or hidden, or set rollout_steps."
-        require_memory(needed * len(self.seeds), device, "an iteration", remedy)
+        require_memory(needed // (processes if device.type == "cuda" else 1), device, "an iteration", remedy)
 
     def _objective_mixing(self, weights: list[float] | None) -> list[list[float]] | None:
         """Row i holds the weights of all advantages in agent i's objective."""

@@ -4,7 +4,8 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl.data.collector import Collector, memory_key
+from lightning_marl.data.batches import memory_key
+from lightning_marl.data.collector import Collector
 from lightning_marl.data.policy import take_seats
 from lightning_marl.data.tabulation import Samples
 from lightning_marl.envs.table import state_table

@@ -1,0 +1,102 @@
+"""Pictures of the steps that curiosity finds novel."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities import move_data_to_device
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.replay.learner import ReplayLearner
+from lightning_marl.envs.game import Game, State
+from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.runtime.animation import write_gif, write_png
+from lightning_marl.runtime.run_folder import RunFolder
+
+from .base import AlgorithmCallback
+
+
+class InterestingFrames(AlgorithmCallback):
+    """Watches the first copy of the first seed. Each step is scored before the module learns from it.
+
+    Args:
+        save: write frames/EPISODE_STEP.png for each novel step, and gifs/ep_EPISODE.gif for its episode.
+        threshold: a step is novel if any agent's score reaches this; by default 1.5, or 1 for counts.
+        quantile: instead, if it is above this quantile of the latest sampled batch's scores.
+        max_gifs: stop after this many episodes have been saved.
+    """
+
+    def __init__(
+        self, save: bool = False, threshold: float | None = None, quantile: float | None = None, max_gifs: int = 20
+    ) -> None:
+        changed = {"threshold": threshold is not None, "quantile": quantile is not None, "max_gifs": max_gifs != 20}
+        if not save and any(changed.values()):
+            raise IdleOptionError(next(filter(changed.get, changed)), "has no effect unless save is true.")
+        if changed["threshold"] and changed["quantile"]:
+            raise IdleOptionError("threshold", "has no effect beside a quantile.")
+        self.save, self.max_gifs = save, checks.count("max_gifs", max_gifs)
+        self.threshold = None if threshold is None else checks.number("threshold", threshold, 0)
+        self.quantile = None if quantile is None else checks.number("quantile", quantile, 0, 1)
+        self._episode, self._gifs, self._novel = 0, 0, False
+        self._states: list[State] = []
+        self._latest_quantile = float("inf")
+
+    def attach(self, algorithm: Algorithm) -> None:
+        super().attach(algorithm)
+        if not self.save:
+            return
+        if not isinstance(algorithm, ReplayLearner) or algorithm.novelty is None:
+            raise OptionError("save", "needs a replay learner with model.curiosity set.")
+        if type(algorithm.game).render is Game.render:
+            raise OptionError("save", "needs a game with a renderer.")
+        self._learner, self._novelty = algorithm, algorithm.novelty
+        algorithm.collector.keep_states = True
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if not (self.save and trainer.is_global_zero and self._gifs < self.max_gifs):
+            return
+        steps, game, folder = batch[0, 0], self.algorithm.game, RunFolder(trainer.default_root_dir)
+        for step, novel in zip(steps.unbind(0), self._are_novel(batch[:, :1]).tolist(), strict=True):
+            following = step["next"]
+            self._states = [*(self._states or [_state(step)]), _state(following)]
+            if novel and self._gifs < self.max_gifs:
+                self._novel = True
+                name = f"{self._episode}_{int(following['step_count'])}.png"
+                write_png(folder.frames / name, game.render(self._states[-1]))
+            if following["done"]:
+                self._end_episode(folder.gifs / f"ep_{self._episode}.gif")
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        if self.save and self.quantile is not None and (scores := self._learner.latest_novelty) is not None:
+            self._latest_quantile = scores[0].quantile(self.quantile).item()
+
+    def state_dict(self) -> dict[str, Any]:
+        names = ("_episode", "_gifs", "_novel", "_states", "_latest_quantile")
+        return {name: getattr(self, name) for name in names} if self.save else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+    @torch.no_grad()
+    def _are_novel(self, batch: TensorDictBase) -> Tensor:
+        rows = self._learner.buffer.rows
+        scores = self._novelty.forward(rows.unpack(rows.pack(batch, batch["next", "agents", "reward"][..., 0])))[0]
+        highest = scores[0].amax(0)
+        if self.quantile is not None:
+            return highest > self._latest_quantile
+        usual = 1.0 if self._novelty.kind == "count" else 1.5
+        return highest >= (usual if self.threshold is None else self.threshold)
+
+    def _end_episode(self, gif: Path) -> None:
+        if self._novel:
+            game = self.algorithm.game
+            write_gif(gif, (game.render(move_data_to_device(state, game.device)) for state in self._states))
+        self._episode, self._gifs, self._novel, self._states = self._episode + 1, self._gifs + self._novel, False, []
+
+
+def _state(step: TensorDictBase) -> State:
+    return {name: value.clone() for name, value in step["state"].items()}  # a view would keep the whole batch

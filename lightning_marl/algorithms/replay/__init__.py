@@ -1,0 +1,1 @@
+"""Off-policy methods that learn from a replay buffer."""

@@ -1,0 +1,209 @@
+"""MADDPG (Lowe et al. 2017). Its options also give DDPG, MADPG and MATD3 (Ackermann et al. 2019)."""
+
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+
+from lightning_marl import checks
+from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.replay.learner import ReplayLearner
+from lightning_marl.algorithms.replay.optimisation import adam, target_of
+from lightning_marl.data.exploration import Boltzmann, Deterministic, EpsilonGreedy, OrnsteinUhlenbeck
+from lightning_marl.data.policy import Policy
+from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.streams import mask_logits, normal
+from lightning_marl.functional.targets import greedy_one_hot, straight_through_gumbel, td_target
+
+
+class MADDPG(ReplayLearner):
+    """An actor per agent, trained through a critic of the observations and actions.
+
+    Args:
+        lr: the actors' Adam rate.
+        critic_lr: the critics' Adam rate.
+        critic: a critic sees `all` agents' observations and actions, or as in DDPG only its `own`.
+        other_actions: in the actor's loss, the others act by their current `policy`, or as in the `buffer`.
+        logit_coef: the weight of the penalty on the actor's squared raw outputs.
+        target_networks: bootstrap from slow copies; MADPG does not.
+        twin_critics: bootstrap from the lesser of two critics, as MATD3 does.
+        policy_delay: actors and targets move once in this many rounds.
+        target_noise: the deviation of noise on the bootstrap's actions.
+        target_noise_clip: the largest size of that noise.
+        gumbel_temperature: of the relaxed discrete action.
+        noise: the scale of the Ornstein-Uhlenbeck noise on continuous actions.
+        ou_theta: that noise's pull towards 0, per step.
+        ou_sigma: the deviation of its steps.
+    """
+
+    action_kinds = (Discrete, Box)
+    schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
+
+    def __init__(
+        self,
+        game: Game,
+        *,
+        lr: float = 0.003,
+        critic_lr: float = 0.003,
+        critic: Literal["all", "own"] = "all",
+        other_actions: Literal["policy", "buffer"] = "policy",
+        logit_coef: float = 0.001,
+        target_networks: bool = True,
+        twin_critics: bool = False,
+        policy_delay: int = 1,
+        target_noise: float = 0.0,
+        target_noise_clip: float = 0.5,
+        gumbel_temperature: float = 1.0,
+        noise: float = 0.3,
+        ou_theta: float = 0.15,
+        ou_sigma: float = 0.2,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(game, **kwargs)
+        self.lr, self.critic_lr = checks.number("lr", lr, 0), checks.number("critic_lr", critic_lr, 0)
+        self.central = checks.choice("critic", critic, ("all", "own")) == "all"
+        self.other_actions = checks.choice("other_actions", other_actions, ("policy", "buffer"))
+        self.logit_coef = checks.number("logit_coef", logit_coef, 0)
+        self.policy_delay = checks.count("policy_delay", policy_delay)
+        self.target_noise = checks.number("target_noise", target_noise, 0)
+        self.target_noise_clip = checks.number("target_noise_clip", target_noise_clip, 0)
+        self.gumbel_temperature = checks.positive("gumbel_temperature", gumbel_temperature)
+        self.noise = checks.number("noise", noise, 0)
+        self.ou_theta, self.ou_sigma = checks.number("ou_theta", ou_theta, 0, 1), checks.number("ou_sigma", ou_sigma, 0)
+
+        if game.discrete and (target_noise or not target_networks):
+            raise ConfigError("madpg and matd3 need continuous actions, and this game's are discrete. Use maddpg.")
+        if not all(space.bounded for space in game.action_spaces if isinstance(space, Box)):
+            raise ConfigError("MADDPG needs bounded actions.")
+        if self.central and any(opponent.initial_memory(1, 1) for opponent in self.opponents):
+            raise OptionError("critic", "'all' must replay the opponents' policies, and one has memory. Use 'own'.")
+        if game.discrete:
+            self.refuse_changed("on discrete actions", noise=noise, ou_theta=ou_theta, ou_sigma=ou_sigma)
+            self.unschedulable("noise")
+        else:
+            self.refuse_changed("on continuous actions", gumbel_temperature=gumbel_temperature)
+        if not self.central:
+            self.refuse_changed("with critic 'own'", other_actions=other_actions)
+        if not target_noise:
+            self.refuse_changed("while target_noise is 0", target_noise_clip=target_noise_clip)
+
+        self._critics_each = 1 + twin_critics
+        critic_inputs = (self.features + game.action_size) * (game.num_agents if self.central else 1)
+        self.actor = self.network("actor", self.features, game.action_size, last_bound=None if game.discrete else 0.003)
+        self.critic = self.network("critic", critic_inputs, 1, copies=self._critics_each)
+        self.actor_optimizer, self.critic_optimizer = adam(self.actor.parameters()), adam(self.critic.parameters())
+        self.target_actor = target_of(self.actor) if target_networks else None
+        self.target_critic = target_of(self.critic) if target_networks else None
+        if not target_networks:
+            self.refuse_changed("without target networks", tau=self.tau)
+            self.target_normaliser = None
+        own_seat = torch.tensor(self.seats)[:, None] == torch.arange(game.num_agents)
+        self._own_seat: Tensor = nn.Buffer(own_seat[:, None, :, None], persistent=False)
+
+    @property
+    def noise_size(self) -> int:
+        return 2 * self.game.action_size  # half for the bootstrap's actions, half for the actor's
+
+    def policy(self, greedy: bool | None = None) -> Policy:
+        head = self.head(self.actor)
+        if self.game.discrete:
+            return Boltzmann(head, self.seats) if greedy is False else EpsilonGreedy(head, self.seats, 0)
+        if greedy is False:
+            raise OptionError("greedy", "cannot be false: a deterministic policy has nothing to sample.")
+        return Deterministic(head, self.seats, self.game)
+
+    def exploring_policy(self) -> Policy:
+        if self.game.discrete:
+            return self.policy(greedy=False)
+        noise = OrnsteinUhlenbeck(self.ou_theta, self.ou_sigma, self.noise)
+        return Deterministic(self.head(self.actor), self.seats, self.game, noise)
+
+    def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
+        bootstrap_noise, actor_noise = noise.chunk(2, -1)
+        observation = self.seen(steps.observation)
+        target = self.critic_target(steps, self.publish(steps, bootstrap_noise)).repeat(1, self._critics_each, 1)
+        inputs = self._critic_inputs(observation, steps.action).repeat(1, self._critics_each, 1, 1)
+        critic_loss = (self.trained(self.critic, inputs)[..., 0] - target).square().mean(-1)
+        self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
+        metrics = {"loss/critic": critic_loss.unflatten(1, (self._critics_each, -1)).sum(1)}
+        if round_number % self.policy_delay == 0:
+            actor_metrics = self.actor_loss(steps, observation, actor_noise)
+            self.descend(self.actor_optimizer, actor_metrics["loss/actor"], self.lr)
+            self.move_targets()
+            metrics |= actor_metrics
+        return metrics
+
+    @torch.no_grad()
+    def publish(self, steps: Transitions, noise: Tensor) -> Tensor:
+        """Every agent's action on the next observation, for the bootstrap."""
+        actor = self.target_actor or self.actor
+        action = self._greedy(actor(self.own(self.seen(steps.next_observation, by_target=True))), steps.next_legal)
+        if self.target_noise:
+            wobble = (self.target_noise * normal(self.own(noise))).clamp(
+                -self.target_noise_clip, self.target_noise_clip
+            )
+            action = self._masked((action + wobble).clamp(-1, 1), steps.next_legal)
+        if not self.opponents:
+            return action
+        joint = self._seated(action, steps.action)
+        for opponent in self.opponents if self.central else ():
+            seats = list(opponent.seats)
+            seen = steps.next_observation[:, seats].transpose(1, 2).unflatten(-1, self.game.observation_shape)
+            legal = None if steps.next_legal is None else steps.next_legal[:, seats].transpose(1, 2)
+            played = opponent.act(seen, legal, {}, noise[:, seats].transpose(1, 2))[0].transpose(1, 2)
+            joint[:, seats] = nn.functional.one_hot(played, joint.shape[-1]).to(joint) if self.game.discrete else played
+        return joint
+
+    @torch.no_grad()
+    def critic_target(self, steps: Transitions, next_action: Tensor) -> Tensor:
+        inputs = self._critic_inputs(self.seen(steps.next_observation, by_target=True), next_action)
+        values = (self.target_critic or self.critic)(inputs.repeat(1, self._critics_each, 1, 1))[..., 0]
+        least = values.unflatten(1, (self._critics_each, -1)).amin(1)
+        return td_target(steps.reward, least, steps.terminated, self.gamma)
+
+    def actor_loss(self, steps: Transitions, observation: Tensor, noise: Tensor) -> Metrics:
+        raw, metrics = self.trained(self.actor, self.own(observation)), {}
+        if self.game.discrete:
+            logits = mask_logits(raw, None if steps.legal is None else self.own(steps.legal))
+            action = straight_through_gumbel(logits, self.own(noise), self.gumbel_temperature)
+            metrics["train/entropy"] = torch.special.entr(logits.detach().mT.softmax(2)).sum(2).mean(-1)
+        else:
+            action = self._masked(raw.tanh(), steps.legal)
+        others = steps.action
+        if self.central and self.other_actions == "policy":
+            with torch.no_grad():
+                undropped = self.actor(self.own(observation)) if self.dropout else raw
+                others = self._seated(self._greedy(undropped, steps.legal), steps.action)
+        first_critics = self.critic.weights.detach()[:, : len(self.seats)]
+        value = self.critic(self._critic_inputs(observation, others, action), first_critics)[..., 0]
+        existing = self.own(self.game.existing_actions[None, :, None])
+        penalty = (raw.square() * existing).mean(2).sum(-1) / existing.sum((2, 3))
+        return metrics | {"loss/actor": self.logit_coef * penalty - value.mean(-1)}
+
+    def _critic_inputs(self, observation: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
+        """`[seed, seat, sample, input]`, in which each seat's action may be replaced for its own critic only."""
+        if not self.central:
+            return torch.cat([self.own(observation), self.own(action) if own_action is None else own_action], -1)
+        observations, actions = observation.transpose(1, 2)[:, None], action.transpose(1, 2)[:, None]
+        if own_action is not None:
+            actions = torch.where(self._own_seat, own_action[:, :, :, None], actions)
+        parts = [part.flatten(3).expand(-1, len(self.seats), -1, -1) for part in (observations, actions)]
+        return torch.cat(parts, -1)
+
+    def _greedy(self, raw: Tensor, legal: Tensor | None) -> Tensor:
+        if self.game.discrete:
+            return greedy_one_hot(mask_logits(raw, None if legal is None else self.own(legal)))
+        return self._masked(raw.tanh(), legal)
+
+    def _masked(self, action: Tensor, legal: Tensor | None) -> Tensor:
+        return action if legal is None else action * self.own(legal)
+
+    def _seated(self, own: Tensor, rest: Tensor) -> Tensor:
+        """The learned seats' actions, among the other agents' from `rest`."""
+        if not self.opponents:
+            return own
+        joint = rest.clone()
+        joint[:, list(self.seats)] = own
+        return joint

@@ -1,0 +1,42 @@
+"""lightning-marl evaluate"""
+
+import json
+from pathlib import Path
+
+from lightning_marl.cli.flags import saved_run_flags, split
+
+USAGE = """\
+usage: lightning-marl evaluate RUN [options]
+
+Plays fresh episodes with every seed of a run folder or a checkpoint, and prints each agent's return.
+
+  --episodes N      per seed (default: 1024)
+  --greedy BOOL     play the likeliest action, or sample (default: as in the run's own evaluation)
+  --env.NAME VALUE  change an option of the game
+  --sampler FILE    use another sampler, or null for none
+  --json            print every metric as JSON instead
+  --out FILE        also write that JSON to a file"""
+HINTS = {"episodes": int, "greedy": bool | None, "out": str}
+
+
+def run(arguments: list[str]) -> None:
+    words = split(arguments, max_names=1, switches=["json"])
+    if "help" in words.switches:
+        print(USAGE)
+        return
+    path, flags, changes = saved_run_flags("evaluate", words, [*HINTS, "json"])
+
+    from lightning_marl.api.run import load
+    from lightning_marl.api.values import Typed, read_flags
+    from lightning_marl.cli.results import evaluation_table
+    from lightning_marl.runtime.files import write_atomically
+
+    options = read_flags(flags, HINTS | {"json": bool})
+    out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
+    results = load(path).evaluate(**options, overrides={key: Typed(value) for key, value in changes.items()})
+    rows = results.astype(object).where(results.notna(), None).to_dict("records")
+    seeds = [{"seed": row.pop("seed"), "status": row.pop("status"), "metrics": row} for row in rows]
+    text = json.dumps({"run": path, "step": results.attrs["step"], "seeds": seeds}, indent=2)
+    print(text if as_json else evaluation_table(results))
+    if out is not None:
+        write_atomically(Path(out).expanduser(), f"{text}\n".encode())

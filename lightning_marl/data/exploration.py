@@ -1,0 +1,97 @@
+"""The policies of the replay learners."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lightning_marl.data.policy import DiscretePolicy, Memory, Policy
+from lightning_marl.envs.game import Box, Game
+from lightning_marl.functional.streams import mask_logits, normal
+from lightning_marl.functional.targets import greedy_one_hot
+
+# From observations to one output per action, both `[seed, seat, sample, ...]`.
+Head = Callable[[Tensor], Tensor]
+
+
+def _outputs(head: Head, observation: Tensor) -> Tensor:
+    return head(observation.flatten(3).transpose(1, 2)).transpose(1, 2)
+
+
+class EpsilonGreedy(DiscretePolicy):
+    """A uniform legal action with probability `epsilon`, else the first of the best."""
+
+    def __init__(self, head: Head, seats: Sequence[int], epsilon: float) -> None:
+        super().__init__(seats)
+        self.head, self.epsilon = head, epsilon
+
+    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
+        greedy = greedy_one_hot(mask_logits(_outputs(self.head, observation), legal))
+        if legal is None:
+            return (1 - self.epsilon) * greedy + self.epsilon / greedy.shape[-1], memory
+        return (1 - self.epsilon) * greedy + self.epsilon * legal.to(greedy.dtype) / legal.sum(-1, keepdim=True), memory
+
+
+class Boltzmann(DiscretePolicy):
+    """Samples from the softmax of the outputs."""
+
+    def __init__(self, head: Head, seats: Sequence[int]) -> None:
+        super().__init__(seats)
+        self.head = head
+
+    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
+        return mask_logits(_outputs(self.head, observation), legal).softmax(-1), memory
+
+
+@dataclass(frozen=True)
+class OrnsteinUhlenbeck:
+    """The process x ← (1 − theta) x + sigma ξ, added to actions times `scale`."""
+
+    theta: float
+    sigma: float
+    scale: float
+
+
+class Deterministic(Policy):
+    """Plays tanh of the outputs. Any noise has a state per copy, seat and component, cleared between episodes."""
+
+    def __init__(self, head: Head, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None = None) -> None:
+        super().__init__(seats)
+        self.head, self.game, self.process = head, game, noise
+        self.noise_size = game.action_size
+
+    def initial_memory(self, seeds: int, envs: int) -> Memory:
+        shape = seeds, envs, len(self.seats), self.game.action_size
+        return {"noise": torch.zeros(shape, device=self.game.device, dtype=self.game.dtype)} if self.process else {}
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        action = _outputs(self.head, observation).tanh()
+        if self.process:
+            drift = (1 - self.process.theta) * memory["noise"]
+            memory = {"noise": drift + self.process.sigma * normal(noise[..., : self.noise_size])}
+            action = (action + self.process.scale * memory["noise"]).clamp(-1, 1)
+        return action if legal is None else action * legal, memory
+
+
+class Prefill(Policy):
+    """Uniform legal actions, or else no-ops. It carries the memory of `successor`, which takes over mid-episode."""
+
+    def __init__(self, successor: Policy, game: Game, uniform: bool) -> None:
+        super().__init__(successor.seats)
+        self.successor, self.game, self.uniform = successor, game, uniform
+        self.noise_size = game.action_size
+
+    def initial_memory(self, seeds: int, envs: int) -> Memory:
+        return self.successor.initial_memory(seeds, envs)
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        noise = noise[..., : self.noise_size]
+        if self.game.discrete:  # the no-op is action 0, or the first that is legal
+            return mask_logits(noise * self.uniform, legal).argmax(-1), memory
+        action = 2 * noise - 1
+        if not self.uniform:
+            spaces = [self.game.action_spaces[seat] for seat in self.seats]
+            zeros = [space.from_units(noise.new_zeros(1)) for space in spaces if isinstance(space, Box)]
+            action = torch.stack(zeros).clamp(-1, 1).expand_as(noise)
+        return action if legal is None else action * legal, memory

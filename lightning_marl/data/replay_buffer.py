@@ -1,0 +1,115 @@
+"""A ring of joint transitions for every seed, on the training device.
+
+It is one matrix, so that sampling is a single gather. `make bench` times it beside TorchRL's buffer.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from lightning_marl.envs.game import Game
+
+
+@dataclass
+class Transitions:
+    """Joint steps, each tensor `[seed, agent, sample, ...]`; `terminated` has one entry for all agents.
+
+    Observations are flat. Actions are vectors: one-hot if discrete.
+    """
+
+    observation: Tensor
+    action: Tensor
+    reward: Tensor
+    next_observation: Tensor
+    terminated: Tensor
+    legal: Tensor | None
+    next_legal: Tensor | None
+
+
+class Rows:
+    """Converts between batches, rows of numbers, and transitions."""
+
+    def __init__(self, game: Game) -> None:
+        self._game = game
+        features, actions = math.prod(game.observation_shape), game.action_size
+        masks = actions if game.masks_actions else 0
+        self._per_agent = [features, actions, 1, features, masks, masks]
+        self.width = game.num_agents * sum(self._per_agent) + 1
+
+    def pack(self, batch: TensorDictBase, reward: Tensor) -> Tensor:
+        """`[seed, row, width]`, in order of time. `reward` `[seed, env, time, agent]` replaces the game's."""
+        now, following = batch["agents"], batch["next", "agents"]
+        action = now["action"]
+        if self._game.discrete:
+            action = torch.nn.functional.one_hot(action, self._game.action_size)
+        columns = [now["observation"].flatten(4), action, reward[..., None], following["observation"].flatten(4)]
+        columns += [now["action_mask"], following["action_mask"]] if self._game.masks_actions else []
+        rows = torch.cat([torch.cat(columns, -1).flatten(3), batch["next", "terminated"]], -1)
+        return rows.transpose(1, 2).flatten(1, 2)
+
+    def unpack(self, rows: Tensor) -> Transitions:
+        by_agent = rows[..., :-1].unflatten(-1, (self._game.num_agents, -1)).transpose(1, 2)
+        observation, action, reward, next_observation, legal, next_legal = by_agent.split(self._per_agent, -1)
+        masks = (legal > 0, next_legal > 0) if self._game.masks_actions else (None, None)
+        return Transitions(observation, action, reward[..., 0], next_observation, rows[:, None, :, -1] > 0, *masks)
+
+    def rewards(self, rows: Tensor) -> Tensor:
+        """`[seed, row, agent]`."""
+        return rows[..., sum(self._per_agent[:2]) : -1 : sum(self._per_agent)]
+
+
+class ReplayBuffer:
+    """Keeps the newest `capacity` rows of each seed. Memory is claimed on first use."""
+
+    def __init__(self, rows: Rows, capacity: int) -> None:
+        self.rows, self.capacity = rows, capacity
+        self._written = 0
+        self._storage: Tensor | None = None
+        self._reward_sums: Tensor | None = None
+
+    def __len__(self) -> int:
+        return min(self._written, self.capacity)
+
+    def add(self, rows: Tensor) -> None:
+        """Rows `[seed, row, width]`, at most `capacity` of them."""
+        if self._storage is None or self._reward_sums is None:
+            self._storage = rows.new_empty(len(rows), self.capacity, self.rows.width)
+            self._reward_sums = self._sums(rows[:, :0])
+        start = self._written % self.capacity
+        for part in rows.split([fit := min(rows.shape[1], self.capacity - start), rows.shape[1] - fit], 1):
+            slots = self._storage[:, start : start + part.shape[1]]
+            self._reward_sums += self._sums(part) - (self._sums(slots) if self._written >= self.capacity else 0)
+            slots.copy_(part)
+            start, self._written = 0, self._written + part.shape[1]
+
+    def sample(self, noise: Tensor) -> Transitions:
+        """A uniform row for each number of `noise` `[seed, sample]`."""
+        assert self._storage is not None
+        first = torch.arange(len(noise), device=noise.device)[:, None] * self.capacity
+        index = first + (noise * len(self)).long()
+        return self.rows.unpack(self._storage.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape))
+
+    def reward_moments(self) -> Tensor:
+        """The mean and the mean square of the stored rewards, `[2, seed, agent]` in float64."""
+        assert self._reward_sums is not None
+        return self._reward_sums / len(self)
+
+    def state_dict(self) -> dict[str, Any]:
+        # A copy, because saving a view would write the whole capacity.
+        filled = None if self._storage is None else self._storage[:, : len(self)].to("cpu", copy=True)
+        return {"written": self._written, "filled": filled, "reward_sums": self._reward_sums}
+
+    def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
+        self._written, self._storage, self._reward_sums = 0, None, None
+        if (filled := state["filled"]) is not None:
+            self._storage = filled.new_empty(len(filled), self.capacity, self.rows.width, device=device)
+            self._storage[:, : filled.shape[1]] = filled
+            self._written, self._reward_sums = state["written"], state["reward_sums"].to(device)
+
+    def _sums(self, rows: Tensor) -> Tensor:
+        rewards = self.rows.rewards(rows).double()
+        return torch.stack([rewards.sum(1), rewards.square().sum(1)])

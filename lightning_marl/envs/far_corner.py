@@ -1,0 +1,58 @@
+"""A task for testing exploration: its one reward is too far away for chance to find."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from lightning_marl import checks
+from lightning_marl.envs.coin import MOVES
+from lightning_marl.envs.drawing import Board, agent_colour
+from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State
+
+
+class FarCorner(Game):
+    """Agents start in the top left cell of a walled grid. All get 1 once all stand in the bottom right one.
+
+    An agent sees its own row and column, each one-hot.
+
+    Args:
+        num_agents: the number of agents.
+        grid_size: the length of a side.
+        horizon: the time limit of an episode.
+        discount: the discount of exact values, and the learners' default.
+    """
+
+    headline = ("distance",)
+
+    def __init__(self, num_agents: int = 2, grid_size: int = 11, horizon: int = 30, discount: float = 0.95) -> None:
+        side = checks.count("grid_size", grid_size, 2, 64)
+        agents = checks.count("num_agents", num_agents, high=32)
+        super().__init__(agents, (2 * side,), Discrete(len(MOVES)), horizon, discount)
+        self.grid_size = side
+        self.finite = Finite({"places": (side,) * (2 * agents)})
+        self._moves: Tensor = nn.Buffer(torch.tensor(MOVES), persistent=False)
+        self._lines: Tensor = nn.Buffer(torch.arange(side), persistent=False)
+
+    def reset(self, noise: Tensor) -> State:
+        return {"places": noise.new_zeros(*noise.shape[:-1], 2 * self.num_agents, dtype=torch.long)}
+
+    def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
+        places = (state["places"] + self._moves[action].flatten(-2)).clamp(0, self.grid_size - 1)
+        distance = (self.grid_size - 1 - places).sum(-1)
+        reward = (distance == 0).to(self.dtype)[..., None].expand(action.shape)
+        return Outcome({"places": places}, reward, distance == 0, {"distance": distance.to(self.dtype)})
+
+    def observe(self, state: State) -> Tensor:
+        one_hot = (state["places"][..., None] == self._lines).to(self.dtype)
+        return one_hot.view(*one_hot.shape[:-2], self.num_agents, -1)
+
+    def render(self, state: State) -> Image:
+        board = Board(self.grid_size, self.grid_size)
+        for seat, (row, column) in enumerate(state["places"].view(-1, 2).tolist()):
+            board.square(row * self.grid_size + column, agent_colour(seat), 0.9 - 0.4 * seat / self.num_agents)
+        board.disc(self.grid_size**2 - 1, (255, 215, 0), 0.4)
+        return board.pixels()
+
+    def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        return {"distance": totals["distance"] / totals["steps"] / self.num_agents}

@@ -1,0 +1,85 @@
+"""Redrawing a game's tunable numbers between episodes, as an ML-Agents sampler file describes."""
+
+import math
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.streams import normal
+
+INTERVAL, KIND = "resampling-interval", "sampler-type"
+KEYS = {"uniform": ("min_value", "max_value"), "gaussian": ("mean", "st_dev"), "multirange_uniform": ("intervals",)}
+Draw = Callable[[Tensor], Tensor]
+
+
+class Sampler:
+    """Distributions for some of the `tunable` names.
+
+    Attributes:
+        interval: a copy keeps its values for this many episodes.
+        draws: for each name, the function from uniform noise to values.
+    """
+
+    def __init__(self, description: Mapping[str, Any], tunable: Collection[str]) -> None:
+        if INTERVAL not in description:
+            raise ConfigError(f"the sampler needs a '{INTERVAL}'.")
+        self.interval = checks.count(f"the sampler's {INTERVAL}", _as_number(description[INTERVAL]))
+        entries = {name: entry for name, entry in description.items() if name != INTERVAL}
+        if not tunable:
+            raise ConfigError("this game has no numbers that a sampler can redraw.")
+        if not entries:
+            raise ConfigError(f"the sampler names no parameter. Choose from: {', '.join(tunable)}.")
+        self.draws = {
+            checks.choice("a sampler's parameter", name, tunable): _read(name, entry) for name, entry in entries.items()
+        }
+
+
+def _read(name: str, entry: object) -> Draw:
+    if not isinstance(entry, Mapping) or KIND not in entry:
+        raise ConfigError(f"the sampler's {name} needs a '{KIND}': {', '.join(KEYS)}.")
+    kind = checks.choice(f"the sampler's {name}.{KIND}", entry[KIND], KEYS)
+    if set(entry) != {KIND, *KEYS[kind]}:
+        given = [key for key in entry if key != KIND]
+        raise ConfigError(f"the sampler's {name} is {kind}, so it takes {list(KEYS[kind])}; got {given}.")
+
+    def number(key: str, value: object, low: float = -math.inf) -> float:
+        return checks.number(f"the sampler's {name}.{key}", _as_number(value), low)
+
+    if kind == "gaussian":
+        mean, deviation = number("mean", entry["mean"]), number("st_dev", entry["st_dev"], 0)
+        return lambda noise: mean + deviation * normal(noise)
+    if kind == "uniform":
+        low = number("min_value", entry["min_value"])
+        high = number("max_value", entry["max_value"], low)
+        return lambda noise: low + (high - low) * noise
+    pairs = entry["intervals"]
+    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise OptionError(f"the sampler's {name}.intervals", "must be a list of [low, high].")
+    lows = [number("intervals", low) for low, _ in pairs]
+    lengths = [number("intervals", high, low) - low for low, (_, high) in zip(lows, pairs, strict=True)]
+    if not sum(lengths):
+        raise OptionError(f"the sampler's {name}.intervals", "must have a total length above 0.")
+    return partial(_from_ranges, lows, lengths)
+
+
+def _from_ranges(lows: list[float], lengths: list[float], noise: Tensor) -> Tensor:
+    """Lay the intervals end to end, and take a uniform point on that line."""
+    widths = noise.new_tensor(lengths)
+    ends = widths.cumsum(0)
+    point = noise * ends[-1]
+    which = torch.bucketize(point, ends[:-1], right=True)
+    return point + (noise.new_tensor(lows) - ends + widths)[which]
+
+
+def _as_number(value: object) -> object:
+    """YAML 1.1 reads 1e3 as text. What is no number is left for the range check to name."""
+    try:
+        number = float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+    return int(number) if isinstance(number, float) and number.is_integer() else number

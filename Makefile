@@ -8,8 +8,12 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 .PHONY: train test install lint wheel-check bench reproduce
 
+# A resumed run and a saved config name their own algorithm and game.
+self_named = $(if $(call given,ALG)$(call given,ENV),,$(filter --resume% --config%,$(call given,ARGS)))
+pair = $(call quoted,$(call given,ALG,mavpg)) $(call quoted,$(call given,ENV,coin))
+
 train: .venv/.core
-	$(BIN)/lightning-marl fit $(call quoted,$(call given,ALG,mavpg)) $(call quoted,$(call given,ENV,coin)) \
+	$(BIN)/lightning-marl fit $(if $(self_named),,$(pair)) \
 		$(if $(call given,SEEDS),--seeds $(call quoted,$(call given,SEEDS))) $(call given,ARGS)
 
 install: .venv/.dev

@@ -1,5 +1,7 @@
 """Everything around the update: schedules, evaluation, checkpoints, signals, records and progress."""
 
+from lightning_marl.algorithms.reporting import Report
+
 from .checkpointing import Checkpointing
 from .evaluation import Evaluation
 from .interesting_frames import InterestingFrames
@@ -15,6 +17,7 @@ __all__ = [
     "InterestingFrames",
     "Progress",
     "Recording",
+    "Report",
     "Schedule",
     "StopOnSignal",
     "WeightsAndBiases",

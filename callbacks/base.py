@@ -1,5 +1,7 @@
 """Callbacks that are written against `Algorithm`."""
 
+from pathlib import Path
+
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_marl.algorithms.base import Algorithm
@@ -17,3 +19,8 @@ class AlgorithmCallback(Callback):
         if not isinstance(pl_module, Algorithm):
             raise ConfigError(f"{type(self).__name__} needs a lightning_marl.Algorithm.")
         self.attach(pl_module)
+
+    def refuse_to_overwrite(self, path: Path) -> None:
+        """Call it when training starts: a file that is there at step 0 belongs to another run."""
+        if self.algorithm.iteration == 0 and path.exists():
+            raise ConfigError(f"{path} belongs to an earlier run. Resume that, or choose another default_root_dir.")

@@ -25,12 +25,21 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         self.every = checks.count("every", every, low=0)
         self.keep_every = checks.count("keep_every", keep_every, low=0)
 
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.refuse_to_overwrite(RunFolder(trainer.default_root_dir).checkpoints / LAST)
+        self._saved_step = self.algorithm.iteration
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self._saved_step != self.algorithm.iteration:  # the loop ended on max_epochs
+            self._save(trainer, LAST)
+
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         step = self.algorithm.iteration
         if self.keep_every and step % self.keep_every == 0:
             self._save(trainer, f"step_{step}.ckpt")
         if self.algorithm.finished or trainer.should_stop or (self.every and step % self.every == 0):
             self._save(trainer, LAST)
+            self._saved_step = step
 
     def _save(self, trainer: Trainer, name: str) -> None:
         self.algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first

@@ -30,6 +30,7 @@ class Evaluation(AlgorithmCallback):
         self.every = checks.count("every", every, low=0)
         self.episodes = checks.count("episodes", episodes, high=MAX_EPISODES)
         self.greedy, self.exact = greedy, exact
+        self._evaluated_step: int | None = None
 
     def attach(self, algorithm: Algorithm) -> None:
         super().attach(algorithm)
@@ -48,6 +49,12 @@ class Evaluation(AlgorithmCallback):
         if self.algorithm.finished or (self.every and self.algorithm.iteration % self.every == 0):
             self._evaluate()
 
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # After a signal the run is only paused, and must log nothing that an unbroken one would not.
+        if self._evaluated_step != self.algorithm.iteration and not self.algorithm.stop_signal:
+            self._evaluate()
+            self.algorithm.send_report()
+
     def _policies(self) -> list[Policy]:
         return [self.algorithm.policy(self.greedy), *self.algorithm.opponents]
 
@@ -57,3 +64,4 @@ class Evaluation(AlgorithmCallback):
         if self._exact:
             metrics |= exact_metrics(algorithm.game, policies, len(algorithm.seeds))
         algorithm.report(metrics)
+        self._evaluated_step = algorithm.iteration

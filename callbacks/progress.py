@@ -44,7 +44,7 @@ class Progress(AlgorithmCallback, ProgressBar):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._console = Console(stderr=True)
-        self._first_step, self._began = self.algorithm.iteration, time.perf_counter()
+        self._first_step, self._began = trainer.global_step, time.perf_counter()
         self._first_frames = int(self.algorithm.played()[0].sum())
         self._next_draw = self._began + SECONDS_BETWEEN_REDRAWS
         if self._enabled and self._console.is_terminal:
@@ -69,7 +69,7 @@ class Progress(AlgorithmCallback, ProgressBar):
         self._stop()
 
     def _draw(self) -> None:
-        now, step, total = time.perf_counter(), self.algorithm.iteration, self.trainer.max_steps
+        now, step, total = time.perf_counter(), self.trainer.global_step, self.trainer.max_steps
         self._next_draw = now + (SECONDS_BETWEEN_REDRAWS if self._live else SECONDS_BETWEEN_LINES)
         parts = [f"step {step}/{total}" if total > 0 else f"step {step}"]
         parts += [f"{self._rate:,.0f} frames/s"] if self._rate else []

@@ -25,8 +25,10 @@ class Recording(AlgorithmCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
-            self._folder = RunFolder(trainer.default_root_dir)
-            self._folder.metrics.keep_until(self.algorithm.iteration or -1)
+            folder = RunFolder(trainer.default_root_dir)
+            self.refuse_to_overwrite(folder.metrics.path)
+            self._folder = folder
+            folder.metrics.keep_until(self.algorithm.iteration)
             write_summary(self._folder, self.algorithm, "running")
 
     def on_report(self, report: Report) -> None:
@@ -41,12 +43,15 @@ class Recording(AlgorithmCallback):
         algorithm = self.algorithm
         frames = round(algorithm.played()[0].double().mean().item())
         progress = {"steps": algorithm.iteration, "frames": frames, "train_seconds": round(algorithm.seconds, 3)}
-        self._close("finished" if algorithm.finished else "stopped", progress)
+        self._close("stopped" if trainer.should_stop and not algorithm.finished else "finished", progress)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._close("diverged" if isinstance(exception, DivergedError) else "failed")
+        abrupt = "interrupted" if isinstance(exception, KeyboardInterrupt) else "failed"
+        self._close("diverged" if isinstance(exception, DivergedError) else abrupt)
 
     def _close(self, status: str, progress: dict[str, Any] | None = None) -> None:
         folder, self._folder = self._folder, None
         if folder is not None:
-            write_summary(folder, self.algorithm, status, progress, plots=self.plots and status != "failed")
+            write_summary(
+                folder, self.algorithm, status, progress, plots=self.plots and status not in ("interrupted", "failed")
+            )

@@ -37,7 +37,7 @@ class Schedule(AlgorithmCallback):
     ) -> None:
         self.attribute = attribute
         self.end = checks.number("end", end, 0)
-        self.steps = None if steps is None else checks.count("steps", steps)
+        self.steps = self._given_steps = None if steps is None else checks.count("steps", steps)
         self.shape = checks.choice("shape", shape, get_args(Shape))
         self.decay = checks.number("decay", decay, 1)
         if shape != "slow" and decay != 10:
@@ -57,14 +57,14 @@ class Schedule(AlgorithmCallback):
         return f"Schedule({self.attribute})"
 
     def attach(self, algorithm: Algorithm) -> None:
+        checks.choice("attribute", self.attribute, algorithm.schedulable)
+        if algorithm is not getattr(self, "algorithm", None):
+            self.start, self.steps = getattr(algorithm, self.attribute), self._given_steps
         super().attach(algorithm)
-        checks.choice("a schedule's attribute", self.attribute, algorithm.schedulable)
-        if self.start is None:
-            self.start = getattr(algorithm, self.attribute)
         if self.start is None:
             raise OptionError("end", f"needs a value to start from: set model.{self.attribute}.")
         for option, value in (("end", self.end), *(("stairs", to) for _, to in self.stairs)):
-            checks.number(option, value, 0, algorithm.upper_limits.get(self.attribute, math.inf))
+            checks.number(option, value, 0, algorithm.upper_limits.get(self.attribute, checks.MAX_RATE))
         if self.shape == "slow" and self.end > min(self._starts):
             raise OptionError("shape", "'slow' only falls, so end must not be above the start. Use 'linear'.")
         if self.shape == "exponential" and min(*self._starts, self.end) <= 0:
@@ -111,7 +111,8 @@ class Schedule(AlgorithmCallback):
         return self.start if isinstance(self.start, list) else [self.start]
 
     def _values(self) -> list[float]:
-        return [self.value(start, self.algorithm.iteration) for start in self._starts]
+        frozen = 0 if isinstance(self.start, list) else None  # an agent with rate 0 stays frozen
+        return [0.0 if start == frozen else self.value(start, self.algorithm.iteration) for start in self._starts]
 
     def _apply(self) -> None:
         values = self._values()

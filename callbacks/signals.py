@@ -1,14 +1,13 @@
 """Stopping cleanly on SIGINT and SIGTERM."""
 
 import signal
-from contextlib import ExitStack
 from types import FrameType
 from typing import Any
 
 import torch
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_marl.runtime.launcher import handling_stop_signals
+from lightning_marl.runtime.launcher import handle_stop_signals
 
 from .base import AlgorithmCallback
 
@@ -18,13 +17,13 @@ class StopOnSignal(AlgorithmCallback):
 
     def __init__(self) -> None:
         self._received = 0
-        self._handlers = ExitStack()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # Lightning's handler, which exits with status 0 and saves nothing, was in charge until now.
         self._received = signal.SIGTERM if trainer.received_sigterm else 0
         trainer._signal_connector.received_sigterm = False
-        self._handlers.enter_context(handling_stop_signals(self._note))
+        # Lightning puts the old handlers back once every callback has ended, so the final writes are covered.
+        handle_stop_signals(self._note)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         agreed = self._received
@@ -35,11 +34,7 @@ class StopOnSignal(AlgorithmCallback):
         if agreed:
             self.algorithm.stop_signal, trainer.should_stop = agreed, True
 
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._handlers.close()
-
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._handlers.close()
         if isinstance(exception, KeyboardInterrupt):
             self.algorithm.stop_signal = signal.SIGINT
 

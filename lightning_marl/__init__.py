@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lightning_marl.envs import Box, CoinGame, Discrete, Finite, Game, MatrixGame, Outcome
     from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
     from lightning_marl.runtime.saved_policy import SavedPolicy
-    from lightning_marl.runtime.strategy import DataParallel
+    from lightning_marl.runtime.strategy import ExplicitDDP
 
 __all__ = [
     "GDA",
@@ -28,10 +28,10 @@ __all__ = [
     "CoinGame",
     "Collector",
     "ConfigError",
-    "DataParallel",
     "Discrete",
     "DiscretePolicy",
     "DivergedError",
+    "ExplicitDDP",
     "Finite",
     "Game",
     "Interrupted",
@@ -60,7 +60,7 @@ _HOMES = {
     "envs": ("Box", "CoinGame", "Discrete", "Finite", "Game", "MatrixGame", "Outcome"),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
     "runtime.saved_policy": ("SavedPolicy",),
-    "runtime.strategy": ("DataParallel",),
+    "runtime.strategy": ("ExplicitDDP",),
 }
 
 

@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 from lightning_marl.errors import OptionError
 
 T = TypeVar("T")
+MAX_WIDTH = 4096
+MAX_RATE = 1e30
+MAX_FLOAT32 = 3.4e38
 
 
 def suggestion(word: object, choices: Iterable[str]) -> str:
@@ -35,12 +38,28 @@ def count(option: str, value: object, low: int = 1, high: int | None = None) -> 
 
 
 def number(option: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(float(value)) <= MAX_FLOAT32:
         raise OptionError(option, f"must be a finite number; got {value!r}.")
     if not low <= float(value) <= high:
         allowed = f"at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
         raise OptionError(option, f"must be {allowed}; got {value!r}.")
     return float(value)
+
+
+def rate(option: str, value: object) -> float:
+    """The bound keeps Adam's step size inside float32."""
+    return number(option, value, 0) and number(option, value, 0, MAX_RATE)
+
+
+def widths(option: str, value: object) -> tuple[int, ...]:
+    if not isinstance(value, Sequence):
+        raise OptionError(option, f"must be a list of widths; got {value!r}.")
+    return tuple(count(option, width, high=MAX_WIDTH) for width in value)
+
+
+def instance(option: str, value: object, kind: type, advice: str = "") -> None:
+    if not isinstance(value, kind):
+        raise OptionError(option, f"takes a {kind.__name__}, not a {type(value).__name__}. {advice}".rstrip())
 
 
 def positive(option: str, value: object) -> float:

@@ -2,4 +2,3 @@ description: Competitive gradient descent, which steps to the equilibrium of the
 class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
 model:
   rule: cgd
-  lr: 3.0

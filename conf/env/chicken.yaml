@@ -1,4 +1,4 @@
 description: Chicken, one-shot
 class_path: lightning_marl.envs.matrix.MatrixGame
 env:
-  game: chicken
+  name: chicken

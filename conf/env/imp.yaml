@@ -1,6 +1,6 @@
 description: Iterated matching pennies, cut off after 50 rounds
 class_path: lightning_marl.envs.matrix.MatrixGame
 env:
-  game: matching_pennies
+  name: matching_pennies
   horizon: 50
   discount: 0.9

@@ -1,5 +1,5 @@
 description: Iterated prisoner's dilemma, cut off after 50 rounds
 class_path: lightning_marl.envs.matrix.MatrixGame
 env:
-  game: prisoners_dilemma
+  name: prisoners_dilemma
   horizon: 50

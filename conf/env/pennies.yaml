@@ -1,4 +1,4 @@
 description: Matching pennies, one-shot
 class_path: lightning_marl.envs.matrix.MatrixGame
 env:
-  game: matching_pennies
+  name: matching_pennies

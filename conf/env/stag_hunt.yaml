@@ -1,4 +1,4 @@
 description: Stag hunt, one-shot
 class_path: lightning_marl.envs.matrix.MatrixGame
 env:
-  game: stag_hunt
+  name: stag_hunt

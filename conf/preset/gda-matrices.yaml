@@ -1,5 +1,7 @@
 algorithms: [gda]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
+unless:
+  model.policy: [mlp, lstm]
 settings:
   model:
     optimizer: sgd

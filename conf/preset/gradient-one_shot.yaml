@@ -1,8 +1,11 @@
 algorithms: [gda, mavpg, cgd, lola, sos]
-games: [matrix, pennies, rps, stag_hunt, chicken]
+games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
+when:
+  env.horizon: [null, 1]
 settings:
   model:
     policy: table
+    table_std: 1.0
     num_envs: 1000
     lr: 0.5
   trainer:

@@ -1,5 +1,7 @@
 algorithms: [gda, mavpg, cgd, lola, sos]
-games: [ipd, ipd_lio, imp]
+games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
+unless:
+  env.horizon: [null, 1]
 settings:
   model:
     policy: table

@@ -1,6 +1,8 @@
-# Unscaled steps barely move a network at the default rate, whichever rule is chosen.
-algorithms: [mavpg, lola, sos]
+# Unscaled steps barely move a network at the default rate.
+algorithms: [mavpg, cgd, lola, sos]
 games: [coin, coin_lola, coin_two]
+when:
+  model.rule: [gda, lookahead, lola, lola_full, sos]
 settings:
   model:
     rms: true

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device, rank_zero_warn
 from tensordict import TensorDictBase
 from torch import Tensor, nn
@@ -49,7 +49,7 @@ class Algorithm(LightningModule, ABC):
     action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete,)
     # Attributes that `update` and the policies read afresh each iteration, so that a schedule can set them.
     schedulable: tuple[str, ...] = ()
-    upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}  # of those that have one
+    upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}
     acting_network: ClassVar[str] = "actor"
 
     def __init__(
@@ -57,6 +57,9 @@ class Algorithm(LightningModule, ABC):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
+        checks.instance("game", game, Game, "Build one with lightning_marl.make_game.")
+        for opponent in opponents:
+            checks.instance("opponents", opponent, Policy)
         if not isinstance(game.action_spaces[0], self.action_kinds):
             kind = "discrete" if game.discrete else "continuous"
             raise ConfigError(f"{type(self).__name__} cannot learn this game's {kind} actions.")
@@ -103,6 +106,19 @@ class Algorithm(LightningModule, ABC):
         """The policy that collects this iteration's batch."""
         return self.exploring_policy()
 
+    def check_trainer(self, trainer: Trainer) -> None:
+        """Refuse a Trainer that would give wrong results, or ignore a callback."""
+        if trainer.world_size > 1 and not getattr(trainer.strategy, "leaves_module_unwrapped", False):
+            raise ConfigError("several processes need strategy=lightning_marl.ExplicitDDP(); plain DDP would diverge.")
+        checks.choice("precision", trainer.precision, ("32-true", "64-true"))
+        checks.choice("accelerator", trainer.strategy.root_device.type, ("cpu", "cuda"))
+        if trainer.early_stopping_callbacks and trainer.max_steps > 0:
+            raise ConfigError("EarlyStopping acts between epochs, and a run is one epoch. Set trainer.should_stop.")
+        for name, tensor in self._own_state().items():
+            if tensor.shape[:1] != (len(self.seeds),):
+                raise ConfigError(f"{name} has shape {list(tensor.shape)}, but its first axis must be the seed.")
+        self.check_resources(trainer.world_size, trainer.strategy.root_device)
+
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse a set-up that cannot run, before anything is written."""
         checks.divisible("num_envs", self.num_envs, processes)
@@ -124,9 +140,8 @@ class Algorithm(LightningModule, ABC):
         for name in (self.acting_network, "normaliser"):
             if name not in loaded and (name in theirs or getattr(self, name, None) is not None):
                 ours = getattr(self, name, None)
-                raise ConfigError(
-                    f"the weights do not fit. Their {name} is {theirs.get(name)}, and this run's is {ours}."
-                )
+                found, needed = theirs.get(name, "missing"), ours or "none"
+                raise ConfigError(f"the weights do not fit: their {name} is {found}, and this run needs {needed}.")
         return loaded
 
     def initial_stream(self, network: str) -> Stream:
@@ -162,14 +177,16 @@ class Algorithm(LightningModule, ABC):
         before = [tensor.clone() for tensor in state]
         with self.window.timing("update"):
             self.window.add(self.update(batch))
-        self.diverged.logical_or_(~torch.stack([tensor.flatten(1).sum(1) for tensor in state]).sum(0).isfinite())
+        self.diverged.logical_or_(
+            ~torch.stack([tensor.reshape(len(tensor), -1).sum(1) for tensor in state]).sum(0).isfinite()
+        )
         for tensor, old in zip(state, before, strict=True):
             torch.where(self.diverged.view(-1, *[1] * (tensor.ndim - 1)), old, tensor, out=tensor)
         self.iteration += 1
 
     @property
     def finished(self) -> bool:
-        return self.iteration == self.trainer.max_steps
+        return self.trainer.global_step == self.trainer.max_steps
 
     @property
     def seconds(self) -> float:
@@ -208,10 +225,8 @@ class Algorithm(LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         trainer = self.trainer
-        if trainer.world_size > 1 and not getattr(trainer.strategy, "leaves_module_unwrapped", False):
-            raise ConfigError("several processes need strategy=lightning_marl.DataParallel(); DDP would diverge.")
-        checks.choice("precision", trainer.precision, ("32-true", "64-true"))
-        self.check_resources(trainer.world_size, trainer.strategy.root_device)
+        self.check_trainer(trainer)
+        self.to(torch.float64 if trainer.precision == "64-true" else torch.float32)
         self.processes = Processes(trainer.global_rank, trainer.world_size)
         self.collector.num_envs = self.num_envs // trainer.world_size
         self.collector.key = ("collect", trainer.global_rank)
@@ -228,8 +243,6 @@ class Algorithm(LightningModule, ABC):
         return batch if batch.batch_dims else batch.auto_batch_size_(3)
 
     def on_train_start(self) -> None:
-        for opponent in self.opponents:
-            opponent.to(self.game.device, self.game.dtype)
         if self._restored is not None:
             # Lightning has by now given every process rank 0's collector.
             self.collector.load_state_dict(self._restored["collector"])
@@ -240,6 +253,8 @@ class Algorithm(LightningModule, ABC):
         self._batch_requested = time.perf_counter()
 
     def on_fit_start(self) -> None:
+        for opponent in self.opponents:
+            opponent.to(self.game.device, self.game.dtype)
         self._started = time.perf_counter()
 
     def training_step(self, batch: TensorDictBase, batch_idx: int) -> None:
@@ -299,7 +314,10 @@ class Algorithm(LightningModule, ABC):
         self._played.add_(torch.stack([totals["steps"], totals["episodes"]]))
 
     def _learned_state(self) -> list[Tensor]:
-        return [tensor for tensor in self.state_dict().values() if tensor.is_floating_point()]
+        return [tensor for tensor in self._own_state().values() if tensor.is_floating_point()]
+
+    def _own_state(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("game.")}
 
     def _announce_divergence(self, report: Report) -> None:
         diverged = {seed for seed, flag in zip(self.seeds, report.diverged, strict=True) if flag}

@@ -17,15 +17,14 @@ LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "n
 def write_summary(
     folder: RunFolder, algorithm: Algorithm, status: str, progress: dict[str, Any] | None = None, plots: bool = False
 ) -> None:
-    """Write summary.json, after the figures if `plots` asks for them.
+    """Write summary.json, then the figures if `plots` asks for them.
 
     Args:
-        status: running, finished, stopped, diverged or failed.
+        status: running, finished, stopped, interrupted, diverged or failed.
         progress: `steps`, `frames` and `train_seconds`; by default those of the last row of metrics.
     """
     metrics = folder.metrics.table()
-    if plots and len(metrics):
-        draw_figures(metrics, folder.plots)
+    evaluated = metrics["step"][metrics.filter(like="eval/").notna().any(axis=1)]
     settings = algorithm.settings or {}
     folder.write_summary(
         {
@@ -33,6 +32,7 @@ def write_summary(
             "algorithm": settings.get("algorithm", type(algorithm).__name__),
             "env": settings.get("game", type(algorithm.game).__name__),
             **(progress or _logged_progress(metrics)),
+            "evaluated_step": int(evaluated.max()) if len(evaluated) else None,
             "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
             "networks": {
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
@@ -42,6 +42,8 @@ def write_summary(
             "seeds": [_seed(seed, metrics[metrics["seed"] == seed], status) for seed in algorithm.seeds],
         }
     )
+    if plots and len(metrics):
+        draw_figures(metrics, folder.plots)
 
 
 def headline(algorithm: Algorithm) -> list[str]:

@@ -27,7 +27,10 @@ def flatten(settings: dict[str, Any]) -> Flat:
     flat: Flat = {}
     for key, value in settings.items():
         section = isinstance(value, dict) and "." not in str(key)
-        flat |= {f"{key}.{name}": inner for name, inner in value.items()} if section else {str(key): value}
+        part = {f"{key}.{name}": inner for name, inner in value.items()} if section else {str(key): value}
+        for repeated in part.keys() & flat.keys():
+            raise ConfigError(f"{repeated} is set twice.")
+        flat |= part
     return flat
 
 
@@ -65,17 +68,36 @@ def game(name: str) -> Entry:
     return _find("game", name, entries("env"), entries("alg"))
 
 
-def shipped_settings(algorithm_name: str, game_name: str) -> Flat:
-    """The algorithm's file, the game's, then the presets for the pair, the most specific last."""
-    matching = [
-        (len(preset["algorithms"]) * len(preset["games"]), flatten(preset["settings"]))
-        for preset in _read("preset").values()
-        if algorithm_name in preset["algorithms"] and game_name in preset["games"]
-    ]
+def shipped_settings(algorithm_name: str, game_name: str, chosen: Flat | None = None) -> Flat:
+    """The algorithm's file, the game's, then the presets that apply, the narrowest last.
+
+    A preset's `when` and `unless` list values of options, as those two files and `chosen` set them.
+    """
     settings = algorithm(algorithm_name).settings | game(game_name).settings
-    for _, preset_settings in sorted(matching, key=lambda pair: -pair[0]):
-        settings |= preset_settings
+    current = settings | (chosen or {})
+
+    def holds(key: str, listed: list[object]) -> bool:
+        value = current.get(key)
+        return any(each in listed for each in (value if isinstance(value, list) else [value]))
+
+    def breadth(preset: dict[str, Any]) -> tuple[int, int]:
+        conditions = len(preset.get("when", ())) + len(preset.get("unless", ()))
+        return -conditions, len(preset["algorithms"]) * len(preset["games"])
+
+    for preset in sorted(presets().values(), key=breadth, reverse=True):
+        if (
+            algorithm_name in preset["algorithms"]
+            and game_name in preset["games"]
+            and all(holds(*condition) for condition in preset.get("when", {}).items())
+            and not any(holds(*condition) for condition in preset.get("unless", {}).items())
+        ):
+            settings |= flatten(preset["settings"])
     return settings
+
+
+@cache
+def presets() -> dict[str, dict[str, Any]]:
+    return _read("preset")
 
 
 def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, Entry]) -> Entry:

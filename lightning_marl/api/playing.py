@@ -11,6 +11,7 @@ from lightning_marl.api.run import Run
 from lightning_marl.envs.game import Image
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.runtime.animation import has_display, show_window, write_gif
+from lightning_marl.runtime.files import expanded
 
 MAX_GIF_FRAMES = 5000
 
@@ -60,7 +61,7 @@ def play(
     if not 0 < episodes <= most:
         raise OptionError("episodes", f"must be from 1 to {most} here: a GIF holds at most {MAX_GIF_FRAMES:,} frames.")
     candidates = (Path(f"{name}{f'-{k}' * (k > 1)}.gif") for k in itertools.count(1))
-    gif = next(each for each in candidates if not each.exists()) if out is None else Path(out).expanduser()
+    gif = next(each for each in candidates if not each.exists()) if out is None else expanded(out)
     if gif.suffix.lower() != ".gif":
         raise ConfigError(f"{gif} must end in .gif.")
     write_gif(gif, frames(), fps)

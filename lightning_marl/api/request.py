@@ -4,29 +4,40 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from lightning_marl import checks
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.settings import Setup
 from lightning_marl.api.values import read_config
 from lightning_marl.errors import ConfigError
+from lightning_marl.runtime.files import expanded
 from lightning_marl.runtime.run_folder import RUN_FORMAT
 
-Paths = str | Path | Sequence[str | Path]
+Paths = str | Path | Sequence[str | Path] | None
 
 
-def setup_from(algorithm: str | None, game: str | None, config: Paths, overrides: Mapping[str, Any]) -> Setup:
+def setup_from(
+    algorithm: str | None, game: str | None, config: Paths, overrides: Mapping[str, Any], saved: Flat | None = None
+) -> Setup:
     """Later config files win over earlier ones, and `overrides` over all."""
     given: Flat = {}
-    for path in [config] if isinstance(config, str | Path) else config:
-        given |= gather_sampler(read_config(Path(path).expanduser()), Path(path).expanduser().parent)
+    saved = dict(saved or {})
+    for path in map(expanded, [config] if isinstance(config, str | Path) else config or ()):
+        settings = gather_sampler(read_config(path), path.parent)
+        if "format" in settings:  # a run wrote it
+            given, saved = {key: value for key, value in given.items() if key not in settings}, saved | settings
+        else:
+            given |= settings
     given |= gather_sampler(flatten(dict(overrides)))
-    if (found := given.pop("format", RUN_FORMAT)) != RUN_FORMAT:
-        raise ConfigError(f"the config has format {found!r}; this version reads {RUN_FORMAT}.")
-    return Setup(_name("algorithm", algorithm, given), _name("game", game, given), given)
+    found = {key: given.pop(key, saved.pop(key, None)) for key in ("format", "algorithm", "game")}
+    if found["format"] not in (None, RUN_FORMAT):
+        raise ConfigError(f"the config has format {found['format']!r}; this version reads {RUN_FORMAT}.")
+    return Setup(_name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"]), given, saved)
 
 
-def _name(what: str, named: str | None, given: Flat) -> str:
-    in_config = given.pop(what, None)
+def _name(what: str, named: str | None, in_config: object) -> str:
+    if named is not None:
+        checks.instance(what, named, str, "Give its name, or train it with a Trainer of your own.")
     if named and in_config and named != in_config:
         raise ConfigError(
             f"the config is for the {what} {in_config!r}, not {named!r}. Remove its '{what}' line to reuse it."

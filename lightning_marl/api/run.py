@@ -19,6 +19,7 @@ from lightning_marl.data.policy import Seating
 from lightning_marl.data.tabulation import why_not_tabulated
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import read_checkpoint
+from lightning_marl.runtime.files import expanded
 from lightning_marl.runtime.run_folder import RunFolder
 from lightning_marl.runtime.saved_policy import SavedPolicy
 
@@ -31,7 +32,7 @@ class Run:
     """
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = expanded(path)
         if not self.path.exists():
             raise ConfigError(f"there is no run at {self.path}.")
         self._folder = _folder_of(self.path)
@@ -96,7 +97,7 @@ class Run:
         # Whether training was tabulated has no bearing on a policy, and a changed game might forbid it.
         options = {name: value for name, value in settings["model"].items() if name != "tabulate"}
         algorithm: Algorithm = kind(saved_game(settings, overrides or {}), seed=seeds[first], seeds=count, **options)
-        if str(settings["trainer"]["precision"]).startswith("64"):
+        if settings["trainer"]["precision"] == 64:
             algorithm.to(torch.float64)
         algorithm.load_state_dict(
             {name: value[first : first + count] for name, value in checkpoint["state_dict"].items()}

@@ -9,6 +9,7 @@ from lightning_marl.api.values import NULLS, read_yaml
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError
+from lightning_marl.runtime.files import expanded
 
 
 def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
@@ -24,7 +25,7 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
         return rest | {"sampler": None}
     if not isinstance(value, str | Path | Mapping):
         raise ConfigError(f"sampler takes a file's path; got {value!r}.")
-    return rest | {"sampler": value if isinstance(value, Mapping) else read_yaml(folder / Path(value).expanduser())}
+    return rest | {"sampler": value if isinstance(value, Mapping) else read_yaml(folder / expanded(value))}
 
 
 def attach_sampler(game: Game, description: Mapping[str, Any] | None) -> None:

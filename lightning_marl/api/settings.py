@@ -23,10 +23,21 @@ from lightning_marl.runtime.trainer import Trainer, device_type
 
 T = TypeVar("T")
 LOGGER = "trainer.logger"  # kept from the parser, which would import any class that it names
+SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_steps", "gpus": "devices"}
+ELSEWHERE = {
+    "alg": "Name the algorithm as the first word after fit, or as 'algorithm' in a file.",
+    "env": "Name the game as the second word after fit, or as 'game' in a file.",
+    "ckpt_path": "Use --resume or --weights.",
+    **{flag: f"Give --{flag} on the command line." for flag in ("out", "config", "resume")},
+}
 
 
 class Setup(LightningCLI):
     """The algorithm and callbacks for a pair of names and the user's settings. It writes nothing.
+
+    Args:
+        given: the user's own settings. One that cannot act is refused.
+        saved: an earlier run's settings. As with a preset, one that cannot act is dropped.
 
     Attributes:
         settings: every resolved setting, as config.yaml holds it.
@@ -34,11 +45,12 @@ class Setup(LightningCLI):
 
     model: Algorithm
 
-    def __init__(self, algorithm: str, game: str, given: Flat) -> None:
+    def __init__(self, algorithm: str, game: str, given: Flat, saved: Flat) -> None:
         self._names = {"algorithm": algorithm, "game": game}
-        self._shipped, self._given = catalogue.shipped_settings(algorithm, game), dict(given)
-        self._logger = read_value(LOGGER, self._given.pop(LOGGER, None), object)
-        self._sampler = self._given.pop("sampler", None)
+        self._given, self._dropped = set(given), set[str]()
+        self._chosen = saved | given
+        self._logger = read_value(LOGGER, self._chosen.pop(LOGGER, None), object)
+        self._sampler = self._chosen.pop("sampler", None)
         self._game_class = import_class(catalogue.game(game).class_path)
         self._callback_classes = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
         self._schedule_class = import_class(catalogue.base()["schedule"])
@@ -71,17 +83,18 @@ class Setup(LightningCLI):
         hints = {key: hint for key, hint in hints.items() if hint is not None and key != "seed_everything"}
         sections = {key.partition(".")[0] for key in hints if "." in key}
         # A section whose lines are all commented out reads as null.
-        given = {key: value for key, value in self._given.items() if not (key in sections and value is None)}
-        for key in given.keys() - hints.keys():
+        chosen = {key: value for key, value in self._chosen.items() if not (key in sections and value is None)}
+        for key in chosen.keys() - hints.keys():
             raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler"]))
-        merged = {key: defaults[key] for key in hints} | self._shipped | given
-        merged = {key: read_value(key, value, hints[key]) for key, value in merged.items()}
+        chosen = {key: read_value(key, value, hints[key]) for key, value in chosen.items()}
+        layers = catalogue.shipped_settings(self._names["algorithm"], self._names["game"], chosen) | chosen
+        self._set = layers.keys() - self._dropped
+        merged = {key: read_value(key, layers[key], hints[key]) if key in self._set else defaults[key] for key in hints}
         resolved = interpolate({key: value for key, value in merged.items() if not is_text(hints[key])})
-        merged |= {key: read_value(key, value, hints[key]) for key, value in resolved.items()}
         self.config = parser.get_defaults()
-        for key, value in merged.items():
-            if value is not defaults[key]:
-                self.config[key] = checked_value(key, value, hints[key])
+        for key in filter(self._set.__contains__, hints):
+            self.config[key] = checked_value(key, resolved.get(key, merged[key]), hints[key])
+        self.config["trainer.precision"] = int(str(self.config["trainer.precision"])[:2])
         self._flat = {key: self.config[key] for key in hints}
 
     def instantiate_classes(self) -> None:
@@ -95,7 +108,7 @@ class Setup(LightningCLI):
         ]
         trainer = self.build_trainer(Path())
         with _naming("model"):
-            self.model.check_resources(trainer.world_size, trainer.strategy.root_device)
+            self.model.check_trainer(trainer)
         self.model.settings = self.settings = nest(
             {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
         )
@@ -126,9 +139,9 @@ class Setup(LightningCLI):
                     return factory(**self._section(section))
                 except IdleOptionError as error:
                     key = f"{section}.{error.option}"
-                    if key in self._given or key not in self._shipped:
+                    if key in self._given or key not in self._set:
                         raise
-                    del self._shipped[key]
+                    self._dropped.add(key)
                     self.parse_arguments(self.parser, None)
 
     def _attached(self, section: str, factory: Callable[..., Any]) -> Callback:
@@ -139,12 +152,11 @@ class Setup(LightningCLI):
 
     def _schedules(self) -> Iterator[Callback]:
         for section in self._algorithm_class.schedulable:
-            if self._flat[f"{section}.end"] is not None and section in self.model.schedulable:
+            if self._is_scheduled(section):
                 # Saved as a number, so that extending the run does not stretch the schedule.
                 if self._flat[f"{section}.steps"] is None:
-                    self._given[f"{section}.steps"] = self._flat[f"{section}.steps"] = max(
-                        1, self._flat["trainer.max_steps"]
-                    )
+                    steps = max(1, self._flat["trainer.max_steps"])
+                    self._chosen[f"{section}.steps"] = self._flat[f"{section}.steps"] = steps
                 yield self._attached(section, lambda name=section, **rest: self._schedule_class(name, **rest))
                 continue
             why = f"until {section}.end is set" if section in self.model.schedulable else f"as {section} has none here"
@@ -152,17 +164,30 @@ class Setup(LightningCLI):
                 default = self.parser.get_default(key) if not key.endswith(".end") else None
                 if key in self._given and self._flat[key] != default:
                     raise ConfigError(f"{key} has no effect {why}.")
-                self._shipped.pop(key, None)
+                self._dropped.add(key)
                 self._flat[key] = default
 
+    def _is_scheduled(self, section: str) -> bool:
+        """A preset's schedule must not raise a value that the user has set below its end."""
+        end, start = self._flat[f"{section}.end"], self._flat[f"model.{section}"]
+        if end is None or section not in self.model.schedulable:
+            return False
+        return f"{section}.end" in self._chosen or start > end
+
     def _explain_unknown(self, key: str, known: list[str]) -> str:
-        same_name = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2]]
+        name = key.rpartition(".")[2]
+        if key in ELSEWHERE:
+            return f"{key} is not a setting. {ELSEWHERE[key]}"
+        same_name = [each for each in known if each.rpartition(".")[2] == SYNONYMS.get(name, name)]
         inside = [each for each in known if each.startswith(f"{key}.")]
         if inside and not same_name:
             return f"{key} is a section: set one of its options, such as {inside[0]}."
-        nearest = same_name or difflib.get_close_matches(key, [*known, "out", "config", "resume", "print_config"], 1, 0)
+        nearest = same_name or difflib.get_close_matches(
+            key, [*known, "out", "config", "resume", "print_config"], 1, 0.5
+        )
+        guess = f" Did you mean {nearest[0]}?" if nearest else ""
         pair = "{algorithm} {game}".format(**self._names)
-        return f"there is no option {key}. Did you mean {nearest[0]}?\nList them with: lightning-marl fit {pair} --help"
+        return f"there is no option {key}.{guess}\nList them with: lightning-marl fit {pair} --help"
 
 
 @contextmanager

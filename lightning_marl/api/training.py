@@ -12,6 +12,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
+from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY
 from lightning_marl.analysis.summary import write_summary
 from lightning_marl.api.catalogue import Flat, flatten
@@ -96,6 +97,7 @@ def resume(
             _check_launch(setup, callbacks, loggers)
             if run._checkpoint is None:
                 start_from_weights(setup)
+                folder.metrics.path.unlink(missing_ok=True)  # the run starts over, and writes the same rows again
             _claim(folder, setup)
             if _step(run) < setup.settings["trainer"]["max_steps"]:
                 _train(setup, folder, run._checkpoint and run._checkpoint[0], lock, callbacks, loggers)
@@ -110,7 +112,7 @@ def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
     if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
         raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
     trained = current if run._checkpoint is None else flatten(run._saved_settings)
-    setup = setup_from(None, None, (), gather_sampler(current) | gather_sampler(flatten(dict(overrides))))
+    setup = setup_from(None, None, (), overrides, saved=gather_sampler(current))
     _refuse_changes(trained, flatten(setup.settings))
     step, budget = _step(run), setup.settings["trainer"]["max_steps"]
     if budget < step or budget == step != trained["trainer.max_steps"]:
@@ -129,7 +131,7 @@ def start_from_weights(setup: Setup) -> None:
         rows = [k % len(source.seeds) for k in range(len(model.seeds))]
     if source.diverged[rows].any():
         raise ConfigError(f"the weights in {path} include a seed that diverged. Choose others with --seed and --seeds.")
-    if source.game.dtype == torch.float64 and str(setup.settings["trainer"]["precision"]).startswith("64"):
+    if source.game.dtype == torch.float64 and setup.settings["trainer"]["precision"] == 64:
         model.to(torch.float64)
     model.notes.append(f"Started from the weights of {path}: {', '.join(model.load_weights(source, rows))}.")
 
@@ -154,9 +156,13 @@ def train_here(
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's start-up notes, and its warnings about choices that are deliberate here."""
+    """Hide Lightning's start-up notes, and its warnings about choices that are deliberate here.
+
+    Afterwards, undo its process-wide switch to deterministic kernels.
+    """
     loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
     levels = [logger.level for logger in loggers]
+    determinism = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "LightningCLI's args parameter")
         warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
@@ -167,6 +173,7 @@ def quiet_lightning() -> Iterator[None]:
         try:
             yield
         finally:
+            torch.use_deterministic_algorithms(determinism[0], warn_only=determinism[1])
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
 
@@ -188,17 +195,27 @@ def _train(
     signals = [number for number in STOP_SIGNALS if 128 + number in statuses or -number in statuses]
     if signals:
         raise Interrupted(signals[0], folder.path)
-    if any(statuses) and (summary := folder.read_summary()).get("status") == "diverged":
-        raise DivergedError(summary["steps"])
     if any(statuses):
-        raise RunError(f"the training processes ended with statuses {statuses}; their errors are above.")
+        if (summary := folder.read_summary()).get("status") == "diverged":
+            raise DivergedError(summary["steps"])
+        write_summary(folder, setup.model, "failed")
+        raise RunError(
+            f"the training processes ended with statuses {statuses}. The run in {folder.path} can be resumed."
+        )
 
 
 def _check_launch(setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
     if int(os.environ.get("WORLD_SIZE", "1")) > 1:
         raise ConfigError("fit starts its own processes. Run it once, without torchrun, and set trainer.devices.")
     if setup.settings["trainer"]["devices"] > 1 and (callbacks or loggers):
-        raise ConfigError("callbacks and loggers cannot be sent to other processes. Use a Trainer with DataParallel.")
+        raise ConfigError("callbacks and loggers cannot be sent to other processes. Use a Trainer with ExplicitDDP.")
+    for name, extras, kind in (("callbacks", callbacks, Callback), ("loggers", loggers, Logger)):
+        checks.instance(name, extras, Sequence)
+        for extra in extras:
+            checks.instance(name, extra, kind)
+            if hasattr(extra, "attach"):
+                extra.attach(setup.model)
+    setup.model.check_trainer(setup.build_trainer(Path(), callbacks, loggers))
 
 
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:

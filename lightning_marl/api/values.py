@@ -26,6 +26,16 @@ class Typed(str):
     """A value as it stood on the command line."""
 
 
+class _Loader(yaml.SafeLoader):
+    """Reads 010 as ten, where YAML 1.1 has eight."""
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> int:
+        return int(node.value) if re.fullmatch(r"[-+]?\d+", node.value) else self.construct_yaml_int(node)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+
+
 def read_config(path: Path) -> Flat:
     return flatten(read_yaml(path))
 
@@ -38,7 +48,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which no config file is.")
         document = yaml.compose(content, yaml.SafeLoader)
         _refuse_repeats(document, path)
-        settings = yaml.safe_load(content)
+        settings = yaml.load(content, _Loader)
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from error
     except yaml.MarkedYAMLError as error:
@@ -82,7 +92,7 @@ def interpolate(settings: Flat) -> Flat:
     return flatten(resolved)  # type: ignore[arg-type]
 
 
-def read_value(key: str, value: Any, hint: object) -> Any:
+def read_value(key: str, value: Any, hint: object, is_item: bool = False) -> Any:
     """The value as the type that `hint` asks for, wherever that is unambiguous."""
     members = _members(hint)
     if isinstance(value, Typed) and not value:  # a flag on its own
@@ -103,10 +113,10 @@ def read_value(key: str, value: Any, hint: object) -> Any:
     item = next((get_args(each)[0] for each in members if get_origin(each) in (list, collections.abc.Sequence)), None)
     if isinstance(value, str):
         value = _parse(key, value, members, item)
-    if item is not None and not isinstance(value, list | tuple | None) and all(map(_is_list_or_null, members)):
+    if not (is_item or isinstance(value, list | tuple | None)) and all(map(_is_list_or_null, members)):
         value = [value]
     if isinstance(value, list | tuple) and item is not None:
-        return [read_value(key, each, item) for each in value]
+        return [read_value(key, each, item, is_item=True) for each in value]
     if isinstance(value, float) and value.is_integer() and float not in members:
         return int(value)
     return value
@@ -147,9 +157,12 @@ def _parse(key: str, text: str, members: tuple[Any, ...], item: object) -> Any:
         return str(text)
     if text in NULLS:
         return None
+    if float in members and re.fullmatch(r"\d+,\d+", text):
+        as_list = f", or [{text}] for a list" if item else ""
+        raise ConfigError(f"{key} cannot be {text}: write {text.replace(',', '.')} for one number{as_list}.")
     if item is not None and "," in text and not text.startswith("["):
         text = f"[{text}]"
-    if item is str and not text.startswith("["):
+    if (item is str or (_choices(members) and text.isalpha())) and not text.startswith("["):
         return text
     for number in (int, float):  # YAML 1.1 reads 1e-3 as text and 010 as eight
         try:

@@ -1,7 +1,6 @@
 """lightning-marl evaluate"""
 
 import json
-from pathlib import Path
 
 from lightning_marl.cli.flags import saved_run_flags, split
 
@@ -29,7 +28,7 @@ def run(arguments: list[str]) -> None:
     from lightning_marl.api.run import load
     from lightning_marl.api.values import Typed, read_flags
     from lightning_marl.cli.results import evaluation_table
-    from lightning_marl.runtime.files import write_atomically
+    from lightning_marl.runtime.files import expanded, write_atomically
 
     options = read_flags(flags, HINTS | {"json": bool})
     out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
@@ -39,4 +38,4 @@ def run(arguments: list[str]) -> None:
     text = json.dumps({"run": path, "step": results.attrs["step"], "seeds": seeds}, indent=2)
     print(text if as_json else evaluation_table(results))
     if out is not None:
-        write_atomically(Path(out).expanduser(), f"{text}\n".encode())
+        write_atomically(expanded(out), f"{text}\n".encode())

@@ -1,7 +1,9 @@
 """lightning-marl fit"""
 
 import shlex
+import shutil
 import sys
+from pathlib import Path
 
 from lightning_marl.api import catalogue
 from lightning_marl.cli.fit_help import fit_help
@@ -44,5 +46,7 @@ def run(words: list[str]) -> None:
         else:
             print_results(training.resume(resumed, out=out, overrides=overrides))
     except Interrupted as stop:
-        print(f"Stopped. Continue with: lightning-marl fit --resume {shlex.quote(str(stop.path))}", file=sys.stderr)
+        installed = Path(sys.executable).with_name("lightning-marl")
+        program = installed.name if shutil.which(installed.name) or not installed.exists() else str(installed)
+        print(f"Stopped. Continue with: {shlex.join([program, 'fit', '--resume', str(stop.path)])}", file=sys.stderr)
         raise

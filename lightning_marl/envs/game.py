@@ -19,6 +19,7 @@ State = dict[str, Tensor]
 Shape = tuple[int, ...]
 Image = NDArray[np.uint8]
 MAX_HORIZON = 1_000_000
+MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
 TUNED_PREFIX = "tuned/"
 
 
@@ -132,8 +133,10 @@ class Game(nn.Module, ABC):
         self.horizon = checks.count("horizon", horizon, high=MAX_HORIZON)
         self.terminal_horizon = terminal_horizon
         self.discount = checks.number("discount", discount, 0, 1)
-        if discount == 1 and not terminal_horizon:
-            raise OptionError("discount", "must be below 1 unless the game's rules end it at the horizon.")
+        if discount > MAX_DISCOUNT and not terminal_horizon:
+            raise OptionError(
+                "discount", f"must be at most {MAX_DISCOUNT} unless the game's rules end it at the horizon."
+            )
         self.reset_noise, self.step_noise = reset_noise, step_noise
         # Numbers that a sampler may redraw between episodes, with their usual values. Read them with `tuned`.
         self.tunable: dict[str, float] = {}

@@ -53,7 +53,7 @@ class MatrixGame(Game):
     """Agent 0 picks the row and agent 1 the column. In a repeated game both see the last round.
 
     Args:
-        game: a named game; the prisoner's dilemma if neither this nor `payoffs` is given.
+        name: a named game; the prisoner's dilemma if neither this nor `payoffs` is given.
         payoffs: a game of your own: two matrices of one shape, agent 0's and then agent 1's.
         horizon: the number of rounds; 1 is the one-shot game.
         terminal_horizon: whether a repeated game really ends after its last round, or is only cut off there.
@@ -65,18 +65,18 @@ class MatrixGame(Game):
 
     def __init__(
         self,
-        game: Name | None = None,
+        name: Name | None = None,
         payoffs: list[list[list[float]]] | None = None,
         horizon: int = 1,
         terminal_horizon: bool = False,
         view: Literal["own", "shared"] = "own",
         discount: float = 0.96,
     ) -> None:
-        if game is not None and payoffs is not None:
-            raise IdleOptionError("game", "has no effect when payoffs are given.")
+        if name is not None and payoffs is not None:
+            raise IdleOptionError("name", "has no effect when payoffs are given.")
         if horizon == 1 and view != "own":
             raise IdleOptionError("view", "has no effect in a one-shot game; raise the horizon.")
-        named = GAMES[checks.choice("game", game or "prisoners_dilemma", GAMES)]
+        named = GAMES[checks.choice("name", name or "prisoners_dilemma", GAMES)]
         matrix = named.payoffs() if payoffs is None else _read_payoffs(payoffs)
         rows, columns, _ = matrix.shape
         states = 1 if horizon == 1 else rows * columns + 1

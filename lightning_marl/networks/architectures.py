@@ -11,7 +11,6 @@ from lightning_marl.networks.layers import KERNEL, Activation, Convolution, Dens
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
 Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm"]
-MAX_WIDTH = 4096
 
 
 def mlp(
@@ -35,6 +34,7 @@ class Architecture:
     hidden: tuple[int, ...]
     activation: Activation
     filters: int
+    table_std: float = 0.0
 
     @property
     def convolutional(self) -> bool:
@@ -46,9 +46,7 @@ class Architecture:
 
     def policy(self, actions: int, agents: int, stream: Stream) -> Network:
         if self.kind == "table":
-            rows = self.observation_shape[0]
-            # A single row of zeros would start on the equilibrium of pennies and rock-paper-scissors.
-            return Network([Table(rows, actions, std=float(rows == 1))], agents, stream)
+            return Network([Table(self.observation_shape[0], actions, self.table_std)], agents, stream)
         if not self.recurrent:
             return self._feed_forward(actions, agents, stream)
         encoder, width = self._encoder(() if self.convolutional else self.hidden[:-1])

@@ -63,7 +63,7 @@ class Table:
 
     rows: int
     outputs: int
-    std: float = 0.0
+    std: float = field(default=0.0, repr=False)
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:

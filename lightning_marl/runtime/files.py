@@ -23,3 +23,8 @@ def write_atomically(path: Path, content: bytes, keep_old_as: Path | None = None
         if partial.is_file():
             partial.unlink()
         raise RunError(f"cannot write {path}: {error.strerror}.") from error
+
+
+def expanded(path: str | Path) -> Path:
+    """With a leading ~ replaced, if it names a user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111  (Path.expanduser raises otherwise)

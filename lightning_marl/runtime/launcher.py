@@ -12,10 +12,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
+from typing import Any
 
 import torch
 
@@ -26,16 +26,10 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 GRACE_SECONDS = 20
 
 
-@contextmanager
-def handling_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """Only the main thread can receive signals; elsewhere this does nothing."""
+def handle_stop_signals(handler: Callable[[int, FrameType | None], None]) -> dict[signal.Signals, Any]:
+    """Returns the old handlers. Only the main thread can receive signals; elsewhere this does nothing."""
     main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in STOP_SIGNALS if main}
-    try:
-        yield
-    finally:
-        for number, old in before.items():
-            signal.signal(number, old)
+    return {number: signal.signal(number, handler) for number in STOP_SIGNALS if main}
 
 
 def run_ranks(arguments: Sequence[str], ranks: int, inherit: Sequence[int] = ()) -> list[int]:
@@ -46,7 +40,8 @@ def run_ranks(arguments: Sequence[str], ranks: int, inherit: Sequence[int] = ())
         for child in children:
             child.send_signal(number)
 
-    with tempfile.TemporaryDirectory() as scratch, handling_stop_signals(forward):
+    with tempfile.TemporaryDirectory() as scratch:
+        old_handlers = handle_stop_signals(forward)
         try:
             for rank in range(ranks):
                 environment = _environment(rank, ranks, Path(scratch) / "store")
@@ -64,6 +59,8 @@ def run_ranks(arguments: Sequence[str], ranks: int, inherit: Sequence[int] = ())
             for child in children:
                 child.kill()
                 child.communicate()
+            for number, handler in old_handlers.items():
+                signal.signal(number, handler)
     return [child.returncode for child in children]
 
 

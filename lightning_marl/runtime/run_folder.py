@@ -15,7 +15,7 @@ import yaml
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import LAST, PREVIOUS, DamagedCheckpointError, read_checkpoint
-from lightning_marl.runtime.files import PARTIAL_SUFFIX, write_atomically
+from lightning_marl.runtime.files import PARTIAL_SUFFIX, expanded, write_atomically
 from lightning_marl.runtime.metrics_file import MetricsFile
 
 RUN_FORMAT = 1
@@ -52,7 +52,7 @@ class RunFolder:
     def create(cls, out: str | Path | None, name: str) -> "RunFolder":
         """An empty folder: `out`, or a new one under `runs/name`."""
         try:
-            return cls(_timestamped(Path("runs") / name) if out is None else _empty(Path(out).expanduser()))
+            return cls(_timestamped(Path("runs") / name) if out is None else _empty(expanded(out)))
         except OSError as error:
             place = out or f"runs/{name}"
             raise ConfigError(

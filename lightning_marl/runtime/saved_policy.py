@@ -18,7 +18,7 @@ ByAgent = Mapping[str, ArrayLike]
 
 
 class SavedPolicy:
-    """One seed's policy for every agent. Observations may have one leading batch axis.
+    """One seed's policy for any of the agents. Observations may have one leading batch axis.
 
     Attributes:
         agents: the agents' names.
@@ -43,7 +43,7 @@ class SavedPolicy:
         noise = self._stream.uniform(*observation.shape[1:3], self._policy.noise_size)
         action, memory = self._policy.act(observation, legal, memory, noise)
         self._memory = self._policy.remember(memory, observation, action)
-        return self._by_agent(action, batched)
+        return self._by_agent(action, observations, batched)
 
     @torch.no_grad()
     def probabilities(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, NDArray[Any]]:
@@ -51,15 +51,18 @@ class SavedPolicy:
         if not isinstance(self._policy, DiscretePolicy):
             raise ConfigError("this policy has no action probabilities.")
         observation, legal, memory, batched = self._inputs(observations, masks)
-        return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], batched)
+        return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], observations, batched)
 
     def _inputs(self, observations: ByAgent, masks: ByAgent | None) -> tuple[Tensor, Tensor | None, Memory, bool]:
         game = self._game
         observation, batched = self._stack("observation", observations, game.observation_shapes)
         copies = observation.shape[1]
         sizes = [(space.size,) for space in game.action_spaces]
-        masks = masks or {agent: np.ones(size) for agent, size in zip(self.agents, sizes, strict=True)}
-        legal = self._stack("mask", masks, sizes)[0].bool().expand(-1, copies, -1, -1)
+        leading = (copies,) * batched
+        masks = {agent: np.ones((*leading, *size)) for agent, size in zip(self.agents, sizes, strict=True)} | dict(
+            masks or {}
+        )
+        legal = self._stack("mask", masks, sizes)[0].bool()
         memory = self._memory or self._policy.initial_memory(1, copies)
         if any(value.shape[1] != copies for value in memory.values()):
             raise ConfigError("the batch size changed within an episode: call reset first.")
@@ -69,12 +72,13 @@ class SavedPolicy:
         """`[1, copy, agent, ...]`, padded with zeros, and whether a batch axis was given."""
         for name in values:
             checks.choice("an agent's name", name, self.agents)
-        if missing := [agent for agent in self.agents if agent not in values]:
-            raise ConfigError(f"there is no {what} for {', '.join(missing)}.")
-        arrays = [np.asarray(values[agent], dtype=float) for agent in self.agents]
-        leading = arrays[0].shape[: int(arrays[0].ndim > len(shapes[0]))]
-        padded = np.zeros((len(arrays), *leading, *map(max, zip(*shapes, strict=True))))
-        for seat, (agent, array, shape) in enumerate(zip(self.agents, arrays, shapes, strict=True)):
+        given = [(seat, agent) for seat, agent in enumerate(self.agents) if agent in values]
+        if not given:
+            raise ConfigError(f"no agent's {what} was given.")
+        leading = np.shape(values[given[0][1]])[: int(np.ndim(values[given[0][1]]) > len(shapes[0]))]
+        padded = np.zeros((len(shapes), *leading, *map(max, zip(*shapes, strict=True))))
+        for seat, agent in given:
+            array, shape = np.asarray(values[agent], dtype=float), shapes[seat]
             if array.shape != (*leading, *shape):
                 raise ConfigError(f"{agent}'s {what} has shape {array.shape}, not {(*leading, *shape)}.")
             if not np.isfinite(array).all():
@@ -83,11 +87,11 @@ class SavedPolicy:
         tensor = torch.from_numpy(padded if leading else padded[:, None])
         return tensor.transpose(0, 1)[None].to(self._game.dtype), bool(leading)
 
-    def _by_agent(self, values: Tensor, batched: bool) -> dict[str, Any]:
+    def _by_agent(self, values: Tensor, asked: ByAgent, batched: bool) -> dict[str, Any]:
         result = {}
         for seat, (agent, space) in enumerate(zip(self.agents, self._game.action_spaces, strict=True)):
             own = values[0, :, seat]
             own = own[:, : space.size] if own.ndim == 2 else own
             array = (space.to_units(own) if isinstance(space, Box) else own).numpy()
             result[agent] = array if batched else array[0]
-        return result
+        return {agent: result[agent] for agent in asked}

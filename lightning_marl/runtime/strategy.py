@@ -9,7 +9,7 @@ from lightning.pytorch.strategies import DDPStrategy
 TIMEOUT = timedelta(minutes=10)
 
 
-class DataParallel(DDPStrategy):
+class ExplicitDDP(DDPStrategy):
     """Starts the processes as DDP does, but leaves the module unwrapped.
 
     DDP averages only in `backward`, so it misses `autograd.grad` and Hessian-vector products, and the processes

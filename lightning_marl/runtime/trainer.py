@@ -13,7 +13,7 @@ from lightning.pytorch.loggers import Logger
 from lightning_marl import checks
 from lightning_marl.errors import OptionError
 from lightning_marl.runtime.checkpoints import SafeCheckpointIO
-from lightning_marl.runtime.strategy import DataParallel
+from lightning_marl.runtime.strategy import ExplicitDDP
 
 MAX_CPU_PROCESSES = 64
 
@@ -35,7 +35,6 @@ class Trainer(pl.Trainer):
         log_every_n_steps: iterations per row of metrics, which holds their average.
         deterministic: use only deterministic kernels, which an exact resume on a GPU needs.
         enable_progress_bar: show progress.
-        profiler: print one of Lightning's profiles at the end.
         logger: further Lightning loggers: a class name, a `class_path` with `init_args`, or a list of these.
     """
 
@@ -48,7 +47,6 @@ class Trainer(pl.Trainer):
         log_every_n_steps: int = 10,
         deterministic: bool = False,
         enable_progress_bar: bool = True,
-        profiler: Literal["simple", "advanced"] | None = None,
         logger: Sequence[Logger] = (),
         callbacks: Sequence[pl.Callback] = (),
         default_root_dir: Path | None = None,
@@ -62,13 +60,12 @@ class Trainer(pl.Trainer):
             max_epochs=-1,
             accelerator=device,
             devices=devices,
-            strategy=DataParallel() if devices > 1 else "auto",
+            strategy=ExplicitDDP() if devices > 1 else "auto",
             # Naming the environment keeps Lightning from taking over a Slurm job's signals and ranks.
             plugins=[SafeCheckpointIO(), LightningEnvironment()],
             precision=precision,
             log_every_n_steps=checks.count("log_every_n_steps", log_every_n_steps),
             deterministic="warn" if deterministic else None,
-            profiler=profiler,
             logger=list(logger) or False,
             callbacks=[each for each in callbacks if enable_progress_bar or not isinstance(each, ProgressBar)],
             enable_progress_bar=enable_progress_bar,

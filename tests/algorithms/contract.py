@@ -56,7 +56,7 @@ def train_every_case(folder):
     results = {}
     for case in CASES:
         algorithm, seen = toy_algorithm(case, seeds=2), Batches()
-        ranks = {"devices": 2, "strategy": lm.DataParallel(), "plugins": [LightningEnvironment()]}
+        ranks = {"devices": 2, "strategy": lm.ExplicitDDP(), "plugins": [LightningEnvironment()]}
         trainer = plain_trainer(STEPS, precision=64, callbacks=[seen], log_every_n_steps=STEPS, **ranks)
         trainer.fit(algorithm)
         results[case] = {

@@ -98,7 +98,7 @@ def test_an_error_in_training_reaches_the_caller_and_the_summary():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"devices": 2, "strategy": DDPStrategy()}, "DataParallel"), ({"precision": "bf16-mixed"}, "precision")],
+    [({"devices": 2, "strategy": DDPStrategy()}, "ExplicitDDP"), ({"precision": "bf16-mixed"}, "precision")],
 )
 def test_trainers_that_would_give_wrong_results_are_refused(options, message):
     algorithm = pennies()

@@ -26,7 +26,8 @@ class MAVPG(PolicyGradient):
             and `rcgd` is `cgd` with `rms`. `lookahead` anticipates the others' step, `lola` shapes it,
             `lola_full` does both, and `sos` does both stably. `gda` is a naive learner.
         lookahead_lr: the rate at which agents expect each other to learn; by default each one's `lr`.
-        rms: scale every weight's rates by its gradient's running root mean square.
+        rms: scale every weight's rates by its gradient's running root mean square; by default only
+            under `rcgd`.
         rms_decay: the smoothing constant of that mean.
         sos_a: the share of the look-ahead step that SOS lets shaping cancel.
         sos_b: the gradient norm below which SOS fades shaping out.
@@ -43,7 +44,7 @@ class MAVPG(PolicyGradient):
         *,
         rule: Rule | list[Rule] = "rcgd",
         lookahead_lr: float | None = None,
-        rms: bool = False,
+        rms: bool | None = None,
         rms_decay: float = 0.99,
         sos_a: float = 0.5,
         sos_b: float = 0.1,
@@ -67,6 +68,8 @@ class MAVPG(PolicyGradient):
         scaled = [rms or name == "rcgd" for name in names]
         solves = bool(SOLVING.intersection(names))
 
+        if rms is False and "rcgd" in names:
+            raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
             raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
         if set(names) == {"gda"}:

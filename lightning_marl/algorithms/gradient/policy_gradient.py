@@ -18,7 +18,7 @@ from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.returns import gae, td_errors
 from lightning_marl.functional.rules import clip_norm
-from lightning_marl.networks.architectures import MAX_WIDTH, Architecture, Kind
+from lightning_marl.networks.architectures import Architecture, Kind
 from lightning_marl.networks.layers import ACTIVATIONS, KERNEL, Activation
 
 Objective = Literal["general", "zero_sum", "team"]
@@ -47,6 +47,7 @@ class PolicyGradient(Algorithm):
         hidden: the hidden widths; the last is the LSTM's, if there is one.
         activation: of the hidden layers.
         conv_filters: the number of 3×3 filters.
+        table_std: the deviation of a table's initial logits.
         share_weights: use one policy and one critic for all agents.
         num_envs: copies of the game per seed, over all processes.
         rollout_steps: steps per copy and iteration; by default one whole episode.
@@ -77,6 +78,7 @@ class PolicyGradient(Algorithm):
         hidden: Sequence[int] = (64, 32),
         activation: Activation = "relu",
         conv_filters: int = 8,
+        table_std: float = 0.0,
         share_weights: bool = False,
         num_envs: int = 128,
         rollout_steps: int | None = None,
@@ -86,7 +88,7 @@ class PolicyGradient(Algorithm):
         learners = len(self.seats)
         rates = [checks.number("lr", rate, 0) for rate in checks.per_agent("lr", lr, learners)]
         self.lr: float | list[float] = rates if isinstance(lr, Sequence) else rates[0]
-        self.critic_lr = checks.number("critic_lr", critic_lr, 0)
+        self.critic_lr = checks.rate("critic_lr", critic_lr)
         self.gamma = checks.number("gamma", game.discount if gamma is None else gamma, 0, 1)
         self.gae_lambda = checks.number("gae_lambda", gae_lambda, 0, 1)
         self.entropy_coef = checks.number("entropy_coef", entropy_coef, 0)
@@ -101,7 +103,7 @@ class PolicyGradient(Algorithm):
         if share_weights and len(set(rates)) > 1:
             raise OptionError("lr", "cannot differ between agents that share weights.")
 
-        self.architecture = self._architecture(policy, hidden, activation, conv_filters)
+        self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std)
         self._require_weights_fit((math.prod(game.observation_shape), *hidden))
         copies = 1 if share_weights else learners
         self.actor = self.architecture.policy(game.action_size, copies, self.initial_stream("actor"))
@@ -193,17 +195,24 @@ class PolicyGradient(Algorithm):
             raise OptionError("objective", f"'zero_sum' needs 2 agents, not {learners}. Use 'general' or 'team'.")
         given = checks.per_agent("objective_weights", 1 / learners if weights is None else weights, learners)
         w = [checks.number("objective_weights", weight, 0) for weight in given]
+        if not any(w):
+            raise OptionError("objective_weights", "cannot all be 0.")
         return [w] * learners if self.objective == "team" else [[w[0], -w[1]], [-w[0], w[1]]]
 
-    def _architecture(self, kind: Kind, hidden: Sequence[int], activation: Activation, filters: int) -> Architecture:
+    def _architecture(
+        self, kind: Kind, hidden: Sequence[int], activation: Activation, filters: int, table_std: float
+    ) -> Architecture:
         shape = self.game.observation_shape
         architecture = Architecture(
             checks.choice("policy", kind, get_args(Kind)),
             shape,
-            tuple(checks.count("hidden", width, high=MAX_WIDTH) for width in hidden),
+            checks.widths("hidden", hidden),
             checks.choice("activation", activation, ACTIVATIONS),
-            checks.count("conv_filters", filters, high=MAX_WIDTH),
+            checks.count("conv_filters", filters, high=checks.MAX_WIDTH),
+            checks.number("table_std", table_std, 0),
         )
+        if kind != "table":
+            self.refuse_changed("without a table", table_std=table_std)
         if kind == "table" and not self.game.one_hot_observations:
             raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
         if architecture.recurrent and not hidden:

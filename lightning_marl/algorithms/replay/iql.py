@@ -49,7 +49,7 @@ class IQL(ReplayLearner):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.lr = checks.number("lr", lr, 0)
+        self.lr = checks.rate("lr", lr)
         self.targets = checks.choice("targets", targets, get_args(Targets))
         self.shared_experience, self.shared_coef = shared_experience, checks.number("shared_coef", shared_coef, 0)
         self.epsilon = checks.number("epsilon", epsilon, 0, 1)
@@ -119,5 +119,5 @@ class IQL(ReplayLearner):
             return x
         agents = x.shape[1]
         groups = x[:, :, : x.shape[2] // agents * agents].unflatten(2, (-1, agents))
-        pooled = groups.diagonal(dim1=1, dim2=3).movedim(-1, 2).flatten(1, 2)
+        pooled: Tensor = groups.diagonal(dim1=1, dim2=3).movedim(-1, 2).flatten(1, 2)
         return pooled[:, None].expand(-1, agents, *pooled.shape[1:])

@@ -24,7 +24,7 @@ from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.architectures import MAX_WIDTH, mlp
+from lightning_marl.networks.architectures import mlp
 from lightning_marl.networks.curiosity import PRIMES
 from lightning_marl.networks.layers import ACTIVATIONS, Activation, Dropout
 from lightning_marl.networks.network import Network
@@ -102,7 +102,7 @@ class ReplayLearner(Algorithm):
         super().__init__(game, seed, seeds, opponents, num_envs, checks.count("rollout_steps", rollout_steps))
         self.gamma = checks.number("gamma", game.discount if gamma is None else gamma, 0, 1)
         self.tau = checks.number("tau", tau, 0, 1)
-        self.hidden = tuple(checks.count("hidden", width, high=MAX_WIDTH) for width in hidden)
+        self.hidden = checks.widths("hidden", hidden)
         self.activation = checks.choice("activation", activation, ACTIVATIONS)
         self.dropout = checks.decay("dropout", dropout)
         if not hidden:
@@ -128,7 +128,7 @@ class ReplayLearner(Algorithm):
 
         checks.choice("curiosity", curiosity, get_args(Kind))
         self.curiosity_coef = checks.number("curiosity_coef", curiosity_coef, 0)
-        self.curiosity_lr = checks.number("curiosity_lr", curiosity_lr, 0)
+        self.curiosity_lr = checks.rate("curiosity_lr", curiosity_lr)
         if curiosity == "none":
             self.refuse_changed("without curiosity", joint_curiosity=joint_curiosity, curiosity_coef=curiosity_coef)
             self.unschedulable("curiosity_coef")
@@ -138,8 +138,8 @@ class ReplayLearner(Algorithm):
             widths = {"curiosity_hidden": curiosity_hidden, "curiosity_features": curiosity_features}
             self.refuse_changed("unless curiosity is 'icm' or 'rnd'", curiosity_lr=curiosity_lr, **widths)
         sizes = (
-            checks.count("curiosity_hidden", curiosity_hidden, high=MAX_WIDTH),
-            checks.count("curiosity_features", curiosity_features, high=MAX_WIDTH),
+            checks.count("curiosity_hidden", curiosity_hidden, high=checks.MAX_WIDTH),
+            checks.count("curiosity_features", curiosity_features, high=checks.MAX_WIDTH),
             checks.count("count_bits", count_bits, high=62),
         )
         tables = 4 * sum(PRIMES) * (1 if joint_curiosity else len(self.seats)) if curiosity == "count" else 0

@@ -62,7 +62,7 @@ class MADDPG(ReplayLearner):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.lr, self.critic_lr = checks.number("lr", lr, 0), checks.number("critic_lr", critic_lr, 0)
+        self.lr, self.critic_lr = checks.rate("lr", lr), checks.rate("critic_lr", critic_lr)
         self.central = checks.choice("critic", critic, ("all", "own")) == "all"
         self.other_actions = checks.choice("other_actions", other_actions, ("policy", "buffer"))
         self.logit_coef = checks.number("logit_coef", logit_coef, 0)

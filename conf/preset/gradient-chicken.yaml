@@ -1,6 +1,8 @@
 # A crash costs 100, so gradients are large.
-algorithms: [gda, cgd, lola, sos]
+algorithms: [gda, mavpg, cgd, lola, sos]
 games: [chicken]
+unless:
+  model.policy: [mlp, lstm]
 settings:
   model:
     lr: 0.05

@@ -1,5 +1,0 @@
-algorithms: [cgd]
-games: [coin]
-settings:
-  trainer:
-    max_steps: 400

@@ -1,0 +1,8 @@
+# The rates for tables would saturate a network.
+algorithms: [gda]
+games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
+when:
+  model.policy: [mlp, lstm]
+settings:
+  model:
+    lr: 0.003

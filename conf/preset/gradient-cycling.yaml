@@ -1,0 +1,6 @@
+# Logits of 0 would start on the equilibrium.
+algorithms: [gda, mavpg, cgd, lola, sos]
+games: [imp, pennies, rps]
+settings:
+  model:
+    table_std: 1.0

@@ -1,6 +1,0 @@
-algorithms: [mavpg]
-games: [imp]
-settings:
-  model:
-    rms: true
-    lr: 0.03

@@ -29,6 +29,12 @@ def choice(option: str, value: T, choices: Iterable[object]) -> T:
     return value
 
 
+def flag(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise OptionError(option, f"must be true or false; got {value!r}.")
+    return value
+
+
 def count(option: str, value: object, low: int = 1, high: int | None = None) -> int:
     whole = isinstance(value, Integral) and not isinstance(value, bool)
     if not (isinstance(value, Integral) and whole and low <= int(value) <= (high or math.inf)):

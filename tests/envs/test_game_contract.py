@@ -8,6 +8,8 @@ from torch.testing import assert_close
 from torchrl.envs.utils import check_env_specs
 
 import lightning_marl as lm
+from lightning_marl.envs.cleanup import Cleanup
+from lightning_marl.envs.escape_room import AsymmetricEscapeRoom, EscapeRoom
 from lightning_marl.envs.foraging import Foraging
 from lightning_marl.envs.particles import SpeakerListener, Tag
 from lightning_marl.envs.table import state_table, why_no_table
@@ -21,6 +23,9 @@ VARIANTS = {
     "speech and force": lambda: SpeakerListener(actions="force"),
     "tag by force": lambda: Tag(2, 2, 0, actions="force"),
     "short-sighted foragers": lambda: Foraging(num_agents=4, num_foods=4, grid_size=6, sight=2, penalty=0.1),
+    "crowded escape room": lambda: EscapeRoom(num_agents=3, min_at_lever=2, randomize=True),
+    "escape room that goes on": lambda: AsymmetricEscapeRoom(end_when_solved=False),
+    "cleanup with turns": lambda: Cleanup("10x10", 3, rotation=True, random_orientation=True, shuffle_spawn=True),
     "pixels and boxes": Painters,
 }
 

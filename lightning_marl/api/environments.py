@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from lightning_marl.envs.pettingzoo_env import GameParallelEnv
 
 
-def make_game(name: str, **options: Any) -> Game:
+def make_game(name: str, /, **options: Any) -> Game:
     """The game that `lightning-marl list` calls `name`, with any of its options changed."""
     entry = catalogue.game(name)
     kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})

@@ -95,7 +95,8 @@ class Setup(LightningCLI):
         for key in filter(self._set.__contains__, hints):
             self.config[key] = checked_value(key, resolved.get(key, merged[key]), hints[key])
         self.config["trainer.precision"] = int(str(self.config["trainer.precision"])[:2])
-        self._flat = {key: self.config[key] for key in hints}
+        # A default's tuple would differ from the list that config.yaml gives back, and look like a change on resuming.
+        self._flat = {key: list(value) if isinstance(value := self.config[key], tuple) else value for key in hints}
 
     def instantiate_classes(self) -> None:
         game = self._build("env", self._game_class)

@@ -33,7 +33,7 @@ def test_the_run_folder():
     run = toy_fit("mavpg", "coin", SMALL_COIN | PLOTS, seed=3, seeds=2)
     assert run.path.parent == Path("runs/mavpg-coin")
     files = {str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file()}
-    plots = {f"plots/{name}.png" for name in ("rewards", "exploitability", "picks")}
+    plots = {f"plots/{name}.png" for name in ("rewards", "evaluation", "losses", "exploitability", "picks")}
     assert files == {"config.yaml", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt", *plots}
     summary, last = run.summary, run.metrics.query("step == 6")
     assert [summary[key] for key in ("format", "status", "algorithm", "env", "steps")] == [
@@ -81,6 +81,8 @@ def test_frames_leave_out_padding_and_evaluation():
 def test_figures_of_matrix_games(game, figures):
     assert {path.stem for path in (toy_fit("sos", game, PLOTS).path / "plots").iterdir()} == {
         "rewards",
+        "evaluation",
+        "losses",
         "exploitability",
         *figures,
     }
@@ -232,8 +234,11 @@ def test_the_saved_policy_takes_one_observation_or_a_batch():
     assert policy.act(one, masks={"agent_0": [0, 1], "agent_1": [0, 0, 1]}) == {"agent_0": 1, "agent_1": 2}
     with pytest.raises(lm.ConfigError, match=r"agent_1's observation has shape \(2,\), not \(1,\)"):
         policy.act(one | {"agent_1": [1, 1]})
-    with pytest.raises(lm.ConfigError, match="no observation for agent_1"):
-        policy.act({"agent_0": [1]})
+    alone = policy.probabilities({"agent_1": [1]})
+    assert list(alone) == ["agent_1"]
+    assert np.array_equal(alone["agent_1"], probabilities["agent_1"])
+    with pytest.raises(lm.ConfigError, match="no agent's observation"):
+        policy.act({})
 
 
 def test_a_recurrent_policy_remembers_until_reset():

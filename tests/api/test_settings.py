@@ -22,7 +22,7 @@ def test_later_layers_win():
     settings = resolve("model: {num_envs: 4, lr: 0.2}", {"model.lr": "0.1"}, "lola", "ipd")
     keys = ("model.gae_lambda", "model.rule", "env.horizon", "model.policy", "model.num_envs", "model.lr")
     assert [settings[key] for key in keys] == [0.95, "lola", 50, "table", 4, 0.1]
-    assert resolve(algorithm="mavpg", game="imp")["model.lr"] == 0.03  # the narrower of two presets
+    assert resolve(algorithm="mavpg", game="imp")["model.lr"] == 0.02  # the narrower of two presets
 
 
 PLAIN = "model:\n  lr: 0.001\ntrainer:\n  max_steps: 1000000\n"
@@ -119,7 +119,7 @@ def test_bad_files(content, message):
 
 
 def test_presets_name_real_pairs_and_leave_the_games_alone():
-    for preset in catalogue._read("preset").values():
+    for preset in catalogue.presets().values():
         assert set(preset["algorithms"]) <= set(ALGORITHMS)
         assert set(preset["games"]) <= set(GAMES)
         assert set(preset["settings"].get("env", {})) <= {"actions"}

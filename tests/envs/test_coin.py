@@ -170,7 +170,7 @@ def test_outcome_rates_divide_by_the_episodes_played():
         ({"num_agents": 4, "grid_size": 2}, "grid_size must be at least 3"),
         ({"respawn": "same", "num_coins": 3}, "multiple of 2"),
         ({"respawn": "alternating"}, "Did you mean 'alternate'"),
-        ({"discount": 1}, "below 1"),
+        ({"discount": 1}, "at most 0.9999"),
         ({"gridsize": 3}, "Did you mean 'grid_size'"),
     ],
 )

@@ -55,8 +55,8 @@ def test_given_payoffs_replace_a_presets_game_and_may_be_rectangular():
         ({"payoffs": [[1, 2], [3, 4]]}, r"got shape \[2, 2\]"),
         ({"payoffs": [[[1, 2], [3]], [[1, 2], [3, 4]]]}, "one shape"),
         ({"payoffs": [[[1, 2], [3, float("nan")]]] * 2}, "finite"),
-        ({"payoffs": [[[1, 2], [3, 4]]] * 2, "game": "chicken"}, "game has no effect"),
-        ({"game": "prisoner"}, "Did you mean 'prisoners_dilemma'"),
+        ({"payoffs": [[[1, 2], [3, 4]]] * 2, "name": "chicken"}, "name has no effect"),
+        ({"name": "prisoner"}, "Did you mean 'prisoners_dilemma'"),
     ],
 )
 def test_refusals(options, message):

@@ -1,5 +1,6 @@
 """The Escape Rooms of Yang et al. (2020): a door opens only while others pay to hold a lever."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -23,7 +24,7 @@ class _Room(Game):
 
     deeds: tuple[str, ...] = PLACES
     headline = ("escaped", "episode_length")
-    optimum: float  # the best collective return from the fixed start
+    optimum: float  # the best expected collective return
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
         episodes = totals["episodes"]
@@ -77,8 +78,7 @@ class EscapeRoom(_Room):
             agents, (size * agents,), Discrete(size), horizon, discount, terminal_horizon=True, reset_noise=draws
         )
         self.min_at_lever, self.randomize = pullers, randomize
-        # With over ten pullers for each who leaves, it is best that nobody moves.
-        self.optimum = max(0.0, PRIZE * (agents - pullers) - pullers)
+        self.optimum = _optimum(agents, pullers, 1 / size if randomize else 0)
         self.finite = Finite({"places": (size,) * agents}, (size,) * draws)
         seen = [[seat, *(other for other in range(agents) if other != seat)] for seat in range(agents)]
         self._order: Tensor = nn.Buffer(torch.tensor(seen), persistent=False)
@@ -151,3 +151,12 @@ class AsymmetricEscapeRoom(_Room):
 
     def _places(self, away: Tensor) -> Tensor:
         return torch.where(away == 1, self._goals, START)
+
+
+def _optimum(agents: int, pullers: int, starts_at_lever: float) -> float:
+    """Those who start at the lever hold it for free. If the rest cost more than the door pays, nobody moves."""
+    total = 0.0
+    for there in range(agents + 1):
+        chance = math.comb(agents, there) * starts_at_lever**there * (1 - starts_at_lever) ** (agents - there)
+        total += chance * max(0, PRIZE * (agents - pullers) - max(0, pullers - there))
+    return total

@@ -13,7 +13,18 @@ if TYPE_CHECKING:
     from lightning_marl.api.run import Run, load
     from lightning_marl.api.training import fit, resume
     from lightning_marl.data import Collector, DiscretePolicy, Policy
-    from lightning_marl.envs import Box, CoinGame, Discrete, Finite, Game, MatrixGame, Outcome
+    from lightning_marl.envs import (
+        AsymmetricEscapeRoom,
+        Box,
+        Cleanup,
+        CoinGame,
+        Discrete,
+        EscapeRoom,
+        Finite,
+        Game,
+        MatrixGame,
+        Outcome,
+    )
     from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
     from lightning_marl.runtime.saved_policy import SavedPolicy
     from lightning_marl.runtime.strategy import ExplicitDDP
@@ -24,13 +35,16 @@ __all__ = [
     "MADDPG",
     "MAVPG",
     "Algorithm",
+    "AsymmetricEscapeRoom",
     "Box",
+    "Cleanup",
     "CoinGame",
     "Collector",
     "ConfigError",
     "Discrete",
     "DiscretePolicy",
     "DivergedError",
+    "EscapeRoom",
     "ExplicitDDP",
     "Finite",
     "Game",
@@ -57,7 +71,18 @@ _HOMES = {
     "api.run": ("Run", "load"),
     "api.training": ("fit", "resume"),
     "data": ("Collector", "DiscretePolicy", "Policy"),
-    "envs": ("Box", "CoinGame", "Discrete", "Finite", "Game", "MatrixGame", "Outcome"),
+    "envs": (
+        "AsymmetricEscapeRoom",
+        "Box",
+        "Cleanup",
+        "CoinGame",
+        "Discrete",
+        "EscapeRoom",
+        "Finite",
+        "Game",
+        "MatrixGame",
+        "Outcome",
+    ),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
     "runtime.saved_policy": ("SavedPolicy",),
     "runtime.strategy": ("ExplicitDDP",),

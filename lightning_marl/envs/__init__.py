@@ -1,7 +1,21 @@
 """The Game contract and the built-in games."""
 
+from lightning_marl.envs.cleanup import Cleanup
 from lightning_marl.envs.coin import CoinGame
+from lightning_marl.envs.escape_room import AsymmetricEscapeRoom, EscapeRoom
 from lightning_marl.envs.game import Box, Discrete, Finite, Game, Outcome, State
 from lightning_marl.envs.matrix import MatrixGame
 
-__all__ = ["Box", "CoinGame", "Discrete", "Finite", "Game", "MatrixGame", "Outcome", "State"]
+__all__ = [
+    "AsymmetricEscapeRoom",
+    "Box",
+    "Cleanup",
+    "CoinGame",
+    "Discrete",
+    "EscapeRoom",
+    "Finite",
+    "Game",
+    "MatrixGame",
+    "Outcome",
+    "State",
+]

@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.collectors import BaseCollector
 
-from lightning_marl.data.batches import Key, Record, add_episode_rewards, pack, pad
+from lightning_marl.data.batches import Record, add_episode_rewards, pack, pad
 from lightning_marl.data.policy import Memory, Policy, Seating
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.envs.episodes import advance, legal_actions, select
@@ -93,7 +93,9 @@ class Collector(BaseCollector):  # type: ignore[misc]
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
         copies = self._copies or self._start(game, seating, stream)
         earlier_reward = copies.episode_reward
-        columns = self._play(game, seating, stream, copies)
+        with torch.inference_mode():  # saves autograd's bookkeeping; stacking the record outside gives ordinary tensors
+            record = self._play(game, seating, stream, copies)
+        columns = record.columns()
         self.collected += 1
         if self.rollout_steps is None:
             pad(columns)
@@ -122,8 +124,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
             values[TUNED_PREFIX + name] = draw(stream.uniform(*leading, self.num_envs, 1))
         return values
 
-    def _play(self, game: Game, seating: Seating, stream: Stream, copies: _Copies) -> dict[Key, Tensor]:
-        """Advance `copies`, and return what happened as columns `[seed, env, time, ...]`."""
+    def _play(self, game: Game, seating: Seating, stream: Stream, copies: _Copies) -> Record:
+        """Advance `copies`, and return what happened."""
         shape, restarts = copies.step_count.shape, self.rollout_steps is not None
         steps = self.rollout_steps or game.horizon
         redrawn = self._tuned_values(("restart", self.collected), steps) if restarts else {}
@@ -157,7 +159,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
                 fresh = game.reset(reset_noise[offset]) | {name: values[:, t] for name, values in redrawn.items()}
                 copies.restart(step.done, fresh, seating, game.sampler.interval if game.sampler else 1)
                 observation, legal = game.observe(copies.state), legal_actions(game, copies.state, shape)
-        return record.columns()
+        return record
 
     def state_dict(self) -> dict[str, Any]:
         return {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}

@@ -68,8 +68,8 @@ class Architecture:
         width = math.prod(self.observation_shape)
         if self.convolutional:
             channels, rows, columns = self.observation_shape
-            layers.append(Convolution(channels * KERNEL**2, self.filters, self.activation))
-            width = self.filters * (rows - KERNEL + 1) * (columns - KERNEL + 1)
+            convolution = Convolution(channels * KERNEL**2, self.filters, self.activation, plane=(rows, columns))
+            layers, width = [convolution], convolution.width
         for size in hidden:
             layers.append(Dense(width, size, self.activation))
             width = size

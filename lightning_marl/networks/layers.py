@@ -1,4 +1,7 @@
-"""Layers as stateless recipes. Inputs are `[stack, sample, ...]` and weights `[stack, ...]`."""
+"""Layers as stateless recipes. Inputs are `[stack, feature, sample]` and weights `[stack, rows, columns]`.
+
+Samples come last because products, softmaxes and maxima are several times slower along a short last axis.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,6 +10,7 @@ from typing import Literal, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lightning_marl.functional.streams import Stream, normal
 
@@ -29,32 +33,76 @@ class Layer(Protocol):
 
 @dataclass(frozen=True)
 class Dense:
-    """An affine map of the flattened input, initialised as `torch.nn.Linear` is, or within ±`bound`."""
+    """An affine map, initialised as `torch.nn.Linear` is, or within ±`bound`, or by Glorot's rule with no offset."""
 
     inputs: int
     outputs: int
     activation: Activation | None = None
+    bias: bool = True
     bound: float | None = field(default=None, repr=False, compare=False)
+    glorot: bool = field(default=False, repr=False, compare=False)
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:
-        return (self.inputs, self.outputs), (1, self.outputs)
+        return ((self.inputs, self.outputs), (self.outputs, 1))[: 1 + self.bias]
+
+    @property
+    def fan_out(self) -> int:
+        return self.outputs
 
     def initial(self, noise: Tensor) -> Tensor:
-        return (2 * noise - 1) * (self.bound or 1 / math.sqrt(self.inputs))
+        if not self.glorot:
+            return (2 * noise - 1) * (self.bound or 1 / math.sqrt(self.inputs))
+        weights = (2 * noise - 1) * math.sqrt(6 / (self.inputs + self.fan_out))
+        weights[..., self.inputs * self.outputs :] = 0
+        return weights
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
-        matrix, bias = weights
-        y = torch.baddbmm(bias, x.flatten(2), matrix)
+        y = torch.baddbmm(weights[1], weights[0].mT, x) if self.bias else torch.bmm(weights[0].mT, x)
         return y if self.activation is None else ACTIVATIONS[self.activation](y)
 
 
+@dataclass(frozen=True, kw_only=True)
 class Convolution(Dense):
-    """3×3 filters without padding over `[channel, row, column]`; `inputs` is the size of one patch."""
+    """3×3 filters over flattened `[channel, row, column]`; `inputs` is the size of one patch."""
+
+    plane: tuple[int, int]
+    padded: bool = False
+
+    @property
+    def fan_out(self) -> int:
+        return self.outputs * KERNEL**2
+
+    @property
+    def width(self) -> int:
+        """The size of the flattened output."""
+        return self.outputs * math.prod(side if self.padded else side - KERNEL + 1 for side in self.plane)
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
-        patches = x.unfold(3, KERNEL, 1).unfold(4, KERNEL, 1).movedim(2, 4)
-        return super().__call__(patches.reshape(len(x), -1, self.inputs), *weights).view(*x.shape[:2], -1)
+        stack, _, samples = x.shape
+        planes = x.unflatten(1, (-1, *self.plane))
+        planes = pad(planes, (0, 0, 1, 1, 1, 1)) if self.padded else planes.contiguous()
+        patches = planes.unfold(2, KERNEL, 1).unfold(3, KERNEL, 1).permute(0, 1, 5, 6, 2, 3, 4)
+        return super().__call__(patches.reshape(stack, self.inputs, -1), *weights).view(stack, -1, samples)
+
+
+@dataclass(frozen=True)
+class Bypass:
+    """Leads the last `width` inputs round a layer, and joins them to its output."""
+
+    layer: Layer
+    width: int
+
+    @property
+    def shapes(self) -> Sequence[tuple[int, int]]:
+        return self.layer.shapes
+
+    def initial(self, noise: Tensor) -> Tensor:
+        return self.layer.initial(noise)
+
+    def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
+        through, around = x.split_with_sizes([x.shape[1] - self.width, self.width], 1)
+        return torch.cat([self.layer(through, *weights), around], 1)
 
 
 @dataclass(frozen=True)
@@ -73,7 +121,7 @@ class Table:
         return self.std * normal(noise)
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
-        return torch.bmm(x, weights[0])
+        return torch.bmm(weights[0].mT, x)
 
 
 @dataclass(frozen=True)
@@ -85,17 +133,17 @@ class LSTMCell:
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:
-        return (self.inputs, 4 * self.width), (1, 4 * self.width), (self.width, 4 * self.width)
+        return (self.inputs, 4 * self.width), (4 * self.width, 1), (self.width, 4 * self.width)
 
     def initial(self, noise: Tensor) -> Tensor:
         return (2 * noise - 1) / math.sqrt(self.width)
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
         """The input's share of the gates, for all steps in one product."""
-        return torch.baddbmm(weights[1], x.flatten(2), weights[0])
+        return torch.baddbmm(weights[1], weights[0].mT, x)
 
     def advance(self, gates: Tensor, hidden: Tensor, cell: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
-        write, keep, candidate, read = torch.baddbmm(gates, hidden, weights[2]).chunk(4, -1)
+        write, keep, candidate, read = torch.baddbmm(gates, weights[2].mT, hidden).chunk(4, 1)
         cell = keep.sigmoid() * cell + write.sigmoid() * candidate.tanh()
         return read.sigmoid() * cell.tanh(), cell
 

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
 
+Matrices = list[list[Tensor]]
+
 
 class Network(nn.Module):
     """Maps `[seed, agent, sample, *features]` to `[seed, agent, sample, outputs]`.
@@ -23,17 +25,31 @@ class Network(nn.Module):
         widths = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
         parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
         self.weights = nn.Parameter(torch.cat(parts, -1))
+        self._views: Matrices | None = None
 
     def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
-        y = x.flatten(0, 1)
-        for layer, matrices in zip(self.layers, self._unpack(x, weights), strict=True):
+        seeds, agents, samples = x.shape[:3]
+        y = x.reshape(seeds * agents, samples, -1).mT
+        for layer, matrices in zip(self.layers, self._matrices(agents, weights), strict=True):
             y = layer(y if dropout is None or layer is self.layers[0] else dropout(y), *matrices)
-        return y.view(*x.shape[:3], -1)
+        return y.view(seeds, agents, -1, samples).mT
 
-    def _unpack(self, x: Tensor, weights: Tensor | None) -> list[list[Tensor]]:
-        flat = self.weights if weights is None else weights
-        parts = iter(flat.expand(*x.shape[:2], -1).flatten(0, 1).split(self._sizes, -1))
-        return [[next(parts).unflatten(-1, shape) for shape in layer.shapes] for layer in self.layers]
+    def _matrices(self, agents: int, weights: Tensor | None) -> Matrices:
+        if weights is not None:
+            return self._unpack(weights, agents)
+        own = self.weights
+        if (own.requires_grad and torch.is_grad_enabled()) or own.shape[1] != agents:
+            return self._unpack(own, agents)
+        # Making the views costs as much as a small product. They follow every change made in place.
+        if self._views is None or self._views[0][0].data_ptr() != own.data_ptr():
+            with torch.inference_mode(False):
+                self._views = self._unpack(own.detach(), agents)
+        return self._views
+
+    def _unpack(self, flat: Tensor, agents: int) -> Matrices:
+        stacked = flat if flat.shape[1] == agents else flat.expand(-1, agents, -1)
+        parts = iter(stacked.flatten(0, 1).split_with_sizes(self._sizes, -1))
+        return [[next(parts).view(-1, *shape) for shape in layer.shapes] for layer in self.layers]
 
     def extra_repr(self) -> str:
         return ", ".join(map(repr, self.layers))
@@ -58,17 +74,18 @@ class RecurrentNetwork(Network):
         Memory is cleared after each step where `done` `[seed, 1, env, time]` holds. Returns the outputs and
         the final memory.
         """
-        *front, head_weights = self._unpack(x, weights)
-        y = x.flatten(2, 3).flatten(0, 1)
+        seeds, agents, envs, steps = x.shape[:4]
+        *front, head_weights = self._matrices(agents, weights)
+        y = x.transpose(2, 3).reshape(seeds * agents, steps * envs, -1).mT
         for layer, matrices in zip(self.layers, front, strict=False):
             y = layer(y, *matrices)
-        hidden, cell = memory.flatten(0, 1).chunk(2, -1)
-        keep = None if done is None else ~done.expand(x.shape[:4]).flatten(0, 1)
+        hidden, cell = memory.flatten(0, 1).mT.chunk(2, 1)
+        keep = None if done is None else ~done.expand(x.shape[:4]).flatten(0, 1)[:, None]
         outputs = []
-        for t, gates in enumerate(y.unflatten(1, x.shape[2:4]).unbind(2)):
+        for t, gates in enumerate(y.split(envs, 2)):
             hidden, cell = self.cell.advance(gates, hidden, cell, *front[-1])
             outputs.append(hidden)
             if keep is not None:
-                hidden, cell = hidden * keep[..., t, None], cell * keep[..., t, None]
-        y = self.layers[-1](torch.stack(outputs, 2).flatten(1, 2), *head_weights)
-        return y.view(*x.shape[:4], -1), torch.cat([hidden, cell], -1).view(memory.shape)
+                hidden, cell = hidden * keep[..., t], cell * keep[..., t]
+        y = self.layers[-1](torch.cat(outputs, 2), *head_weights).view(seeds, agents, -1, steps, envs)
+        return y.transpose(2, 4), torch.cat([hidden, cell], 1).mT.reshape(memory.shape)

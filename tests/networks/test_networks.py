@@ -1,3 +1,5 @@
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -5,6 +7,8 @@ from torch.testing import assert_close
 
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import Architecture
+from lightning_marl.networks.layers import Bypass, Convolution, Dense
+from lightning_marl.networks.network import Network
 
 SHAPE = (2, 4, 5)
 
@@ -20,13 +24,13 @@ def inputs(*leading):
 def matrices(network, seed, agent):
     shapes = [shape for layer in network.layers for shape in layer.shapes]
     parts = network.weights[seed, agent].split([rows * columns for rows, columns in shapes])
-    return [part.view(shape) for part, shape in zip(parts, shapes, strict=True)]
+    return [part.view(shape[::-1] if shape[1] == 1 else shape) for part, shape in zip(parts, shapes, strict=True)]
 
 
 def test_convolution_and_dense_layers_agree_with_torch():
     network, x = build("conv"), inputs(2, 2, 7)
     filters, bias, *dense = matrices(network, 1, 0)
-    y = nn.functional.conv2d(x[1, 0], filters.T.view(3, 2, 3, 3), bias[0]).tanh().permute(0, 2, 3, 1).flatten(1)
+    y = nn.functional.conv2d(x[1, 0], filters.T.view(3, 2, 3, 3), bias[0]).tanh().flatten(1)
     y = ((y @ dense[0] + dense[1]).tanh() @ dense[2] + dense[3]).tanh() @ dense[4] + dense[5]
     assert_close(network(x)[1, 0], y)
 
@@ -75,3 +79,42 @@ def test_second_derivatives_match_finite_differences(kind):
         return network(inputs(2, 2, 3), weights)
 
     assert torch.autograd.gradgradcheck(output, network.weights, fast_mode=True)
+
+
+def test_padded_convolution_with_a_bypass_agrees_with_torch():
+    convolution = Convolution(18, 3, "relu", plane=SHAPE[1:], padded=True)
+    layers = [Bypass(convolution, 2), Dense(convolution.width + 2, 4, bias=False)]
+    network, x = Network(layers, 2, Stream([0, 1], "test")).double(), inputs(2, 2, 7)
+    extra = x[..., 0, 0, :2] + 1
+    filters, bias, last = matrices(network, 1, 0)
+    y = nn.functional.conv2d(x[1, 0], filters.T.view(3, 2, 3, 3), bias[0], padding="same").relu().flatten(1)
+    assert_close(network(torch.cat([x.flatten(3), extra], -1))[1, 0], torch.cat([y, extra[1, 0]], 1) @ last)
+
+
+@pytest.mark.parametrize(
+    ("layer", "torch_shape"),
+    [(Dense(30, 50, glorot=True), (50, 30)), (Convolution(27, 40, glorot=True, plane=(5, 5)), (40, 3, 3, 3))],
+)
+def test_glorot_weights_are_as_wide_as_torchs_and_biases_are_zero(layer, torch_shape):
+    matrix, bias = matrices(Network([layer], 1, Stream([0], "test")), 0, 0)
+    expected = nn.init.xavier_uniform_(torch.empty(torch_shape), generator=torch.Generator().manual_seed(0))
+    assert matrix.abs().max().item() == pytest.approx(expected.abs().max().item(), rel=0.02)
+    assert not bias.any()
+
+
+def test_outputs_without_gradient_follow_every_way_of_changing_the_weights():
+    network, x = build("mlp"), inputs(2, 2, 3)
+
+    def cached_output_is_right():
+        with torch.no_grad():
+            cached = network(x)
+        return torch.equal(cached, network(x))
+
+    assert cached_output_is_right()
+    network.load_state_dict({"weights": network.weights + 1})
+    assert cached_output_is_right()
+    network.float().double()
+    assert cached_output_is_right()
+    network = copy.deepcopy(network)
+    network.weights.data.mul_(0.5)
+    assert cached_output_is_right()

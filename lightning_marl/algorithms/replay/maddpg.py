@@ -123,8 +123,8 @@ class MADDPG(ReplayLearner):
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         bootstrap_noise, actor_noise = noise.chunk(2, -1)
         observation = self.seen(steps.observation)
-        target = self.critic_target(steps, self.publish(steps, bootstrap_noise)).repeat(1, self._critics_each, 1)
-        inputs = self._critic_inputs(observation, steps.action).repeat(1, self._critics_each, 1, 1)
+        target = self._per_critic(self.critic_target(steps, self.publish(steps, bootstrap_noise)))
+        inputs = self._per_critic(self._critic_inputs(observation, steps.action))
         critic_loss = (self.trained(self.critic, inputs)[..., 0] - target).square().mean(-1)
         self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
         metrics = {"loss/critic": critic_loss.unflatten(1, (self._critics_each, -1)).sum(1)}
@@ -159,7 +159,7 @@ class MADDPG(ReplayLearner):
     @torch.no_grad()
     def critic_target(self, steps: Transitions, next_action: Tensor) -> Tensor:
         inputs = self._critic_inputs(self.seen(steps.next_observation, by_target=True), next_action)
-        values = (self.target_critic or self.critic)(inputs.repeat(1, self._critics_each, 1, 1))[..., 0]
+        values = (self.target_critic or self.critic)(self._per_critic(inputs))[..., 0]
         least = values.unflatten(1, (self._critics_each, -1)).amin(1)
         return td_target(steps.reward, least, steps.terminated, self.gamma)
 
@@ -189,8 +189,11 @@ class MADDPG(ReplayLearner):
         observations, actions = observation.transpose(1, 2)[:, None], action.transpose(1, 2)[:, None]
         if own_action is not None:
             actions = torch.where(self._own_seat, own_action[:, :, :, None], actions)
-        parts = [part.flatten(3).expand(-1, len(self.seats), -1, -1) for part in (observations, actions)]
-        return torch.cat(parts, -1)
+        inputs = torch.cat([observations.flatten(3).expand(-1, actions.shape[1], -1, -1), actions.flatten(3)], -1)
+        return inputs.expand(-1, len(self.seats), -1, -1)
+
+    def _per_critic(self, x: Tensor) -> Tensor:
+        return x if self._critics_each == 1 else torch.cat([x] * self._critics_each, 1)
 
     def _greedy(self, raw: Tensor, legal: Tensor | None) -> Tensor:
         if self.game.discrete:

@@ -31,7 +31,7 @@ wheel-check: .venv/.dev
 	.ci/check-wheel
 
 bench: .venv/.core
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(call given,ONLY)
 
 reproduce: .venv/.core
 	$(BIN)/python -m benchmarks.reproduce $(call given,ONLY)

@@ -6,21 +6,36 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
-from timeit import timeit
+from timeit import repeat, timeit
 from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from tensordict import TensorDictBase
+from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
+from benchmarks import peers
+from lightning_marl import checks
+from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.training import quiet_lightning
 
 ROUNDS = 3
 QUIET = {"trainer.accelerator": "cpu", "evaluation.every": 0, "evaluation.exact": False, "recording.plots": False}
+REPLAY_WORK = {
+    "model.num_envs": 40,
+    "model.rollout_steps": 25,
+    "model.updates_per_step": 10,
+    "model.batch_size": 256,
+    "model.buffer_size": 100_000,
+    "model.hidden": [64, 64],
+    "model.warmup_frames": 0,
+    "model.standardize_rewards": False,
+}
 
 
 class Stopwatch(Callback):
@@ -80,18 +95,74 @@ def frame_cost() -> tuple[str, bool]:
     return line, cost < 1.5
 
 
-def main() -> int:
+def beside_benchmarl(algorithm: str) -> tuple[str, bool]:
+    peers.install_benchmarl()
+    # BenchMARL's MADDPG pushes along two axes, and its IQL has discrete moves.
+    work = REPLAY_WORK | ({"env.actions": "force"} if algorithm == "maddpg" else {})
+    rounds = [
+        (1000 / iteration_seconds(algorithm, "spread", 100, work), peers.benchmarl_frames_per_second(algorithm, 20))
+        for _ in range(ROUNDS)
+    ]
+    ours, theirs = (statistics.median(rates) for rates in zip(*rounds, strict=True))
+    ratio = statistics.median(ours / theirs for ours, theirs in rounds)
+    line = f"{algorithm} on spread: {ours:,.0f} frames/s, BenchMARL {theirs:,.0f}: {ratio:.1f}x (target: 5x)"
+    return line, ratio >= 5
+
+
+def buffer_cost() -> tuple[str, bool]:
+    """Our own buffer is justified only while TorchRL's would cost over a tenth of an update."""
+    with quiet_lightning():
+        model = setup_from("iql", "spread", (), REPLAY_WORK).model
+    assert isinstance(model, ReplayLearner)
+    batch = model.collector.collect()
+    frames, stream = batch.reshape(-1), model.stream("benchmark")
+    kept = [("agents", "observation"), ("agents", "action"), ("next", "terminated")]
+    kept += [("next", "agents", name) for name in ("observation", "reward")]
+    library = TensorDictReplayBuffer(storage=LazyTensorStorage(model.buffer_size), batch_size=model.batch_size)
+
+    def with_library() -> None:
+        library.extend(frames.select(*kept))
+        for _ in range(model.updates_per_step):
+            library.sample()
+
+    def with_ours() -> None:
+        model.buffer.add(model.buffer.rows.pack(batch, model.stored_rewards(batch)))
+        for _ in range(model.updates_per_step):
+            model.draw(stream)
+
+    theirs, ours, update = (
+        1000 * statistics.median(repeat(work, number=1, repeat=100))
+        for work in (with_library, with_ours, lambda: model.iterate(batch))
+    )
+    line = f"Storing and sampling for an IQL update of {update:.1f} ms: {ours:.1f} ms, with TorchRL {theirs:.1f} ms"
+    return f"{line} (ours is kept if that is over a tenth)", theirs > update / 10
+
+
+BENCHMARKS: dict[str, Callable[[], tuple[str, bool]]] = {
+    "tabulation": tabulation,
+    "frame": frame_cost,
+    "maddpg": partial(beside_benchmarl, "maddpg"),
+    "iql": partial(beside_benchmarl, "iql"),
+    "buffer": buffer_cost,
+}
+
+
+def main(names: list[str]) -> int:
+    if unknown := [name for name in names if name not in BENCHMARKS]:
+        hint = checks.suggestion(unknown[0], BENCHMARKS)
+        print(f"error: there is no benchmark {unknown[0]!r}. {hint}", file=sys.stderr)
+        return 2
     os.environ["WANDB_MODE"] = "offline"
     torch.set_num_threads(1)
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     missed = False
-    for benchmark in (tabulation, frame_cost):
-        line, met = benchmark()
+    for name in names or BENCHMARKS:
+        line, met = BENCHMARKS[name]()
         print("ok    " if met else "MISSED", line, flush=True)
         missed |= not met
     return int(missed)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

@@ -68,9 +68,9 @@ class Deterministic(Policy):
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         action = _outputs(self.head, observation).tanh()
         if self.process:
-            drift = (1 - self.process.theta) * memory["noise"]
-            memory = {"noise": drift + self.process.sigma * normal(noise[..., : self.noise_size])}
-            action = (action + self.process.scale * memory["noise"]).clamp(-1, 1)
+            kick = normal(noise[..., : self.noise_size]).mul_(self.process.sigma)
+            memory = {"noise": kick.add_(memory["noise"], alpha=1 - self.process.theta)}
+            action = action.add(kick, alpha=self.process.scale).clamp_(-1, 1)
         return action if legal is None else action * legal, memory
 
 

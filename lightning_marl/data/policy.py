@@ -55,7 +55,7 @@ class DiscretePolicy(Policy):
 
 def take_seats(tensor: Tensor, seats: Sequence[int], axis: int = 2) -> Tensor:
     """Those seats of an agent axis, as a view where they are consecutive."""
-    if list(seats) == list(range(seats[0], seats[0] + len(seats))):
+    if tuple(seats) == tuple(range(seats[0], seats[0] + len(seats))):
         return tensor if len(seats) == tensor.shape[axis] else tensor.narrow(axis, seats[0], len(seats))
     return tensor.index_select(axis, torch.tensor(seats, device=tensor.device))
 

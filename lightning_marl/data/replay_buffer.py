@@ -10,8 +10,10 @@ from typing import Any
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.nn.functional import embedding, one_hot
 
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.streams import choose
 
 
 @dataclass
@@ -37,29 +39,32 @@ class Rows:
         self._game = game
         features, actions = math.prod(game.observation_shape), game.action_size
         masks = actions if game.masks_actions else 0
-        self._per_agent = [features, actions, 1, features, masks, masks]
-        self.width = game.num_agents * sum(self._per_agent) + 1
+        # Field by field, so that all agents' observations are already side by side for a central critic.
+        self._fields = [*(game.num_agents * size for size in (1, features, actions, features, masks, masks)), 1]
+        self.width = sum(self._fields)
 
     def pack(self, batch: TensorDictBase, reward: Tensor) -> Tensor:
         """`[seed, row, width]`, in order of time. `reward` `[seed, env, time, agent]` replaces the game's."""
         now, following = batch["agents"], batch["next", "agents"]
         action = now["action"]
         if self._game.discrete:
-            action = torch.nn.functional.one_hot(action, self._game.action_size)
-        columns = [now["observation"].flatten(4), action, reward[..., None], following["observation"].flatten(4)]
+            action = one_hot(action, self._game.action_size)
+        columns = [reward, now["observation"], action, following["observation"]]
         columns += [now["action_mask"], following["action_mask"]] if self._game.masks_actions else []
-        rows = torch.cat([torch.cat(columns, -1).flatten(3), batch["next", "terminated"]], -1)
-        return rows.transpose(1, 2).flatten(1, 2)
+        columns += [batch["next", "terminated"]]
+        return torch.cat([column.flatten(3).transpose(1, 2) for column in columns], -1).flatten(1, 2)
 
     def unpack(self, rows: Tensor) -> Transitions:
-        by_agent = rows[..., :-1].unflatten(-1, (self._game.num_agents, -1)).transpose(1, 2)
-        observation, action, reward, next_observation, legal, next_legal = by_agent.split(self._per_agent, -1)
-        masks = (legal > 0, next_legal > 0) if self._game.masks_actions else (None, None)
-        return Transitions(observation, action, reward[..., 0], next_observation, rows[:, None, :, -1] > 0, *masks)
+        def by_agent(field: Tensor) -> Tensor:
+            return field.view(*rows.shape[:2], self._game.num_agents, -1).transpose(1, 2)
+
+        reward, now, action, following, legal, next_legal, terminated = rows.split_with_sizes(self._fields, -1)
+        masks = (by_agent(legal) > 0, by_agent(next_legal) > 0) if self._game.masks_actions else (None, None)
+        return Transitions(by_agent(now), by_agent(action), reward.mT, by_agent(following), terminated.mT > 0, *masks)
 
     def rewards(self, rows: Tensor) -> Tensor:
         """`[seed, row, agent]`."""
-        return rows[..., sum(self._per_agent[:2]) : -1 : sum(self._per_agent)]
+        return rows[..., : self._fields[0]]
 
 
 class ReplayBuffer:
@@ -89,9 +94,8 @@ class ReplayBuffer:
     def sample(self, noise: Tensor) -> Transitions:
         """A uniform row for each number of `noise` `[seed, sample]`."""
         assert self._storage is not None
-        first = torch.arange(len(noise), device=noise.device)[:, None] * self.capacity
-        index = first + (noise * len(self)).long()
-        return self.rows.unpack(self._storage.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape))
+        first = torch.arange(0, len(noise) * self.capacity, self.capacity, device=noise.device)[:, None]
+        return self.rows.unpack(embedding(first + choose(noise, len(self)), self._storage.flatten(0, 1)))
 
     def reward_moments(self) -> Tensor:
         """The mean and the mean square of the stored rewards, `[2, seed, agent]` in float64."""

@@ -8,7 +8,7 @@ from lightning_marl.functional.streams import mask_logits
 
 def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:
     """r + γV′. Only termination stops the bootstrap; a time limit does not."""
-    return reward + gamma * next_value.masked_fill(terminated, 0)
+    return reward.add(next_value.masked_fill(terminated, 0), alpha=gamma)
 
 
 def best_value(values: Tensor, legal: Tensor | None, chooser: Tensor | None = None) -> Tensor:
@@ -39,4 +39,4 @@ def straight_through_gumbel(logits: Tensor, noise: Tensor, temperature: float) -
 def clip_rows(gradient: Tensor, limit: float) -> Tensor:
     """Shrink each network's gradient, `[seed, network, weight]`, to a norm of at most `limit`."""
     norm: Tensor = torch.linalg.vector_norm(gradient, dim=-1, keepdim=True)
-    return gradient * (limit / norm).clamp_max(1)
+    return gradient / norm.div_(limit).clamp_min_(1)

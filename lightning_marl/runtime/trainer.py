@@ -12,6 +12,7 @@ from lightning.pytorch.loggers import Logger
 
 from lightning_marl import checks
 from lightning_marl.errors import OptionError
+from lightning_marl.runtime.allocator import keep_freed_memory
 from lightning_marl.runtime.checkpoints import SafeCheckpointIO
 from lightning_marl.runtime.strategy import ExplicitDDP
 
@@ -55,6 +56,7 @@ class Trainer(pl.Trainer):
         if device == "cuda" and not torch.cuda.is_available():
             raise OptionError("accelerator", f"cannot be '{accelerator}': PyTorch finds no GPU. Use 'cpu'.")
         checks.count("devices", devices, high=torch.cuda.device_count() if device == "cuda" else MAX_CPU_PROCESSES)
+        keep_freed_memory()
         super().__init__(
             max_steps=checks.count("max_steps", max_steps, high=10**12),
             max_epochs=-1,

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, get_args
@@ -175,10 +175,10 @@ class ReplayLearner(Algorithm):
             return {}
         replay, rounds = self.stream("replay"), defaultdict(list)
         self._dropout = Dropout(self.dropout, self.stream("dropout")) if self.dropout else None
-        shift, scale = self._reward_scaling()
+        scaled = self._reward_scaling()
         for k in range(self.updates_per_step):
             steps, noise = self.draw(replay)
-            steps, metrics = self._with_bonus(steps, (steps.reward - shift) * scale)
+            steps, metrics = self._with_bonus(steps, scaled(steps.reward))
             if self.normaliser:
                 self.normaliser.track(steps.observation, self.processes)
             metrics |= self.learn(steps, noise, (self.iteration - first_update) * self.updates_per_step + k + 1)
@@ -267,14 +267,15 @@ class ReplayLearner(Algorithm):
         self.buffer.load_state_dict(state["buffer"], self.device)
         self.stored_rewards.unpaid = state["unpaid"]
 
-    def _reward_scaling(self) -> tuple[Tensor | float, Tensor | float]:
+    def _reward_scaling(self) -> Callable[[Tensor], Tensor]:
         if not self.standardize_rewards:
-            return 0.0, 1.0
+            return lambda reward: reward
         mean, square = (self.processes.sum(self.buffer.reward_moments()) / self.processes.size)[..., None]
         deviation = (square - mean.square()).clamp_min(0).sqrt()
         # Rewards that are all alike become 0; dividing their rounding error by 1e-8 would not give that.
         scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / (deviation + 1e-8), 0)
-        return mean.to(self.game.dtype), scale.to(self.game.dtype)
+        mean, scale = mean.to(self.game.dtype), scale.to(self.game.dtype)
+        return lambda reward: (reward - mean) * scale
 
     def _with_bonus(self, steps: Transitions, reward: Tensor) -> tuple[Transitions, Metrics]:
         """The steps with only the learned seats' rewards, bonus included. The module scores before it learns."""

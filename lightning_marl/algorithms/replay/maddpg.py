@@ -1,9 +1,11 @@
 """MADDPG (Lowe et al. 2017). Its options also give DDPG, MADPG and MATD3 (Ackermann et al. 2019)."""
 
+from functools import reduce
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss, one_hot
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
@@ -89,6 +91,7 @@ class MADDPG(ReplayLearner):
         if not target_noise:
             self.refuse_changed("while target_noise is 0", target_noise_clip=target_noise_clip)
 
+        self._noisy_bootstrap = bool(target_noise or self.opponents)
         self._critics_each = 1 + twin_critics
         critic_inputs = (self.features + game.action_size) * (game.num_agents if self.central else 1)
         self.actor = self.network("actor", self.features, game.action_size, last_bound=None if game.discrete else 0.003)
@@ -101,10 +104,14 @@ class MADDPG(ReplayLearner):
             self.target_normaliser = None
         own_seat = torch.tensor(self.seats)[:, None] == torch.arange(game.num_agents)
         self._own_seat: Tensor = nn.Buffer(own_seat[:, None, :, None], persistent=False)
+        existing = game.existing_actions[list(self.seats), :, None]
+        self._existing: Tensor = nn.Buffer(existing, persistent=False)
+        self._widths: Tensor = nn.Buffer(existing.sum(1), persistent=False)
 
     @property
     def noise_size(self) -> int:
-        return 2 * self.game.action_size  # half for the bootstrap's actions, half for the actor's
+        # For the bootstrap's actions, then for the actor's.
+        return self.game.action_size * (self._noisy_bootstrap + self.game.discrete)
 
     def policy(self, greedy: bool | None = None) -> Policy:
         head = self.head(self.actor)
@@ -121,13 +128,13 @@ class MADDPG(ReplayLearner):
         return Deterministic(self.head(self.actor), self.seats, self.game, noise)
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        bootstrap_noise, actor_noise = noise.chunk(2, -1)
+        bootstrap_noise, actor_noise = noise.tensor_split([self.game.action_size * self._noisy_bootstrap], -1)
         observation = self.seen(steps.observation)
         target = self._per_critic(self.critic_target(steps, self.publish(steps, bootstrap_noise)))
         inputs = self._per_critic(self._critic_inputs(observation, steps.action))
-        critic_loss = (self.trained(self.critic, inputs)[..., 0] - target).square().mean(-1)
+        critic_loss = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none").mean(-1)
         self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
-        metrics = {"loss/critic": critic_loss.unflatten(1, (self._critics_each, -1)).sum(1)}
+        metrics = {"loss/critic": reduce(torch.add, critic_loss.chunk(self._critics_each, 1))}
         if round_number % self.policy_delay == 0:
             actor_metrics = self.actor_loss(steps, observation, actor_noise)
             self.descend(self.actor_optimizer, actor_metrics["loss/actor"], self.lr)
@@ -153,14 +160,14 @@ class MADDPG(ReplayLearner):
             seen = steps.next_observation[:, seats].transpose(1, 2).unflatten(-1, self.game.observation_shape)
             legal = None if steps.next_legal is None else steps.next_legal[:, seats].transpose(1, 2)
             played = opponent.act(seen, legal, {}, noise[:, seats].transpose(1, 2))[0].transpose(1, 2)
-            joint[:, seats] = nn.functional.one_hot(played, joint.shape[-1]).to(joint) if self.game.discrete else played
+            joint[:, seats] = one_hot(played, joint.shape[-1]).to(joint) if self.game.discrete else played
         return joint
 
     @torch.no_grad()
     def critic_target(self, steps: Transitions, next_action: Tensor) -> Tensor:
         inputs = self._critic_inputs(self.seen(steps.next_observation, by_target=True), next_action)
         values = (self.target_critic or self.critic)(self._per_critic(inputs))[..., 0]
-        least = values.unflatten(1, (self._critics_each, -1)).amin(1)
+        least = reduce(torch.minimum, values.chunk(self._critics_each, 1))
         return td_target(steps.reward, least, steps.terminated, self.gamma)
 
     def actor_loss(self, steps: Transitions, observation: Tensor, noise: Tensor) -> Metrics:
@@ -177,10 +184,9 @@ class MADDPG(ReplayLearner):
                 undropped = self.actor(self.own(observation)) if self.dropout else raw
                 others = self._seated(self._greedy(undropped, steps.legal), steps.action)
         first_critics = self.critic.weights.detach()[:, : len(self.seats)]
-        value = self.critic(self._critic_inputs(observation, others, action), first_critics)[..., 0]
-        existing = self.own(self.game.existing_actions[None, :, None])
-        penalty = (raw.square() * existing).mean(2).sum(-1) / existing.sum((2, 3))
-        return metrics | {"loss/actor": self.logit_coef * penalty - value.mean(-1)}
+        value = self.critic(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
+        penalty = (raw.mT.square() * self._existing).sum(2) / self._widths
+        return metrics | {"loss/actor": (self.logit_coef * penalty - value).mean(-1)}
 
     def _critic_inputs(self, observation: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
         """`[seed, seat, sample, input]`, in which each seat's action may be replaced for its own critic only."""

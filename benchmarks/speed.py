@@ -116,7 +116,7 @@ def buffer_cost() -> tuple[str, bool]:
     assert isinstance(model, ReplayLearner)
     batch = model.collector.collect()
     frames, stream = batch.reshape(-1), model.stream("benchmark")
-    kept = [("agents", "observation"), ("agents", "action"), ("next", "terminated")]
+    kept: list[tuple[str, ...]] = [("agents", "observation"), ("agents", "action"), ("next", "terminated")]
     kept += [("next", "agents", name) for name in ("observation", "reward")]
     library = TensorDictReplayBuffer(storage=LazyTensorStorage(model.buffer_size), batch_size=model.batch_size)
 

@@ -1,4 +1,4 @@
-"""Loads every shipped pair, and runs the README's commands and Python, on the installed package."""
+"""Builds every shipped algorithm and game, and runs the README's commands and Python, on the installed package."""
 
 import re
 import shlex
@@ -13,10 +13,24 @@ from lightning_marl.cli import main
 
 assert "site-packages" in lightning_marl.__file__, lightning_marl.__file__
 
+
+def builds(algorithm: str, game: str) -> bool:
+    try:
+        setup_from(algorithm, game, (), {})
+    except lightning_marl.ConfigError:  # the tests check that each refusal is a proper one
+        return False
+    return True
+
+
+algorithms, games = catalogue.entries("alg"), catalogue.entries("env")
+shipped = Path(sys.argv[1]).with_name("conf")
+for folder, installed in (("alg", algorithms), ("env", games), ("preset", catalogue.presets())):
+    assert set(installed) == {path.stem for path in (shipped / folder).glob("*.yaml")}, folder
 with quiet_lightning():
-    for algorithm in catalogue.entries("alg"):
-        for game in catalogue.entries("env"):
-            setup_from(algorithm, game, (), {})
+    for algorithm in algorithms:
+        assert any(builds(algorithm, game) for game in games), f"{algorithm} accepts no game"
+    for game in games:
+        assert any(builds(algorithm, game) for algorithm in algorithms), f"no algorithm accepts {game}"
 
 readme = Path(sys.argv[1]).read_text()
 commands = re.findall(r"^lightning-marl (.*)", readme, re.MULTILINE)

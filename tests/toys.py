@@ -1,5 +1,7 @@
 """Small games, policies and set-ups for tests."""
 
+import inspect
+
 import lightning
 import torch
 
@@ -20,6 +22,34 @@ TOY = {
     "evaluation.every": 3,
     "evaluation.episodes": 8,
 }
+# A batch of 24 splits evenly between two processes and then among 2, 3 or 4 agents. The buffer wraps on step 3.
+TOY_SIZES = {
+    "num_envs": 8,
+    "hidden": [8, 8],
+    "rollout_steps": 4,
+    "updates_per_step": 2,
+    "batch_size": 24,
+    "buffer_size": 80,
+    "warmup_frames": 32,
+    "curiosity_hidden": 32,  # fewer can leave every ReLU dead
+    "curiosity_features": 8,
+}
+
+
+def algorithm_class(name):
+    return catalogue.import_class(catalogue.algorithm(name).class_path)
+
+
+def toy_sizes(algorithm, game, chosen=None):
+    """Small values for those sizes that the algorithm has, and that are not switched off by null or 0."""
+    current = {
+        f"model.{name}": parameter.default
+        for owner in reversed(algorithm_class(algorithm).__mro__)
+        for name, parameter in inspect.signature(owner.__init__).parameters.items()
+        if parameter.default is not parameter.empty
+    }
+    current |= catalogue.shipped_settings(algorithm, game, chosen) | (chosen or {})
+    return {f"model.{name}": size for name, size in TOY_SIZES.items() if current.get(f"model.{name}")}
 
 
 def toy_fit(algorithm="mavpg", game="pennies", overrides=None, **arguments):
@@ -59,6 +89,14 @@ class StopAt(lightning.Callback):
     def on_train_batch_start(self, trainer, module, *_):
         if module.iteration + 1 == self.step:
             self.action()
+
+
+class Batches(lightning.Callback):
+    def __init__(self):
+        self.batches = []
+
+    def on_train_batch_start(self, trainer, module, batch, index):
+        self.batches.append(batch)
 
 
 class Fixed(lm.DiscretePolicy):

@@ -1,70 +1,84 @@
 """Toy versions of every shipped algorithm, and the two-process half of the contract."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import torch
-from lightning.pytorch import Callback
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 import lightning_marl as lm
+from lightning_marl.api import catalogue
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.training import quiet_lightning
 from lightning_marl.runtime.launcher import join_ranks
-from tests.toys import ALGORITHMS, SMALL_COIN, TOY, plain_trainer
+from tests.algorithms.tape import recording
+from tests.toys import ALGORITHMS, GAMES, SMALL_COIN, TOY, plain_trainer, toy_sizes
 
-STEPS = 3
-# Settings that change how a batch is pooled or carried over, beside each algorithm as shipped.
+STEPS = 4
+# Tried in turn, before every other game.
+TOY_GAMES = {
+    "coin": SMALL_COIN,
+    "ipd": {"env.horizon": 5},
+    "spread": {"env.horizon": 6, "env.actions": "continuous"},
+}
+UNEQUAL = {"game": "speaker_listener", "env.horizon": 6}
+# Settings that change how data is pooled or what is carried over, beside each algorithm as shipped.
 VARIANTS = {
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
     "table": ("lola", {"model.policy": "table", "model.reduction": "episodes"}),
     "zero_sum": ("mavpg", {"model.objective": "zero_sum", "model.solver_reuse": True, "model.tabulate": True}),
+    "icm_dropout": ("maddpg", UNEQUAL | {"model.curiosity": "icm", "model.dropout": 0.2}),
+    "joint_icm_warmup": (
+        "maddpg",
+        UNEQUAL
+        | {"env.actions": "continuous", "model.curiosity": "icm", "model.joint_curiosity": True}
+        | {"model.warmup_frames": 1},
+    ),
+    "rnd_input_norm": ("iql", {"model.curiosity": "rnd", "model.input_norm": "batch"}),
+    "joint_count": ("iql", {"model.curiosity": "count", "model.joint_curiosity": True}),
+    "sparse_standardized": (
+        "matd3",
+        {"model.reward_mode": "sparse", "model.sparse_every": 5, "model.standardize_rewards": True},
+    ),
 }
 CASES = {name: (name, {}) for name in ALGORITHMS} | VARIANTS
 
 
-def toy_request(case, **extra):
-    """Names and overrides for a case, on the first toy game that it accepts."""
+@cache
+def toy_request(case):
+    """Names and overrides for a case, on the game that it names or else the first that it accepts."""
     algorithm, changes = CASES[case]
+    games = [changes["game"]] if "game" in changes else dict.fromkeys([*TOY_GAMES, *GAMES])
     refusals = []
-    for game, options in (("coin", SMALL_COIN | {"model.hidden": [8, 8]}), ("ipd", {"env.horizon": 5})):
-        overrides = TOY | options | changes | {"trainer.precision": 64} | extra
-        try:
-            setup_from(algorithm, game, (), overrides)
+    for game in games:
+        overrides = TOY | TOY_GAMES.get(game, {}) | changes | {"trainer.precision": 64}
+        sizes = toy_sizes(algorithm, game, overrides)
+        overrides = {key: value for key, value in overrides.items() if key not in sizes}
+        try:  # as saved settings, the sizes that cannot act go back to their defaults
+            settings = catalogue.flatten(setup_from(algorithm, game, (), overrides, saved=sizes).settings)
         except lm.ConfigError as refusal:
             refusals.append(refusal)
         else:
-            return algorithm, game, overrides
-    raise ExceptionGroup(f"{case} accepts no toy game", refusals)
+            return algorithm, game, overrides | {key: settings[key] for key in sizes}
+    raise ExceptionGroup(f"{case} accepts no game", refusals)
 
 
 def toy_algorithm(case, **extra):
-    algorithm, game, overrides = toy_request(case, **extra)
-    return setup_from(algorithm, game, (), overrides).model.double()
-
-
-class Batches(Callback):
-    def __init__(self):
-        self.batches = []
-
-    def on_train_batch_start(self, trainer, module, batch, index):
-        self.batches.append(batch)
+    algorithm, game, overrides = toy_request(case)
+    return setup_from(algorithm, game, (), overrides | extra).model.double()
 
 
 def train_every_case(folder):
     join_ranks("cpu")
-    results = {}
     for case in CASES:
-        algorithm, seen = toy_algorithm(case, seeds=2), Batches()
+        algorithm = toy_algorithm(case, seeds=2)
         ranks = {"devices": 2, "strategy": lm.ExplicitDDP(), "plugins": [LightningEnvironment()]}
-        trainer = plain_trainer(STEPS, precision=64, callbacks=[seen], log_every_n_steps=STEPS, **ranks)
-        trainer.fit(algorithm)
-        results[case] = {
-            "state": algorithm.state_dict(),
-            "batches": seen.batches,
-            "metrics": dict(trainer.callback_metrics),
-        }
-    torch.save(results, Path(folder) / f"{trainer.global_rank}.pt")
+        trainer = plain_trainer(STEPS, precision=64, log_every_n_steps=STEPS, **ranks)
+        with recording() as tape:
+            trainer.fit(algorithm)
+        result = {"state": algorithm.state_dict(), "tape": tape, "metrics": dict(trainer.callback_metrics)}
+        torch.save(result, Path(folder) / f"{case}-{trainer.global_rank}.pt")
 
 
 if __name__ == "__main__":

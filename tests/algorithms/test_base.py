@@ -2,13 +2,14 @@ import lightning
 import pandas as pd
 import pytest
 import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.strategies import DDPStrategy
 from torch.testing import assert_close
 
 import lightning_marl as lm
+from lightning_marl.callbacks import Schedule
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
-from tests.algorithms.contract import Batches
-from tests.toys import StopAt, plain_trainer, toy_fit, train
+from tests.toys import Batches, StopAt, plain_trainer, toy_fit, train
 
 
 def pennies(kind=lm.MAVPG, **options):
@@ -98,13 +99,56 @@ def test_an_error_in_training_reaches_the_caller_and_the_summary():
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"devices": 2, "strategy": DDPStrategy()}, "ExplicitDDP"), ({"precision": "bf16-mixed"}, "precision")],
+    [
+        ({"devices": 2, "strategy": DDPStrategy()}, "ExplicitDDP"),
+        ({"precision": "bf16-mixed"}, "precision"),
+        ({"callbacks": [EarlyStopping("exact/nash_conv")]}, "EarlyStopping acts between epochs"),
+    ],
 )
 def test_trainers_that_would_give_wrong_results_are_refused(options, message):
     algorithm = pennies()
     algorithm.trainer = plain_trainer(1, **options)
     with pytest.raises(lm.ConfigError, match=message):
         algorithm.setup("fit")
+
+
+def test_state_without_the_seed_axis_is_refused():
+    algorithm = pennies(seeds=2)
+    algorithm.temperature = torch.nn.Parameter(torch.ones(3))
+    with pytest.raises(lm.ConfigError, match=r"temperature has shape \[3\], but its first axis must be the seed"):
+        plain_trainer(1).fit(algorithm)
+
+
+def test_a_number_per_seed_and_a_games_own_buffers_are_accepted():
+    algorithm = pennies(seeds=2)
+    algorithm.temperature = torch.nn.Parameter(torch.tensor([1.0, torch.inf]))
+    algorithm.game.register_buffer("walls", torch.full((3,), torch.inf))
+    with pytest.warns(UserWarning, match=r"Seeds \[1\] diverged"):
+        plain_trainer(1).fit(algorithm)
+    assert algorithm.diverged.tolist() == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"callbacks": [EarlyStopping("exact/nash_conv")]}, "EarlyStopping"),
+        ({"callbacks": [Schedule("epsilon", end=0)]}, "cannot be 'epsilon'"),
+        ({"callbacks": Batches()}, "callbacks takes a Sequence"),
+        ({"loggers": ["CSVLogger"]}, "loggers takes a Logger"),
+        ({"game": lm.MatrixGame()}, "Give its name"),
+    ],
+)
+def test_fit_refuses_what_it_cannot_run_before_it_writes(arguments, message, tmp_path):
+    with pytest.raises(lm.ConfigError, match=message):
+        toy_fit(**arguments)
+    assert not list(tmp_path.iterdir())
+
+
+def test_fit_leaves_deterministic_kernels_as_it_found_them():
+    during = []
+    watch = StopAt(1, lambda: during.append(torch.are_deterministic_algorithms_enabled()))
+    toy_fit(overrides={"trainer.deterministic": True}, callbacks=[watch])
+    assert (during, torch.are_deterministic_algorithms_enabled()) == ([True], False)
 
 
 @pytest.mark.parametrize("options", [{"rule": "sos", "rms": True}, {"rule": "lola", "policy": "conv_lstm"}])

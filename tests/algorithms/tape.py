@@ -1,0 +1,65 @@
+"""Recording the chance that enters an update, so that one process can replay what several saw."""
+
+from contextlib import contextmanager
+from dataclasses import astuple
+from unittest.mock import patch
+
+import torch
+
+from lightning_marl.algorithms.replay.learner import ReplayLearner
+from lightning_marl.data.collector import Collector
+from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.networks.layers import Dropout
+
+
+@contextmanager
+def recording():
+    """Yields lists of every batch collected (a second one in an iteration too), replay draw and dropout mask."""
+    tape = {"batches": [], "draws": [], "masks": []}
+    real_collect, real_draw, real_drop = Collector.collect, ReplayLearner.draw, Dropout.__call__
+
+    def collect(self, policies=None):
+        tape["batches"].append(real_collect(self, policies))
+        return tape["batches"][-1].clone()
+
+    def draw(self, stream):
+        steps, noise = real_draw(self, stream)
+        tape["draws"].append((*astuple(steps), noise.clone()))
+        return steps, noise
+
+    def drop(self, x):
+        tape["masks"].append(real_drop(self, torch.ones_like(x)))
+        return x * tape["masks"][-1]
+
+    with _replacing(collect, draw, drop):
+        yield tape
+
+
+@contextmanager
+def replaying(tapes):
+    """Serves the tapes' entries joined along their sample axes, and demands that all are used."""
+    batches, draws, masks = (zip(*(tape[kind] for tape in tapes), strict=True) for kind in tapes[0])
+
+    def collect(self, policies=None):
+        return torch.cat(next(batches), 1)
+
+    def draw(self, stream):
+        *steps, noise = (None if parts[0] is None else torch.cat(parts, 2) for parts in zip(*next(draws), strict=True))
+        return Transitions(*steps), noise
+
+    def drop(self, x):
+        return x * torch.cat(next(masks), -2)
+
+    with _replacing(collect, draw, drop):
+        yield
+    assert not [*batches, *draws, *masks]
+
+
+@contextmanager
+def _replacing(collect, draw, drop):
+    with (
+        patch.object(Collector, "collect", collect),
+        patch.object(ReplayLearner, "draw", draw),
+        patch.object(Dropout, "__call__", drop),
+    ):
+        yield

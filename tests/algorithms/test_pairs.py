@@ -1,0 +1,87 @@
+"""Every shipped pair trains or is refused with a reason. All are built, and a covering share is trained."""
+
+import math
+from functools import cache
+
+import pytest
+
+import lightning_marl as lm
+from lightning_marl.api import catalogue
+from lightning_marl.api.request import setup_from
+from tests.toys import ALGORITHMS, GAMES, algorithm_class, toy_sizes, train
+
+TRAINED_PER_GAME = 4
+
+
+def discrete(game):
+    return game.discrete
+
+
+def unequal_agents(game):
+    return len({*zip(game.observation_shapes, game.action_spaces, strict=True)}) > 1
+
+
+# The games that an algorithm refuses although its class takes their kind of action, and its words.
+REFUSES = {
+    "madpg": (discrete, "need continuous actions"),
+    "matd3": (discrete, "need continuous actions"),
+    "seql": (unequal_agents, "equal observations and actions"),
+}
+
+
+@cache
+def expected_refusal(algorithm, name):
+    game = lm.make_game(name, **catalogue.nest(catalogue.shipped_settings(algorithm, name)).get("env", {}))
+    if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
+        return f"cannot learn this game's {'discrete' if game.discrete else 'continuous'} actions"
+    applies, words = REFUSES.get(algorithm, (None, None))
+    return words if applies and applies(game) else None
+
+
+def accepted(game):
+    """Ordered by class, so that an evenly spaced sample spans the families."""
+    by_class = sorted(ALGORITHMS, key=lambda name: catalogue.algorithm(name).class_path)
+    return [algorithm for algorithm in by_class if expected_refusal(algorithm, game) is None]
+
+
+@cache
+def trained_pairs():
+    """For each game, the algorithm that has trained least out of each slice of those that it accepts."""
+    pairs, counts = [], dict.fromkeys(ALGORITHMS, 0)
+    for game in GAMES:
+        names = accepted(game)
+        width = math.ceil(len(names) / TRAINED_PER_GAME)
+        for start in range(0, len(names), width):
+            algorithm = min(names[start : start + width], key=counts.get)
+            counts[algorithm] += 1
+            pairs.append((algorithm, game))
+    return pairs
+
+
+def test_the_trained_pairs_cover_every_algorithm_and_game():
+    assert [set(names) for names in zip(*trained_pairs(), strict=True)] == [set(ALGORITHMS), set(GAMES)]
+
+
+@pytest.mark.parametrize("game", GAMES)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_pair_is_built_as_shipped_or_refused_as_expected(algorithm, game):
+    if words := expected_refusal(algorithm, game):
+        with pytest.raises(lm.ConfigError, match=words):
+            setup_from(algorithm, game, (), {})
+    else:
+        assert type(setup_from(algorithm, game, (), {}).model) is algorithm_class(algorithm)
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_a_game_trains_with_one_copy_and_with_many(game):
+    for turn, algorithm in enumerate(name for name, played in trained_pairs() if played == game):
+        copies = (1, 3)[(turn + GAMES.index(game)) % 2]
+        sizes = toy_sizes(algorithm, game) | {"model.num_envs": copies}
+        sizes |= {key: 4 for key in sizes.keys() & {"model.batch_size", "model.warmup_frames"}}
+        model = train(setup_from(algorithm, game, (), {}, saved=sizes).model, 2)
+        logged = model.window.summarise(model.game, model.game.agents, model.processes)
+        losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]
+        assert losses, f"{algorithm} made no update"
+        assert all(values.isfinite().all() for values in losses), algorithm
+        assert model.played()[0] >= 2 * copies, algorithm
+        assert not model.diverged.any(), algorithm

@@ -1,5 +1,6 @@
 """Keeping the run folder's record."""
 
+from dataclasses import replace
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
@@ -22,17 +23,23 @@ class Recording(AlgorithmCallback):
     def __init__(self, plots: bool = True) -> None:
         self.plots = plots
         self._folder: RunFolder | None = None  # set on rank 0 while training
+        self._latest: Report | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero:
             folder = RunFolder(trainer.default_root_dir)
             self.refuse_to_overwrite(folder.metrics.path)
-            self._folder = folder
+            self._folder, self._latest = folder, None
             folder.metrics.keep_until(self.algorithm.iteration)
             write_summary(self._folder, self.algorithm, "running")
 
     def on_report(self, report: Report) -> None:
         assert self._folder is not None
+        if self._latest is not None and self._latest.step == report.step:
+            # A run that ends early is evaluated after its last step was logged, and a step has one row.
+            report = replace(report, metrics=self._latest.metrics | report.metrics)
+            self._folder.metrics.keep_until(report.step - 1)
+        self._latest = report
         self._folder.metrics.append(report)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:

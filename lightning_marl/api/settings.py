@@ -173,7 +173,8 @@ class Setup(LightningCLI):
         end, start = self._flat[f"{section}.end"], self._flat[f"model.{section}"]
         if end is None or section not in self.model.schedulable:
             return False
-        return f"{section}.end" in self._chosen or start > end
+        moving = [value for value in (start if isinstance(start, list) else [start]) if value]  # 0 freezes an agent
+        return f"{section}.end" in self._chosen or min(moving, default=0) > end
 
     def _explain_unknown(self, key: str, known: list[str]) -> str:
         name = key.rpartition(".")[2]

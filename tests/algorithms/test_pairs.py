@@ -4,10 +4,13 @@ import math
 from functools import cache
 
 import pytest
+import torch
+from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.api import catalogue
 from lightning_marl.api.request import setup_from
+from lightning_marl.errors import IdleOptionError
 from tests.toys import ALGORITHMS, GAMES, algorithm_class, toy_sizes, train
 
 TRAINED_PER_GAME = 4
@@ -29,9 +32,13 @@ REFUSES = {
 }
 
 
+def shipped_game(algorithm, name):
+    return lm.make_game(name, **catalogue.nest(catalogue.shipped_settings(algorithm, name)).get("env", {}))
+
+
 @cache
 def expected_refusal(algorithm, name):
-    game = lm.make_game(name, **catalogue.nest(catalogue.shipped_settings(algorithm, name)).get("env", {}))
+    game = shipped_game(algorithm, name)
     if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
         return f"cannot learn this game's {'discrete' if game.discrete else 'continuous'} actions"
     applies, words = REFUSES.get(algorithm, (None, None))
@@ -62,14 +69,37 @@ def test_the_trained_pairs_cover_every_algorithm_and_game():
     assert [set(names) for names in zip(*trained_pairs(), strict=True)] == [set(ALGORITHMS), set(GAMES)]
 
 
+def build(algorithm, name):
+    """The model that `fit` would build, without the tenth of a second that its parser takes."""
+    options = catalogue.nest(catalogue.shipped_settings(algorithm, name)).get("model", {})
+    while True:
+        try:
+            model = algorithm_class(algorithm)(shipped_game(algorithm, name), **options)
+        except IdleOptionError as error:
+            del options[error.option]
+        else:
+            model.check_resources(1, torch.device("cpu"))
+            return model
+
+
 @pytest.mark.parametrize("game", GAMES)
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_a_pair_is_built_as_shipped_or_refused_as_expected(algorithm, game):
     if words := expected_refusal(algorithm, game):
         with pytest.raises(lm.ConfigError, match=words):
-            setup_from(algorithm, game, (), {})
+            build(algorithm, game)
     else:
-        assert type(setup_from(algorithm, game, (), {}).model) is algorithm_class(algorithm)
+        assert all(weights.isfinite().all() for weights in build(algorithm, game).parameters())
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_distinct_set_of_shipped_settings_passes_the_parser(algorithm):
+    def apart_from_the_game(game):
+        return repr([item for item in catalogue.shipped_settings(algorithm, game).items() if item[0][:4] != "env."])
+
+    for game in {apart_from_the_game(game): game for game in GAMES if algorithm in accepted(game)}.values():
+        parsed = setup_from(algorithm, game, (), {}).model
+        assert_close(parsed.state_dict(), build(algorithm, game).state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("game", GAMES)

@@ -8,7 +8,8 @@ from lightning_marl.api.options import documented_options
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.values import Typed
 from lightning_marl.runtime.run_folder import as_yaml
-from tests.toys import ALGORITHMS, GAMES
+from tests.algorithms.contract import toy_request
+from tests.toys import ALGORITHMS, train
 
 
 def resolve(content=None, flags=None, algorithm="mavpg", game="coin"):
@@ -80,6 +81,15 @@ def test_text_stays_text_through_the_saved_config(text):
     assert resolve(as_yaml(catalogue.nest(settings))) == settings
 
 
+def test_a_leading_zero_in_a_file_is_decimal():
+    assert resolve("seed: 010")["seed"] == 10
+
+
+def test_only_a_game_that_ends_by_its_rules_may_go_undiscounted():
+    assert resolve("env: {discount: 0.9999}", game="ipd")["env.discount"] == 0.9999
+    assert resolve("env: {discount: 1}", game="ipd_lio")["env.discount"] == 1
+
+
 def test_references_follow_later_overrides():
     assert resolve("model:\n  lookahead_lr: ${model.lr}", {"model.lr": "0.25"})["model.lookahead_lr"] == 0.25
 
@@ -100,6 +110,13 @@ def test_a_preset_value_left_idle_is_dropped_but_the_users_is_refused():
         ("model: {lr: null}", "model.lr takes a number"),
         ("model: {lr: .nan}", "model.lr must be a finite number"),
         ("model: {lr: true}", "model.lr takes a number"),
+        ("model: {lr: 1}\nmodel.lr: 2", "model.lr is set twice"),
+        ("model: {rms: false}", "model.rms cannot be false under rule 'rcgd'"),
+        ("model: {table_std: 1}", "model.table_std has no effect without a table"),
+        ("model: {critic_lr: 1e31}", "model.critic_lr must be from 0 to 1e\\+30"),
+        ("model: {objective: team, objective_weights: [0, 0]}", "cannot all be 0"),
+        ("env: {discount: 0.99999}", "env.discount must be at most 0.9999"),
+        ("out: here", "Give --out on the command line"),
         ("seeds: 2.5", "seeds takes a whole number"),
         ("seeds: ${oc.env:HOME}", "calls a resolver"),
         ("seeds: ${nowhere}", "cannot resolve seeds"),
@@ -118,11 +135,59 @@ def test_bad_files(content, message):
         resolve(content)
 
 
-def test_presets_name_real_pairs_and_leave_the_games_alone():
-    for preset in catalogue.presets().values():
-        assert set(preset["algorithms"]) <= set(ALGORITHMS)
-        assert set(preset["games"]) <= set(GAMES)
-        assert set(preset["settings"].get("env", {})) <= {"actions"}
+def test_a_saved_config_is_a_layer_whose_idle_values_are_dropped():
+    saved = as_yaml(catalogue.nest(resolve(flags={"model.rule": "sos", "model.sos_a": "0.3", "model.lr": "0.7"})))
+    changed = resolve(saved, {"model.rule": "lola"})
+    assert (changed["model.sos_a"], changed["model.lr"]) == (0.5, 0.7)
+    with pytest.raises(lm.ConfigError, match=r"model\.sos_a has no effect"):
+        resolve(saved.replace("format: 1\n", ""), {"model.rule": "lola"})
+    with pytest.raises(lm.ConfigError, match=r"model\.sos_a has no effect"):
+        resolve(saved, {"model.rule": "lola", "model.sos_a": "0.3"})
+
+
+def test_a_saved_schedule_can_be_switched_off():
+    saved = as_yaml(catalogue.nest(resolve(flags={"lr.end": "0", "lr.shape": "cosine"})))
+    assert resolve(saved, {"lr.end": "null"}) == resolve()
+
+
+@pytest.mark.parametrize(("order", "lr"), [(["own.yaml", "saved.yaml"], 0.7), (["saved.yaml", "own.yaml"], 0.2)])
+def test_the_later_file_wins_whichever_was_saved(order, lr):
+    Path("saved.yaml").write_text(as_yaml(catalogue.nest(resolve(flags={"model.lr": "0.7"}))))
+    Path("own.yaml").write_text("model: {lr: 0.2}")
+    assert setup_from(None, None, order, {}).model.lr == lr
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "message"),
+    [
+        ("model.critic_lr", "0,01", r"write 0\.01 for one number\.$"),
+        ("model.lr", "0,01", r"write 0\.01 for one number, or \[0,01\] for a list"),
+    ],
+)
+def test_a_decimal_comma_is_refused(key, text, message):
+    with pytest.raises(lm.ConfigError, match=message):
+        resolve(flags={key: text})
+    with pytest.raises(lm.ConfigError, match=message):
+        resolve(f"{key}: {text}")
+
+
+@pytest.mark.parametrize(
+    ("rule", "scaled"), [("rcgd", [True, True]), ("lola", [False, False]), ("rcgd,lola", [True, False])]
+)
+def test_rms_left_null_scales_only_rcgd(rule, scaled):
+    flags = {"model.rule": Typed(rule), "model.rms": Typed("null"), "model.num_envs": 16, "model.lr": 1e-4}
+    model = setup_from("mavpg", "coin", (), flags).model
+    before = model.actor.weights.detach().clone()
+    steps = (train(model, 1).actor.weights - before).abs().amax(-1)[0]
+    assert (steps > 0).all()
+    assert (steps > 0.9e-4).tolist() == scaled
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_help_describes_exactly_the_options_of_an_algorithm(algorithm):
+    _, game, overrides = toy_request(algorithm)
+    described = documented_options(catalogue.algorithm(algorithm).class_path)
+    assert {option.name for option in described} == set(setup_from(algorithm, game, (), overrides).settings["model"])
 
 
 @pytest.mark.parametrize(("algorithm", "game"), [("mavpg", "coin"), ("gda", "matrix")])

@@ -96,7 +96,8 @@ class Setup(LightningCLI):
             self.config[key] = checked_value(key, resolved.get(key, merged[key]), hints[key])
         self.config["trainer.precision"] = int(str(self.config["trainer.precision"])[:2])
         # A default's tuple would differ from the list that config.yaml gives back, and look like a change on resuming.
-        self._flat = {key: list(value) if isinstance(value := self.config[key], tuple) else value for key in hints}
+        values = {key: self.config[key] for key in hints}
+        self._flat: Flat = {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     def instantiate_classes(self) -> None:
         game = self._build("env", self._game_class)
@@ -174,7 +175,7 @@ class Setup(LightningCLI):
         if end is None or section not in self.model.schedulable:
             return False
         moving = [value for value in (start if isinstance(start, list) else [start]) if value]  # 0 freezes an agent
-        return f"{section}.end" in self._chosen or min(moving, default=0) > end
+        return f"{section}.end" in self._chosen or bool(min(moving, default=0) > end)
 
     def _explain_unknown(self, key: str, known: list[str]) -> str:
         name = key.rpartition(".")[2]

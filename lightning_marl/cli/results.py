@@ -40,7 +40,8 @@ def evaluation_table(results: pd.DataFrame) -> str:
         | {short: _number(row[name]) for short, name in others.items() if name in row}
         for title, row in rows.items()
     }
-    return f"Returns at step {results.attrs['step']}, ± their deviation over episodes:\n\n{pd.DataFrame(cells).T.to_string()}"
+    table = pd.DataFrame(cells).T.to_string()
+    return f"Returns at step {results.attrs['step']}, ± their deviation over episodes:\n\n{table}"
 
 
 def _number(value: float) -> str:

@@ -107,7 +107,7 @@ def test_a_game_trains_with_one_copy_and_with_many(game):
     for turn, algorithm in enumerate(name for name, played in trained_pairs() if played == game):
         copies = (1, 3)[(turn + GAMES.index(game)) % 2]
         sizes = toy_sizes(algorithm, game) | {"model.num_envs": copies}
-        sizes |= {key: 4 for key in sizes.keys() & {"model.batch_size", "model.warmup_frames"}}
+        sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
         model = train(setup_from(algorithm, game, (), {}, saved=sizes).model, 2)
         logged = model.window.summarise(model.game, model.game.agents, model.processes)
         losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]

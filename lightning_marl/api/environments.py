@@ -1,6 +1,6 @@
 """Games by name, alone or inside another library's interface."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lightning_marl import checks
@@ -25,7 +25,7 @@ def make_game(name: str, /, **options: Any) -> Game:
 
 
 def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, Any]) -> Game:
-    """A usual value that the wanted ones leave idle is dropped."""
+    """A usual value that the wanted ones leave idle is dropped from `usual`."""
     while True:
         try:
             return kind(**usual | wanted)
@@ -43,18 +43,27 @@ def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Gam
     options = {checks.choice("an override", key, known).removeprefix("env."): value for key, value in changes.items()}
     hints = constructor_hints(type(trained))
     options = {key: checked_value(f"env.{key}", value, hints[key]) for key, value in options.items()}
-    game = _built(type(trained), dict(settings["env"]), options)
-    if _interface(game) != _interface(trained):
-        raise ConfigError(f"the policy plays {_interface(trained)}, but those options give {_interface(game)}.")
+    kept = dict(settings["env"])
+    game = _built(type(trained), kept, options)
+    if interface(game) != interface(trained):
+        raise ConfigError(f"the policy plays {interface(trained)}, but those options give {interface(game)}.")
     if sampler is not None and sampler is settings["sampler"]:  # a value that is asked for is no longer drawn
         sampler = {key: value for key, value in sampler.items() if key not in options}
         sampler = sampler if len(sampler) > 1 else None
-    attach_sampler(game, sampler)
+    for option in options.keys() & (sampler or ()):
+        raise IdleOptionError(f"env.{option}", "has no effect, as the sampler redraws it.")
+    attach_sampler(game, sampler, kept | options)
     return game
 
 
-def _interface(game: Game) -> str:
-    return f"observations {game.observation_shapes} and actions {game.action_spaces}"
+def interface(game: Game) -> str:
+    """What two games must share for one's policy to play the other."""
+
+    def listed(values: Sequence[object]) -> str:
+        return ", ".join(map(str, values if len(set(values)) > 1 else values[:1]))
+
+    agents = f"{game.num_agents} agent{'s' * (game.num_agents > 1)}"
+    return f"{agents} with observations {listed(game.observation_shapes)} and actions {listed(game.action_spaces)}"
 
 
 def make_env(game: str | Game, num_envs: int = 1, *, seed: int = 0, device: str = "cpu", **options: Any) -> GameEnv:

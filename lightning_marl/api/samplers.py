@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lightning_marl.api.catalogue import Flat
-from lightning_marl.api.values import NULLS, read_yaml
+from lightning_marl.api.values import NULLS, Typed, read_yaml
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.sampler import Sampler
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.files import expanded
 
 
@@ -16,17 +18,37 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
     """Make `sampler`, if it is there, one mapping or None. It may be inline, or a file's path from `folder`."""
     inline = {key.removeprefix("sampler."): value for key, value in settings.items() if key.startswith("sampler.")}
     rest = {key: value for key, value in settings.items() if key.partition(".")[0] != "sampler"}
+    if any(isinstance(value, Typed) for value in inline.values()):
+        raise ConfigError("a sampler has no flags of its own. Write it in a file, and give --sampler FILE.")
     if inline and "sampler" in settings:
         raise ConfigError("give the sampler either as a file or inline, not both.")
     if "sampler" not in settings:
-        return rest | ({"sampler": inline} if inline else {})
+        return rest | ({"sampler": _plain(inline)} if inline else {})
     value = settings["sampler"]
     if value is None or value in NULLS:
         return rest | {"sampler": None}
     if not isinstance(value, str | Path | Mapping):
         raise ConfigError(f"sampler takes a file's path; got {value!r}.")
-    return rest | {"sampler": value if isinstance(value, Mapping) else read_yaml(folder / expanded(value))}
+    return rest | {"sampler": _plain(value) if isinstance(value, Mapping) else read_yaml(folder / expanded(value))}
 
 
-def attach_sampler(game: Game, description: Mapping[str, Any] | None) -> None:
+def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
+    """Refuses a range with an end that the game, built from `options`, would refuse as an option."""
     game.sampler = None if description is None else Sampler(description, game.tunable)
+    for name, extremes in game.sampler.extremes.items() if game.sampler else ():
+        for value in extremes:
+            try:
+                type(game)(**{**options, name: value})
+            except IdleOptionError as error:
+                raise ConfigError(f"the sampler's {error}") from error
+            except OptionError as error:
+                raise ConfigError(f"the sampler can draw a {name} of {value:g}, but {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    """Without tuples and NumPy numbers, which a run's config and checkpoints cannot hold."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value

@@ -101,7 +101,7 @@ class Setup(LightningCLI):
 
     def instantiate_classes(self) -> None:
         game = self._build("env", self._game_class)
-        attach_sampler(game, self._sampler)
+        attach_sampler(game, self._sampler, self._section("env"))
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
         self.model = self._build("model", lambda **options: self._algorithm_class(game, **seeds, **options))
         self.callbacks = [

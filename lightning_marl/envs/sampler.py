@@ -23,6 +23,7 @@ class Sampler:
     Attributes:
         interval: a copy keeps its values for this many episodes.
         draws: for each name, the function from uniform noise to values.
+        extremes: for each name, its least and greatest value; a Gaussian has only its mean.
     """
 
     def __init__(self, description: Mapping[str, Any], tunable: Collection[str]) -> None:
@@ -34,12 +35,14 @@ class Sampler:
             raise ConfigError("this game has no numbers that a sampler can redraw.")
         if not entries:
             raise ConfigError(f"the sampler names no parameter. Choose from: {', '.join(tunable)}.")
-        self.draws = {
-            checks.choice("a sampler's parameter", name, tunable): _read(name, entry) for name, entry in entries.items()
-        }
+        self.draws: dict[str, Draw] = {}
+        self.extremes: dict[str, list[float]] = {}
+        for name, entry in entries.items():
+            checks.choice("a sampler's parameter", name, tunable)
+            self.draws[name], self.extremes[name] = _read(name, entry)
 
 
-def _read(name: str, entry: object) -> Draw:
+def _read(name: str, entry: object) -> tuple[Draw, list[float]]:
     if not isinstance(entry, Mapping) or KIND not in entry:
         raise ConfigError(f"the sampler's {name} needs a '{KIND}': {', '.join(KEYS)}.")
     kind = checks.choice(f"the sampler's {name}.{KIND}", entry[KIND], KEYS)
@@ -52,19 +55,20 @@ def _read(name: str, entry: object) -> Draw:
 
     if kind == "gaussian":
         mean, deviation = number("mean", entry["mean"]), number("st_dev", entry["st_dev"], 0)
-        return lambda noise: mean + deviation * normal(noise)
+        return (lambda noise: mean + deviation * normal(noise)), [mean]
     if kind == "uniform":
         low = number("min_value", entry["min_value"])
         high = number("max_value", entry["max_value"], low)
-        return lambda noise: low + (high - low) * noise
+        return (lambda noise: low + (high - low) * noise), [low, high]
     pairs = entry["intervals"]
     if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
         raise OptionError(f"the sampler's {name}.intervals", "must be a list of [low, high].")
     lows = [number("intervals", low) for low, _ in pairs]
-    lengths = [number("intervals", high, low) - low for low, (_, high) in zip(lows, pairs, strict=True)]
+    highs = [number("intervals", high, low) for low, (_, high) in zip(lows, pairs, strict=True)]
+    lengths = [high - low for low, high in zip(lows, highs, strict=True)]
     if not sum(lengths):
         raise OptionError(f"the sampler's {name}.intervals", "must have a total length above 0.")
-    return partial(_from_ranges, lows, lengths)
+    return partial(_from_ranges, lows, lengths), [min(lows), max(highs)]
 
 
 def _from_ranges(lows: list[float], lengths: list[float], noise: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY
 from lightning_marl.analysis.summary import write_summary
 from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.environments import interface
 from lightning_marl.api.request import Paths, setup_from
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import gather_sampler
@@ -121,14 +122,13 @@ def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
 
 
 def start_from_weights(setup: Setup) -> None:
-    """Load the `weights` run, if there is one. Seeds that it lacks take its seeds in turn."""
+    """Load the `weights` run, if there is one. Its seeds repeat in a cycle, for the seeds that it lacks."""
     if (path := setup.settings["weights"]) is None:
         return
     model, source = setup.model, Run(path)._algorithm(every_seed=True)
-    if set(model.seeds) <= set(source.seeds):
-        rows = [source.seeds.index(seed) for seed in model.seeds]
-    else:
-        rows = [k % len(source.seeds) for k in range(len(model.seeds))]
+    if (theirs := interface(source.game)) != (ours := interface(model.game)):
+        raise ConfigError(f"the weights in {path} play {theirs}, but this game has {ours}.")
+    rows = [(seed - source.seeds[0]) % len(source.seeds) for seed in model.seeds]
     if source.diverged[rows].any():
         raise ConfigError(f"the weights in {path} include a seed that diverged. Choose others with --seed and --seeds.")
     if source.game.dtype == torch.float64 and setup.settings["trainer"]["precision"] == 64:

@@ -1,6 +1,7 @@
 """Changing an option over the course of training."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
 from lightning.pytorch import LightningModule, Trainer
@@ -39,17 +40,21 @@ class Schedule(AlgorithmCallback):
         self.end = checks.number("end", end, 0)
         self.steps = self._given_steps = None if steps is None else checks.count("steps", steps)
         self.shape = checks.choice("shape", shape, get_args(Shape))
-        self.decay = checks.number("decay", decay, 1)
+        self.decay = checks.number("decay", decay)
+        if decay <= 1:
+            raise OptionError("decay", f"must be above 1, or the curve never falls to its end; got {decay!r}.")
         if shape != "slow" and decay != 10:
             raise IdleOptionError("decay", "has no effect unless shape is 'slow'.")
         if shape != "stepwise" and stairs:
             raise IdleOptionError("stairs", "has no effect unless shape is 'stepwise'.")
-        if any(len(stair) != 2 for stair in stairs or ()):
+        if not all(isinstance(stair, Sequence) and len(stair) == 2 for stair in stairs or ()):
             raise OptionError("stairs", "must be a list of [iteration, value].")
-        last = math.inf if steps is None else steps - 1
         self.stairs = sorted(
-            (checks.number("stairs", at, 0, last), checks.number("stairs", to, 0)) for at, to in stairs or ()
+            (checks.number("stairs", at, 0), checks.number("stairs", to, 0)) for at, to in stairs or ()
         )
+        if len({at for at, _ in self.stairs if at.is_integer()}) < len(self.stairs):
+            raise OptionError("stairs", "must be pairs [iteration, value], each at a whole iteration of its own.")
+        self._check_stairs()
         self.start: float | list[float] | None = None
 
     @property
@@ -74,7 +79,8 @@ class Schedule(AlgorithmCallback):
         assert self.steps is not None
         progress = min(1.0, iteration / self.steps)
         if self.shape == "slow":
-            return min(start, max(self.end, start * (1.1 - math.pow(self.decay, min(iteration / self.steps, 10) - 1))))
+            exponent = min(1.0, (iteration / self.steps - 1) * math.log(self.decay))  # by 1 the curve is below 0
+            return min(start, max(self.end, start * (1.1 - math.exp(exponent))))
         if self.shape == "stepwise":
             return self.end if progress == 1 else [start, *(to for at, to in self.stairs if at <= iteration)][-1]
         if self.shape == "exponential":
@@ -85,6 +91,7 @@ class Schedule(AlgorithmCallback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.steps = self.steps or checks.count("max_steps, which a schedule without steps uses,", trainer.max_steps)
+        self._check_stairs()
         self._apply()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
@@ -109,6 +116,10 @@ class Schedule(AlgorithmCallback):
     def _starts(self) -> list[float]:
         assert self.start is not None
         return self.start if isinstance(self.start, list) else [self.start]
+
+    def _check_stairs(self) -> None:
+        if self.steps is not None and self.stairs and (last := self.stairs[-1][0]) >= self.steps:
+            raise OptionError("stairs", f"has iteration {last:g}, but the schedule takes its end at {self.steps}.")
 
     def _values(self) -> list[float]:
         frozen = 0 if isinstance(self.start, list) else None  # an agent with rate 0 stays frozen

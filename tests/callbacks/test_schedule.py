@@ -1,8 +1,12 @@
 import lightning
 import pytest
-from lightning_marl.callbacks import Schedule
 
-from tests.toys import toy_fit
+import lightning_marl as lm
+from lightning_marl.api.request import setup_from
+from lightning_marl.api.values import Typed
+from lightning_marl.callbacks import Schedule
+from tests.algorithms.replay.parts import SMALL, Wage, set_outputs, small_fit
+from tests.toys import plain_trainer, toy_fit
 
 
 @pytest.mark.parametrize(
@@ -30,3 +34,88 @@ def test_the_critics_rate_reaches_its_optimiser():
     rates = Rates()
     toy_fit("gda", "pennies", {"model.policy": "mlp", "critic_lr.end": 0.004}, callbacks=[rates])
     assert rates.last == pytest.approx(0.005)
+
+
+@pytest.mark.parametrize(
+    ("shape", "values"), [("exponential", [1, 0.1, 0.01, 0.01, 0.01]), ("slow", [1, 0.78377, 0.1, 0.01107, 0.01])]
+)
+def test_epsilon_has_its_known_values_and_a_floor(shape, values):
+    schedule = Schedule("epsilon", end=0.01, steps=1000, shape=shape)
+    assert [schedule.value(1, step) for step in (0, 500, 1000, 1037, 1038)] == pytest.approx(values, abs=1e-5)
+
+
+@pytest.mark.parametrize("decay", [1.001, 100, 1e38])
+def test_slow_falls_from_the_start_to_the_end_at_any_decay(decay):
+    schedule = Schedule("epsilon", end=0.01, steps=10, shape="slow", decay=decay)
+    values = [schedule.value(0.5, step) for step in (*range(20), 10**9)]
+    assert values == sorted(values, reverse=True)
+    assert (min(values), values[10]) == pytest.approx((0.01, 0.05))
+    assert max(values) <= 0.5
+
+
+def test_stairs_given_as_a_flag_hold_each_value_in_turn():
+    settings = {"epsilon.shape": "stepwise", "epsilon.stairs": Typed("[[3, 0.2], [1, 0.5]]"), "epsilon.steps": 5}
+    run = small_fit(overrides=settings | {"trainer.log_every_n_steps": 1, "evaluation.every": 1})
+    assert run.metrics["schedule/epsilon"].dropna().tolist() == pytest.approx([1, 0.5, 0.5, 0.2, 0.2, 0.01])
+
+
+def actions_by_iteration(model, schedule):
+    class Actions(lightning.Callback):
+        def on_train_batch_start(self, trainer, module, batch, index):
+            seen.append(batch["agents", "action"])
+
+    seen = []
+    plain_trainer(3, callbacks=[schedule, Actions()]).fit(model)
+    return seen
+
+
+def test_epsilon_reaches_the_batch_of_its_own_iteration():
+    model = lm.IQL(Wage(), **SMALL | {"num_envs": 400}, lr=0, epsilon=0.9)
+    set_outputs(model.q, [1, 0, 0])
+    strays = [(each != 0).float().mean() for each in actions_by_iteration(model, Schedule("epsilon", 0, steps=2))]
+    assert strays == pytest.approx([0.6, 0.3, 0], abs=0.025)
+
+
+def test_the_noise_scale_reaches_the_batch_of_its_own_iteration():
+    model = lm.MADDPG(Wage(actions=lm.Box(1)), **SMALL | {"num_envs": 400}, lr=0, noise=1, ou_theta=1)
+    set_outputs(model.actor, [0])
+    spreads = [each.std() for each in actions_by_iteration(model, Schedule("noise", 0, steps=2))]
+    assert spreads == pytest.approx([0.2, 0.1, 0], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "overrides", "scheduled"),
+    [
+        ("iql", {}, ["epsilon"]),
+        ("iql", {"epsilon.end": None}, []),
+        ("iql", {"model.epsilon": 0}, []),
+        ("maddpg", {}, []),
+        ("maddpg", {"env.actions": "force"}, ["noise"]),
+    ],
+)
+def test_a_presets_schedule_runs_only_where_it_acts(algorithm, overrides, scheduled):
+    callbacks = setup_from(algorithm, "spread", (), overrides).callbacks
+    assert [each.attribute for each in callbacks if isinstance(each, Schedule)] == scheduled
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"end": 1.5}, "end must be from 0 to 1"),
+        ({"end": 0, "shape": "exponential"}, "needs both ends above 0"),
+        ({"end": 0.9, "shape": "slow"}, "'slow' only falls"),
+        ({"shape": "slow", "decay": 1}, "decay must be above 1"),
+        ({"decay": 5}, "decay has no effect"),
+        ({"stairs": [[1, 0.5]]}, "stairs has no effect"),
+        ({"shape": "stepwise", "stairs": [1, 0.5]}, r"a list of \[iteration, value\]"),
+        ({"shape": "stepwise", "stairs": [[0.5, 1]]}, "a whole iteration of its own"),
+        ({"shape": "stepwise", "stairs": [[1, 0.5], [1, 0.2]]}, "a whole iteration of its own"),
+        ({"shape": "stepwise", "stairs": [[1, 2]]}, "stairs must be from 0 to 1"),
+        ({"shape": "stepwise", "stairs": [[2, 0.5]], "steps": 2}, "has iteration 2, but .* its end at 2"),
+        ({"shape": "stepwise", "stairs": [[9, 0.5]]}, "has iteration 9, but .* its end at 3"),
+        ({"attribute": "curiosity_coef"}, "Choose from: lr, epsilon"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(lm.ConfigError, match=message):
+        actions_by_iteration(lm.IQL(Wage(), **SMALL), Schedule(**{"attribute": "epsilon", "end": 0.01} | options))

@@ -1,0 +1,105 @@
+"""A game, learners and settings for the tests of the replay methods."""
+
+from dataclasses import replace
+
+import torch
+
+import lightning_marl as lm
+from lightning_marl.data.replay_buffer import Transitions
+from tests.toys import TOY
+
+SMALL = {"hidden": (6, 5), "num_envs": 4, "rollout_steps": 5, "updates_per_step": 2, "batch_size": 12}
+SMALL_RUN = TOY | {f"model.{name}": value for name, value in SMALL.items()}
+
+
+class Scramble(lm.Game):
+    """All is noise: observations, rewards, legal moves and terminations. So no two steps are alike."""
+
+    def __init__(self, widths=(3, 3, 3), actions=(4, 4, 4), discrete=True, horizon=3):
+        spaces = [(lm.Discrete if discrete else lm.Box)(size) for size in actions]
+        size = 8 * len(widths)
+        super().__init__(len(widths), [(w,) for w in widths], spaces, horizon, 0.9, reset_noise=size, step_noise=size)
+        self.seen = torch.arange(max(widths)) < torch.tensor(widths)[:, None]
+
+    def reset(self, noise):
+        return {"noise": noise.unflatten(-1, (self.num_agents, 8))}
+
+    def step(self, state, action, noise):
+        following = self.reset(noise)
+        return lm.Outcome(following, 4 * following["noise"][..., 7] - 1, noise[..., 6] < 0.25)
+
+    def observe(self, state):
+        return (4 * state["noise"][..., : self.seen.shape[1]] - 1) * self.seen
+
+    def action_mask(self, state):
+        if not self.discrete:
+            return super().action_mask(state)
+        barred = (state["noise"][..., 5:6] * self.existing_actions.sum(1, keepdim=True)).long()
+        return self.existing_actions & (torch.arange(self.action_size) != barred)
+
+
+class Wage(lm.Game):
+    """Nothing is ever seen to change, and every step pays the same."""
+
+    def __init__(self, wage=1.0, horizon=12, actions=None, terminal=False):
+        super().__init__(2, (1,), actions or lm.Discrete(3), horizon, 0.9, terminal_horizon=terminal)
+        self.wage = wage
+
+    def reset(self, noise):
+        return {"one": noise.new_ones(noise.shape[:-1])}
+
+    def step(self, state, action, noise):
+        return lm.Outcome(state, self.wage * self.observe(state)[..., 0], state["one"] < 0)
+
+    def observe(self, state):
+        return state["one"][..., None, None].expand(*state["one"].shape, 2, 1)
+
+
+def learner(kind, game=None, **options):
+    """A small learner in float64. `rounds` keeps the steps and the noise that each `learn` was given."""
+
+    class Recording(kind):
+        def learn(self, steps, noise, round_number):
+            copies = {name: value.clone() for name, value in vars(steps).items() if value is not None}
+            self.rounds.append((replace(steps, **copies), noise.clone()))
+            return super().learn(steps, noise, round_number)
+
+    model = Recording(game or Scramble(), **SMALL | options).double()
+    model.rounds = []
+    return model
+
+
+def advance(model, iterations=1):
+    """Train, and return the batches joined in time and the last update's metrics."""
+    batches = []
+    for _ in range(iterations):
+        batches.append(model.collector.collect())
+        metrics = model.update(batches[-1])
+        model.iteration += 1
+    return torch.cat(batches, 2), metrics
+
+
+def sources(batch, steps):
+    """For each sample of seed 0, the collected step with its observations."""
+    collected = batch[0].flatten()
+    matches = (collected["agents", "observation"] == steps.observation[0].transpose(0, 1)[:, None]).flatten(2).all(-1)
+    assert (matches.sum(1) == 1).all()
+    return collected[matches.long().argmax(1)]
+
+
+def set_outputs(network, outputs):
+    """Make each of a seed's networks give fixed outputs, whatever it sees."""
+    outputs = torch.tensor(outputs, dtype=network.weights.dtype)
+    network.weights.data.zero_()[..., -outputs.shape[-1] :] = outputs
+
+
+def fixed_steps(game, reward, action, terminated=False):
+    """Transitions of one seed from rewards `[agent, sample]`; every agent's action is that one vector."""
+    reward = torch.tensor(reward, dtype=torch.float64)[None]
+    seen = reward.new_ones(*reward.shape, *game.observation_shape)
+    action = reward.new_tensor(action).expand(*reward.shape, -1)
+    return Transitions(seen, action, reward, seen, torch.full_like(reward[:, :1], terminated).bool(), None, None)
+
+
+def small_fit(algorithm="iql", game="spread", overrides=None, **arguments):
+    return lm.fit(algorithm, game, overrides=SMALL_RUN | (overrides or {}), **arguments)

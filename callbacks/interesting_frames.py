@@ -1,5 +1,6 @@
 """Pictures of the steps that curiosity finds novel."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ class InterestingFrames(AlgorithmCallback):
     Args:
         save: write frames/EPISODE_STEP.png for each novel step, and gifs/ep_EPISODE.gif for its episode.
         threshold: a step is novel if any agent's score reaches this; by default 1.5, or 1 for counts.
-        quantile: instead, if it is above this quantile of the latest sampled batch's scores.
+        quantile: instead, if it is above this quantile of that agent's scores in the latest sampled batch.
         max_gifs: stop after this many episodes have been saved.
     """
 
@@ -43,7 +44,7 @@ class InterestingFrames(AlgorithmCallback):
         self.quantile = None if quantile is None else checks.number("quantile", quantile, 0, 1)
         self._episode, self._gifs, self._novel = 0, 0, False
         self._states: list[State] = []
-        self._latest_quantile = float("inf")
+        self._quantiles = [math.inf]
 
     def attach(self, algorithm: Algorithm) -> None:
         super().attach(algorithm)
@@ -57,9 +58,12 @@ class InterestingFrames(AlgorithmCallback):
         algorithm.collector.keep_states = True
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if not (self.save and trainer.is_global_zero and self._gifs < self.max_gifs):
+        if not (self.save and trainer.is_global_zero):
             return
         steps, game, folder = batch[0, 0], self.algorithm.game, RunFolder(trainer.default_root_dir)
+        if self._gifs >= self.max_gifs:  # keep count, as a resumed run may raise the limit
+            self._episode, self._states = self._episode + int(steps["next", "done"].sum()), []
+            return
         for step, novel in zip(steps.unbind(0), self._are_novel(batch[:, :1]).tolist(), strict=True):
             following = step["next"]
             self._states = [*(self._states or [_state(step)]), _state(following)]
@@ -72,10 +76,10 @@ class InterestingFrames(AlgorithmCallback):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         if self.save and self.quantile is not None and (scores := self._learner.latest_novelty) is not None:
-            self._latest_quantile = scores[0].quantile(self.quantile).item()
+            self._quantiles = scores[0].quantile(self.quantile, -1).tolist()
 
     def state_dict(self) -> dict[str, Any]:
-        names = ("_episode", "_gifs", "_novel", "_states", "_latest_quantile")
+        names = ("_episode", "_gifs", "_novel", "_states", "_quantiles")
         return {name: getattr(self, name) for name in names} if self.save else {}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -85,11 +89,10 @@ class InterestingFrames(AlgorithmCallback):
     def _are_novel(self, batch: TensorDictBase) -> Tensor:
         rows = self._learner.buffer.rows
         scores = self._novelty.forward(rows.unpack(rows.pack(batch, batch["next", "agents", "reward"][..., 0])))[0]
-        highest = scores[0].amax(0)
-        if self.quantile is not None:
-            return highest > self._latest_quantile
+        if self.quantile is not None:  # each module has a scale of its own
+            return (scores[0] > scores.new_tensor(self._quantiles)[:, None]).any(0)
         usual = 1.0 if self._novelty.kind == "count" else 1.5
-        return highest >= (usual if self.threshold is None else self.threshold)
+        return scores[0].amax(0) >= (usual if self.threshold is None else self.threshold)
 
     def _end_episode(self, gif: Path) -> None:
         if self._novel:

@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.policy import Policy
-from lightning_marl.envs.game import Game, State
+from lightning_marl.envs.game import TUNED_PREFIX, Game, State
 from lightning_marl.functional.streams import Stream
 
 
 @dataclass(frozen=True)
 class Episode:
-    """Every state from the first to the last, and each agent's return."""
+    """Every state from the first to the last, each agent's return, and what a sampler drew."""
 
     states: list[State]
     returns: dict[str, float]
+    drawn: dict[str, float]
 
 
 def episodes(game: Game, policies: Sequence[Policy], seed: int, resample_probability: float) -> Iterator[Episode]:
@@ -27,5 +28,6 @@ def episodes(game: Game, policies: Sequence[Policy], seed: int, resample_probabi
         steps = batch[batch["collector", "mask"]]
         states = [dict(state.items()) for state in (steps["state"][0], *steps["next", "state"].unbind(0))]
         returns = steps["next", "agents", "episode_reward"][-1, :, 0].tolist()
-        yield Episode(states, dict(zip(game.agents, returns, strict=True)))
+        drawn = {name: states[0][TUNED_PREFIX + name].item() for name in (game.sampler.draws if game.sampler else ())}
+        yield Episode(states, dict(zip(game.agents, returns, strict=True)), drawn)
         collector.sampler_period += bool(chance.uniform(1) < resample_probability)

@@ -91,7 +91,8 @@ class Run:
         checkpoint, settings = self._required_checkpoint, self._saved_settings
         seeds = checkpoint[CHECKPOINT_KEY]["seeds"]
         if seed is not None and seed not in seeds:
-            raise ConfigError(f"this run has seeds {seeds[0]} to {seeds[-1]}, not {seed!r}.")
+            held = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only seed {seeds[0]}"
+            raise ConfigError(f"this run has {held}, not {seed!r}.")
         first, count = 0 if seed is None else seeds.index(seed), len(seeds) if every_seed else 1
         kind = catalogue.import_class(catalogue.algorithm(settings["algorithm"]).class_path)
         # Whether training was tabulated has no bearing on a policy, and a changed game might forbid it.

@@ -1,8 +1,10 @@
 """lightning-marl evaluate"""
 
 import json
+import math
 
 from lightning_marl.cli.flags import saved_run_flags, split
+from lightning_marl.errors import ConfigError
 
 USAGE = """\
 usage: lightning-marl evaluate RUN [options]
@@ -32,10 +34,17 @@ def run(arguments: list[str]) -> None:
 
     options = read_flags(flags, HINTS | {"json": bool})
     out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
+    if out is not None and expanded(out).is_dir():
+        raise ConfigError(f"--out takes a file, and {out} is a folder.")
     results = load(path).evaluate(**options, overrides={key: Typed(value) for key, value in changes.items()})
-    rows = results.astype(object).where(results.notna(), None).to_dict("records")
+    rows = [{name: _finite(value) for name, value in row.items()} for row in results.to_dict("records")]
     seeds = [{"seed": row.pop("seed"), "status": row.pop("status"), "metrics": row} for row in rows]
     text = json.dumps({"run": path, "step": results.attrs["step"], "seeds": seeds}, indent=2)
     print(text if as_json else evaluation_table(results))
     if out is not None:
         write_atomically(expanded(out), f"{text}\n".encode())
+
+
+def _finite(value: object) -> object:
+    """JSON has neither NaN nor infinity."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value

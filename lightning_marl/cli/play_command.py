@@ -9,7 +9,7 @@ Shows a run folder's or a checkpoint's policy at play, in a window if there is a
 
   --out FILE.gif            write a GIF, display or not (default: a new file in the current folder)
   --seed K                  which seed's policy (default: the first)
-  --episodes N              0 plays in a window until it is closed (default: 10)
+  --episodes N              0 plays in a window until it is closed (default: 10, or as many as a GIF holds)
   --fps N                   steps per second (default: 8)
   --greedy BOOL             play the likeliest action, or sample (default: as in the run's own evaluation)
   --env.NAME VALUE          change an option of the game

@@ -1,6 +1,7 @@
 """Showing rendered frames: as files, or in a window."""
 
 import io
+import itertools
 import os
 import sys
 import time
@@ -13,6 +14,8 @@ from lightning_marl.envs.game import Image
 from lightning_marl.errors import ConfigError
 from lightning_marl.runtime.files import write_atomically
 
+MAX_STILL_SECONDS = 655  # a GIF gives a picture's duration in 16 bits, as hundredths of a second
+
 
 def write_png(path: Path, frame: Image) -> None:
     content = io.BytesIO()
@@ -21,7 +24,10 @@ def write_png(path: Path, frame: Image) -> None:
 
 
 def write_gif(path: Path, frames: Iterable[Image], fps: float = 8) -> None:
-    images, content = map(Pillow.fromarray, frames), io.BytesIO()
+    # Pillow joins equal frames into one picture, and fails if that lasts too long.
+    stills = itertools.groupby(frames, lambda frame: frame.tobytes())
+    kept = (frame for _, equal in stills for frame in itertools.islice(equal, int(MAX_STILL_SECONDS * fps)))
+    images, content = map(Pillow.fromarray, kept), io.BytesIO()
     next(images).save(content, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0)
     write_atomically(path, content.getvalue())
 

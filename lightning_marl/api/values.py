@@ -46,6 +46,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which no config file is.")
+        _refuse_no_break_spaces(content, path)
         document = yaml.compose(content, yaml.SafeLoader)
         _refuse_repeats(document, path)
         settings = yaml.load(content, _Loader)
@@ -61,6 +62,13 @@ def read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict | None):
         raise ConfigError(f"{path} must hold lines like 'seeds: 4', not a {type(settings).__name__}.")
     return settings or {}
+
+
+def _refuse_no_break_spaces(content: bytes, path: Path) -> None:
+    """They come with text copied from a web page, and YAML would blame another line or an unknown key."""
+    if found := re.search(rb"(?m)^ *(?:[\w.-]+:)?\xc2\xa0", content):
+        line = content.count(b"\n", 0, found.start()) + 1
+        raise ConfigError(f"line {line} of {path} has a no-break space. Replace it with a plain one.")
 
 
 def _refuse_repeats(node: yaml.Node | None, path: Path) -> None:

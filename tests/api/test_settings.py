@@ -105,6 +105,8 @@ def test_a_preset_value_left_idle_is_dropped_but_the_users_is_refused():
     [
         ("model:\n  lr: 1\nmodel:\n  gamma: 1", "line 3 of config.yaml repeats the key 'model'"),
         ("model:\n\tlr: 1", "line 2 of config.yaml"),
+        ("seeds:\u00a02\nseed: 1", "line 1 of config.yaml has a no-break space"),
+        ("model:\n\u00a0\u00a0lr: 1", "line 2 of config.yaml has a no-break space"),
         ("- 1", "not a list"),
         ("model: 3", "model is a section"),
         ("model: {lr: null}", "model.lr takes a number"),

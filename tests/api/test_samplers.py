@@ -63,17 +63,16 @@ def test_a_config_names_its_sampler_from_its_own_folder_or_holds_it_and_a_flag_w
 
 def test_a_run_keeps_its_sampler_and_resumes_between_draws():
     Path("sampler.yaml").write_text(TEXT)
-    settings = {"sampler": "sampler.yaml", "env.horizon": 4, "epsilon.steps": 6}
-    unbroken, half = small_fit(overrides=settings), small_fit(overrides=settings | {"trainer.max_steps": 3})
+    unbroken = small_fit(overrides={"sampler": "sampler.yaml", "env.horizon": 4, "checkpoint.keep_every": 3})
     Path("sampler.yaml").unlink()
-    resumed = lm.resume(half.path, overrides={"trainer.max_steps": 6})
+    resumed = lm.resume(unbroken.path / "checkpoints/step_3.ckpt")
     assert_close(saved_state(resumed), saved_state(unbroken), rtol=0, atol=0)
-    pd.testing.assert_frame_equal(*(without_times(run.metrics.query("step > 3")) for run in (resumed, unbroken)))
+    pd.testing.assert_frame_equal(without_times(resumed.metrics), without_times(unbroken.metrics))
     logged = unbroken.metrics["train/tuned/damping"].dropna()
     assert logged.between(0.1, 0.4).all()
     assert logged.nunique() == 3
     with pytest.raises(lm.ConfigError, match="sampler cannot change"):
-        lm.resume(half.path, overrides={"trainer.max_steps": 7, "sampler": None})
+        lm.resume(resumed.path, overrides={"trainer.max_steps": 7, "sampler": None})
 
 
 def test_a_mapping_may_hold_tuples_and_numpy_numbers_and_is_left_as_it_was():

@@ -45,6 +45,15 @@ def test_a_seed_gets_the_same_weights_alone_as_in_company(source, seed, seeds, r
     assert torch.equal(model.actor.weights, saved_state(source)["actor.weights"][rows])
 
 
+def test_a_seed_that_diverged_is_refused_and_the_others_are_not(source):
+    checkpoint = torch.load(source.path / "checkpoints/last.ckpt", weights_only=True)
+    checkpoint["state_dict"]["diverged"][1] = True
+    torch.save(checkpoint, "half.ckpt")
+    assert not started("maddpg", "half.ckpt", seed=3).diverged.any()
+    with pytest.raises(lm.ConfigError, match="include a seed that diverged"):
+        started("maddpg", "half.ckpt", seed=4)
+
+
 def test_networks_that_do_not_fit_start_afresh(source):
     model, fresh = started("ddpg", source.path, seed=3), setup_from("ddpg", "spread", (), SMALL_RUN | {"seed": 3}).model
     assert torch.equal(model.actor.weights, saved_state(source)["actor.weights"][:1])

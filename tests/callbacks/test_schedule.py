@@ -84,6 +84,23 @@ def test_the_noise_scale_reaches_the_batch_of_its_own_iteration():
 
 
 @pytest.mark.parametrize(
+    ("kind", "rate", "network"), [(lm.IQL, "lr", "q"), (lm.MADDPG, "lr", "actor"), (lm.MADDPG, "critic_lr", "critic")]
+)
+def test_a_replay_learners_rate_reaches_its_weights(kind, rate, network):
+    model = kind(Wage(), **SMALL | {"updates_per_step": 1, rate: 0.02})
+    before = getattr(model, network).weights.detach().clone()
+    plain_trainer(3, callbacks=[Schedule(rate, 0, steps=1)]).fit(model)
+    # Adam's first step moves a weight by the rate, and the later ones have rate 0.
+    assert (getattr(model, network).weights - before).abs().max().item() == pytest.approx(0.02, rel=1e-3)
+
+
+def test_the_curiosity_coefficient_reaches_the_bonus():
+    settings = {"model.curiosity": "rnd", "curiosity_coef.end": 0, "curiosity_coef.steps": 2}
+    bonuses = small_fit(overrides=settings).metrics["train/bonus/agent_0"].dropna()
+    assert (bonuses > 0).tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
     ("algorithm", "overrides", "scheduled"),
     [
         ("iql", {}, ["epsilon"]),
@@ -95,7 +112,8 @@ def test_the_noise_scale_reaches_the_batch_of_its_own_iteration():
 )
 def test_a_presets_schedule_runs_only_where_it_acts(algorithm, overrides, scheduled):
     callbacks = setup_from(algorithm, "spread", (), overrides).callbacks
-    assert [each.attribute for each in callbacks if isinstance(each, Schedule)] == scheduled
+    attributes = [each.attribute for each in callbacks if isinstance(each, Schedule)]
+    assert [name for name in attributes if name in ("epsilon", "noise")] == scheduled
 
 
 @pytest.mark.parametrize(

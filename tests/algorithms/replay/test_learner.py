@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from tests.algorithms.replay.parts import SMALL, Scramble, Wage, advance, learner, set_outputs, small_fit, sources
-from tests.toys import Corridor, saved_state, train
+from tests.toys import Corridor, Painters, saved_state, train
 
 
 @pytest.mark.parametrize(("kind", "discrete"), [(lm.IQL, True), (lm.MADDPG, False)])
@@ -29,6 +29,14 @@ def test_a_sample_is_one_whole_joint_step_as_it_was_played(kind, discrete):
     }
     for name, values in expected.items():
         assert_close(getattr(steps, name)[0].transpose(0, 1), values, check_dtype=False, msg=name)
+
+
+def test_pixels_are_flattened_whole():
+    model = learner(lm.MADDPG, Painters(), curiosity="rnd")
+    batch, _ = advance(model)
+    seen = model.rounds[-1][0].observation[0].transpose(0, 1)
+    assert seen.shape == (12, 2, 3 * 5 * 5)
+    assert (seen[:, None] == batch["agents", "observation"].view(20, 2, -1)).flatten(2).all(-1).any(1).all()
 
 
 def test_an_episodes_last_row_holds_its_own_last_observation():
@@ -151,10 +159,9 @@ def test_acting_uses_the_input_statistics_and_leaves_them_alone():
 
 def test_a_run_resumed_amid_sparse_sums_after_the_prefill_equals_the_unbroken_one():
     settings = {"model.reward_mode": "sparse", "model.sparse_every": 7, "model.warmup_frames": 30}
-    settings |= {"model.curiosity": "icm", "model.buffer_size": 50, "noise.steps": 6, "env.horizon": 9}
+    settings |= {"model.curiosity": "icm", "model.buffer_size": 50, "checkpoint.keep_every": 3, "env.horizon": 9}
     unbroken = small_fit("matd3", overrides=settings)
-    half = small_fit("matd3", overrides=settings | {"trainer.max_steps": 3})
-    resumed = lm.resume(half.path, overrides={"trainer.max_steps": 6})
+    resumed = lm.resume(unbroken.path / "checkpoints/step_3.ckpt")
     assert_close(saved_state(resumed), saved_state(unbroken), rtol=0, atol=0)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_marl import checks
 from lightning_marl.api import catalogue
+from lightning_marl.api.options import EVERY_GAME
 from lightning_marl.api.samplers import attach_sampler, gather_sampler
 from lightning_marl.api.values import checked_value, constructor_hints
 from lightning_marl.envs.game import Game
@@ -20,15 +21,27 @@ def make_game(name: str, /, **options: Any) -> Game:
     entry = catalogue.game(name)
     kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})
     for option in options:
-        checks.choice(f"an option of {name}", option, constructor_hints(kind))
+        checks.choice(f"an option of {name}", option, _hints(kind))
     return _built(kind, preset, options)
+
+
+def build_game(kind: Callable[..., Game], /, **options: Any) -> Game:
+    """A game from its own options and those of every game."""
+    shared = {option.name: options.pop(option.name, option.default) for option in EVERY_GAME}
+    game = kind(**options)
+    game.global_reward = checks.flag("global_reward", shared["global_reward"])
+    return game
+
+
+def _hints(kind: type[Game]) -> dict[str, Any]:
+    return constructor_hints(kind) | {option.name: type(option.default) for option in EVERY_GAME}
 
 
 def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, Any]) -> Game:
     """A usual value that the wanted ones leave idle is dropped from `usual`."""
     while True:
         try:
-            return kind(**usual | wanted)
+            return build_game(kind, **usual | wanted)
         except IdleOptionError as error:
             if error.option in wanted or usual.pop(error.option, None) is None:
                 raise
@@ -39,9 +52,9 @@ def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Gam
     name, changes = settings["game"], gather_sampler(catalogue.flatten(dict(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
     trained = make_game(name, **settings["env"])
-    known = [f"env.{option}" for option in settings["env"]]
+    known = [f"env.{option}" for option in _hints(type(trained))]
     options = {checks.choice("an override", key, known).removeprefix("env."): value for key, value in changes.items()}
-    hints = constructor_hints(type(trained))
+    hints = _hints(type(trained))
     options = {key: checked_value(f"env.{key}", value, hints[key]) for key, value in options.items()}
     kept = dict(settings["env"])
     game = _built(type(trained), kept, options)

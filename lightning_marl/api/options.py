@@ -21,6 +21,10 @@ class Option:
     description: str
 
 
+# The options that no game's constructor names, since they hold for all.
+EVERY_GAME = (Option("global_reward", False, (), "pay every agent the sum of all agents' rewards."),)
+
+
 def documented_options(class_path: str) -> list[Option]:
     """The arguments that the docstring describes, and the base class's too if `**kwargs` passes them on."""
     module_name, _, class_name = class_path.rpartition(".")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lightning_marl.api.catalogue import Flat
+from lightning_marl.api.options import EVERY_GAME
 from lightning_marl.api.values import NULLS, Typed, read_yaml
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.sampler import Sampler
@@ -35,10 +36,11 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
 def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
     """Refuses a range with an end that the game, built from `options`, would refuse as an option."""
     game.sampler = None if description is None else Sampler(description, game.tunable)
+    own = {key: options[key] for key in options.keys() - {option.name for option in EVERY_GAME}}
     for name, extremes in game.sampler.extremes.items() if game.sampler else ():
         for value in extremes:
             try:
-                type(game)(**{**options, name: value})
+                type(game)(**{**own, name: value})
             except IdleOptionError as error:
                 raise ConfigError(f"the sampler's {error}") from error
             except OptionError as error:

@@ -13,7 +13,8 @@ from lightning.pytorch.loggers import Logger
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten, import_class, nest
-from lightning_marl.api.options import SUPPLIED
+from lightning_marl.api.environments import build_game
+from lightning_marl.api.options import EVERY_GAME, SUPPLIED
 from lightning_marl.api.samplers import attach_sampler
 from lightning_marl.api.values import checked_value, interpolate, is_text, read_value
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
@@ -73,6 +74,8 @@ class Setup(LightningCLI):
         sections = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
         for section, kind in (sections | self._callback_classes).items():
             parser.add_class_arguments(kind, section, skip=SUPPLIED.get(section))
+        for option in EVERY_GAME:
+            parser.add_argument(f"--env.{option.name}", type=type(option.default), default=option.default)
         for section in self._algorithm_class.schedulable:
             parser.add_argument(f"--{section}.end", type=float | None)
             parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
@@ -100,7 +103,7 @@ class Setup(LightningCLI):
         self._flat: Flat = {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     def instantiate_classes(self) -> None:
-        game = self._build("env", self._game_class)
+        game = self._build("env", lambda **options: build_game(self._game_class, **options))
         attach_sampler(game, self._sampler, self._section("env"))
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
         self.model = self._build("model", lambda **options: self._algorithm_class(game, **seeds, **options))

@@ -5,7 +5,7 @@ import textwrap
 
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat
-from lightning_marl.api.options import documented_options
+from lightning_marl.api.options import EVERY_GAME, documented_options
 
 USAGE = """\
 usage: lightning-marl fit ALG ENV [options]
@@ -39,7 +39,7 @@ def fit_help(algorithm: str | None, game: str | None) -> str:
 
 def _section(section: str, class_path: str, shipped: Flat) -> str:
     lines = []
-    for option in documented_options(class_path):
+    for option in (*documented_options(class_path), *(EVERY_GAME if section == "env" else ())):
         key = f"{section}.{option.name}"
         default = shipped.get(key, option.default)
         shown = json.dumps(None if default == () else default).replace('"', "")

@@ -20,9 +20,17 @@ class Transition(NamedTuple):
         return self.done & ~self.terminated
 
 
+def outcome_of(game: Game, state: State, action: Tensor, noise: Tensor) -> Outcome:
+    """The game's step, with the rewards that its agents are paid."""
+    outcome = game.step(state, action, noise)
+    if not game.global_reward:
+        return outcome
+    return replace(outcome, reward=outcome.reward.sum(-1, keepdim=True).expand_as(outcome.reward).contiguous())
+
+
 def advance(game: Game, state: State, step_count: Tensor, action: Tensor, noise: Tensor) -> Transition:
     """One step. Termination wins when it falls on the time limit."""
-    outcome = game.step(state, action, noise)
+    outcome = outcome_of(game, state, action, noise)
     if game.sampler is not None:
         tuned = {name: value for name, value in state.items() if name.startswith(TUNED_PREFIX)}
         events = {name: value[..., 0] for name, value in tuned.items()}

@@ -141,6 +141,8 @@ class Game(nn.Module, ABC):
         # Numbers that a sampler may redraw between episodes, with their usual values. Read them with `tuned`.
         self.tunable: dict[str, float] = {}
         self.sampler: Sampler | None = None
+        # Whether every agent is paid the sum of the rewards that `step` gives.
+        self.global_reward = False
         self._padded_actions = min(sizes) < max(sizes)
         self.existing_actions: Tensor = nn.Buffer(
             torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False

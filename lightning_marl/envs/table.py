@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from lightning_marl.envs.episodes import legal_actions
+from lightning_marl.envs.episodes import legal_actions, outcome_of
 from lightning_marl.envs.game import Finite, Game, Outcome, State
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.exact import MarkovGame
@@ -191,7 +191,8 @@ class StateTable(Game):
     def _step_all(self, game: Game, states: State) -> dict[str, Tensor]:
         """Every joint action and chance outcome. Broadcasting spares what chance does not touch."""
         shape = (len(next(iter(states.values()))), self._joint.count, 1)
-        outcome = game.step(
+        outcome = outcome_of(
+            game,
             {name: values[:, None, None].expand(*shape, -1) for name, values in states.items()},
             self._joint.all()[None, :, None].expand(*shape, -1),
             self._step_chance.all_noise(self.dtype)[None, None],

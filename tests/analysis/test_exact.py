@@ -9,7 +9,7 @@ from scipy import sparse
 
 import lightning_marl as lm
 from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
-from lightning_marl.envs.matrix import GAMES
+from lightning_marl.envs.payoffs import GAMES
 from lightning_marl.envs.table import state_table, why_no_table
 from lightning_marl.functional.exact import MarkovGame, value_and_best_response
 from tests.oracles import dense_values

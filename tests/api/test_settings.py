@@ -4,7 +4,7 @@ import pytest
 
 import lightning_marl as lm
 from lightning_marl.api import catalogue
-from lightning_marl.api.options import documented_options
+from lightning_marl.api.options import EVERY_GAME, documented_options
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.values import Typed
 from lightning_marl.runtime.run_folder import as_yaml
@@ -198,4 +198,5 @@ def test_help_describes_exactly_the_options_that_exist(algorithm, game):
     classes = {"model": catalogue.algorithm(algorithm).class_path, "env": catalogue.game(game).class_path}
     classes |= {"trainer": "lightning_marl.runtime.trainer.Trainer", "lr": catalogue.base()["schedule"]}
     for section, class_path in (classes | catalogue.base()["callbacks"]).items():
-        assert {option.name for option in documented_options(class_path)} == set(settings.get(section, ()))
+        described = (*documented_options(class_path), *(EVERY_GAME if section == "env" else ()))
+        assert {option.name for option in described} == set(settings.get(section, ()))

@@ -19,6 +19,12 @@ VARIANTS = {
     "three players": lambda: lm.CoinGame(num_agents=3, grid_size=2, respawn="alternate", view="own"),
     "many coins": lambda: lm.CoinGame(num_agents=4, num_coins=3, respawn="alternate"),
     "unequal moves": lambda: lm.MatrixGame(payoffs=np.arange(12.0).reshape(2, 2, 3).tolist(), horizon=3),
+    "mixed strategies": lambda: lm.MatrixGame("rock_paper_scissors", actions="mixed"),
+    "unequal mixes": lambda: lm.MatrixGame(
+        payoffs=np.arange(12.0).reshape(2, 2, 3).tolist(), horizon=3, actions="mixed"
+    ),
+    "no memory": lambda: lm.MatrixGame(horizon=3, memory=0),
+    "one prize": lambda: lm.BeautyContest(3, reward_type="one"),
     "continuous speech": lambda: SpeakerListener(actions="continuous"),
     "speech and force": lambda: SpeakerListener(actions="force"),
     "tag by force": lambda: Tag(2, 2, 0, actions="force"),

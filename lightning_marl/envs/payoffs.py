@@ -1,0 +1,79 @@
+"""The payoffs of two-player matrix games: named ones, and a user's own."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from lightning_marl.errors import OptionError
+
+Name = Literal[
+    "prisoners_dilemma",
+    "matching_pennies",
+    "rock_paper_scissors",
+    "stag_hunt",
+    "chicken",
+    "prisoners_dilemma_positive",
+    "hawk_dove",
+    "harmony",
+    "coordination_0_0",
+    "coordination_same_action_with_preference",
+    "zero_sum_nash_0_1",
+    "wolf_05_05",
+]
+Mix = tuple[float, ...]
+FIRST, SECOND, EVEN = (1.0, 0.0), (0.0, 1.0), (0.5, 0.5)
+PLAIN = "first", "second"
+MAX_MOVES = 64
+
+
+@dataclass(frozen=True)
+class NamedGame:
+    """Each player's payoffs, by row and column, and the one-shot equilibria."""
+
+    moves: tuple[str, ...]
+    row: list[list[float]]
+    equilibria: list[tuple[Mix, Mix]]
+    column: list[list[float]] | Literal["symmetric", "zero_sum"] = "symmetric"
+
+    def payoffs(self) -> Tensor:
+        row = torch.tensor(self.row, dtype=torch.get_default_dtype())
+        if isinstance(self.column, list):
+            return torch.stack([row, row.new_tensor(self.column)], -1)
+        return torch.stack([row, -row if self.column == "zero_sum" else row.T], -1)
+
+
+GAMES: dict[str, NamedGame] = {
+    "prisoners_dilemma": NamedGame(("cooperate", "defect"), [[-1, -3], [0, -2]], [(SECOND, SECOND)]),
+    "matching_pennies": NamedGame(("heads", "tails"), [[1, -1], [-1, 1]], [(EVEN, EVEN)], "zero_sum"),
+    "rock_paper_scissors": NamedGame(
+        ("rock", "paper", "scissors"), [[0, -1, 1], [1, 0, -1], [-1, 1, 0]], [((1 / 3,) * 3, (1 / 3,) * 3)], "zero_sum"
+    ),
+    "stag_hunt": NamedGame(("stag", "hare"), [[4, 1], [3, 2]], [(FIRST, FIRST), (SECOND, SECOND), (EVEN, EVEN)]),
+    "chicken": NamedGame(
+        ("swerve", "straight"), [[0, -1], [1, -100]], [(FIRST, SECOND), (SECOND, FIRST), ((0.99, 0.01), (0.99, 0.01))]
+    ),
+    "prisoners_dilemma_positive": NamedGame(("cooperate", "defect"), [[3, 1], [4, 2]], [(SECOND, SECOND)]),
+    "hawk_dove": NamedGame(("dove", "hawk"), [[3, 2], [4, 1]], [(FIRST, SECOND), (SECOND, FIRST), (EVEN, EVEN)]),
+    "harmony": NamedGame(("cooperate", "defect"), [[4, 3], [2, 1]], [(FIRST, FIRST)]),
+    "coordination_0_0": NamedGame(PLAIN, [[1, -1], [-1, -1]], [(FIRST, FIRST), (SECOND, SECOND)]),
+    "coordination_same_action_with_preference": NamedGame(
+        PLAIN, [[2, 0], [0, 1]], [(FIRST, FIRST), (SECOND, SECOND), ((2 / 3, 1 / 3), (1 / 3, 2 / 3))], [[1, 0], [0, 2]]
+    ),
+    "zero_sum_nash_0_1": NamedGame(PLAIN, [[5, 2], [-1, 6]], [((0.7, 0.3), (0.4, 0.6))], "zero_sum"),
+    "wolf_05_05": NamedGame(PLAIN, [[0, 3], [1, 2]], [(EVEN, EVEN)], [[3, 2], [0, 1]]),
+}
+
+
+def read_payoffs(payoffs: list[list[list[float]]]) -> Tensor:
+    try:
+        matrices = torch.tensor(payoffs, dtype=torch.get_default_dtype())
+    except (TypeError, ValueError) as error:
+        raise OptionError("payoffs", f"must be two matrices of one shape: {error}.") from error
+    if matrices.ndim != 3 or len(matrices) != 2 or not all(2 <= n <= MAX_MOVES for n in matrices.shape[1:]):
+        shape = list(matrices.shape)
+        raise OptionError("payoffs", f"must be [2, rows, columns] with 2 to {MAX_MOVES} moves; got shape {shape}.")
+    if not matrices.isfinite().all():
+        raise OptionError("payoffs", "must all be finite.")
+    return matrices.movedim(0, -1).contiguous()

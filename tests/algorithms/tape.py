@@ -48,7 +48,9 @@ def replaying(tapes):
         return Transitions(*steps), noise
 
     def drop(self, x):
-        return x * torch.cat(next(masks), -2)
+        parts = next(masks)
+        (sample_axis,) = (axis for axis in range(x.ndim) if parts[0].shape[axis] != x.shape[axis])
+        return x * torch.cat(parts, sample_axis)
 
     with _replacing(collect, draw, drop):
         yield

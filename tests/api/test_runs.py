@@ -250,7 +250,7 @@ def test_a_recurrent_policy_remembers_until_reset():
     assert not np.array_equal(policy.probabilities(observations)["agent_0"], fresh)
     policy.reset()
     assert np.array_equal(policy.probabilities(observations)["agent_0"], fresh)
-    with pytest.raises(lm.ConfigError, match="seeds 0 to 0, not 1"):
+    with pytest.raises(lm.ConfigError, match="only seed 0, not 1"):
         run.policy(seed=1)
 
 

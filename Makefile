@@ -33,7 +33,7 @@ wheel-check: .venv/.dev
 bench: .venv/.core
 	$(BIN)/python -m benchmarks.speed $(call given,ONLY)
 
-reproduce: .venv/.core
+reproduce: .venv/.dev
 	$(BIN)/python -m benchmarks.reproduce $(call given,ONLY)
 
 .venv/.core: pyproject.toml constraints.txt

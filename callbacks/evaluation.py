@@ -7,6 +7,7 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics
+from lightning_marl.analysis.probe import why_no_probe
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.tabulation import why_not_tabulated
 from lightning_marl.errors import OptionError
@@ -38,8 +39,12 @@ class Evaluation(AlgorithmCallback):
         if reason and self.exact:
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
         self._exact = reason is None and self.exact is not False
-        if reason and self.exact is None and (note := f"No exact metrics: {reason}.") not in algorithm.notes:
-            algorithm.notes.append(note)
+        missing = {
+            "exact metrics": self.exact is None and reason,
+            "probe": why_no_probe(algorithm.game, self._policies()),
+        }
+        notes = [f"No {what}: {why}." for what, why in missing.items() if why]
+        algorithm.notes = list(dict.fromkeys([*algorithm.notes, *notes]))
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:

@@ -7,7 +7,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from lightning_marl.algorithms import GDA, IQL, MADDPG, MAVPG, Algorithm
+    from lightning_marl.algorithms import (
+        GDA,
+        IQL,
+        LIO,
+        MADDPG,
+        MAVPG,
+        Algorithm,
+        ContinuousGifts,
+        DiscreteGifts,
+        InequityAversion,
+        Reinforce,
+    )
     from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
     from lightning_marl.api.playing import play
     from lightning_marl.api.run import Run, load
@@ -34,6 +45,7 @@ if TYPE_CHECKING:
 __all__ = [
     "GDA",
     "IQL",
+    "LIO",
     "MADDPG",
     "MAVPG",
     "Algorithm",
@@ -44,18 +56,22 @@ __all__ = [
     "CoinGame",
     "Collector",
     "ConfigError",
+    "ContinuousGifts",
     "DifferentialGame",
     "Discrete",
+    "DiscreteGifts",
     "DiscretePolicy",
     "DivergedError",
     "EscapeRoom",
     "ExplicitDDP",
     "Finite",
     "Game",
+    "InequityAversion",
     "Interrupted",
     "MatrixGame",
     "Outcome",
     "Policy",
+    "Reinforce",
     "Run",
     "RunError",
     "SavedPolicy",
@@ -69,7 +85,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "algorithms": ("GDA", "IQL", "MADDPG", "MAVPG", "Algorithm"),
+    "algorithms": (
+        "LIO",
+        "ContinuousGifts",
+        "DiscreteGifts",
+        "InequityAversion",
+        "Reinforce",
+        "GDA",
+        "IQL",
+        "MADDPG",
+        "MAVPG",
+        "Algorithm",
+    ),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
     "api.playing": ("play",),
     "api.run": ("Run", "load"),

@@ -1,12 +1,16 @@
 """Sampled and exact performance of policies. Neither draws on training's random streams."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
+from lightning_marl.analysis.probe import probe_metrics
 from lightning_marl.data.collector import Collector
+from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.statistics import batch_totals, by_agent, episode_metrics, prefixed
 from lightning_marl.data.tabulation import decide_tabulation, probability_table
@@ -16,23 +20,44 @@ from lightning_marl.envs.table import state_table
 from lightning_marl.functional.exact import value_and_best_response
 
 MAX_EPISODES = 10**7
-FRAMES_PER_BATCH = 2**17  # per seed; more episodes are played in several batches
+# Per seed; more episodes are played in several batches.
+FRAMES_PER_BATCH, NUMBERS_PER_BATCH = 2**17, 2**23
 
 
 def sampled_metrics(
     game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int = 0
 ) -> dict[str, Tensor]:
-    """The `eval/...` metrics `[seed]` of so many whole episodes; `step` selects the noise."""
+    """The `eval/...` metrics `[seed]` of so many whole episodes, and any `probe/...`; `step` selects the noise."""
+    totals: dict[str, Tensor] = {}
+    for batch in _batches(game, policies, seeds, episodes, step):
+        totals = {name: total.double() + totals.get(name, 0) for name, total in batch_totals(batch).items()}
+    return prefixed("eval", episode_metrics(game, totals)) | probe_metrics(game, policies, seeds, step)
+
+
+def metrics_by_episode(
+    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int = 0
+) -> dict[str, Tensor]:
+    """The `eval/...` metrics `[seed, episode]` of the episodes that `sampled_metrics` averages."""
+    parts = [
+        episode_metrics(game, batch_totals(batch.flatten(0, 1).unsqueeze(1)))
+        for batch in _batches(game, policies, seeds, episodes, step)
+    ]
+    names = [name for name in parts[0] if not name.startswith("return_std/")]
+    return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
+
+
+def _batches(
+    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int
+) -> Iterator[TensorDict]:
     tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
     collector = Collector(game, lambda: policies, seeds, episodes, tabulate=tabulate, key=("evaluate", step))
-    per_batch = max(1, FRAMES_PER_BATCH // game.horizon)
-    totals: dict[str, Tensor] = {}
+    frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents)
+    per_batch = max(1, min(FRAMES_PER_BATCH, NUMBERS_PER_BATCH // frame) // game.horizon)
     for played in range(0, episodes, per_batch):
         collector.num_envs = min(per_batch, episodes - played)
-        totals = {
-            name: total.double() + totals.get(name, 0) for name, total in batch_totals(collector.collect()).items()
-        }
-    return prefixed("eval", episode_metrics(game, totals))
+        batch = collector.collect()
+        add_gift_events(batch, game, policies, state_table(game) if tabulate else None)
+        yield batch
 
 
 @torch.no_grad()

@@ -65,7 +65,7 @@ def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:
 
 
 def _seed(seed: int, rows: pd.DataFrame, status: str) -> dict[str, Any]:
-    evaluations = rows.filter(regex="^(eval|exact)/").dropna(how="all")
+    evaluations = rows.filter(regex="^(eval|exact|probe|probe_stderr)/").dropna(how="all")
     latest = evaluations.iloc[-1].to_dict() if len(evaluations) else {}
     return {
         "seed": seed,

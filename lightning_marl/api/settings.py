@@ -25,6 +25,8 @@ from lightning_marl.runtime.trainer import Trainer, device_type
 T = TypeVar("T")
 LOGGER = "trainer.logger"  # kept from the parser, which would import any class that it names
 SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_steps", "gpus": "devices"}
+SYNONYMS |= {"lr_actor": "lr", "lr_reward": "gift_lr", "lr_cost": "cost_lr", "lr_v": "critic_lr", "lr_opp": "model_lr"}
+SYNONYMS |= {"r_multiplier": "max_gift", "reg_coeff": "cost_coef", "n_agents": "num_agents"}
 ELSEWHERE = {
     "alg": "Name the algorithm as the first word after fit, or as 'algorithm' in a file.",
     "env": "Name the game as the second word after fit, or as 'game' in a file.",

@@ -38,10 +38,10 @@ class Record:
         if legal is not None:
             self._steps[*prefix, "agents", "action_mask"].append(legal)
 
-    def add_memories(self, seating: Seating, memories: list[Memory]) -> None:
+    def add_memories(self, prefix: Key, seating: Seating, memories: list[Memory]) -> None:
         for policy, memory in zip(seating.policies, memories, strict=True):
-            for name, value in memory.items():
-                self._steps[*memory_key(policy.seats), name].append(value)
+            for name, value in memory.items() if policy.records_next_memory or not prefix else ():
+                self._steps[*prefix, *memory_key(policy.seats), name].append(value)
 
     def add_step(self, action: Tensor, step: Transition) -> None:
         self._steps["agents", "action"].append(action)

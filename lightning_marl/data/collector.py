@@ -141,13 +141,15 @@ class Collector(BaseCollector):  # type: ignore[misc]
                 step_noise = stream.uniform(*block, game.step_noise).unbind(1)
                 reset_noise = stream.uniform(*block, game.reset_noise if restarts else 0).unbind(1)
             record.add_view((), copies.state, observation, legal)
-            record.add_memories(seating, copies.memories)
+            record.add_memories((), seating, copies.memories)
             action, copies.memories = seating.act(observation, legal, copies.memories, action_noise[offset])
             step = advance(game, copies.state, copies.step_count, action, step_noise[offset])
             following, copies.step_count = step.outcome.state, step.step_count
             observation, legal = game.observe(following), legal_actions(game, following, shape)
             record.add_view(("next",), following, observation, legal)
             record.add_step(action, step)
+            copies.memories = seating.rewarded(copies.memories, step.outcome.reward)
+            record.add_memories(("next",), seating, copies.memories)
             if not restarts:
                 # A copy that has ended replays its last state, so no game ever steps a terminal one.
                 ended = ended | step.done

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_marl.data.policy import DiscretePolicy, Memory, Policy
 from lightning_marl.envs.game import Box, Game
-from lightning_marl.functional.streams import mask_logits, normal
+from lightning_marl.functional.streams import mask_logits, mix_uniform, normal
 from lightning_marl.functional.targets import greedy_one_hot
 
 # From observations to one output per action, both `[seed, seat, sample, ...]`.
@@ -28,9 +28,7 @@ class EpsilonGreedy(DiscretePolicy):
 
     def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
         greedy = greedy_one_hot(mask_logits(_outputs(self.head, observation), legal))
-        if legal is None:
-            return (1 - self.epsilon) * greedy + self.epsilon / greedy.shape[-1], memory
-        return (1 - self.epsilon) * greedy + self.epsilon * legal.to(greedy.dtype) / legal.sum(-1, keepdim=True), memory
+        return mix_uniform(greedy, legal, self.epsilon), memory
 
 
 class Boltzmann(DiscretePolicy):

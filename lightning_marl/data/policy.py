@@ -18,9 +18,13 @@ class Policy(ABC):
     Attributes:
         seats: the agents that it plays.
         noise_size: how many uniform numbers a seat needs for one action.
+        watches_rewards: whether `rewarded` must be called.
+        needs_all_agents: whether its memory goes wrong unless it sees what every agent did.
+        records_next_memory: whether batches also hold its memory after each step.
     """
 
     noise_size = 1
+    watches_rewards = needs_all_agents = records_next_memory = False
 
     def __init__(self, seats: Sequence[int]) -> None:
         self.seats = tuple(seats)
@@ -35,6 +39,10 @@ class Policy(ABC):
 
     def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
         """Update the memory after seeing what every agent did on `observation`."""
+        return memory
+
+    def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
+        """Update the memory after seeing every agent's reward, `[seed, env, agent]`."""
         return memory
 
     def to(self, device: torch.device, dtype: torch.dtype) -> None:  # noqa: B027
@@ -87,6 +95,9 @@ class Seating:
             policy.remember(memory, take_seats(observation, policy.seats), joint) if memory else memory
             for policy, (_, memory) in zip(self.policies, choices, strict=True)
         ]
+
+    def rewarded(self, memories: list[Memory], reward: Tensor) -> list[Memory]:
+        return [policy.rewarded(memory, reward) for policy, memory in zip(self.policies, memories, strict=True)]
 
     @property
     def memoryless(self) -> bool:

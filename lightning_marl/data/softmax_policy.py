@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from lightning_marl.data.policy import DiscretePolicy, Memory
-from lightning_marl.functional.streams import mask_logits
+from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.functional.targets import greedy_one_hot
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
@@ -14,14 +14,19 @@ from lightning_marl.networks.network import Network, RecurrentNetwork
 class SoftmaxPolicy(DiscretePolicy):
     """Samples from the softmax of the logits, or if greedy plays the first of the largest.
 
-    It reads the network's current weights unless it is given others.
+    It reads the network's current weights unless it is given others. A share `epsilon` of its play is uniform.
     """
 
     def __init__(
-        self, network: Network, seats: Sequence[int], greedy: bool = False, weights: Tensor | None = None
+        self,
+        network: Network,
+        seats: Sequence[int],
+        greedy: bool = False,
+        weights: Tensor | None = None,
+        epsilon: float = 0.0,
     ) -> None:
         super().__init__(seats)
-        self.network, self.greedy, self.weights = network, greedy, weights
+        self.network, self.greedy, self.weights, self.epsilon = network, greedy, weights, epsilon
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
         if not isinstance(self.network, RecurrentNetwork):
@@ -39,7 +44,7 @@ class SoftmaxPolicy(DiscretePolicy):
         if self.greedy:
             return greedy_one_hot(logits), memory
         # Softmax over a short last axis is several times slower than over an earlier one.
-        return logits.movedim(-1, 1).softmax(1).movedim(1, -1), memory
+        return mix_uniform(logits.movedim(-1, 1).softmax(1).movedim(1, -1), legal, self.epsilon), memory
 
     def to(self, device: torch.device, dtype: torch.dtype) -> None:
         self.network.to(device, dtype)

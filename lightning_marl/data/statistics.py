@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from lightning_marl.data.gifts import gift_metrics
 from lightning_marl.envs.game import TUNED_PREFIX, Game
 
 
@@ -39,6 +40,7 @@ def episode_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tenso
         **by_agent("reward_per_step", game.agents, rewards),
         "episode_length": totals["length"] / totals["episodes"],
         **game.metrics(totals),
+        **gift_metrics(game, totals),
         **{name: total / totals["steps"] for name, total in totals.items() if name.startswith(TUNED_PREFIX)},
     }
 

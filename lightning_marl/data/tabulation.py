@@ -71,6 +71,10 @@ class Samples:
         self.inputs: Tensor = take_seats(inputs, seats).transpose(1, 2)
         self.legal: Tensor | None = None if legal is None else take_seats(legal, seats).transpose(1, 2)
 
+    def per_sample(self) -> Tensor:
+        """One input for each sample, even if tabulated."""
+        return self.inputs if self._rows is None else self.inputs.flatten(3).take_along_dim(self._rows[..., None], 2)
+
     def read(self, values: Tensor) -> Tensor:
         """Each sample's value: `[seed, seat, input]` to `[seed, seat, env, time]`."""
         return (values if self._rows is None else values.gather(2, self._rows)).view(self.shape)
@@ -80,6 +84,12 @@ class Samples:
         inputs = values.shape[3]
         rows = torch.arange(inputs, device=values.device) if self._rows is None else self._rows
         return values.flatten(2).gather(2, action.flatten(2) * inputs + rows).view(self.shape)
+
+
+def observations(step: TensorDictBase, table: StateTable | None) -> Tensor:
+    """`[seed, env, time, agent, ...]` of a batch, or of its "next" part."""
+    seen: Tensor = step["agents", "observation"] if table is None else table.observations[step["table_row"][..., 0]]
+    return seen
 
 
 def _per_seed(tensor: Tensor, seeds: int) -> Tensor:

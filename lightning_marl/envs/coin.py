@@ -76,6 +76,7 @@ class CoinGame(Game):
             step_noise=len(finite.step_outcomes),
         )
         self.finite, self.num_coins, self.grid_size = finite, coins, side
+        self.action_names = ("up", "down", "left", "right", "stay")[: self.action_size]
         self.headline = ("own_coin_share", "episode_length" if respawn == "none" else "picks_per_step")
         self.respawn, self.block_collisions = respawn, block_collisions
         rewards = {"own_reward": own_reward, "other_reward": other_reward, "penalty": penalty}

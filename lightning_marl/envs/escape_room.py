@@ -22,7 +22,8 @@ OPEN_COLOUR, SHUT_COLOUR = (150, 205, 110), (225, 225, 225)
 class _Room(Game):
     """What the two rooms report and how they look."""
 
-    deeds: tuple[str, ...] = PLACES
+    deeds = PLACES
+    shows_gifts = True
     headline = ("escaped", "episode_length")
     optimum: float  # the best expected collective return
 
@@ -115,7 +116,7 @@ class AsymmetricEscapeRoom(_Room):
         discount: the discount of exact values, and the learners' default.
     """
 
-    givers: tuple[int, ...] = (0,)
+    givers = (0,)
     optimum = PRIZE - 1
 
     def __init__(self, horizon: int = 5, end_when_solved: bool = True, discount: float = 0.99) -> None:

@@ -106,6 +106,12 @@ class Game(nn.Module, ABC):
     one_hot_observations = False
     # Names from `metrics` that the progress bar and the table of results show.
     headline: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()
+    # For the methods with gifts. Gifts are reported by `deeds`, events `[..., agent]` of 0 or 1, or else by action.
+    deeds: tuple[str, ...] = ()
+    givers: tuple[int, ...] | None = None  # who can give, if not all
+    shows_gifts = False  # whether agents see what they have given
+    action_groups: tuple[int, ...] | None = None  # for each action, the class that a giver sees
 
     def __init__(
         self,

@@ -61,6 +61,7 @@ class MatrixGame(Game):
         spaces = moves if discrete else mixes
         super().__init__(2, (features,), spaces, horizon, discount, terminal_horizon or horizon == 1)
         self.moves = [named.moves if payoffs is None else tuple(map(str, range(n))) for n in (rows, columns)]
+        self.action_names = self.moves[0] if payoffs is None else ()
         self.view = checks.choice("view", view, ("own", "shared"))
         # The known equilibria of a named one-shot game: each agent's probabilities of its moves.
         self.equilibria = named.equilibria if payoffs is None and horizon == 1 else []

@@ -1,6 +1,7 @@
 """The one reduction across training processes."""
 
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 import torch.distributed
@@ -21,6 +22,10 @@ class Processes:
         torch.distributed.all_reduce(total)
         return total
 
+    def linked_sum(self, tensor: Tensor) -> Tensor:
+        """`sum` with a graph, for a loss that is itself a sum over processes. All must then run the backward pass."""
+        return tensor if self.size == 1 else cast(Tensor, _LinkedSum.apply(tensor, self))  # type: ignore[no-untyped-call]
+
     def sum_each(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
         """Sum tensors of one dtype in a single message; its cost hardly depends on its size."""
         if self.size == 1 or not tensors:
@@ -36,3 +41,14 @@ class Processes:
         parts = [torch.empty_like(tensor, memory_format=torch.contiguous_format) for _ in range(self.size)]
         torch.distributed.all_gather(parts, tensor.contiguous())
         return torch.cat(parts, axis)
+
+
+class _LinkedSum(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, tensor: Tensor, processes: Processes) -> Tensor:
+        context.processes = processes
+        return processes.sum(tensor)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        return context.processes.linked_sum(gradients[0]), None

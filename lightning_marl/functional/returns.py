@@ -5,6 +5,8 @@ from torch import Tensor
 
 from lightning_marl.functional.targets import td_target
 
+RETURN_BLOCK = 128  # steps per matrix product
+
 
 class Episodes:
     """Where episodes start and end in rows of consecutive steps.
@@ -46,6 +48,18 @@ def running_sum(x: Tensor, ends: Tensor, earlier: Tensor) -> tuple[Tensor, Tenso
     x[..., 0] += earlier
     sums = Episodes(ends[:, :, None]).sum_until(x)
     return sums.movedim(3, 2), sums[..., -1].masked_fill(ends[:, :, -1:], 0)
+
+
+def discounted_returns(reward: Tensor, gamma: float) -> Tensor:
+    """G_t = Σ_{l ≥ t} γ^(l − t) r_l for rows that hold one episode each, with the graph of `reward`."""
+    time = torch.arange(min(reward.shape[-1], RETURN_BLOCK) + 1, device=reward.device, dtype=reward.dtype)
+    discounts = torch.pow(gamma, (time[:, None] - time).clamp_min(0)).tril()
+    blocks: list[Tensor] = []
+    for block in reversed(reward.split(RETURN_BLOCK, -1)):
+        steps = block.shape[-1]
+        returns = block @ discounts[:steps, :steps]
+        blocks.append(returns + blocks[-1][..., :1] * discounts[steps, :steps] if blocks else returns)
+    return blocks[0] if len(blocks) == 1 else torch.cat(blocks[::-1], -1)
 
 
 def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:

@@ -64,3 +64,12 @@ def sample(cumulative: Tensor, noise: Tensor) -> Tensor:
 
 def mask_logits(logits: Tensor, legal: Tensor | None) -> Tensor:
     return logits if legal is None else logits.masked_fill(~legal, ILLEGAL_LOGIT)
+
+
+def mix_uniform(probabilities: Tensor, legal: Tensor | None, epsilon: float) -> Tensor:
+    """With probability `epsilon`, play a uniform legal action instead."""
+    if not epsilon:
+        return probabilities
+    if legal is None:
+        return (1 - epsilon) * probabilities + epsilon / probabilities.shape[-1]
+    return (1 - epsilon) * probabilities + epsilon * legal.to(probabilities.dtype) / legal.sum(-1, keepdim=True)

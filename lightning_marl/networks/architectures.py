@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Literal
 
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.layers import KERNEL, Activation, Convolution, Dense, Layer, LSTMCell, Table
+from lightning_marl.networks.layers import KERNEL, Activation, Bypass, Convolution, Dense, Layer, LSTMCell, Table
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
 Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm"]
@@ -35,6 +35,8 @@ class Architecture:
     activation: Activation
     filters: int
     table_std: float = 0.0
+    glorot: bool = False
+    padded: bool = False  # a convolution keeps the size of its planes
 
     @property
     def convolutional(self) -> bool:
@@ -48,7 +50,7 @@ class Architecture:
         if self.kind == "table":
             return Network([Table(self.observation_shape[0], actions, self.table_std)], agents, stream)
         if not self.recurrent:
-            return self._feed_forward(actions, agents, stream)
+            return self.feed_forward(actions, agents, stream)
         encoder, width = self._encoder(() if self.convolutional else self.hidden[:-1])
         cell = LSTMCell(width, self.hidden[-1])
         return RecurrentNetwork(encoder, cell, Dense(cell.width, actions), agents, stream)
@@ -56,21 +58,33 @@ class Architecture:
     def critic(self, agents: int, stream: Stream) -> Network:
         if self.kind == "table":
             return Network([Table(self.observation_shape[0], 1)], agents, stream)
-        return self._feed_forward(1, agents, stream)
+        return self.feed_forward(1, agents, stream)
 
-    def _feed_forward(self, outputs: int, agents: int, stream: Stream) -> Network:
-        encoder, width = self._encoder(self.hidden)
-        return Network([*encoder, Dense(width, outputs)], agents, stream)
+    def feed_forward(
+        self, outputs: int, agents: int, stream: Stream, extra: int = 0, last_bias: bool = True
+    ) -> Network:
+        """`extra` inputs follow the observation. With a convolution they join after the first hidden layer."""
+        encoder, width = self._encoder(self.hidden, extra)
+        return Network([*encoder, Dense(width, outputs, bias=last_bias, glorot=self.glorot)], agents, stream)
 
-    def _encoder(self, hidden: tuple[int, ...]) -> tuple[list[Layer], int]:
+    def _encoder(self, hidden: tuple[int, ...], extra: int = 0) -> tuple[list[Layer], int]:
         """The layers up to the last hidden one, and the width that they end with."""
         layers: list[Layer] = []
         width = math.prod(self.observation_shape)
         if self.convolutional:
             channels, rows, columns = self.observation_shape
-            convolution = Convolution(channels * KERNEL**2, self.filters, self.activation, plane=(rows, columns))
+            convolution = Convolution(
+                channels * KERNEL**2,
+                self.filters,
+                self.activation,
+                glorot=self.glorot,
+                plane=(rows, columns),
+                padded=self.padded,
+            )
             layers, width = [convolution], convolution.width
-        for size in hidden:
-            layers.append(Dense(width, size, self.activation))
-            width = size
-        return layers, width
+            if hidden:
+                layers.append(Dense(width, hidden[0], self.activation, glorot=self.glorot))
+                width, hidden = hidden[0], hidden[1:]
+        layers = [Bypass(layer, extra) if extra else layer for layer in layers]
+        widths = (width + extra, *hidden)
+        return [*layers, *(Dense(*pair, self.activation, glorot=self.glorot) for pair in pairwise(widths))], widths[-1]

@@ -29,17 +29,28 @@ class SavedPolicy:
         self.agents = game.agents
         self._stream = Stream([seed], "saved policy", dtype=game.dtype)
         self._memory: Memory | None = None
+        self._awaits_reward = False
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. `seed` also restarts the sampling of actions."""
-        self._memory = None
+        self._memory, self._awaits_reward = None, False
         if seed is not None:
             self._stream = Stream([seed], "saved policy", dtype=self._game.dtype)
+
+    def reward(self, rewards: ByAgent) -> None:
+        """Tell it every agent's reward for the last `act`. Only inequity-averse policies need that."""
+        if self._memory is None:
+            raise ConfigError("reward must follow act.")
+        self._require_all("reward", rewards, self._policy.watches_rewards)
+        self._memory = self._policy.rewarded(self._memory, self._stack("reward", rewards, [()] * len(self.agents))[0])
+        self._awaits_reward = False
 
     @torch.no_grad()
     def act(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, Any]:
         """Each agent's action. A policy with memory moves on one step."""
+        self._require_all("observation", observations, self._policy.needs_all_agents)
         observation, legal, memory, batched = self._inputs(observations, masks)
+        self._awaits_reward = self._policy.watches_rewards
         noise = self._stream.uniform(*observation.shape[1:3], self._policy.noise_size)
         action, memory = self._policy.act(observation, legal, memory, noise)
         self._memory = self._policy.remember(memory, observation, action)
@@ -54,6 +65,8 @@ class SavedPolicy:
         return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], observations, batched)
 
     def _inputs(self, observations: ByAgent, masks: ByAgent | None) -> tuple[Tensor, Tensor | None, Memory, bool]:
+        if self._awaits_reward:
+            raise ConfigError("this policy sees rewards: after each act, call reward, or reset for a new episode.")
         game = self._game
         observation, batched = self._stack("observation", observations, game.observation_shapes)
         copies = observation.shape[1]
@@ -67,6 +80,10 @@ class SavedPolicy:
         if any(value.shape[1] != copies for value in memory.values()):
             raise ConfigError("the batch size changed within an episode: call reset first.")
         return observation, legal, memory, batched
+
+    def _require_all(self, what: str, values: ByAgent, needed: bool) -> None:
+        if needed and (missing := [agent for agent in self.agents if agent not in values]):
+            raise ConfigError(f"this policy remembers what all agents do, so it needs {missing[0]}'s {what} too.")
 
     def _stack(self, what: str, values: ByAgent, shapes: list[Any]) -> tuple[Tensor, bool]:
         """`[1, copy, agent, ...]`, padded with zeros, and whether a batch axis was given."""

@@ -11,7 +11,7 @@ from lightning_marl.data.tabulation import Samples
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import Episodes
-from lightning_marl.functional.streams import mask_logits
+from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
 
@@ -48,8 +48,8 @@ class Rollout:
         """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
         return (x.detach() * self.share).sum((2, 3)) * self._processes.size
 
-    def scores(self, actor: Network, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The log-probability of each action played, and the policy's entropy there."""
+    def scores(self, actor: Network, weights: Tensor | None = None, epsilon: float = 0.0) -> tuple[Tensor, Tensor]:
+        """The log-probability of each action played and the entropy there, with a share `epsilon` of uniform play."""
         if isinstance(actor, RecurrentNetwork):
             x, memory = self.now.inputs.unflatten(2, self.done.shape[2:]), self._memory["lstm"][:, :, 0]
             logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)
@@ -57,12 +57,15 @@ class Rollout:
             logits = actor(self.now.inputs, weights)
         # Actions go before inputs: a softmax over a short last axis is several times slower.
         log_policy = mask_logits(logits, self.now.legal).mT.log_softmax(2)
+        if epsilon:
+            mixed = mix_uniform(log_policy.exp().mT, self.now.legal, epsilon).mT
+            log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # an illegal action stays finite
         entropy = -(log_policy.exp() * log_policy).sum(2)
         return self.now.read_action(log_policy, self.action), self.now.read(entropy)
 
-    def values(self, critic: Network) -> tuple[Tensor, Tensor]:
+    def values(self, critic: Network, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The critic's values before each step, and without gradient after it."""
-        value = critic(self.now.inputs)[..., 0]
+        value = critic(self.now.inputs, weights)[..., 0]
         with torch.no_grad():
-            following = self.next.read(value if self._tabulated else critic(self.next.inputs)[..., 0])
+            following = self.next.read(value if self._tabulated else critic(self.next.inputs, weights)[..., 0])
         return self.now.read(value), following

@@ -1,0 +1,2 @@
+description: Learners that can add a fixed gift to their move
+class_path: lightning_marl.algorithms.incentives.gift_baselines.DiscreteGifts

@@ -1,0 +1,1 @@
+"""Learned incentives, and the baselines that they are compared with."""

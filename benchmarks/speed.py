@@ -138,12 +138,23 @@ def buffer_cost() -> tuple[str, bool]:
     return f"{line} (ours is kept if that is over a tenth)", theirs > update / 10
 
 
+def seed_axis() -> tuple[str, bool]:
+    rounds = [[iteration_seconds("lio", "escape_room", 100, {"seeds": n}) for n in (1, 16)] for _ in range(ROUNDS)]
+    one, many = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
+    ratio = statistics.median(many / one for one, many in rounds)
+    return (
+        f"LIO on escape_room: {one:.1f} ms for 1 seed, {many:.1f} ms for 16: {ratio:.1f}x (target: at most 4x)",
+        ratio <= 4,
+    )
+
+
 BENCHMARKS: dict[str, Callable[[], tuple[str, bool]]] = {
     "tabulation": tabulation,
     "frame": frame_cost,
     "maddpg": partial(beside_benchmarl, "maddpg"),
     "iql": partial(beside_benchmarl, "iql"),
     "buffer": buffer_cost,
+    "seeds": seed_axis,
 }
 
 

@@ -19,11 +19,13 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
     Args:
         every: iterations between saves of last.ckpt; 0 saves only on stopping.
         keep_every: also keep step_N.ckpt at this interval; 0 keeps none.
+        keep_above: also keep step_N.ckpt whenever a seed's evaluation reaches this team return.
     """
 
-    def __init__(self, every: int = 100, keep_every: int = 0) -> None:
+    def __init__(self, every: int = 100, keep_every: int = 0, keep_above: float | None = None) -> None:
         self.every = checks.count("every", every, low=0)
         self.keep_every = checks.count("keep_every", keep_every, low=0)
+        self.keep_above = None if keep_above is None else checks.number("keep_above", keep_above)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.refuse_to_overwrite(RunFolder(trainer.default_root_dir).checkpoints / LAST)
@@ -35,11 +37,18 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         step = self.algorithm.iteration
-        if self.keep_every and step % self.keep_every == 0:
+        if (self.keep_every and step % self.keep_every == 0) or self._scored_high():
             self._save(trainer, f"step_{step}.ckpt")
         if self.algorithm.finished or trainer.should_stop or (self.every and step % self.every == 0):
             self._save(trainer, LAST)
             self._saved_step = step
+
+    def _scored_high(self) -> bool:
+        # Every process evaluates alike, so all agree on whether to save.
+        report = self.algorithm.pending_report
+        if self.keep_above is None or report is None or "eval/team_return" not in report.metrics:
+            return False
+        return bool((report.metrics["eval/team_return"][~report.diverged] >= self.keep_above).any())
 
     def _save(self, trainer: Trainer, name: str) -> None:
         self.algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first

@@ -84,7 +84,7 @@ class Algorithm(LightningModule, ABC):
         self.notes: list[str] = []
         self.stop_signal = 0
         self._played: Tensor = nn.Buffer(torch.zeros(2, seeds, dtype=torch.long), persistent=False)
-        self._pending: Report | None = None
+        self.pending_report: Report | None = None
         self._announced: set[int] = set()
         self._restored: dict[str, Any] | None = None
         self._seconds, self._started = 0.0, time.perf_counter()
@@ -199,16 +199,16 @@ class Algorithm(LightningModule, ABC):
 
     def report(self, metrics: Mapping[str, Tensor]) -> None:
         """Add metrics `[seed]` to this step's report. Every process must call it."""
-        if self._pending is None:
+        if self.pending_report is None:
             frames, episodes = self.played()
             diverged = self.diverged.cpu().numpy().copy()
-            self._pending = Report(self.iteration, self.seconds, self.seeds, frames.numpy(), diverged)
-            self._pending.add({"train/episodes": episodes})
-        self._pending.add(metrics)
+            self.pending_report = Report(self.iteration, self.seconds, self.seeds, frames.numpy(), diverged)
+            self.pending_report.add({"train/episodes": episodes})
+        self.pending_report.add(metrics)
 
     def send_report(self) -> None:
         """Hand this step's report, if there is one, to the loggers and listeners."""
-        report, self._pending = self._pending, None
+        report, self.pending_report = self.pending_report, None
         if report is None:
             return
         means, _ = report.over_seeds()

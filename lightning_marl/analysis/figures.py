@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from lightning_marl.analysis.gift_figure import draw_bars, gift_tables
 from lightning_marl.errors import RunError
 
 MAX_CURVES = 10
@@ -53,6 +54,8 @@ def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
                 "strategy_path",
                 _path(metrics, [next(iter(under(f"train/action_rate/{a}/").values())) for a in agents]),
             )
+    if under("eval/received/") and (tables := gift_tables(metrics)):
+        yield "gifts", _gifts(metrics, tables)
     if picks := under("train/picks/"):
         counted = {name.replace("/", " takes "): column for name, column in picks.items()}
         counted |= {"draw": "train/draws"} if "train/draws" in metrics else {}
@@ -103,6 +106,14 @@ def _evaluation(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
 
     _curves(axes, columns, banded)
     axes.set(xlabel="iteration", ylabel="return ± deviation over episodes")
+    return figure
+
+
+def _gifts(metrics: pd.DataFrame, tables: dict[str, pd.DataFrame]) -> Figure:
+    figure, axes = _canvas(len(tables), metrics, "Mean of {} seeds, and a dot for each.")
+    for each, (label, table) in zip(axes, tables.items(), strict=True):
+        draw_bars(each, table)
+        each.set_title(label, fontsize="medium")
     return figure
 
 

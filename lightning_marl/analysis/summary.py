@@ -50,7 +50,8 @@ def headline(algorithm: Algorithm) -> list[str]:
     """The metrics that matter most, in the order to show them."""
     game = algorithm.game
     returns = [f"return/{agent}" for agent in game.agents]
-    return ["exact/nash_conv", *(f"eval/{name}" for name in (*returns, *game.headline))]
+    gifts = [f"received/{agent}" for agent in game.agents]
+    return ["exact/nash_conv", *(f"eval/{name}" for name in (*returns, *game.headline, *gifts))]
 
 
 def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:

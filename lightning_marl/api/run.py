@@ -10,7 +10,7 @@ import torch
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
-from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics
+from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, metrics_by_episode, sampled_metrics
 from lightning_marl.api import catalogue
 from lightning_marl.api.environments import saved_game
 from lightning_marl.api.samplers import gather_sampler
@@ -22,6 +22,8 @@ from lightning_marl.runtime.checkpoints import read_checkpoint
 from lightning_marl.runtime.files import expanded
 from lightning_marl.runtime.run_folder import RunFolder
 from lightning_marl.runtime.saved_policy import SavedPolicy
+
+MAX_EPISODE_ROWS = 10**6
 
 
 class Run:
@@ -79,6 +81,17 @@ class Run:
         table = pd.DataFrame({"seed": seeds, "status": statuses, **{name: x.tolist() for name, x in metrics.items()}})
         table.attrs["step"] = self._required_checkpoint[CHECKPOINT_KEY]["iteration"]
         return table
+
+    def episodes(
+        self, episodes: int = 1024, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
+        """A row per seed and episode, of the same episodes that `evaluate` would average."""
+        algorithm = self._algorithm(overrides=overrides, every_seed=True)
+        checks.count("episodes", episodes, high=MAX_EPISODE_ROWS // len(algorithm.seeds))
+        policies = [algorithm.policy(self._greedy(greedy))]
+        metrics = metrics_by_episode(algorithm.game, policies, algorithm.seeds, episodes, step=-1)
+        rows = pd.MultiIndex.from_product([algorithm.seeds, range(episodes)], names=["seed", "episode"])
+        return pd.DataFrame({name: x.flatten().numpy() for name, x in metrics.items()}, rows).reset_index()
 
     def _greedy(self, wanted: bool | None) -> bool | None:
         saved: bool | None = self._saved_settings["evaluation"]["greedy"]

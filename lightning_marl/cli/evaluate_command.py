@@ -16,7 +16,7 @@ Plays fresh episodes with every seed of a run folder or a checkpoint, and prints
   --env.NAME VALUE  change an option of the game
   --sampler FILE    use another sampler, or null for none
   --json            print every metric as JSON instead
-  --out FILE        also write that JSON to a file"""
+  --out FILE        also write that JSON to a file, or if it ends in .csv a row per seed and episode"""
 HINTS = {"episodes": int, "greedy": bool | None, "out": str}
 
 
@@ -36,13 +36,16 @@ def run(arguments: list[str]) -> None:
     out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
     if out is not None and expanded(out).is_dir():
         raise ConfigError(f"--out takes a file, and {out} is a folder.")
-    results = load(path).evaluate(**options, overrides={key: Typed(value) for key, value in changes.items()})
+    saved, options["overrides"] = load(path), {key: Typed(value) for key, value in changes.items()}
+    by_episode = saved.episodes(**options) if out is not None and out.lower().endswith(".csv") else None
+    results = saved.evaluate(**options)
     rows = [{name: _finite(value) for name, value in row.items()} for row in results.to_dict("records")]
     seeds = [{"seed": row.pop("seed"), "status": row.pop("status"), "metrics": row} for row in rows]
     text = json.dumps({"run": path, "step": results.attrs["step"], "seeds": seeds}, indent=2)
     print(text if as_json else evaluation_table(results))
     if out is not None:
-        write_atomically(expanded(out), f"{text}\n".encode())
+        content = f"{text}\n" if by_episode is None else by_episode.to_csv(index=False)
+        write_atomically(expanded(out), content.encode())
 
 
 def _finite(value: object) -> object:

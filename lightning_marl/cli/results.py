@@ -4,6 +4,8 @@ import pandas as pd
 
 from lightning_marl.api.run import Run
 
+GIFT_COLUMNS = ("eval/given/", "eval/received/", "eval/return_with_gifts/", "eval/received_for/", "probe/")
+
 
 def print_results(run: Run) -> None:
     summary = run.summary
@@ -40,8 +42,24 @@ def evaluation_table(results: pd.DataFrame) -> str:
         | {short: _number(row[name]) for short, name in others.items() if name in row}
         for title, row in rows.items()
     }
-    table = pd.DataFrame(cells).T.to_string()
+    table = pd.DataFrame(cells).T.to_string() + _gift_table(healthy, agents)
     return f"Returns at step {results.attrs['step']}, ± their deviation over episodes:\n\n{table}"
+
+
+def _gift_table(results: pd.DataFrame, agents: list[str]) -> str:
+    """Empty unless agents pay each other."""
+    names = [name for name in results.columns if name.startswith(GIFT_COLUMNS)]
+    kinds = dict.fromkeys(name.rpartition("/")[0] for name in names)
+    if results.empty or not kinds:
+        return ""
+    cells = {
+        (f"seed {seed}", agent): {
+            kind.removeprefix("eval/").replace("received_for/", "for "): row[f"{kind}/{agent}"] for kind in kinds
+        }
+        for seed, row in results.iterrows()
+        for agent in agents
+    }
+    return f"\n\nGifts per episode:\n\n{pd.DataFrame(cells).T.astype(float).to_string(float_format=_number)}"
 
 
 def _number(value: float) -> str:

@@ -24,7 +24,7 @@ class _Room(Game):
 
     deeds = PLACES
     shows_gifts = True
-    headline = ("escaped", "episode_length")
+    headline = ("team_return", "escaped", "episode_length")
     optimum: float  # the best expected collective return
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -23,6 +23,7 @@ TOY_GAMES = {
     "spread": {"env.horizon": 6, "env.actions": "continuous"},
 }
 UNEQUAL = {"game": "speaker_listener", "env.horizon": 6}
+THREE_IN_A_ROOM = {"game": "escape_room", "env.num_agents": 3}
 # Settings that change how data is pooled or what is carried over, beside each algorithm as shipped.
 VARIANTS = {
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
@@ -37,6 +38,10 @@ VARIANTS = {
     ),
     "rnd_input_norm": ("iql", {"model.curiosity": "rnd", "model.input_norm": "batch"}),
     "joint_count": ("iql", {"model.curiosity": "count", "model.joint_curiosity": True}),
+    "lio_three": ("lio", THREE_IN_A_ROOM),
+    "lio_ac_chain_rule": ("lio_ac", THREE_IN_A_ROOM | {"model.cost": "chain_rule"}),
+    "lio_decentralized_three": ("lio_decentralized", THREE_IN_A_ROOM | {"model.cost": "joint", "model.cost_coef": 0.1}),
+    "lio_pixels": ("lio", {"game": "cleanup", "env.horizon": 6, "model.gift_hidden": [8, 8]}),
     "sparse_standardized": (
         "matd3",
         {"model.reward_mode": "sparse", "model.sparse_every": 5, "model.standardize_rewards": True},

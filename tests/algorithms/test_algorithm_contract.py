@@ -74,7 +74,7 @@ def test_the_saved_policy_acts_as_the_live_one_did(case):
     saved = fit(case, [live], seed=4, seeds=2).policy(seed=5, greedy=True)
     batch = lm.Collector(live.game, lambda: [live.policy], [4, 5], 16).collect()[1]
     agents = list(zip(live.game.agents, live.game.observation_shapes, live.game.action_spaces, strict=True))
-    for step in batch["agents"].unbind(1):
+    for step, reward in zip(batch["agents"].unbind(1), batch["next", "agents", "reward"].unbind(1), strict=True):
         seen, masks, expected = {}, {}, {}
         for seat, (agent, shape, space) in enumerate(agents):
             seen[agent] = step["observation"][:, seat, *map(slice, shape)].numpy()
@@ -84,6 +84,7 @@ def test_the_saved_policy_acts_as_the_live_one_did(case):
             expected[agent] = action if live.game.discrete else space.to_units(action[:, : space.size])
         for agent, action in saved.act(seen, masks).items():
             np.testing.assert_allclose(action, expected[agent], rtol=0, atol=1e-12)
+        saved.reward(dict(zip(live.game.agents, reward[..., 0].T.numpy(), strict=True)))
 
 
 @pytest.fixture(scope="module")

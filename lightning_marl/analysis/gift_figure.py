@@ -42,6 +42,8 @@ def draw_bars(axes: Axes, table: pd.DataFrame) -> None:
         ha="right" if len(groups) > 2 else "center",
         parse_math=False,
     )
+    axes.margins(y=0.3)  # room for the legend
+    axes.set_axisbelow(True)
     title = f"largest {MAX_GROUPS} of {len(totals)}" if len(totals) > MAX_GROUPS else None
-    for text in axes.legend(fontsize="small", frameon=False, title=title).get_texts():
+    for text in axes.legend(fontsize="small", frameon=False, title=title, loc="upper center", ncols=3).get_texts():
         text.set_parse_math(False)

@@ -55,7 +55,8 @@ class MetricsFile:
     def table(self) -> pd.DataFrame:
         rows = [row for _, row in self._lines()]
         table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(INDEX_COLUMNS))
-        return table.astype({name: float for name in table.columns if table[name].dtype == object})
+        # The copy joins the columns into one block; pandas warns when one is added to many separate ones.
+        return table.astype({name: float for name in table.columns if table[name].dtype == object}).copy()
 
     def _lines(self) -> Iterator[tuple[bytes, dict[str, Any]]]:
         if not self.path.exists():

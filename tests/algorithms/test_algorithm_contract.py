@@ -74,7 +74,8 @@ def test_the_saved_policy_acts_as_the_live_one_did(case):
     saved = fit(case, [live], seed=4, seeds=2).policy(seed=5, greedy=True)
     batch = lm.Collector(live.game, lambda: [live.policy], [4, 5], 16).collect()[1]
     agents = list(zip(live.game.agents, live.game.observation_shapes, live.game.action_spaces, strict=True))
-    for step, reward in zip(batch["agents"].unbind(1), batch["next", "agents", "reward"].unbind(1), strict=True):
+    for whole in batch.unbind(1):
+        step, reward, playing = whole["agents"], whole["next", "agents", "reward"], whole["collector", "mask"].numpy()
         seen, masks, expected = {}, {}, {}
         for seat, (agent, shape, space) in enumerate(agents):
             seen[agent] = step["observation"][:, seat, *map(slice, shape)].numpy()
@@ -83,7 +84,7 @@ def test_the_saved_policy_acts_as_the_live_one_did(case):
             action = step["action"][:, seat]
             expected[agent] = action if live.game.discrete else space.to_units(action[:, : space.size])
         for agent, action in saved.act(seen, masks).items():
-            np.testing.assert_allclose(action, expected[agent], rtol=0, atol=1e-12)
+            np.testing.assert_allclose(action[playing], expected[agent][playing], rtol=0, atol=1e-12)
         saved.reward(dict(zip(live.game.agents, reward[..., 0].T.numpy(), strict=True)))
 
 

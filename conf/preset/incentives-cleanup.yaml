@@ -4,7 +4,6 @@ settings:
   model:
     policy: conv
     hidden: [64, 64]
-    actor_critic: true
     critic_lr: 0.001
     epsilon: 0.5
   epsilon:

@@ -16,7 +16,7 @@ def gift_tables(metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
         rows = rows[healthy["step"][rows.index] == healthy["step"][rows.index].max()]
         named = (name.removeprefix(prefix).split("/") for name in rows.columns)
         columns = [(" → ".join(agents), kind) for kind, *agents in named]
-        return rows.set_axis(pd.MultiIndex.from_tuples(columns, names=["group", "kind"]), axis=1)
+        return pd.DataFrame(rows.to_numpy(), columns=pd.MultiIndex.from_tuples(columns, names=["group", "kind"]))
 
     paid, received = latest("eval/paid_for/"), latest("eval/received_for/")
     tables = {"paid per episode, by what the recipient did": paid} if paid.size else {"received per episode": received}

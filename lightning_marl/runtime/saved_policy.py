@@ -100,7 +100,7 @@ class SavedPolicy:
                 raise ConfigError(f"{agent}'s {what} has shape {array.shape}, not {(*leading, *shape)}.")
             if not np.isfinite(array).all():
                 raise ConfigError(f"{agent}'s {what} is not finite.")
-            padded[seat, *map(slice, array.shape)] = array
+            padded[seat, ...][tuple(map(slice, array.shape))] = array
         tensor = torch.from_numpy(padded if leading else padded[:, None])
         return tensor.transpose(0, 1)[None].to(self._game.dtype), bool(leading)
 

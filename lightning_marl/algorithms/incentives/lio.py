@@ -160,7 +160,7 @@ class LIO(GivingLearner):
 
     def _shares(self, played: WholeEpisodes) -> Tensor:
         logits = self.gifts.forward(played.now.per_sample(), played.joint_action)
-        return self.gifts.shares(logits).unflatten(-1, played.valid.shape[2:])
+        return self.gifts.shares(logits).view(*logits.shape[:3], *played.valid.shape[2:])
 
     def _balance(self, gifts: Tensor) -> Tensor:
         """What gifts add to each agent's reward."""

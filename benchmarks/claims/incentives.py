@@ -18,7 +18,9 @@ def per_step(final: pd.DataFrame) -> "pd.Series[float]":
 def room(algorithm: str, agents: int, pullers: int, at_least: int | None, **how: Any) -> Claim:
     """So many seeds succeed, or with None that none does."""
     bar = 0.9 * (10 * (agents - pullers) - pullers)
-    bounds: dict[str, Any] = {"high": bar, "at_least": SEEDS} if at_least is None else {"low": bar, "at_least": at_least}
+    bounds: dict[str, Any] = (
+        {"high": bar, "at_least": SEEDS} if at_least is None else {"low": bar, "at_least": at_least}
+    )
     size = {"env.num_agents": agents, "env.min_at_lever": pullers}
     return Claim(algorithm, "escape_room", SEEDS, *TEAM_RETURN, overrides=size, **{"seconds": SECONDS} | bounds | how)
 
@@ -41,7 +43,9 @@ CLAIMS: dict[str, Check] = {
     "lio-ipd_lio": Claim("lio", "ipd_lio", SEEDS, "collective reward per step", per_step, SECONDS, -2.2, at_least=14),
     "pg-room-2-1": room("pg", 2, 1, at_least=None),
     "pg-room-3-2": room("pg", 3, 2, at_least=None),
-    "pg-ipd_lio": Claim("pg", "ipd_lio", SEEDS, "collective reward per step", per_step, SECONDS, high=-2.2, at_least=SEEDS),
+    "pg-ipd_lio": Claim(
+        "pg", "ipd_lio", SEEDS, "collective reward per step", per_step, SECONDS, high=-2.2, at_least=SEEDS
+    ),
     "lio_ac-room-2-1": room("lio_ac", 2, 1, **ATTEMPT),
     "lio_decentralized-room-2-1": room("lio_decentralized", 2, 1, **ATTEMPT),
     "lio-room-5-3": room("lio", 5, 3, **ATTEMPT),

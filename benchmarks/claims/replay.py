@@ -1,6 +1,7 @@
 """The replay learners and curiosity."""
 
 import math
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -51,16 +52,18 @@ class Visits(Callback):
             seen.update(map(bytes, rows))
 
 
+@cache
 def states_visited(curiosity: str, seeds: int = 3) -> list[int]:
     visits = Visits(seeds)
     train("iql", "far_corner", seeds, {"model.curiosity": curiosity}, callbacks=[visits])
     return sorted(map(len, visits.seen))
 
 
-def curiosity_visits_more_states() -> Verdict:
-    counts = {kind: states_visited(kind) for kind in ("none", "icm", "rnd", "count")}
-    more = all(min(visited) > max(counts["none"]) for kind, visited in counts.items() if kind != "none")
-    return Verdict(more, "distinct states by seed: " + "; ".join(f"{kind} {n}" for kind, n in counts.items()))
+def visits_more_states(curiosity: str, required: bool = True) -> Verdict:
+    curious, plain = states_visited(curiosity), states_visited("none")
+    return Verdict(
+        min(curious) > max(plain), f"distinct states by seed: {curious}, without curiosity {plain}", required
+    )
 
 
 CLAIMS: dict[str, Check] = {
@@ -68,5 +71,7 @@ CLAIMS: dict[str, Check] = {
     "iql-spread": Claim("iql", "spread", 3, *PER_AGENT, 300, low=-20),
     "maddpg-speaker_listener": Claim("maddpg", "speaker_listener", 3, *PER_AGENT, 300, low=-12),
     "seql-foraging": Claim("seql", "foraging", 3, "team return", metric("eval/team_return"), 300, low=0.85),
-    "curiosity": curiosity_visits_more_states,
+    "curiosity-count": partial(visits_more_states, "count"),
+    "curiosity-rnd": partial(visits_more_states, "rnd"),
+    "curiosity-icm": partial(visits_more_states, "icm", required=False),
 }

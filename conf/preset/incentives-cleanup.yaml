@@ -5,9 +5,12 @@ settings:
     policy: conv
     hidden: [64, 64]
     critic_lr: 0.001
+    num_envs: 8
     epsilon: 0.5
   epsilon:
     end: 0.05
     steps: 100
+  trainer:
+    max_steps: 600
   evaluation:
     episodes: 32

@@ -7,4 +7,4 @@ settings:
     batch_size: 128
     updates_per_step: 40
   trainer:
-    max_steps: 400
+    max_steps: 500

@@ -68,5 +68,5 @@ class Evaluation(AlgorithmCallback):
         metrics = sampled_metrics(algorithm.game, policies, algorithm.seeds, self.episodes, algorithm.iteration)
         if self._exact:
             metrics |= exact_metrics(algorithm.game, policies, len(algorithm.seeds))
-        algorithm.report(metrics)
+        algorithm.report(metrics | algorithm.policy_metrics())
         self._evaluated_step = algorithm.iteration

@@ -12,7 +12,8 @@ from lightning_marl.errors import IdleOptionError, OptionError
 
 from .base import AlgorithmCallback
 
-Shape = Literal["linear", "exponential", "cosine", "slow", "stepwise"]
+Shape = Literal["linear", "exponential", "cosine", "slow", "stepwise", "three_phase"]
+BURST_HOLD, BURST_DECAY = 10, 0.1
 
 
 class Schedule(AlgorithmCallback):
@@ -22,9 +23,11 @@ class Schedule(AlgorithmCallback):
         end: the final value; the schedule is off until this is set.
         steps: the iterations that it takes; by default the run's first `max_steps`.
         shape: the curve between the two values. `slow` is start × (1.1 − decay^(t/steps − 1)), kept between
-            them. `stepwise` holds the start, then each of `stairs`, then `end`.
+            them. `stepwise` holds the start, then each of `stairs`, then `end`. `three_phase` holds the
+            start for a third of `steps`, a tenth of it until half of them, then `end`; it never rises.
         decay: the base of the `slow` curve.
         stairs: pairs [iteration, value] of the `stepwise` shape.
+        burst: this much is added for 10 iterations, and then fades by a factor of e every 10.
     """
 
     def __init__(
@@ -35,8 +38,10 @@ class Schedule(AlgorithmCallback):
         shape: Shape = "linear",
         decay: float = 10.0,
         stairs: list[list[float]] | None = None,
+        burst: float = 0.0,
     ) -> None:
-        self.attribute = attribute
+        self.attribute, self.burst = attribute, checks.number("burst", burst, 0)
+        self._name, _, self._member = attribute.partition("/")  # NAME/seat_K belongs to a member of a line-up
         self.end = checks.number("end", end, 0)
         self.steps = self._given_steps = None if steps is None else checks.count("steps", steps)
         self.shape = checks.choice("shape", shape, get_args(Shape))
@@ -64,18 +69,24 @@ class Schedule(AlgorithmCallback):
     def attach(self, algorithm: Algorithm) -> None:
         checks.choice("attribute", self.attribute, algorithm.schedulable)
         if algorithm is not getattr(self, "algorithm", None):
-            self.start, self.steps = getattr(algorithm, self.attribute), self._given_steps
+            self.start, self.steps = getattr(algorithm.get_submodule(self._member), self._name), self._given_steps
         super().attach(algorithm)
         if self.start is None:
             raise OptionError("end", f"needs a value to start from: set model.{self.attribute}.")
+        low = algorithm.lower_limits.get(self._name, 0)
+        high = algorithm.upper_limits.get(self._name, checks.MAX_RATE)
         for option, value in (("end", self.end), *(("stairs", to) for _, to in self.stairs)):
-            checks.number(option, value, 0, algorithm.upper_limits.get(self.attribute, checks.MAX_RATE))
-        if self.shape == "slow" and self.end > min(self._starts):
-            raise OptionError("shape", "'slow' only falls, so end must not be above the start. Use 'linear'.")
+            checks.number(option, value, low, high)
+        checks.number("burst", self.burst, 0, high - max(*self._starts, self.end, *(to for _, to in self.stairs)))
+        if self.shape in ("slow", "three_phase") and self.end > min(self._starts):
+            raise OptionError("shape", f"'{self.shape}' only falls, so end must not be above the start. Use 'linear'.")
         if self.shape == "exponential" and min(*self._starts, self.end) <= 0:
             raise OptionError("shape", "'exponential' needs both ends above 0. Use 'linear'.")
 
     def value(self, start: float, iteration: int) -> float:
+        return self._curve(start, iteration) + self.burst * math.exp(-BURST_DECAY * max(iteration - BURST_HOLD, 0))
+
+    def _curve(self, start: float, iteration: int) -> float:
         assert self.steps is not None
         progress = min(1.0, iteration / self.steps)
         if self.shape == "slow":
@@ -83,6 +94,10 @@ class Schedule(AlgorithmCallback):
             return min(start, max(self.end, start * (1.1 - math.exp(exponent))))
         if self.shape == "stepwise":
             return self.end if progress == 1 else [start, *(to for at, to in self.stairs if at <= iteration)][-1]
+        if self.shape == "three_phase":
+            if iteration >= self.steps // 2:
+                return self.end
+            return start if iteration < self.steps // 3 else max(self.end, start / 10)
         if self.shape == "exponential":
             return start * math.pow(self.end / start, progress)
         if self.shape == "cosine":
@@ -127,4 +142,5 @@ class Schedule(AlgorithmCallback):
 
     def _apply(self) -> None:
         values = self._values()
-        setattr(self.algorithm, self.attribute, values if isinstance(self.start, list) else values[0])
+        owner = self.algorithm.get_submodule(self._member)
+        setattr(owner, self._name, values if isinstance(self.start, list) else values[0])

@@ -8,18 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lightning_marl.algorithms import (
+        DDPGOM,
         GDA,
+        GR2,
         IQL,
         LIO,
         MADDPG,
+        MASAC,
+        MASQL,
         MAVPG,
+        ROMMEO,
         Algorithm,
         ContinuousGifts,
         DiscreteGifts,
         InequityAversion,
         Reinforce,
+        SteinTeam,
     )
     from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
+    from lightning_marl.api.lineup import Lineup
     from lightning_marl.api.playing import play
     from lightning_marl.api.run import Run, load
     from lightning_marl.api.training import fit, resume
@@ -43,11 +50,16 @@ if TYPE_CHECKING:
     from lightning_marl.runtime.strategy import ExplicitDDP
 
 __all__ = [
+    "DDPGOM",
     "GDA",
+    "GR2",
     "IQL",
     "LIO",
     "MADDPG",
+    "MASAC",
+    "MASQL",
     "MAVPG",
+    "ROMMEO",
     "Algorithm",
     "AsymmetricEscapeRoom",
     "BeautyContest",
@@ -68,6 +80,7 @@ __all__ = [
     "Game",
     "InequityAversion",
     "Interrupted",
+    "Lineup",
     "MatrixGame",
     "Outcome",
     "Policy",
@@ -75,6 +88,7 @@ __all__ = [
     "Run",
     "RunError",
     "SavedPolicy",
+    "SteinTeam",
     "fit",
     "load",
     "make_env",
@@ -86,18 +100,25 @@ __all__ = [
 
 _HOMES = {
     "algorithms": (
+        "DDPGOM",
+        "GDA",
+        "GR2",
+        "IQL",
         "LIO",
+        "MADDPG",
+        "MASAC",
+        "MASQL",
+        "MAVPG",
+        "ROMMEO",
+        "Algorithm",
         "ContinuousGifts",
         "DiscreteGifts",
         "InequityAversion",
         "Reinforce",
-        "GDA",
-        "IQL",
-        "MADDPG",
-        "MAVPG",
-        "Algorithm",
+        "SteinTeam",
     ),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
+    "api.lineup": ("Lineup",),
     "api.playing": ("play",),
     "api.run": ("Run", "load"),
     "api.training": ("fit", "resume"),

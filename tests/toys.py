@@ -33,6 +33,9 @@ TOY_SIZES = {
     "warmup_frames": 32,
     "curiosity_hidden": 32,  # fewer can leave every ReLU dead
     "curiosity_features": 8,
+    "particles": 6,
+    "value_particles": 3,
+    "particle_stride": 2,
 }
 
 

@@ -50,6 +50,7 @@ class Algorithm(LightningModule, ABC):
     # Attributes that `update` and the policies read afresh each iteration, so that a schedule can set them.
     schedulable: tuple[str, ...] = ()
     upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}
+    lower_limits: ClassVar[Mapping[str, float]] = {"alpha": 1e-6}
     acting_network: ClassVar[str] = "actor"
 
     def __init__(
@@ -105,6 +106,10 @@ class Algorithm(LightningModule, ABC):
     def collecting_policy(self) -> Policy:
         """The policy that collects this iteration's batch."""
         return self.exploring_policy()
+
+    def policy_metrics(self) -> Metrics:
+        """Metrics `[seed]` that describe the policy, reported with each evaluation."""
+        return {}
 
     def check_trainer(self, trainer: Trainer) -> None:
         """Refuse a Trainer that would give wrong results, or ignore a callback."""

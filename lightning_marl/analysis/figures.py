@@ -10,14 +10,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from lightning_marl.analysis.gift_figure import draw_bars, gift_tables
+from lightning_marl.analysis.strategy_figures import draw_joint_actions, mark_equilibria, mark_nash_guess
+from lightning_marl.envs import BeautyContest, DifferentialGame, Game, MatrixGame
 from lightning_marl.errors import RunError
 
 MAX_CURVES = 10
 MAX_PANELS = 4
 
 
-def draw_figures(metrics: pd.DataFrame, folder: Path) -> None:
-    for name, figure in _figures(metrics):
+def draw_figures(metrics: pd.DataFrame, folder: Path, game: Game | None = None) -> None:
+    """Given the game, also those figures that show its solution."""
+    for name, figure in (*_figures(metrics), *_against_solution(metrics, game)):
         try:
             folder.mkdir(exist_ok=True)
             figure.savefig(folder / f"{name}.png", dpi=130)
@@ -54,12 +57,40 @@ def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
                 "strategy_path",
                 _path(metrics, [next(iter(under(f"train/action_rate/{a}/").values())) for a in agents]),
             )
+    if reasoners := [agent for agent in agents if under(f"policy/{agent}/level_")]:
+        chains = {agent: under(f"policy/{agent}/level_") for agent in reasoners}
+        yield "levels", _panels(metrics, {f"{agent}: action": _by_level(chain) for agent, chain in chains.items()})
     if under("eval/received/") and (tables := gift_tables(metrics)):
         yield "gifts", _gifts(metrics, tables)
     if picks := under("train/picks/"):
         counted = {name.replace("/", " takes "): column for name, column in picks.items()}
         counted |= {"draw": "train/draws"} if "train/draws" in metrics else {}
         yield "picks", _cumulative(metrics, counted)
+
+
+def _against_solution(metrics: pd.DataFrame, game: Game | None) -> Iterator[tuple[str, Figure]]:
+    if "train/team_return" not in metrics:
+        return
+    if isinstance(game, BeautyContest):
+        guesses = {"collecting": "train/mean_guess", "evaluation": "eval/mean_guess"}
+        figure = _panels(metrics, {"mean guess": {label: name for label, name in guesses.items() if name in metrics}})
+        mark_nash_guess(figure.axes[0], game)
+        yield "mean_guess", figure
+    if isinstance(game, DifferentialGame):
+        figure, (axes,) = _canvas(1, metrics, "The mean action of each of {} seeds.")
+        draw_joint_actions(axes, metrics, game)
+        yield "joint_actions", figure
+    if isinstance(game, MatrixGame) and not game.discrete:
+        firsts = [f"train/action_rate/{agent}/{moves[0]}" for agent, moves in zip(game.agents, game.moves, strict=True)]
+        figure = _path(metrics, firsts)
+        mark_equilibria(figure.axes[0], game)
+        yield "strategy_path", figure
+
+
+def _by_level(columns: dict[str, str]) -> dict[str, str]:
+    """The first component of each level's action."""
+    firsts = {name: column for name, column in columns.items() if name.endswith("/0")}
+    return {"level {} ({})".format(*name.split("/")): column for name, column in firsts.items()}
 
 
 def _first_move(agent: str, columns: dict[str, str]) -> tuple[str, dict[str, str]]:

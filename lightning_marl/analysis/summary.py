@@ -43,7 +43,7 @@ def write_summary(
         }
     )
     if plots and len(metrics):
-        draw_figures(metrics, folder.plots)
+        draw_figures(metrics, folder.plots, algorithm.game)
 
 
 def headline(algorithm: Algorithm) -> list[str]:

@@ -71,7 +71,8 @@ def game(name: str) -> Entry:
 def shipped_settings(algorithm_name: str, game_name: str, chosen: Flat | None = None) -> Flat:
     """The algorithm's file, the game's, then the presets that apply, the narrowest last.
 
-    A preset's `when` and `unless` list values of options, as those two files and `chosen` set them.
+    A preset's `when` and `unless` list values of options, as those two files and `chosen` set them, and
+    the kind of `env.actions` that a preset without conditions has picked.
     """
     settings = algorithm(algorithm_name).settings | game(game_name).settings
     current = settings | (chosen or {})
@@ -92,6 +93,7 @@ def shipped_settings(algorithm_name: str, game_name: str, chosen: Flat | None = 
             and not any(holds(*condition) for condition in preset.get("unless", {}).items())
         ):
             settings |= flatten(preset["settings"])
+            current |= {key: (settings | (chosen or {}))[key] for key in settings.keys() & {"env.actions"}}
     return settings
 
 

@@ -3,12 +3,13 @@
 import ast
 import re
 from dataclasses import dataclass
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
 # Constructor arguments that the run supplies, by section.
 SUPPLIED: dict[str, set[str | int]] = {
-    "model": {"game", "seed", "seeds", "opponents"},
+    "model": {"game", "seed", "seeds", "opponents", "shipped"},
     "trainer": {"logger", "callbacks", "default_root_dir"},
 }
 
@@ -51,10 +52,18 @@ def documented_options(class_path: str) -> list[Option]:
     ]
     if init.args.kwarg:
         parent = ast.unparse(definition.bases[0])
-        options += documented_options(f"{_imported_from(module, parent) or module_name}.{parent}")
+        inherited = documented_options(f"{_imported_from(module, parent) or module_name}.{parent}")
+        options += [option for option in inherited if option.name not in _passed_up(init)]
     return options
 
 
+def _passed_up(init: ast.FunctionDef) -> set[str | None]:
+    """The base class's arguments that a constructor sets itself."""
+    calls = (node for node in ast.walk(init) if isinstance(node, ast.Call))
+    return {keyword.arg for call in calls if ast.unparse(call.func) == "super().__init__" for keyword in call.keywords}
+
+
+@cache
 def _parse(module_name: str) -> ast.Module:
     # Going through a subpackage's name would import it. Callbacks sit beside conf/ wherever that is installed.
     first, *rest = module_name.split(".")[1:]

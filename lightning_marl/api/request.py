@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from lightning_marl import checks
+from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.lineup import Lineup, LineupSetup
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.settings import Setup
 from lightning_marl.api.values import read_config
@@ -32,7 +34,9 @@ def setup_from(
     found = {key: given.pop(key, saved.pop(key, None)) for key in ("format", "algorithm", "game")}
     if found["format"] not in (None, RUN_FORMAT):
         raise ConfigError(f"the config has format {found['format']!r}; this version reads {RUN_FORMAT}.")
-    return Setup(_name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"]), given, saved)
+    algorithm, game = _name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"])
+    has_members = issubclass(catalogue.import_class(catalogue.algorithm(algorithm).class_path), Lineup)
+    return (LineupSetup if has_members else Setup)(algorithm, game, given, saved)
 
 
 def _name(what: str, named: str | None, in_config: object) -> str:

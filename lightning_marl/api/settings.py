@@ -17,6 +17,7 @@ from lightning_marl.api.environments import build_game
 from lightning_marl.api.options import EVERY_GAME, SUPPLIED
 from lightning_marl.api.samplers import attach_sampler
 from lightning_marl.api.values import checked_value, interpolate, is_text, read_value
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.loggers import build_loggers
 from lightning_marl.runtime.run_folder import RUN_FORMAT
@@ -27,6 +28,8 @@ LOGGER = "trainer.logger"  # kept from the parser, which would import any class 
 SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_steps", "gpus": "devices"}
 SYNONYMS |= {"lr_actor": "lr", "lr_reward": "gift_lr", "lr_cost": "cost_lr", "lr_v": "critic_lr", "lr_opp": "model_lr"}
 SYNONYMS |= {"r_multiplier": "max_gift", "reg_coeff": "cost_coef", "n_agents": "num_agents"}
+SYNONYMS |= {"n_pars": "particles", "nego_round": "rounds", "prior_reg": "prior_coef", "con": "peak"}
+SYNONYMS |= {"model_names_setting": "methods"}
 ELSEWHERE = {
     "alg": "Name the algorithm as the first word after fit, or as 'algorithm' in a file.",
     "env": "Name the game as the second word after fit, or as 'game' in a file.",
@@ -92,7 +95,7 @@ class Setup(LightningCLI):
         for key in chosen.keys() - hints.keys():
             raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler"]))
         chosen = {key: read_value(key, value, hints[key]) for key, value in chosen.items()}
-        layers = catalogue.shipped_settings(self._names["algorithm"], self._names["game"], chosen) | chosen
+        layers = self.shipped_settings(chosen) | chosen
         self._set = layers.keys() - self._dropped
         merged = {key: read_value(key, layers[key], hints[key]) if key in self._set else defaults[key] for key in hints}
         resolved = interpolate({key: value for key, value in merged.items() if not is_text(hints[key])})
@@ -108,7 +111,7 @@ class Setup(LightningCLI):
         game = self._build("env", lambda **options: build_game(self._game_class, **options))
         attach_sampler(game, self._sampler, self._section("env"))
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
-        self.model = self._build("model", lambda **options: self._algorithm_class(game, **seeds, **options))
+        self.model = self._build("model", lambda **options: self.build_model(game, **seeds, **options))
         self.callbacks = [
             *self._schedules(),
             *(self._attached(key, kind) for key, kind in self._callback_classes.items()),
@@ -119,6 +122,13 @@ class Setup(LightningCLI):
         self.model.settings = self.settings = nest(
             {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
         )
+
+    def shipped_settings(self, chosen: Flat) -> Flat:
+        return catalogue.shipped_settings(self._names["algorithm"], self._names["game"], chosen)
+
+    def build_model(self, game: Game, **options: Any) -> Algorithm:
+        model: Algorithm = self._algorithm_class(game, **options)
+        return model
 
     @property
     def device_type(self) -> str:

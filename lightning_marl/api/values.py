@@ -84,7 +84,8 @@ def _refuse_repeats(node: yaml.Node | None, path: Path) -> None:
 
 def is_text(hint: object) -> bool:
     """Whether an option holds free text, which is never interpolated."""
-    return any(member is str or str in get_args(member) for member in _members(hint))
+    items = [item for member in _members(hint) for item in (member, *get_args(member))]
+    return any(str in _members(item) for item in items)
 
 
 def interpolate(settings: Flat) -> Flat:
@@ -111,6 +112,8 @@ def read_value(key: str, value: Any, hint: object, is_item: bool = False) -> Any
         value = value.tolist()
     if isinstance(value, str) and "${" in value and not is_text(hint):
         return str(value)
+    if isinstance(value, dict) and any(get_origin(each) is dict for each in members):  # its owner reads it
+        return value
     if str in members:
         value = str(value) if isinstance(value, Path) else value
         if isinstance(value, Typed) and value in ("null", "~"):

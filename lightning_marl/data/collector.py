@@ -38,7 +38,7 @@ class _Copies:
         if held:
             fresh = fresh | select(self.episodes % sampler_interval == 0, fresh, held)
         self.state, self.step_count = select(done, fresh, self.state), self.step_count.masked_fill(done, 0)
-        blanks = seating.initial_memories(*done.shape)
+        blanks = seating.next_memories(self.memories, *done.shape)
         self.memories = [select(done, blank, memory) for blank, memory in zip(blanks, self.memories, strict=True)]
 
 

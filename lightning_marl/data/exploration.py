@@ -1,5 +1,6 @@
 """The policies of the replay learners."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,8 @@ from lightning_marl.functional.targets import greedy_one_hot
 
 # From observations to one output per action, both `[seed, seat, sample, ...]`.
 Head = Callable[[Tensor], Tensor]
+# From observations and uniform noise to actions, likewise.
+Draw = Callable[[Tensor, Tensor], Tensor]
 
 
 def _outputs(head: Head, observation: Tensor) -> Tensor:
@@ -44,32 +47,65 @@ class Boltzmann(DiscretePolicy):
 
 @dataclass(frozen=True)
 class OrnsteinUhlenbeck:
-    """The process x ← (1 − theta) x + sigma ξ, added to actions times `scale`."""
+    """The process x ← (1 − theta) x + sigma ξ, added to actions times `scale`, and cleared at each `reset`."""
 
     theta: float
     sigma: float
     scale: float
+    reset: bool = True
 
 
-class Deterministic(Policy):
-    """Plays tanh of the outputs. Any noise has a state per copy, seat and component, cleared between episodes."""
+class BoxPolicy(Policy):
+    """Plays what `choose` gives, plus any noise. That has a state per copy, seat and component."""
 
-    def __init__(self, head: Head, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None = None) -> None:
+    def __init__(self, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None) -> None:
         super().__init__(seats)
-        self.head, self.game, self.process = head, game, noise
+        self.game, self.process = game, noise
         self.noise_size = game.action_size
+        self.lasting = ("noise",) if noise and not noise.reset else ()
+
+    @abstractmethod
+    def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
+        """The first `game.action_size` numbers of `noise` are kept for the process."""
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
         shape = seeds, envs, len(self.seats), self.game.action_size
         return {"noise": torch.zeros(shape, device=self.game.device, dtype=self.game.dtype)} if self.process else {}
 
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        action = _outputs(self.head, observation).tanh()
+        action = self.choose(observation, noise)
         if self.process:
-            kick = normal(noise[..., : self.noise_size]).mul_(self.process.sigma)
+            kick = normal(noise[..., : self.game.action_size]).mul_(self.process.sigma)
             memory = {"noise": kick.add_(memory["noise"], alpha=1 - self.process.theta)}
             action = action.add(kick, alpha=self.process.scale).clamp_(-1, 1)
         return action if legal is None else action * legal, memory
+
+
+class Deterministic(BoxPolicy):
+    """Plays tanh of the outputs."""
+
+    def __init__(self, head: Head, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None = None) -> None:
+        super().__init__(seats, game, noise)
+        self.head = head
+
+    def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
+        return _outputs(self.head, observation).tanh()
+
+
+class Sampled(BoxPolicy):
+    """Plays what `draw` makes of `width` uniform numbers. If `greedy`, each of them is its median, ½."""
+
+    def __init__(
+        self, draw: Draw, width: int, seats: Sequence[int], game: Game, greedy: bool, noise: OrnsteinUhlenbeck | None
+    ) -> None:
+        super().__init__(seats, game, noise)
+        self.draw, self.greedy = draw, greedy
+        self.noise_size += width
+
+    def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
+        chance = noise[..., self.game.action_size : self.noise_size].transpose(1, 2)
+        chance = torch.full_like(chance, 0.5) if self.greedy else chance
+        return _outputs(lambda seen: self.draw(seen, chance), observation)
 
 
 class Prefill(Policy):

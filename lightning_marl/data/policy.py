@@ -19,12 +19,14 @@ class Policy(ABC):
         seats: the agents that it plays.
         noise_size: how many uniform numbers a seat needs for one action.
         watches_rewards: whether `rewarded` must be called.
-        needs_all_agents: whether its memory goes wrong unless it sees what every agent did.
+        needs_all_agents: whether it goes wrong unless it plays all its seats together.
         records_next_memory: whether batches also hold its memory after each step.
+        lasting: the entries of its memory that outlive an episode.
     """
 
     noise_size = 1
     watches_rewards = needs_all_agents = records_next_memory = False
+    lasting: tuple[str, ...] = ()
 
     def __init__(self, seats: Sequence[int]) -> None:
         self.seats = tuple(seats)
@@ -81,6 +83,13 @@ class Seating:
 
     def initial_memories(self, seeds: int, envs: int) -> list[Memory]:
         return [policy.initial_memory(seeds, envs) for policy in self.policies]
+
+    def next_memories(self, memories: list[Memory], seeds: int, envs: int) -> list[Memory]:
+        """What the episodes that follow those with `memories` start with."""
+        return [
+            policy.initial_memory(seeds, envs) | {name: memory[name] for name in policy.lasting}
+            for policy, memory in zip(self.policies, memories, strict=True)
+        ]
 
     def act(
         self, observation: Tensor, legal: Tensor | None, memories: list[Memory], noise: Tensor

@@ -20,7 +20,8 @@ from lightning_marl.functional.streams import choose
 class Transitions:
     """Joint steps, each tensor `[seed, agent, sample, ...]`; `terminated` has one entry for all agents.
 
-    Observations are flat. Actions are vectors: one-hot if discrete.
+    Observations are flat. Actions are vectors: one-hot if discrete. A line-up adds `next_action`: what its members
+    would play on the next observation, asked before any of them learns.
     """
 
     observation: Tensor
@@ -30,6 +31,7 @@ class Transitions:
     terminated: Tensor
     legal: Tensor | None
     next_legal: Tensor | None
+    next_action: Tensor | None = None
 
 
 class Rows:
@@ -96,6 +98,12 @@ class ReplayBuffer:
         assert self._storage is not None
         first = torch.arange(0, len(noise) * self.capacity, self.capacity, device=noise.device)[:, None]
         return self.rows.unpack(embedding(first + choose(noise, len(self)), self._storage.flatten(0, 1)))
+
+    def newest(self, count: int) -> Transitions:
+        """The last `count` rows written, or all if there are fewer, the oldest first."""
+        assert self._storage is not None
+        written = torch.arange(self._written - min(count, len(self)), self._written, device=self._storage.device)
+        return self.rows.unpack(self._storage.index_select(1, written % self.capacity))
 
     def reward_moments(self) -> Tensor:
         """The mean and the mean square of the stored rewards, `[2, seed, agent]` in float64."""

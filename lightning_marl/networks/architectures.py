@@ -21,10 +21,13 @@ def mlp(
     stream: Stream,
     activation: Activation = "relu",
     last_bound: float | None = None,
+    glorot: bool = False,
 ) -> Network:
     widths = (inputs, *hidden)
-    layers = [Dense(before, after, activation) for before, after in pairwise(widths)]
-    return Network([*layers, Dense(widths[-1], outputs, bound=last_bound)], agents, stream)
+    layers = [Dense(before, after, activation, glorot=glorot) for before, after in pairwise(widths)]
+    return Network(
+        [*layers, Dense(widths[-1], outputs, bound=last_bound, glorot=glorot and not last_bound)], agents, stream
+    )
 
 
 @dataclass(frozen=True)

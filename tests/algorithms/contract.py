@@ -24,6 +24,12 @@ TOY_GAMES = {
 }
 UNEQUAL = {"game": "speaker_listener", "env.horizon": 6}
 THREE_IN_A_ROOM = {"game": "escape_room", "env.num_agents": 3}
+FORCES = UNEQUAL | {"env.actions": "force"}
+REASONERS = [
+    {"method": "masac", "dropout": 0.2},
+    {"method": "gr2", "particles": 6, "particle_stride": 2, "noise.end": None},
+    "rommeo",
+]
 # Settings that change how data is pooled or what is carried over, beside each algorithm as shipped.
 VARIANTS = {
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
@@ -35,6 +41,13 @@ VARIANTS = {
         UNEQUAL
         | {"env.actions": "continuous", "model.curiosity": "icm", "model.joint_curiosity": True}
         | {"model.warmup_frames": 1},
+    ),
+    "mixture": ("gr2", FORCES | {"model.k": 3, "model.mixture": True, "model.svgd_space": "action"}),
+    "rommeo_input_norm": ("rommeo", FORCES | {"model.input_norm": "batch", "model.dropout": 0.2}),
+    "one_shot_team": ("ccf", {"game": "max_of_three", "model.rounds": 2}),
+    "reasoning_lineup": (
+        "lineup",
+        {"game": "adversary", "env.horizon": 6, "model.methods": REASONERS, "model.input_norm": "batch"},
     ),
     "rnd_input_norm": ("iql", {"model.curiosity": "rnd", "model.input_norm": "batch"}),
     "joint_count": ("iql", {"model.curiosity": "count", "model.joint_curiosity": True}),

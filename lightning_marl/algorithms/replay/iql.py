@@ -73,10 +73,10 @@ class IQL(ReplayLearner):
     def policy(self, greedy: bool | None = None) -> Policy:
         if greedy is False:
             raise OptionError("greedy", "cannot be false: Q-values give nothing to sample. Set model.eval_epsilon.")
-        return EpsilonGreedy(self.head(self.q), self.seats, 0 if greedy else self.eval_epsilon)
+        return EpsilonGreedy(self.head(self.q.forward), self.seats, 0 if greedy else self.eval_epsilon)
 
     def exploring_policy(self) -> Policy:
-        return EpsilonGreedy(self.head(self.q), self.seats, self.epsilon)
+        return EpsilonGreedy(self.head(self.q.forward), self.seats, self.epsilon)
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         values = self.trained(self.q, self._read(self.own(self.seen(steps.observation))))

@@ -11,18 +11,21 @@ from typing import Any, Literal, get_args
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.replay.bonus import Kind, Novelty
 from lightning_marl.algorithms.replay.optimisation import adam, descend, follow, target_of
+from lightning_marl.algorithms.replay.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.replay.rewards import Mode, StoredRewards
+from lightning_marl.data.combined import Colleagues
 from lightning_marl.data.exploration import Head, Prefill
 from lightning_marl.data.memory import require_memory, sample_bytes
 from lightning_marl.data.policy import Policy, take_seats
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
-from lightning_marl.envs.game import Game
-from lightning_marl.errors import OptionError
+from lightning_marl.envs.game import Box, Game
+from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import mlp
 from lightning_marl.networks.curiosity import PRIMES
@@ -56,6 +59,7 @@ class ReplayLearner(Algorithm):
         sparse_every: the interval of sparse rewards, in steps.
         standardize_rewards: subtract each agent's mean stored reward and divide by its deviation. This changes
             the best policy if episodes can terminate.
+        reward_scale: multiplies the rewards that are learned from, any bonus included.
         curiosity: add a bonus for novelty: forward-model error, random network distillation, or hash counts.
         joint_curiosity: use one module on all agents' data, instead of one per agent.
         curiosity_coef: the bonus is this times the module's score.
@@ -90,6 +94,7 @@ class ReplayLearner(Algorithm):
         reward_mode: Mode = "dense",
         sparse_every: int = 25,
         standardize_rewards: bool = False,
+        reward_scale: float = 1.0,
         curiosity: Kind = "none",
         joint_curiosity: bool = False,
         curiosity_coef: float = 5.0,
@@ -111,6 +116,9 @@ class ReplayLearner(Algorithm):
         self.updates_per_step = checks.count("updates_per_step", updates_per_step)
         self.batch_size = checks.count("batch_size", batch_size)
         self.standardize_rewards = standardize_rewards
+        self.reward_scale = checks.positive("reward_scale", reward_scale)
+        # Whether the bootstrap needs to know what the other agents would do next.
+        self.reads_next_actions = False
         self.features = math.prod(game.observation_shape)
 
         self._frames_per_step = num_envs * rollout_steps
@@ -174,17 +182,35 @@ class ReplayLearner(Algorithm):
         if self.iteration < first_update:
             return {}
         replay, rounds = self.stream("replay"), defaultdict(list)
-        self._dropout = Dropout(self.dropout, self.stream("dropout")) if self.dropout else None
+        self.start_rounds()
         scaled = self._reward_scaling()
         for k in range(self.updates_per_step):
             steps, noise = self.draw(replay)
             steps, metrics = self._with_bonus(steps, scaled(steps.reward))
-            if self.normaliser:
-                self.normaliser.track(steps.observation, self.processes)
-            metrics |= self.learn(steps, noise, (self.iteration - first_update) * self.updates_per_step + k + 1)
+            metrics |= self.take_round(steps, noise, (self.iteration - first_update) * self.updates_per_step + k + 1)
             for name, value in metrics.items():
                 rounds[name].append(value.detach())
         return {name: torch.stack(values).mean(0) for name, values in rounds.items()}
+
+    def start_rounds(self) -> None:
+        self._dropout = Dropout(self.dropout, self.stream("dropout")) if self.dropout else None
+
+    def take_round(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
+        if self.normaliser:
+            self.normaliser.track(steps.observation, self.processes)
+        if self.reward_scale != 1:
+            steps = replace(steps, reward=self.reward_scale * steps.reward)
+        return self.learn(steps, noise, round_number)
+
+    @torch.no_grad()
+    def publish(self, steps: Transitions, noise: Tensor) -> Tensor:
+        """The learned seats' actions on the next observation, for bootstraps. `noise` is all agents'."""
+        return self._replayed(self.policy(), steps, noise)
+
+    @property
+    def publish_noise_size(self) -> int:
+        """What `publish` and `with_opponents` take."""
+        return max(policy.noise_size for policy in (self.policy(), *self.opponents))
 
     def draw(self, stream: Stream) -> tuple[Transitions, Tensor]:
         """This process's part of one round's rows and noise."""
@@ -199,7 +225,51 @@ class ReplayLearner(Algorithm):
             return Prefill(policy, self.game, uniform=self.warmup_policy == "random")
         return policy
 
+    @torch.no_grad()
+    def policy_metrics(self) -> Metrics:
+        if self.game.discrete:
+            return {}
+        game, policy = self.game, self.policy()
+        metrics: Metrics = {}
+        action = self._played_by(policy, *fixed_inputs(game, self.seeds, policy.noise_size), None)
+        for seat, own in zip(self.seats, action.unbind(1), strict=True):
+            metrics |= mean_actions(f"policy/{game.agents[seat]}/action", game, [seat], own)
+        return metrics
+
     # Pieces for the methods.
+
+    def require_bounded_actions(self) -> None:
+        if not all(space.bounded for space in self.game.action_spaces if isinstance(space, Box)):
+            raise ConfigError(f"{type(self).__name__} needs bounded actions.")
+
+    def require_others(self) -> None:
+        if self.game.num_agents < 2:
+            raise ConfigError(f"{type(self).__name__} models the other agents, and this game has only one.")
+
+    def read_next_actions(self) -> None:
+        """Declare that the critic's bootstrap takes the other agents' next actions."""
+        if any(opponent.initial_memory(1, 1) for opponent in self.opponents):
+            raise OptionError("critic", "must replay the opponents' policies, and one has memory. Use 'own'.")
+        self.reads_next_actions = True
+
+    def with_opponents(self, own: Tensor, steps: Transitions, noise: Tensor) -> Tensor:
+        """Every agent's next action, given the learned seats'. The opponents' is only valid if it is read."""
+        joint = self.seated(own, steps.action)
+        for opponent in self.opponents if self.reads_next_actions else ():
+            joint[:, list(opponent.seats)] = self._replayed(opponent, steps, noise)
+        return joint
+
+    def seated(self, own: Tensor, rest: Tensor) -> Tensor:
+        """The learned seats' actions, among the other agents' from `rest`."""
+        if not self.opponents:
+            return own
+        joint = rest.clone()
+        joint[:, list(self.seats)] = own
+        return joint
+
+    def recent(self) -> Transitions:
+        """This process's part of the newest `batch_size` rows."""
+        return self.buffer.newest(self.batch_size // self.processes.size)
 
     def network(
         self, name: str, inputs: int, outputs: int, copies: int = 1, last_bound: float | None = None
@@ -216,12 +286,12 @@ class ReplayLearner(Algorithm):
         normaliser = (by_target and self.target_normaliser) or self.normaliser
         return observation if normaliser is None else normaliser.forward(observation)
 
-    def head(self, network: Network) -> Head:
+    def head(self, network: Head) -> Head:
         """The network on the learned seats' raw observations, for acting."""
         if self.normaliser is None:
-            return network.forward
+            return network
         normalise = partial(self.normaliser.forward, agents=list(self.seats))
-        return lambda observation: network.forward(normalise(observation))
+        return lambda observation: network(normalise(observation))
 
     def trained(self, network: Network, x: Tensor) -> Tensor:
         """A forward pass of the network that is about to be stepped."""
@@ -237,6 +307,12 @@ class ReplayLearner(Algorithm):
                 follow(child, self.get_submodule(name.removeprefix("target_")), self.tau if tau is None else tau)
 
     # The base class's hooks.
+
+    def initial_stream(self, network: str) -> Stream:
+        return super().initial_stream(self._among_colleagues(network))
+
+    def stream(self, purpose: str) -> Stream:
+        return super().stream(self._among_colleagues(purpose))
 
     def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
         loaded = super().load_weights(source, rows)
@@ -266,6 +342,23 @@ class ReplayLearner(Algorithm):
     def load_process_state(self, state: dict[str, Any]) -> None:
         self.buffer.load_state_dict(state["buffer"], self.device)
         self.stored_rewards.unpaid = state["unpaid"]
+
+    def _among_colleagues(self, key: str) -> str:
+        """Two members of a line-up must not draw the same numbers."""
+        return f"{key}/{self.seats[0]}" if any(isinstance(each, Colleagues) for each in self.opponents) else key
+
+    def _replayed(self, policy: Policy, steps: Transitions, noise: Tensor) -> Tensor:
+        return self._played_by(policy, steps.next_observation, noise, steps.next_legal)
+
+    def _played_by(self, policy: Policy, observation: Tensor, noise: Tensor, legal: Tensor | None) -> Tensor:
+        """A memoryless policy's action vectors, with all tensors laid out as transitions are."""
+
+        def its(x: Tensor) -> Tensor:
+            return take_seats(x, policy.seats, axis=1).transpose(1, 2)
+
+        seen = its(observation).unflatten(-1, self.game.observation_shape)
+        played = policy.act(seen, None if legal is None else its(legal), {}, its(noise))[0].transpose(1, 2)
+        return one_hot(played, self.game.action_size).to(observation) if self.game.discrete else played
 
     def _reward_scaling(self) -> Callable[[Tensor], Tensor]:
         if not self.standardize_rewards:

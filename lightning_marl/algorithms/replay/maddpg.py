@@ -1,17 +1,17 @@
 """MADDPG (Lowe et al. 2017). Its options also give DDPG, MADPG and MATD3 (Ackermann et al. 2019)."""
 
 from functools import reduce
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import mse_loss, one_hot
+from torch.nn.functional import mse_loss
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.algorithms.replay.optimisation import adam, target_of
-from lightning_marl.data.exploration import Boltzmann, Deterministic, EpsilonGreedy, OrnsteinUhlenbeck
+from lightning_marl.data.exploration import Boltzmann, Deterministic, EpsilonGreedy, Head, OrnsteinUhlenbeck
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Discrete, Game
@@ -26,7 +26,8 @@ class MADDPG(ReplayLearner):
     Args:
         lr: the actors' Adam rate.
         critic_lr: the critics' Adam rate.
-        critic: a critic sees `all` agents' observations and actions, or as in DDPG only its `own`.
+        critic: a critic sees `all` agents' observations and actions, its own observation and all `actions`, or as
+            in DDPG only its `own` of both.
         other_actions: in the actor's loss, the others act by their current `policy`, or as in the `buffer`.
         logit_coef: the weight of the penalty on the actor's squared raw outputs.
         target_networks: bootstrap from slow copies; MADPG does not.
@@ -38,10 +39,12 @@ class MADDPG(ReplayLearner):
         noise: the scale of the Ornstein-Uhlenbeck noise on continuous actions.
         ou_theta: that noise's pull towards 0, per step.
         ou_sigma: the deviation of its steps.
+        ou_reset: clear it between episodes.
     """
 
-    action_kinds = (Discrete, Box)
+    action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete, Box)
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
+    predicts_others = False  # true in a subclass whose bootstrap has a model of them
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class MADDPG(ReplayLearner):
         *,
         lr: float = 0.003,
         critic_lr: float = 0.003,
-        critic: Literal["all", "own"] = "all",
+        critic: Literal["all", "actions", "own"] = "all",
         other_actions: Literal["policy", "buffer"] = "policy",
         logit_coef: float = 0.001,
         target_networks: bool = True,
@@ -61,11 +64,13 @@ class MADDPG(ReplayLearner):
         noise: float = 0.3,
         ou_theta: float = 0.15,
         ou_sigma: float = 0.2,
+        ou_reset: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
         self.lr, self.critic_lr = checks.rate("lr", lr), checks.rate("critic_lr", critic_lr)
-        self.central = checks.choice("critic", critic, ("all", "own")) == "all"
+        self.central = checks.choice("critic", critic, ("all", "actions", "own")) != "own"
+        self._sees_state = critic == "all"
         self.other_actions = checks.choice("other_actions", other_actions, ("policy", "buffer"))
         self.logit_coef = checks.number("logit_coef", logit_coef, 0)
         self.policy_delay = checks.count("policy_delay", policy_delay)
@@ -74,15 +79,17 @@ class MADDPG(ReplayLearner):
         self.gumbel_temperature = checks.positive("gumbel_temperature", gumbel_temperature)
         self.noise = checks.number("noise", noise, 0)
         self.ou_theta, self.ou_sigma = checks.number("ou_theta", ou_theta, 0, 1), checks.number("ou_sigma", ou_sigma, 0)
+        self.ou_reset = checks.flag("ou_reset", ou_reset)
 
         if game.discrete and (target_noise or not target_networks):
             raise ConfigError("madpg and matd3 need continuous actions, and this game's are discrete. Use maddpg.")
-        if not all(space.bounded for space in game.action_spaces if isinstance(space, Box)):
-            raise ConfigError("MADDPG needs bounded actions.")
-        if self.central and any(opponent.initial_memory(1, 1) for opponent in self.opponents):
-            raise OptionError("critic", "'all' must replay the opponents' policies, and one has memory. Use 'own'.")
+        self.require_bounded_actions()
+        if self.central and not self.predicts_others:
+            self.read_next_actions()
         if game.discrete:
-            self.refuse_changed("on discrete actions", noise=noise, ou_theta=ou_theta, ou_sigma=ou_sigma)
+            self.refuse_changed(
+                "on discrete actions", noise=noise, ou_theta=ou_theta, ou_sigma=ou_sigma, ou_reset=ou_reset
+            )
             self.unschedulable("noise")
         else:
             self.refuse_changed("on continuous actions", gumbel_temperature=gumbel_temperature)
@@ -91,10 +98,14 @@ class MADDPG(ReplayLearner):
         if not target_noise:
             self.refuse_changed("while target_noise is 0", target_noise_clip=target_noise_clip)
 
-        self._noisy_bootstrap = bool(target_noise or self.opponents)
+        widest = max([game.action_size, *(opponent.noise_size for opponent in self.opponents)])
+        self._bootstrap_noise = widest if target_noise or self.opponents else 0
         self._critics_each = 1 + twin_critics
-        critic_inputs = (self.features + game.action_size) * (game.num_agents if self.central else 1)
-        self.actor = self.network("actor", self.features, game.action_size, last_bound=None if game.discrete else 0.003)
+        critic_inputs = self.features * (game.num_agents if self._sees_state else 1)
+        critic_inputs += game.action_size * (game.num_agents if self.central else 1)
+        self.actor = self.network(
+            "actor", self.actor_width, game.action_size, last_bound=None if game.discrete else 0.003
+        )
         self.critic = self.network("critic", critic_inputs, 1, copies=self._critics_each)
         self.actor_optimizer, self.critic_optimizer = adam(self.actor.parameters()), adam(self.critic.parameters())
         self.target_actor = target_of(self.actor) if target_networks else None
@@ -103,7 +114,7 @@ class MADDPG(ReplayLearner):
             self.refuse_changed("without target networks", tau=self.tau)
             self.target_normaliser = None
         own_seat = torch.tensor(self.seats)[:, None] == torch.arange(game.num_agents)
-        self._own_seat: Tensor = nn.Buffer(own_seat[:, None, :, None], persistent=False)
+        self.own_seat: Tensor = nn.Buffer(own_seat[:, None, :, None], persistent=False)
         existing = game.existing_actions[list(self.seats), :, None]
         self._existing: Tensor = nn.Buffer(existing, persistent=False)
         self._widths: Tensor = nn.Buffer(existing.sum(1), persistent=False)
@@ -111,10 +122,22 @@ class MADDPG(ReplayLearner):
     @property
     def noise_size(self) -> int:
         # For the bootstrap's actions, then for the actor's.
-        return self.game.action_size * (self._noisy_bootstrap + self.game.discrete)
+        return self._bootstrap_noise + self.game.action_size * self.game.discrete
+
+    @property
+    def actor_width(self) -> int:
+        return self.features
+
+    def actor_inputs(self, observation: Tensor) -> Tensor:
+        """What the actors read, `actor_width` wide, given the learned seats' observations."""
+        return observation
+
+    def fit_models(self) -> Metrics:
+        """A subclass's step between the critics' and the actors'."""
+        return {}
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        head = self.head(self.actor)
+        head = self._actor_head()
         if self.game.discrete:
             return Boltzmann(head, self.seats) if greedy is False else EpsilonGreedy(head, self.seats, 0)
         if greedy is False:
@@ -124,17 +147,17 @@ class MADDPG(ReplayLearner):
     def exploring_policy(self) -> Policy:
         if self.game.discrete:
             return self.policy(greedy=False)
-        noise = OrnsteinUhlenbeck(self.ou_theta, self.ou_sigma, self.noise)
-        return Deterministic(self.head(self.actor), self.seats, self.game, noise)
+        noise = OrnsteinUhlenbeck(self.ou_theta, self.ou_sigma, self.noise, self.ou_reset)
+        return Deterministic(self._actor_head(), self.seats, self.game, noise)
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        bootstrap_noise, actor_noise = noise.tensor_split([self.game.action_size * self._noisy_bootstrap], -1)
+        bootstrap_noise, actor_noise = noise.tensor_split([self._bootstrap_noise], -1)
         observation = self.seen(steps.observation)
-        target = self._per_critic(self.critic_target(steps, self.publish(steps, bootstrap_noise)))
+        target = self._per_critic(self.critic_target(steps, bootstrap_noise))
         inputs = self._per_critic(self._critic_inputs(observation, steps.action))
         critic_loss = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none").mean(-1)
         self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
-        metrics = {"loss/critic": reduce(torch.add, critic_loss.chunk(self._critics_each, 1))}
+        metrics = {"loss/critic": reduce(torch.add, critic_loss.chunk(self._critics_each, 1))} | self.fit_models()
         if round_number % self.policy_delay == 0:
             actor_metrics = self.actor_loss(steps, observation, actor_noise)
             self.descend(self.actor_optimizer, actor_metrics["loss/actor"], self.lr)
@@ -144,34 +167,30 @@ class MADDPG(ReplayLearner):
 
     @torch.no_grad()
     def publish(self, steps: Transitions, noise: Tensor) -> Tensor:
-        """Every agent's action on the next observation, for the bootstrap."""
-        actor = self.target_actor or self.actor
-        action = self._greedy(actor(self.own(self.seen(steps.next_observation, by_target=True))), steps.next_legal)
-        if self.target_noise:
-            wobble = (self.target_noise * normal(self.own(noise))).clamp(
-                -self.target_noise_clip, self.target_noise_clip
-            )
-            action = self._masked((action + wobble).clamp(-1, 1), steps.next_legal)
-        if not self.opponents:
+        inputs = self.actor_inputs(self.own(self.seen(steps.next_observation, by_target=True)))
+        action = self._greedy((self.target_actor or self.actor)(inputs), steps.next_legal)
+        if not self.target_noise:
             return action
-        joint = self._seated(action, steps.action)
-        for opponent in self.opponents if self.central else ():
-            seats = list(opponent.seats)
-            seen = steps.next_observation[:, seats].transpose(1, 2).unflatten(-1, self.game.observation_shape)
-            legal = None if steps.next_legal is None else steps.next_legal[:, seats].transpose(1, 2)
-            played = opponent.act(seen, legal, {}, noise[:, seats].transpose(1, 2))[0].transpose(1, 2)
-            joint[:, seats] = one_hot(played, joint.shape[-1]).to(joint) if self.game.discrete else played
-        return joint
+        wobble = self.target_noise * normal(self.own(noise)[..., : self.game.action_size])
+        limit = self.target_noise_clip
+        return self._masked((action + wobble.clamp(-limit, limit)).clamp(-1, 1), steps.next_legal)
+
+    def bootstrap_inputs(self, steps: Transitions, next_action: Tensor) -> Tensor:
+        return self._critic_inputs(self.seen(steps.next_observation, by_target=True), next_action)
 
     @torch.no_grad()
-    def critic_target(self, steps: Transitions, next_action: Tensor) -> Tensor:
-        inputs = self._critic_inputs(self.seen(steps.next_observation, by_target=True), next_action)
+    def critic_target(self, steps: Transitions, noise: Tensor) -> Tensor:
+        next_action = steps.next_action
+        if next_action is None:
+            next_action = self.with_opponents(self.publish(steps, noise), steps, noise)
+        inputs = self.bootstrap_inputs(steps, next_action)
         values = (self.target_critic or self.critic)(self._per_critic(inputs))[..., 0]
         least = reduce(torch.minimum, values.chunk(self._critics_each, 1))
         return td_target(steps.reward, least, steps.terminated, self.gamma)
 
     def actor_loss(self, steps: Transitions, observation: Tensor, noise: Tensor) -> Metrics:
-        raw, metrics = self.trained(self.actor, self.own(observation)), {}
+        inputs = self.actor_inputs(self.own(observation))
+        raw, metrics = self.trained(self.actor, inputs), {}
         if self.game.discrete:
             logits = mask_logits(raw, None if steps.legal is None else self.own(steps.legal))
             action = straight_through_gumbel(logits, self.own(noise), self.gumbel_temperature)
@@ -181,8 +200,8 @@ class MADDPG(ReplayLearner):
         others = steps.action
         if self.central and self.other_actions == "policy":
             with torch.no_grad():
-                undropped = self.actor(self.own(observation)) if self.dropout else raw
-                others = self._seated(self._greedy(undropped, steps.legal), steps.action)
+                undropped = self.actor(inputs) if self.dropout else raw
+                others = self.seated(self._greedy(undropped, steps.legal), steps.action)
         first_critics = self.critic.weights.detach()[:, : len(self.seats)]
         value = self.critic(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
         penalty = (raw.mT.square() * self._existing).sum(2) / self._widths
@@ -192,9 +211,12 @@ class MADDPG(ReplayLearner):
         """`[seed, seat, sample, input]`, in which each seat's action may be replaced for its own critic only."""
         if not self.central:
             return torch.cat([self.own(observation), self.own(action) if own_action is None else own_action], -1)
-        observations, actions = observation.transpose(1, 2)[:, None], action.transpose(1, 2)[:, None]
+        actions = action.transpose(1, 2)[:, None]
         if own_action is not None:
-            actions = torch.where(self._own_seat, own_action[:, :, :, None], actions)
+            actions = torch.where(self.own_seat, own_action[:, :, :, None], actions)
+        if not self._sees_state:
+            return torch.cat([self.own(observation), actions.flatten(3).expand(-1, len(self.seats), -1, -1)], -1)
+        observations = observation.transpose(1, 2)[:, None]
         inputs = torch.cat([observations.flatten(3).expand(-1, actions.shape[1], -1, -1), actions.flatten(3)], -1)
         return inputs.expand(-1, len(self.seats), -1, -1)
 
@@ -209,10 +231,5 @@ class MADDPG(ReplayLearner):
     def _masked(self, action: Tensor, legal: Tensor | None) -> Tensor:
         return action if legal is None else action * self.own(legal)
 
-    def _seated(self, own: Tensor, rest: Tensor) -> Tensor:
-        """The learned seats' actions, among the other agents' from `rest`."""
-        if not self.opponents:
-            return own
-        joint = rest.clone()
-        joint[:, list(self.seats)] = own
-        return joint
+    def _actor_head(self) -> Head:
+        return self.head(lambda observation: self.actor.forward(self.actor_inputs(observation)))

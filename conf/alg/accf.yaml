@@ -1,0 +1,8 @@
+description: A Stein team that negotiates from common noise; continuous actions
+class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+model:
+  wiring: accf
+trainer:
+  max_steps: 600
+checkpoint:
+  every: 200

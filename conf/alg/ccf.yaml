@@ -1,0 +1,8 @@
+description: A Stein team that negotiates in rounds; continuous actions
+class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+model:
+  wiring: ccf
+trainer:
+  max_steps: 600
+checkpoint:
+  every: 200

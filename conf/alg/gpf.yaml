@@ -1,0 +1,8 @@
+description: A Stein team whose agents propose in turn; continuous actions
+class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+model:
+  wiring: gpf
+trainer:
+  max_steps: 600
+checkpoint:
+  every: 200

@@ -1,0 +1,6 @@
+description: Soft Q-learning of a team with one central sampler; continuous actions
+class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+trainer:
+  max_steps: 600
+checkpoint:
+  every: 200

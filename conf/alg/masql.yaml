@@ -1,0 +1,6 @@
+description: Soft Q-learning in which each agent samples a joint action; continuous actions
+class_path: lightning_marl.algorithms.reasoning.masql.MASQL
+trainer:
+  max_steps: 600
+checkpoint:
+  every: 200

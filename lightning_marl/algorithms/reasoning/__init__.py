@@ -1,0 +1,1 @@
+"""Opponent modelling, recursive reasoning, and soft and Stein methods, on the replay learner."""

@@ -1,0 +1,75 @@
+"""Several policies as one, for seats that different methods learn."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from lightning_marl.data.policy import DiscretePolicy, Memory, Policy, take_seats
+
+# Asks one part, given its observations, legal actions, memory and the positions of its seats.
+Question = Callable[[Policy, Tensor, Tensor | None, Memory, list[int]], tuple[Tensor, Memory]]
+
+
+class Colleagues(Policy):
+    """Holds the seats that other members of a line-up learn. It is never asked to act."""
+
+    noise_size = 0
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        raise TypeError("a member of a line-up plays only through the line-up")
+
+
+class Combined(Policy):
+    """Each part plays its own seats, and keeps its memory under the name of its first."""
+
+    def __init__(self, parts: Sequence[Policy]) -> None:
+        super().__init__(sorted(seat for part in parts for seat in part.seats))
+        self.parts = {f"seat_{part.seats[0]}/": part for part in parts}
+        self.noise_size = max(part.noise_size for part in parts)
+        self.needs_all_agents = any(part.needs_all_agents for part in parts)
+        self.lasting = tuple(prefix + name for prefix, part in self.parts.items() for name in part.lasting)
+
+    def initial_memory(self, seeds: int, envs: int) -> Memory:
+        memories = {prefix: part.initial_memory(seeds, envs) for prefix, part in self.parts.items()}
+        return {prefix + name: value for prefix, memory in memories.items() for name, value in memory.items()}
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        def act(part: Policy, seen: Tensor, own: Tensor | None, kept: Memory, at: list[int]) -> tuple[Tensor, Memory]:
+            return part.act(seen, own, kept, take_seats(noise, at))
+
+        return self._ask(act, observation, legal, memory)
+
+    def _ask(self, ask: Question, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
+        answers = []
+        following: Memory = {}
+        for prefix, part in self.parts.items():
+            at = [self.seats.index(seat) for seat in part.seats]
+            kept = {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
+            answer, kept = ask(
+                part, take_seats(observation, at), None if legal is None else take_seats(legal, at), kept, at
+            )
+            answers.append(answer)
+            following |= {prefix + name: value for name, value in kept.items()}
+        return in_seat_order(answers, [part.seats for part in self.parts.values()], axis=2), following
+
+
+class CombinedDiscrete(Combined, DiscretePolicy):
+    """The same for parts that state their probabilities, so that exact values apply."""
+
+    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
+        def ask(part: Policy, seen: Tensor, own: Tensor | None, kept: Memory, at: list[int]) -> tuple[Tensor, Memory]:
+            assert isinstance(part, DiscretePolicy)
+            return part.probabilities(seen, own, kept)
+
+        return self._ask(ask, observation, legal, memory)
+
+
+def combine(parts: Sequence[Policy]) -> Policy:
+    return (CombinedDiscrete if all(isinstance(part, DiscretePolicy) for part in parts) else Combined)(parts)
+
+
+def in_seat_order(tensors: Sequence[Tensor], seats: Sequence[Sequence[int]], axis: int) -> Tensor:
+    """Join tensors that each cover some seats along their agent axis."""
+    listed = [seat for group in seats for seat in group]
+    return take_seats(torch.cat(list(tensors), axis), [listed.index(seat) for seat in sorted(listed)], axis)

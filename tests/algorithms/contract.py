@@ -43,7 +43,7 @@ VARIANTS = {
         | {"model.warmup_frames": 1},
     ),
     "mixture": ("gr2", FORCES | {"model.k": 3, "model.mixture": True, "model.svgd_space": "action"}),
-    "rommeo_input_norm": ("rommeo", FORCES | {"model.input_norm": "batch", "model.dropout": 0.2}),
+    "rommeo_input_norm": ("rommeo", FORCES | {"model.input_norm": "batch"}),
     "one_shot_team": ("ccf", {"game": "max_of_three", "model.rounds": 2}),
     "reasoning_lineup": (
         "lineup",

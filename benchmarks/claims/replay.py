@@ -14,7 +14,7 @@ from benchmarks.claims import FIRST_SEED, Check, Claim, Verdict, mean_of, metric
 
 PER_AGENT = "return per agent", mean_of("eval/return/")
 MADDPG_SPREAD = Claim("maddpg", "spread", 3, *PER_AGENT, 300, low=-17.5)
-MPE2_EPISODES = 300
+MPE2_EPISODES = 2000
 
 
 def maddpg_here_and_in_mpe2() -> Verdict:

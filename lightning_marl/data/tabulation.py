@@ -4,6 +4,7 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from lightning_marl import checks
 from lightning_marl.data.policy import Memory, Policy, Seating, take_seats
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable, state_bound, why_no_table
@@ -19,9 +20,9 @@ def why_not_tabulated(game: Game, seating: Seating) -> str | None:
 def decide_tabulation(wanted: bool | None, game: Game, seating: Seating, samples: int) -> bool:
     """Follow `wanted`; if it is None, tabulate when a batch has more samples than the game has states."""
     reason = why_not_tabulated(game, seating)
-    if wanted and reason:
-        raise OptionError("tabulate", f"cannot be true: {reason}. Leave it unset.")
     if wanted is not None:
+        if checks.flag("tabulate", wanted) and reason:
+            raise OptionError("tabulate", f"cannot be true: {reason}. Leave it unset.")
         return wanted
     return reason is None and game.finite is not None and samples > state_bound(game.finite)
 

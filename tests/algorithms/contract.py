@@ -54,6 +54,12 @@ VARIANTS = {
     "lio_three": ("lio", THREE_IN_A_ROOM),
     "lio_ac_chain_rule": ("lio_ac", THREE_IN_A_ROOM | {"model.cost": "chain_rule"}),
     "lio_decentralized_three": ("lio_decentralized", THREE_IN_A_ROOM | {"model.cost": "joint", "model.cost_coef": 0.1}),
+    # The episodes of one process can all end a block of steps before those of the other.
+    "lio_adaptive_uneven": (
+        "lio",
+        {"game": "escape_room", "env.horizon": 25, "model.cost": "joint", "model.cost_coef": 0.5}
+        | {"model.adapt_cost_every": 2, "model.adapt_cost_by": 0.25},
+    ),
     "lio_pixels": ("lio", {"game": "cleanup", "env.horizon": 6, "model.gift_hidden": [8, 8]}),
     "sparse_standardized": (
         "matd3",

@@ -5,6 +5,7 @@ from dataclasses import astuple
 from unittest.mock import patch
 
 import torch
+from tensordict import pad
 
 from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.data.collector import Collector
@@ -41,7 +42,9 @@ def replaying(tapes):
     batches, draws, masks = (zip(*(tape[kind] for tape in tapes), strict=True) for kind in tapes[0])
 
     def collect(self, policies=None):
-        return torch.cat(next(batches), 1)
+        parts = next(batches)
+        steps = max(part.shape[2] for part in parts)
+        return torch.cat([pad(part, [0, 0, 0, 0, 0, steps - part.shape[2]]) for part in parts], 1)
 
     def draw(self, stream):
         *steps, noise = (None if parts[0] is None else torch.cat(parts, 2) for parts in zip(*next(draws), strict=True))

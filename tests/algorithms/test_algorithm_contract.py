@@ -121,3 +121,8 @@ def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
     for name, values in single.window.summarise(single.game, single.game.agents, single.processes).items():
         if not name.startswith("time/") and not values.isnan().all():
             assert first["metrics"][name].item() == pytest.approx(values.nanmean().item(), rel=1e-5, abs=1e-7), name
+
+
+def test_the_pooled_cases_include_batches_of_unequal_length(two_processes):
+    ours, theirs = ([b.shape[2] for b in rank["tape"]["batches"]] for rank in two_processes("lio_adaptive_uneven"))
+    assert ours != theirs

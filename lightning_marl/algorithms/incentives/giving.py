@@ -28,6 +28,8 @@ class GivingLearner(EpisodeLearner):
         super().__init__(game, **kwargs)
         if len(self.seats) < 2:
             raise ConfigError("gifts need two or more learning agents. Use pg or actor_critic.")
+        if givers is not None:
+            checks.instance("givers", givers, Sequence, "Give a list of indices, such as [0].")
         chosen = (game.givers or self.seats) if givers is None else givers
         for giver in givers or ():
             if checks.count("givers", giver, 0, game.num_agents - 1) not in self.seats:
@@ -41,7 +43,8 @@ class GivingLearner(EpisodeLearner):
         game = self.game
         if group_actions is not None and game.action_groups is None:
             raise IdleOptionError("group_actions", "has no effect in a game that does not group its actions.")
-        groups = (group_actions is not False and game.action_groups) or range(game.action_size)
+        grouped = group_actions is None or checks.flag("group_actions", group_actions)
+        groups = (grouped and game.action_groups) or range(game.action_size)
         architecture, stream = self.architecture_with("gift_hidden", hidden), self.initial_stream("gifts")
         size = checks.positive("max_gift", max_gift)
         return GiftNetwork(self._gives, self._see_gifts, game, self.seats, architecture, groups, size, stream)

@@ -38,6 +38,8 @@ class InequityAversion(EpisodeLearner):
         self.envy_coef = checks.number("envy_coef", envy_coef, 0)
         self.guilt_coef = checks.number("guilt_coef", guilt_coef, 0)
         self.trace_lambda = checks.number("trace_lambda", trace_lambda, 0, 1)
+        if game.global_reward:
+            self.notes.append("Under global_reward all rewards are equal, so no agent suffers from inequity.")
         self.build(context=game.num_agents)
 
     def acting(self, greedy: bool, epsilon: float) -> Policy:

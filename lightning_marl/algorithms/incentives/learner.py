@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Literal
 
 import torch
@@ -97,11 +98,15 @@ class EpisodeLearner(Algorithm):
     def build(self, context: int = 0, choices: int | None = None) -> None:
         """Make the networks, which read `context` numbers beside the observation, and have so many `choices`."""
         outputs = choices or self.game.action_size
-        self._require_weights_fit((self._encoded_width, *self.architecture.hidden, outputs))
+        widths = self._encoded_width, *self.architecture.hidden, outputs
+        copied = (self._copies_per_agent - 1) * len(self.seats) * sum(map(math.prod, pairwise(widths)))
+        self._require_weights_fit(widths, copied * self.game.dtype.itemsize)
         self.actor = self.network("actor", outputs, context)
         self.critic = self.network("critic", 1, context) if self.actor_critic else None
         if self.critic is not None:
             self.target_critic, self.critic_optimizer = target_of(self.critic), adam(self.critic.parameters())
+        if all(len(each.layers) == 1 for each in self.modules() if isinstance(each, Network)):
+            self.refuse_changed("without a hidden layer", activation=self.architecture.activation)
         seating = Seating(self._players(), self.game.num_agents)
         self.collector.tabulate = decide_tabulation(self._tabulate, self.game, seating, self.collector.frames_per_batch)
 

@@ -13,7 +13,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from lightning_marl import checks
-from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.incentives.adaptive_cost import AdaptiveCost
 from lightning_marl.algorithms.incentives.episodes import WholeEpisodes
 from lightning_marl.algorithms.incentives.giving import GivingLearner
@@ -99,7 +99,7 @@ class LIO(GivingLearner):
         optimizer: Any = OPTIMIZERS[checks.choice("gift_optimizer", gift_optimizer, OPTIMIZERS)]
         self.gift_optimizer = optimizer(self.gifts.parameters())
         self.cost_optimizer = optimizer(self.gifts.parameters()) if cost == "separate" else None
-        self.adaptive_cost = AdaptiveCost(len(self.seeds), cost_coef) if adapt_cost_every else None
+        self.adaptive_cost = AdaptiveCost(len(self.seeds), self.cost_coef) if adapt_cost_every else None
         self.models = None
         if decentralized:
             self.models = self.network("models", game.action_size, self.gifts.context_width, copies=len(pairs))
@@ -107,6 +107,14 @@ class LIO(GivingLearner):
 
     def acting(self, greedy: bool, epsilon: float, weights: Tensor | None = None) -> Policy:
         return LearnedGifts(self.actor, self.seats, greedy, epsilon, self.gifts, weights)
+
+    def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
+        # The adaptive cost is no network: a new run starts it from its own cost_coef.
+        adaptive_cost, self.adaptive_cost = self.adaptive_cost, None
+        try:
+            return super().load_weights(source, rows)
+        finally:
+            self.adaptive_cost = adaptive_cost
 
     def update(self, batch: TensorDictBase) -> Metrics:
         first, lessons = self._by_seat_and_by_pair(batch)
@@ -203,7 +211,7 @@ class LIO(GivingLearner):
             # Every process plays the same episodes, so all reach the same verdict.
             players, key = [self.policy(), *self.opponents], ("adapt cost", self.iteration)
             batch = Collector(self.game, lambda: players, self.seeds, self.num_envs, key=key).collect()
-            self.adaptive_cost.adapt(batch["next", "agents", "reward"].flatten(1).sum(1) / self.num_envs)
+            self.adaptive_cost.adapt(batch["next", "agents", "reward"].flatten(1).sum(1) / batch.shape[1])
         return {"schedule/cost_coef": used}
 
     @property

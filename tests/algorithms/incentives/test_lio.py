@@ -94,6 +94,7 @@ def unit_like(weights, seed):
         (room(), {"cost": "chain_rule"}),
         (room(), {"cost": "chain_rule", "actor_critic": True}),
         (room(2), {}),
+        (lm.EscapeRoom(3, 2), {"num_envs": 12}),
         (lm.make_game("ipd_lio"), {"tabulate": False}),
         (lm.make_game("ipd", horizon=3), {"tabulate": False, "actor_critic": True}),
     ],
@@ -271,7 +272,7 @@ def test_tabulated_and_plain_updates_agree():
 
 
 def test_the_adaptive_cost_follows_each_seeds_collective_return():
-    learner = lm.LIO(room(2), **SMALL, seeds=6, cost="joint", adapt_cost_every=2).double()
+    learner = lm.LIO(room(2), **SMALL, seeds=6, cost="joint", cost_coef=0, adapt_cost_every=2).double()
     learner.collector.batches = 8
     weight, last = torch.zeros(6).double(), torch.zeros(6).double()
     for _ in range(4):
@@ -306,6 +307,35 @@ def test_cleanups_givers_see_only_whether_the_other_fired():
 
     assert gifts_by_action().unique_consecutive(return_counts=True)[1].tolist() == [5, 1]
     assert len(gifts_by_action(group_actions=False).unique()) == 6
+    with pytest.raises(lm.ConfigError, match="true or false"):
+        gifts_by_action(group_actions="no")
+
+
+def test_both_batches_explore_and_evaluation_does_not():
+    learner = lm.LIO(OneStep(), hidden=[], gift_hidden=[], epsilon=0.5, num_envs=2000, lr=0.0)
+    learner.actor.weights.data[:] = torch.tensor([0.0, 0.0, 50.0, 0.0])  # all but certain of action 0
+    batches, collect = [learner.collector.collect()], learner.collect
+    learner.collect = lambda policy: batches.append(collect(policy)) or batches[-1]
+    learner.iterate(batches[0])
+    batches.append(learner.collector.collect([learner.policy()]))
+    assert [batch["agents", "action"].float().mean() for batch in batches] == pytest.approx([0.25, 0.25, 0], abs=0.025)
+
+
+def test_a_seed_that_diverges_is_frozen_and_leaves_the_other_alone():
+    options = SMALL | {"decentralized": True, "cost": "joint", "adapt_cost_every": 1, "adapt_cost_by": 0.25}
+    alone, pair = lm.LIO(room(), **options).double(), lm.LIO(room(), seeds=2, **options).double()
+    pair.actor.weights.data[1] *= 1e200
+    start = copy.deepcopy(pair.state_dict())
+    state = train(pair, 3).state_dict()
+    assert pair.diverged.tolist() == [False, True]
+    for name, expected in train(alone, 3).state_dict().items():
+        assert_close(state[name][:1], expected)
+        assert name == "diverged" or torch.equal(state[name][1], start[name][1])
+
+
+def test_the_copies_of_every_pair_count_towards_the_memory():
+    with pytest.raises(lm.ConfigError, match=r"the model needs about [67],\d{3} GiB"):
+        lm.LIO(lm.EscapeRoom(32), hidden=[1024, 1024], gift_hidden=[1], seeds=512, decentralized=True)
 
 
 def test_extreme_logits_and_illegal_actions_stay_finite():
@@ -336,6 +366,9 @@ def test_extreme_logits_and_illegal_actions_stay_finite():
         ({"decentralized": True, "actor_critic": True}, "cannot be combined"),
         ({"decentralized": True, "cost": "chain_rule"}, "when decentralized"),
         ({"givers": [3]}, "givers must be a whole number, from 0 to 2"),
+        ({"givers": 0}, "a list of indices"),
+        ({"tabulate": "no", "see_gifts": False}, "true or false"),
+        ({"hidden": [], "gift_hidden": [], "activation": "tanh"}, "activation has no effect"),
         ({"givers": []}, "must name a learning agent"),
         ({"givers": [1], "opponents": [FirstAction([1])]}, "fixed opponent"),
         ({"opponents": [FirstAction([0, 1])]}, "two or more"),

@@ -19,7 +19,7 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
     Args:
         every: iterations between saves of last.ckpt; 0 saves only on stopping.
         keep_every: also keep step_N.ckpt at this interval; 0 keeps none.
-        keep_above: also keep step_N.ckpt whenever a seed's evaluation reaches this team return.
+        keep_above: also keep step_N.ckpt whenever, after step 0, a seed's evaluation reaches this team return.
     """
 
     def __init__(self, every: int = 100, keep_every: int = 0, keep_above: float | None = None) -> None:

@@ -31,7 +31,7 @@ class DivergedError(RunError):
     """Every seed's weights became non-finite."""
 
     def __str__(self) -> str:
-        return f"every seed's weights turned non-finite by step {self.args[0]}. Try a lower lr, or max_step_norm."
+        return f"every seed's weights turned non-finite by step {self.args[0]}. Try lower learning rates."
 
 
 class Interrupted(KeyboardInterrupt):

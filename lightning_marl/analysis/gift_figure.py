@@ -27,7 +27,7 @@ def gift_tables(metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
 def draw_bars(axes: Axes, table: pd.DataFrame) -> None:
     """A bar for the mean and a dot for each seed: seeds often differ in who takes which role."""
     totals = table.mean().groupby(level="group", sort=False).sum()
-    groups = sorted(totals.nlargest(MAX_GROUPS).index)
+    groups = list(totals.index[totals.index.isin(totals.nlargest(MAX_GROUPS).index)])
     kinds = list(table.columns.unique("kind"))
     width = 0.8 / len(kinds)
     for k, kind in enumerate(kinds):

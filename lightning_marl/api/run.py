@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -77,21 +78,22 @@ class Run:
         metrics = sampled_metrics(game, policies, seeds, episodes, step=-1)
         if why_not_tabulated(game, Seating(policies, game.num_agents)) is None:
             metrics |= exact_metrics(game, policies, len(seeds))
-        statuses = ["diverged" if flag else "ok" for flag in algorithm.diverged.tolist()]
-        table = pd.DataFrame({"seed": seeds, "status": statuses, **{name: x.tolist() for name, x in metrics.items()}})
+        columns = {name: x.tolist() for name, x in metrics.items()}
+        table = pd.DataFrame({"seed": seeds, "status": _statuses(algorithm), **columns})
         table.attrs["step"] = self._required_checkpoint[CHECKPOINT_KEY]["iteration"]
         return table
 
     def episodes(
         self, episodes: int = 1024, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
-        """A row per seed and episode, of the same episodes that `evaluate` would average."""
+        """A row per seed and episode, with the seed's `status`, of the same episodes that `evaluate` would average."""
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
         checks.count("episodes", episodes, high=MAX_EPISODE_ROWS // len(algorithm.seeds))
         policies = [algorithm.policy(self._greedy(greedy))]
         metrics = metrics_by_episode(algorithm.game, policies, algorithm.seeds, episodes, step=-1)
         rows = pd.MultiIndex.from_product([algorithm.seeds, range(episodes)], names=["seed", "episode"])
-        return pd.DataFrame({name: x.flatten().numpy() for name, x in metrics.items()}, rows).reset_index()
+        columns = {name: x.flatten().numpy() for name, x in metrics.items()}
+        return pd.DataFrame({"status": np.repeat(_statuses(algorithm), episodes), **columns}, rows).reset_index()
 
     def _greedy(self, wanted: bool | None) -> bool | None:
         saved: bool | None = self._saved_settings["evaluation"]["greedy"]
@@ -149,6 +151,10 @@ class Run:
 def load(path: str | Path) -> Run:
     """Open a run folder or a checkpoint."""
     return Run(path)
+
+
+def _statuses(algorithm: Algorithm) -> list[str]:
+    return ["diverged" if flag else "ok" for flag in algorithm.diverged.tolist()]
 
 
 def _folder_of(path: Path) -> RunFolder | None:

@@ -58,7 +58,7 @@ def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy
 
 def gift_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Sums over an episode unless named per step, each `[seed]`; none without `add_gift_events`."""
-    if "gifts" not in totals:
+    if "gifts_for" not in totals:  # a game's own event may well be called "gifts"
         return {}
     episodes, steps = totals["episodes"][:, None], totals["steps"][:, None]
     given, received = totals["gifts"].sum(2), totals["gifts"].sum(1)

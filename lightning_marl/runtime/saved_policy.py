@@ -39,11 +39,13 @@ class SavedPolicy:
 
     def reward(self, rewards: ByAgent) -> None:
         """Tell it every agent's reward for the last `act`. Only inequity-averse policies need that."""
-        if self._memory is None:
-            raise ConfigError("reward must follow act.")
+        if self._memory is None or (self._policy.watches_rewards and not self._awaits_reward):
+            raise ConfigError("reward must follow act, once.")
         self._require_all("reward", rewards, self._policy.watches_rewards)
-        self._memory = self._policy.rewarded(self._memory, self._stack("reward", rewards, [()] * len(self.agents))[0])
-        self._awaits_reward = False
+        reward = self._stack("reward", rewards, [()] * len(self.agents))[0]
+        for copies in {value.shape[1] for value in self._memory.values()} - {reward.shape[1]}:
+            raise ConfigError(f"the last act was on a batch of {copies}, but these rewards are for {reward.shape[1]}.")
+        self._memory, self._awaits_reward = self._policy.rewarded(self._memory, reward), False
 
     @torch.no_grad()
     def act(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, Any]:

@@ -1,19 +1,21 @@
 """What runs with gifts report."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from matplotlib.figure import Figure
 
 import lightning_marl as lm
 from lightning_marl.analysis.evaluation import sampled_metrics
-from lightning_marl.analysis.gift_figure import gift_tables
+from lightning_marl.analysis.gift_figure import draw_bars, gift_tables
 from lightning_marl.analysis.probe import probe_metrics
 from lightning_marl.cli import main
 from lightning_marl.data.gifts import Giver
-from tests.toys import toy_fit
+from tests.toys import Corridor, Uniform, toy_fit
 
 PUBLISHED = sorted((Path(__file__).parents[2] / "examples" / "published").glob("*.yaml"))
 
@@ -89,6 +91,15 @@ def test_the_figure_shows_the_last_evaluation_of_every_seed(cleanup_run):
     assert (cleanup_run.path / "plots" / "gifts.png").stat().st_size > 10_000
 
 
+def test_a_crowd_is_drawn_by_its_best_paid_agents_in_the_order_of_their_seats():
+    received = {f"eval/received_for/lever/agent_{k}": [float(k)] for k in range(14)}
+    (table,) = gift_tables(pd.DataFrame({"step": [1], "train/diverged": [0]} | received)).values()
+    axes = Figure().subplots()
+    draw_bars(axes, table)
+    assert [label.get_text() for label in axes.get_xticklabels()] == [f"agent_{k}" for k in range(2, 14)]
+    assert [bar.get_height() for bar in axes.patches] == list(range(2, 14))
+
+
 def test_checkpoints_are_kept_when_an_evaluation_is_good_enough(cleanup_run):
     assert sorted(path.name for path in cleanup_run.path.glob("checkpoints/step_*")) == ["step_3.ckpt", "step_6.ckpt"]
     assert not list(toy_fit("pg", "escape_room", {"checkpoint.keep_above": 9.5}).path.glob("checkpoints/step_*"))
@@ -99,7 +110,7 @@ def test_evaluate_prints_gifts_and_writes_a_row_per_episode(cleanup_run, tmp_pat
     printed, rows = capsys.readouterr().out, pd.read_csv(tmp_path / "test.csv")
     assert all(word in printed for word in ("Gifts per episode", "for cleared", "probe/cleaner"))
     assert rows[["seed", "episode"]].to_numpy().tolist() == [[seed, k] for seed in (0, 1) for k in range(5)]
-    means = rows.drop(columns="episode").groupby("seed").mean()
+    means = rows.drop(columns=["episode", "status"]).groupby("seed").mean()
     np.testing.assert_allclose(means, cleanup_run.evaluate(5)[means.columns], atol=1e-5)
     assert rows["eval/received/agent_0"].nunique() > 2
 
@@ -125,6 +136,32 @@ def test_saved_policies_ask_for_what_they_remember():
         averse.act(seen)
     averse.reward({"agent_0": 10, "agent_1": -1})
     assert not np.allclose(averse.probabilities(seen)["agent_0"], at_first)
+    with pytest.raises(lm.ConfigError, match="once"):
+        averse.reward({"agent_0": 10, "agent_1": -1})
+    averse.reset()
+    averse.act({agent: np.zeros((3, 6)) for agent in seen})
+    for rewards in (1.0, np.ones(2)):
+        with pytest.raises(lm.ConfigError, match="a batch of 3"):
+            averse.reward(dict.fromkeys(seen, rewards))
+
+
+def test_a_games_own_event_may_be_called_gifts():
+    class Presents(Corridor):
+        def step(self, state, action, noise):
+            return replace(super().step(state, action, noise), events={"gifts": action[..., 0]})
+
+    game = Presents()
+    assert not [name for name in sampled_metrics(game, [Uniform(game)], [0], 2) if "given" in name]
+
+
+def test_the_adaptive_cost_starts_afresh_from_weights_and_keeps_its_step_when_extended():
+    adaptive = {"model.adapt_cost_every": 1, "trainer.max_steps": 4, "trainer.log_every_n_steps": 1}
+    source = toy_fit("lio", "ipd_lio", adaptive | {"model.cost_coef": 1.0})
+    run = toy_fit("lio", "ipd_lio", adaptive | {"model.cost_coef": 0.625}, weights=source.path)
+    assert run.summary["notes"] == [f"Started from the weights of {source.path}: gifts, actor."]
+    weights = lm.resume(run.path, overrides={"trainer.max_steps": 16}).metrics["schedule/cost_coef"].dropna()
+    assert weights.iloc[0] == 0.625
+    assert weights.diff()[4:].abs().max() == 1 / 4
 
 
 @pytest.mark.parametrize("config", PUBLISHED, ids=lambda path: path.stem)

@@ -44,6 +44,9 @@ def test_a_diverged_seed_is_marked_and_left_out_of_the_mean(tmp_path_factory, ca
     scripted_dilemma(tmp_path_factory, diverged=(True, False))
     rows = table_rows(command(capsys, "evaluate dilemma.ckpt --episodes 4").out)
     assert [row.partition(" -")[0] for row in rows[1:]] == ["seed 3 (diverged)", "seed 4"]
+    command(capsys, "evaluate dilemma.ckpt --episodes 2 --out rows.csv")
+    written = [line.split(",")[:3] for line in Path("rows.csv").read_text().splitlines()[1:]]
+    assert written == [["3", "0", "diverged"], ["3", "1", "diverged"], ["4", "0", "ok"], ["4", "1", "ok"]]
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -22,7 +22,8 @@ def room(algorithm: str, agents: int, pullers: int, at_least: int | None, **how:
         {"high": bar, "at_least": SEEDS} if at_least is None else {"low": bar, "at_least": at_least}
     )
     size = {"env.num_agents": agents, "env.min_at_lever": pullers}
-    return Claim(algorithm, "escape_room", SEEDS, *TEAM_RETURN, overrides=size, **{"seconds": SECONDS} | bounds | how)
+    options: dict[str, Any] = {"seconds": SECONDS} | bounds | how
+    return Claim(algorithm, "escape_room", SEEDS, *TEAM_RETURN, overrides=size, **options)
 
 
 def lio_doubles_actor_critic_in_cleanup() -> Verdict:

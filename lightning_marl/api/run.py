@@ -112,6 +112,8 @@ class Run:
         kind = catalogue.import_class(catalogue.algorithm(settings["algorithm"]).class_path)
         # Whether training was tabulated has no bearing on a policy, and a changed game might forbid it.
         options = {name: value for name, value in settings["model"].items() if name != "tabulate"}
+        if "env.discount" in (overrides or {}) and options.get("gamma", 0) is None:  # a policy may depend on it
+            options["gamma"] = settings["env"].get("discount")
         algorithm: Algorithm = kind(saved_game(settings, overrides or {}), seed=seeds[first], seeds=count, **options)
         if settings["trainer"]["precision"] == 64:
             algorithm.to(torch.float64)

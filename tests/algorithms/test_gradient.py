@@ -288,3 +288,8 @@ def test_who_cooperates_in_the_prisoners_dilemma(algorithm, changes, low, high):
 def test_refusals(game, options, message):
     with pytest.raises(lm.ConfigError, match=message):
         lm.MAVPG(game(), **options)
+
+
+def test_an_activation_without_hidden_layers_is_refused():
+    with pytest.raises(lm.ConfigError, match="activation has no effect"):
+        lm.GDA(lm.make_game("ipd"), hidden=[], activation="tanh")

@@ -171,3 +171,8 @@ def test_the_published_settings_train(config, tmp_path):
     run = lm.load(tmp_path / "run")
     assert run.metrics["train/episodes"].iloc[-1] == (4 if config.stem.startswith("lio") else 2)
     assert run.config["model"]["inner_baseline"] is False
+
+
+def test_changing_the_games_discount_leaves_an_inequity_averse_policy_as_trained():
+    run = toy_fit("inequity_aversion", "escape_room")
+    pd.testing.assert_frame_equal(run.evaluate(64, overrides={"env.discount": 0.0}), run.evaluate(64))

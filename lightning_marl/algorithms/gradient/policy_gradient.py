@@ -215,6 +215,8 @@ class PolicyGradient(Algorithm):
             self.refuse_changed("without a table", table_std=table_std)
         if kind == "table" and not self.game.one_hot_observations:
             raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
+        if kind == "mlp" and not hidden:
+            self.refuse_changed("without hidden layers", activation=activation)
         if architecture.recurrent and not hidden:
             raise OptionError("hidden", "needs at least the LSTM's width.")
         if not architecture.convolutional:

@@ -1,6 +1,7 @@
 """Speed on one core, through the Trainer and callbacks that `fit` uses. Exits with 1 if a target is missed."""
 
 import io
+import logging
 import os
 import statistics
 import sys
@@ -24,7 +25,7 @@ from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.training import quiet_lightning
 
-ROUNDS = 3
+ROUNDS, PEER_ROUNDS = 3, 5
 QUIET = {"trainer.accelerator": "cpu", "evaluation.every": 0, "evaluation.exact": False, "recording.plots": False}
 REPLAY_WORK = {
     "model.num_envs": 40,
@@ -101,7 +102,7 @@ def beside_benchmarl(algorithm: str) -> tuple[str, bool]:
     work = REPLAY_WORK | ({"env.actions": "force"} if algorithm == "maddpg" else {})
     rounds = [
         (1000 / iteration_seconds(algorithm, "spread", 100, work), peers.benchmarl_frames_per_second(algorithm, 20))
-        for _ in range(ROUNDS)
+        for _ in range(PEER_ROUNDS)
     ]
     ours, theirs = (statistics.median(rates) for rates in zip(*rounds, strict=True))
     ratio = statistics.median(ours / theirs for ours, theirs in rounds)
@@ -118,6 +119,7 @@ def buffer_cost() -> tuple[str, bool]:
     frames, stream = batch.reshape(-1), model.stream("benchmark")
     kept: list[tuple[str, ...]] = [("agents", "observation"), ("agents", "action"), ("next", "terminated")]
     kept += [("next", "agents", name) for name in ("observation", "reward")]
+    logging.getLogger("torchrl").setLevel(logging.WARNING)
     library = TensorDictReplayBuffer(storage=LazyTensorStorage(model.buffer_size), batch_size=model.batch_size)
 
     def with_library() -> None:

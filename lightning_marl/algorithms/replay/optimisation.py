@@ -2,15 +2,24 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam as adam_update
 
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.targets import clip_rows
 
 M = TypeVar("M", bound=nn.Module)
+ADAM_DEFAULTS: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 def adam(parameters: Iterable[Tensor]) -> torch.optim.Adam:
@@ -21,13 +30,31 @@ def adam(parameters: Iterable[Tensor]) -> torch.optim.Adam:
 def descend(
     optimizer: torch.optim.Optimizer, loss: Tensor, lr: float, clip: float | None, processes: Processes
 ) -> None:
-    """One step on this process's mean losses `[seed, network]`. Only the optimiser's own weights move."""
+    """One step of an `adam` on this process's mean losses `[seed, network]`. Only the optimiser's own weights move."""
     (group,) = optimizer.param_groups
     for weights, local in zip(group["params"], torch.autograd.grad(loss.sum(), group["params"]), strict=True):
         gradient = local if processes.size == 1 else processes.sum(local) / processes.size
-        weights.grad = gradient if clip is None else clip_rows(gradient, clip)
-    group["lr"] = lr
-    optimizer.step()
+        _adam_step(
+            optimizer.state[weights], weights.detach(), gradient if clip is None else clip_rows(gradient, clip), lr
+        )
+
+
+def _adam_step(state: dict[str, Tensor], weights: Tensor, gradient: Tensor, lr: float) -> None:
+    """What `Adam.step` does to its state and the weights, without the wrappers that cost more than the step."""
+    if not state:
+        state["step"] = torch.zeros((), dtype=torch.float32, device=weights.device)
+        state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
+    adam_update(
+        [weights],
+        [gradient.contiguous()],
+        [state["exp_avg"]],
+        [state["exp_avg_sq"]],
+        [],
+        [state["step"]],
+        fused=True,
+        lr=lr,
+        **ADAM_DEFAULTS,
+    )
 
 
 def target_of(module: M) -> M:

@@ -1,5 +1,5 @@
 # The hot first phase finds the narrow hill.
-algorithms: [masql, jsql, gpf, agpf, ccf, accf]
+algorithms: [jsql, gpf, agpf, ccf, accf]
 games: [max_of_two, max_of_three]
 settings:
   model:

@@ -31,9 +31,6 @@ class Lineup(LineupLearner):
         methods: one for all, one per agent, or two: the second for the adversaries, or else for all but agent 0.
             Each is a name, or an entry such as {method: gr2, k: 3, noise.end: 0}, which may list its `seats`.
             PR2AC2_MADDPG is a short form.
-
-    Attributes:
-        methods: the entries with every option resolved.
     """
 
     def __init__(
@@ -47,7 +44,7 @@ class Lineup(LineupLearner):
         super().__init__(game, **kwargs)
         self._schedules: list[tuple[str, Entry]] = []
         self._unused = set(self.inherited)
-        self.methods: list[Entry] = []
+        self.methods: list[Entry] = []  # with their seats, and every option resolved
         for entry in seat_methods(methods, game):
             if seats := [seat for seat in entry["seats"] if seat in self.seats]:
                 usual = shipped(entry["method"]) if shipped else catalogue.algorithm(entry["method"]).settings

@@ -6,10 +6,9 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics
+from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.analysis.probe import why_no_probe
-from lightning_marl.data.policy import Policy, Seating
-from lightning_marl.data.tabulation import why_not_tabulated
+from lightning_marl.data.policy import Policy
 from lightning_marl.errors import OptionError
 
 from .base import AlgorithmCallback
@@ -35,7 +34,7 @@ class Evaluation(AlgorithmCallback):
 
     def attach(self, algorithm: Algorithm) -> None:
         super().attach(algorithm)
-        reason = why_not_tabulated(algorithm.game, Seating(self._policies(), algorithm.game.num_agents))
+        reason = why_not_exact(algorithm.game, self._policies())
         if reason and self.exact:
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
         self._exact = reason is None and self.exact is not False

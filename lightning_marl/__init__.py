@@ -17,20 +17,25 @@ if TYPE_CHECKING:
         MASAC,
         MASQL,
         MAVPG,
+        PPO,
         ROMMEO,
+        AdvantageAlignment,
         Algorithm,
         ContinuousGifts,
         DiscreteGifts,
         InequityAversion,
+        LOLADiCE,
         Reinforce,
         SteinTeam,
     )
     from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
     from lightning_marl.api.lineup import Lineup
     from lightning_marl.api.playing import play
+    from lightning_marl.api.responses import best_response
     from lightning_marl.api.run import Run, load
     from lightning_marl.api.training import fit, resume
     from lightning_marl.data import Collector, DiscretePolicy, Policy
+    from lightning_marl.data.fixed import scripted
     from lightning_marl.envs import (
         AsymmetricEscapeRoom,
         BeautyContest,
@@ -42,8 +47,10 @@ if TYPE_CHECKING:
         EscapeRoom,
         Finite,
         Game,
+        LinearQuadratic,
         MatrixGame,
         Outcome,
+        Soccer,
     )
     from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
     from lightning_marl.runtime.saved_policy import SavedPolicy
@@ -59,7 +66,9 @@ __all__ = [
     "MASAC",
     "MASQL",
     "MAVPG",
+    "PPO",
     "ROMMEO",
+    "AdvantageAlignment",
     "Algorithm",
     "AsymmetricEscapeRoom",
     "BeautyContest",
@@ -80,6 +89,8 @@ __all__ = [
     "Game",
     "InequityAversion",
     "Interrupted",
+    "LOLADiCE",
+    "LinearQuadratic",
     "Lineup",
     "MatrixGame",
     "Outcome",
@@ -88,7 +99,9 @@ __all__ = [
     "Run",
     "RunError",
     "SavedPolicy",
+    "Soccer",
     "SteinTeam",
+    "best_response",
     "fit",
     "load",
     "make_env",
@@ -96,6 +109,7 @@ __all__ = [
     "pettingzoo_env",
     "play",
     "resume",
+    "scripted",
 ]
 
 _HOMES = {
@@ -109,20 +123,25 @@ _HOMES = {
         "MASAC",
         "MASQL",
         "MAVPG",
+        "PPO",
         "ROMMEO",
+        "AdvantageAlignment",
         "Algorithm",
         "ContinuousGifts",
         "DiscreteGifts",
         "InequityAversion",
+        "LOLADiCE",
         "Reinforce",
         "SteinTeam",
     ),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
     "api.lineup": ("Lineup",),
     "api.playing": ("play",),
+    "api.responses": ("best_response",),
     "api.run": ("Run", "load"),
     "api.training": ("fit", "resume"),
     "data": ("Collector", "DiscretePolicy", "Policy"),
+    "data.fixed": ("scripted",),
     "envs": (
         "AsymmetricEscapeRoom",
         "BeautyContest",
@@ -134,8 +153,10 @@ _HOMES = {
         "EscapeRoom",
         "Finite",
         "Game",
+        "LinearQuadratic",
         "MatrixGame",
         "Outcome",
+        "Soccer",
     ),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
     "runtime.saved_policy": ("SavedPolicy",),

@@ -1,5 +1,5 @@
 # Unscaled steps need a far higher rate, and more of them.
-algorithms: [mavpg, cgd, lola, sos]
+algorithms: [mavpg, cgd, lola, sos, copg]
 games: [coin, coin_lola, coin_two]
 when:
   model.rule: [cgd]

@@ -1,5 +1,5 @@
 # A crash costs 100, so gradients are large.
-algorithms: [gda, mavpg, cgd, lola, sos]
+algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [chicken]
 unless:
   model.policy: [mlp, lstm]

@@ -1,4 +1,4 @@
-algorithms: [gda, mavpg, cgd, lola, sos]
+algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment, ippo, mappo]
 games: [coin]
 settings:
   model:

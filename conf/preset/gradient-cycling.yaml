@@ -1,5 +1,5 @@
 # Logits of 0 would start on the equilibrium.
-algorithms: [gda, mavpg, cgd, lola, sos]
+algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [imp, pennies, rps]
 settings:
   model:

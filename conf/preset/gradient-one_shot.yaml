@@ -1,4 +1,4 @@
-algorithms: [gda, mavpg, cgd, lola, sos]
+algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
   env.horizon: [null, 1]

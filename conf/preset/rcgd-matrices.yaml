@@ -1,5 +1,5 @@
 # RMS scaling moves every logit by about lr.
-algorithms: [mavpg, cgd, lola, sos]
+algorithms: [mavpg, cgd, lola, sos, copg]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
   model.rule: [null, rcgd]

@@ -1,5 +1,5 @@
 # Looking further ahead damps the cycle sooner.
-algorithms: [mavpg, cgd, lola, sos]
+algorithms: [mavpg, cgd, lola, sos, copg]
 games: [pennies, rps]
 when:
   env.horizon: [null, 1]

@@ -1,8 +1,11 @@
 """One LightningModule per method."""
 
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.gradient.advantage_alignment import AdvantageAlignment
 from lightning_marl.algorithms.gradient.gda import GDA
+from lightning_marl.algorithms.gradient.lola_dice import LOLADiCE
 from lightning_marl.algorithms.gradient.mavpg import MAVPG
+from lightning_marl.algorithms.gradient.ppo import PPO
 from lightning_marl.algorithms.incentives.gift_baselines import ContinuousGifts, DiscreteGifts
 from lightning_marl.algorithms.incentives.inequity_aversion import InequityAversion
 from lightning_marl.algorithms.incentives.learner import Reinforce
@@ -26,11 +29,14 @@ __all__ = [
     "MASAC",
     "MASQL",
     "MAVPG",
+    "PPO",
     "ROMMEO",
+    "AdvantageAlignment",
     "Algorithm",
     "ContinuousGifts",
     "DiscreteGifts",
     "InequityAversion",
+    "LOLADiCE",
     "Reinforce",
     "SteinTeam",
 ]

@@ -81,6 +81,8 @@ class Algorithm(LightningModule, ABC):
         self.window = Window()
         # The resolved settings, when the run came from `fit`. They make a checkpoint sufficient on its own.
         self.settings: dict[str, Any] | None = None
+        # The saved runs that play fixed seats, by the name that the settings give them. Checkpoints keep them.
+        self.held_opponents: dict[str, dict[str, Any]] = {}
         # Facts about this run that its user should know, kept in the summary.
         self.notes: list[str] = []
         self.stop_signal = 0
@@ -286,6 +288,7 @@ class Algorithm(LightningModule, ABC):
         checkpoint[CHECKPOINT_KEY] = {
             "format": CHECKPOINT_FORMAT,
             "settings": self.settings,
+            "opponents": self.held_opponents,
             "seeds": list(self.seeds),
             "iteration": self.iteration,
             "seconds": self.seconds,

@@ -10,12 +10,15 @@ from torch import Tensor
 
 from lightning_marl.analysis.probe import probe_metrics
 from lightning_marl.data.collector import Collector
+from lightning_marl.data.combined import in_seat_order
+from lightning_marl.data.gaussian_policy import LinearPolicy
 from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.statistics import batch_totals, by_agent, episode_metrics, prefixed
-from lightning_marl.data.tabulation import decide_tabulation, probability_table
+from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
 from lightning_marl.envs.episodes import legal_actions
 from lightning_marl.envs.game import Game, State
+from lightning_marl.envs.linear_quadratic import LinearQuadratic
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.exact import value_and_best_response
 
@@ -60,9 +63,19 @@ def _batches(
         yield batch
 
 
+def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:
+    """The reason that `exact_metrics` does not apply, if there is one."""
+    if isinstance(game, LinearQuadratic):
+        linear = all(isinstance(policy, LinearPolicy) for policy in policies)
+        return "all are paid the same" if game.global_reward else None if linear else "a policy is not linear"
+    return why_not_tabulated(game, Seating(policies, game.num_agents))
+
+
 @torch.no_grad()
 def exact_metrics(game: Game, policies: Sequence[Policy], seeds: int) -> dict[str, Tensor]:
-    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game."""
+    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game, or of linear ones in `lq`."""
+    if isinstance(game, LinearQuadratic):
+        return prefixed("exact", _linear_metrics(game, policies, seeds))
     table, seating = state_table(game), Seating(policies, game.num_agents)
     results = np.full((seeds, game.num_agents, 2), np.nan)
     for seed, policy in enumerate(probability_table(table, seating, seeds).cpu().double().numpy()):
@@ -79,3 +92,15 @@ def exact_metrics(game: Game, policies: Sequence[Policy], seeds: int) -> dict[st
 
     metrics = {**by_agent("value", game.agents, values), "nash_conv": (best - values).clamp_min(0).sum(1)}
     return prefixed("exact", metrics | game.policy_metrics(probabilities))
+
+
+def _linear_metrics(game: LinearQuadratic, policies: Sequence[Policy], seeds: int) -> dict[str, Tensor]:
+    laws = [policy.law(seeds) for policy in policies if isinstance(policy, LinearPolicy)]
+    seats = [policy.seats for policy in policies]
+    gain, std = (in_seat_order(parts, seats, axis=1).cpu().double() for parts in zip(*laws, strict=True))
+    value = game.value(gain, std)
+    metrics = by_agent("value", game.agents, torch.stack([value, -value], 1))
+    metrics |= by_agent("gain", game.agents, gain) | by_agent("std", game.agents, std)
+    if game.nash_gains is not None:
+        metrics["equilibrium_distance"] = (gain - gain.new_tensor(game.nash_gains)).norm(dim=1)
+    return metrics

@@ -46,6 +46,12 @@ def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
     if "exact/nash_conv" in metrics:
         exact = {"NashConv": {"": "exact/nash_conv"}, "exact value": under("exact/value/")}
         yield "exploitability", _panels(metrics, exact)
+    if under("train/win_rate/"):
+        wins = {"win rate": under("train/win_rate/") | {"draws": "train/draws"}}
+        wins["win rate against uniform play"] = under("exact/win_rate_against_uniform/")
+        yield "wins", _panels(metrics, {title: lines for title, lines in wins.items() if lines}, unit_range=True)
+    if under("exact/gain/"):
+        yield "gains", _panels(metrics, {"gain": under("exact/gain/"), "deviation": under("exact/std/")})
     if under("train/action_rate/"):
         rates = {f"{agent}: action rate": under(f"train/action_rate/{agent}/") for agent in agents}
         yield "actions", _panels(metrics, rates, unit_range=True)

@@ -9,6 +9,7 @@ import pandas as pd
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.analysis.figures import draw_figures
+from lightning_marl.envs import LinearQuadratic
 from lightning_marl.runtime.run_folder import RunFolder
 
 LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "numpy")
@@ -51,7 +52,8 @@ def headline(algorithm: Algorithm) -> list[str]:
     game = algorithm.game
     returns = [f"return/{agent}" for agent in game.agents]
     gifts = [f"received/{agent}" for agent in game.agents]
-    return ["exact/nash_conv", *(f"eval/{name}" for name in (*returns, *game.headline, *gifts))]
+    exact = "exact/equilibrium_distance" if isinstance(game, LinearQuadratic) else "exact/nash_conv"
+    return [exact, *(f"eval/{name}" for name in (*returns, *game.headline, *gifts))]
 
 
 def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:

@@ -47,7 +47,7 @@ def play(
     if resample_probability is not None and game.sampler is None:
         raise OptionError("resample_probability", "has no effect without a sampler.")
     chance = checks.number("resample_probability", 0.2 if resample_probability is None else resample_probability, 0, 1)
-    played = playback.episodes(game, [algorithm.policy(run._greedy(greedy))], seed, chance)
+    played = playback.episodes(game, run._players(algorithm, greedy, overrides), seed, chance)
     if algorithm.diverged.any():
         warnings.warn(f"Seed {seed} diverged, and plays with its last finite weights.", stacklevel=2)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from lightning_marl.api.request import setup_from
+from lightning_marl.api.run import Run
 from lightning_marl.api.training import quiet_lightning, start_from_weights, train_here
 from lightning_marl.errors import DivergedError, Interrupted, RunError
 from lightning_marl.runtime.launcher import join_ranks
@@ -15,7 +16,7 @@ from lightning_marl.runtime.run_folder import RunFolder
 def main(path: str, checkpoint: str) -> int:
     folder = RunFolder(path)
     with quiet_lightning():
-        setup = setup_from(None, None, folder.config, {})
+        setup = setup_from(None, None, folder.config, {}, held=Run(checkpoint)._held_opponents if checkpoint else None)
         if not checkpoint:
             start_from_weights(setup)
         join_ranks(setup.device_type)

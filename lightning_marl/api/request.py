@@ -9,6 +9,7 @@ from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.lineup import Lineup, LineupSetup
 from lightning_marl.api.samplers import gather_sampler
+from lightning_marl.api.saved import Snapshot
 from lightning_marl.api.settings import Setup
 from lightning_marl.api.values import read_config
 from lightning_marl.errors import ConfigError
@@ -19,7 +20,12 @@ Paths = str | Path | Sequence[str | Path] | None
 
 
 def setup_from(
-    algorithm: str | None, game: str | None, config: Paths, overrides: Mapping[str, Any], saved: Flat | None = None
+    algorithm: str | None,
+    game: str | None,
+    config: Paths,
+    overrides: Mapping[str, Any],
+    saved: Flat | None = None,
+    held: dict[str, Snapshot] | None = None,
 ) -> Setup:
     """Later config files win over earlier ones, and `overrides` over all."""
     given: Flat = {}
@@ -36,7 +42,7 @@ def setup_from(
         raise ConfigError(f"the config has format {found['format']!r}; this version reads {RUN_FORMAT}.")
     algorithm, game = _name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"])
     has_members = issubclass(catalogue.import_class(catalogue.algorithm(algorithm).class_path), Lineup)
-    return (LineupSetup if has_members else Setup)(algorithm, game, given, saved)
+    return (LineupSetup if has_members else Setup)(algorithm, game, given, saved, held or {})
 
 
 def _name(what: str, named: str | None, in_config: object) -> str:

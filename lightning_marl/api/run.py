@@ -7,17 +7,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
-from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, metrics_by_episode, sampled_metrics
+from lightning_marl.analysis.evaluation import (
+    MAX_EPISODES,
+    exact_metrics,
+    metrics_by_episode,
+    sampled_metrics,
+    why_not_exact,
+)
 from lightning_marl.api import catalogue
 from lightning_marl.api.environments import saved_game
 from lightning_marl.api.samplers import gather_sampler
+from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.api.values import read_config
-from lightning_marl.data.policy import Seating
-from lightning_marl.data.tabulation import why_not_tabulated
+from lightning_marl.data.combined import combine
+from lightning_marl.data.fixed import excerpt
+from lightning_marl.data.policy import Policy
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import read_checkpoint
 from lightning_marl.runtime.files import expanded
@@ -62,7 +69,8 @@ class Run:
     def policy(self, seed: int | None = None, greedy: bool | None = None) -> SavedPolicy:
         """The policy of one seed, named by its value; by default the first."""
         algorithm = self._algorithm(seed)
-        return SavedPolicy(algorithm.policy(self._greedy(greedy)), algorithm.game, algorithm.seeds[0])
+        players = self._players(algorithm, greedy)
+        return SavedPolicy(combine(players) if len(players) > 1 else players[0], algorithm.game, algorithm.seeds[0])
 
     def evaluate(
         self, episodes: int = 1024, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
@@ -70,16 +78,17 @@ class Run:
         """A row per seed with its `status` and metrics, on episodes that training never saw.
 
         Args:
-            overrides: changes to the game, such as {"env.horizon": 50} or {"sampler": None}.
+            overrides: changes to the game, such as {"env.horizon": 50} or {"sampler": None}, and other players
+                for some seats, such as {"opponents.agent_1": "uniform"}.
         """
         checks.count("episodes", episodes, high=MAX_EPISODES)
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
-        game, seeds, policies = algorithm.game, algorithm.seeds, [algorithm.policy(self._greedy(greedy))]
+        game, seeds, policies = algorithm.game, algorithm.seeds, self._players(algorithm, greedy, overrides)
         metrics = sampled_metrics(game, policies, seeds, episodes, step=-1)
-        if why_not_tabulated(game, Seating(policies, game.num_agents)) is None:
+        if why_not_exact(game, policies) is None:
             metrics |= exact_metrics(game, policies, len(seeds))
         columns = {name: x.tolist() for name, x in metrics.items()}
-        table = pd.DataFrame({"seed": seeds, "status": _statuses(algorithm), **columns})
+        table = pd.DataFrame({"seed": seeds, "status": statuses(algorithm), **columns})
         table.attrs["step"] = self._required_checkpoint[CHECKPOINT_KEY]["iteration"]
         return table
 
@@ -89,11 +98,11 @@ class Run:
         """A row per seed and episode, with the seed's `status`, of the same episodes that `evaluate` would average."""
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
         checks.count("episodes", episodes, high=MAX_EPISODE_ROWS // len(algorithm.seeds))
-        policies = [algorithm.policy(self._greedy(greedy))]
+        policies = self._players(algorithm, greedy, overrides)
         metrics = metrics_by_episode(algorithm.game, policies, algorithm.seeds, episodes, step=-1)
         rows = pd.MultiIndex.from_product([algorithm.seeds, range(episodes)], names=["seed", "episode"])
         columns = {name: x.flatten().numpy() for name, x in metrics.items()}
-        return pd.DataFrame({"status": np.repeat(_statuses(algorithm), episodes), **columns}, rows).reset_index()
+        return pd.DataFrame({"status": np.repeat(statuses(algorithm), episodes), **columns}, rows).reset_index()
 
     def _greedy(self, wanted: bool | None) -> bool | None:
         saved: bool | None = self._saved_settings["evaluation"]["greedy"]
@@ -103,24 +112,44 @@ class Run:
         self, seed: int | None = None, overrides: Mapping[str, Any] | None = None, every_seed: bool = False
     ) -> Algorithm:
         """The algorithm with its saved state, on the CPU: for one seed, by default the first, or for all."""
-        checkpoint, settings = self._required_checkpoint, self._saved_settings
-        seeds = checkpoint[CHECKPOINT_KEY]["seeds"]
+        snapshot, settings = self._snapshot, self._saved_settings
+        seeds = snapshot["seeds"]
         if seed is not None and seed not in seeds:
             held = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only seed {seeds[0]}"
             raise ConfigError(f"this run has {held}, not {seed!r}.")
-        first, count = 0 if seed is None else seeds.index(seed), len(seeds) if every_seed else 1
-        kind = catalogue.import_class(catalogue.algorithm(settings["algorithm"]).class_path)
-        # Whether training was tabulated has no bearing on a policy, and a changed game might forbid it.
-        options = {name: value for name, value in settings["model"].items() if name != "tabulate"}
-        if "env.discount" in (overrides or {}) and options.get("gamma", 0) is None:  # a policy may depend on it
-            options["gamma"] = settings["env"].get("discount")
-        algorithm: Algorithm = kind(saved_game(settings, overrides or {}), seed=seeds[first], seeds=count, **options)
-        if settings["trainer"]["precision"] == 64:
-            algorithm.to(torch.float64)
-        algorithm.load_state_dict(
-            {name: value[first : first + count] for name, value in checkpoint["state_dict"].items()}
-        )
-        return algorithm
+        rows = list(range(len(seeds))) if every_seed else [0 if seed is None else seeds.index(seed)]
+        game = saved_game(settings, split_opponents(catalogue.flatten(dict(overrides or {})))[1])
+        names, dtype = settings.get(OPPONENTS, {}), float_type(settings["trainer"]["precision"])
+        opponents = fixed_seats(game, names, [seeds[row] for row in rows], dtype, self._held_opponent)
+        return rebuild(snapshot, game, rows, opponents)
+
+    def _players(
+        self, algorithm: Algorithm, greedy: bool | None, overrides: Mapping[str, Any] | None = None
+    ) -> list[Policy]:
+        """Policies for every seat: the run's own, but for those that `opponents.AGENT` in `overrides` replaces."""
+        game, (names, _) = algorithm.game, split_opponents(catalogue.flatten(dict(overrides or {})))
+        guests = fixed_seats(game, names, algorithm.seeds, game.dtype, lambda path: Run(path)._snapshot)
+        players = []
+        for policy in (algorithm.policy(self._greedy(greedy)), *algorithm.opponents):
+            if seats := tuple(seat for seat in policy.seats if game.agents[seat] not in names):
+                players.append(policy if seats == policy.seats else excerpt(policy, seats, algorithm))
+        return [*players, *guests]
+
+    @property
+    def _snapshot(self) -> Snapshot:
+        checkpoint = self._required_checkpoint
+        seeds, state = checkpoint[CHECKPOINT_KEY]["seeds"], dict(checkpoint["state_dict"])
+        return {"settings": self._saved_settings, "seeds": seeds, "state": state}
+
+    @property
+    def _held_opponents(self) -> dict[str, Snapshot]:
+        """The saved runs that play its fixed seats, as they stood when it began."""
+        return {} if self._checkpoint is None else dict(self._checkpoint[1][CHECKPOINT_KEY].get(OPPONENTS, {}))
+
+    def _held_opponent(self, name: str) -> Snapshot:
+        if name not in self._held_opponents:
+            raise ConfigError("those options leave the game without that strategy.")
+        return self._held_opponents[name]
 
     @cached_property
     def _checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
@@ -155,7 +184,7 @@ def load(path: str | Path) -> Run:
     return Run(path)
 
 
-def _statuses(algorithm: Algorithm) -> list[str]:
+def statuses(algorithm: Algorithm) -> list[str]:
     return ["diverged" if flag else "ok" for flag in algorithm.diverged.tolist()]
 
 

@@ -10,13 +10,17 @@ from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 
-from lightning_marl.algorithms.base import Algorithm
+from lightning_marl import checks
+from lightning_marl.algorithms.base import MAX_SEEDS, Algorithm
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten, import_class, nest
 from lightning_marl.api.environments import build_game
 from lightning_marl.api.options import EVERY_GAME, SUPPLIED
+from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import attach_sampler
+from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, split_opponents
 from lightning_marl.api.values import checked_value, interpolate, is_text, read_value
+from lightning_marl.data.policy import Policy
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.loggers import build_loggers
@@ -44,6 +48,7 @@ class Setup(LightningCLI):
     Args:
         given: the user's own settings. One that cannot act is refused.
         saved: an earlier run's settings. As with a preset, one that cannot act is dropped.
+        held: saved runs for fixed seats, by name. Any other is read from its path.
 
     Attributes:
         settings: every resolved setting, as config.yaml holds it.
@@ -51,10 +56,11 @@ class Setup(LightningCLI):
 
     model: Algorithm
 
-    def __init__(self, algorithm: str, game: str, given: Flat, saved: Flat) -> None:
+    def __init__(self, algorithm: str, game: str, given: Flat, saved: Flat, held: dict[str, Snapshot]) -> None:
         self._names = {"algorithm": algorithm, "game": game}
         self._given, self._dropped = set(given), set[str]()
-        self._chosen = saved | given
+        self._opponents, self._chosen = split_opponents(saved | given)
+        self._held = dict(held)
         self._logger = read_value(LOGGER, self._chosen.pop(LOGGER, None), object)
         self._sampler = self._chosen.pop("sampler", None)
         self._game_class = import_class(catalogue.game(game).class_path)
@@ -93,7 +99,7 @@ class Setup(LightningCLI):
         # A section whose lines are all commented out reads as null.
         chosen = {key: value for key, value in self._chosen.items() if not (key in sections and value is None)}
         for key in chosen.keys() - hints.keys():
-            raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler"]))
+            raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler", f"{OPPONENTS}.AGENT"]))
         chosen = {key: read_value(key, value, hints[key]) for key, value in chosen.items()}
         layers = self.shipped_settings(chosen) | chosen
         self._set = layers.keys() - self._dropped
@@ -111,7 +117,9 @@ class Setup(LightningCLI):
         game = self._build("env", lambda **options: build_game(self._game_class, **options))
         attach_sampler(game, self._sampler, self._section("env"))
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
-        self.model = self._build("model", lambda **options: self.build_model(game, **seeds, **options))
+        run = seeds | {OPPONENTS: self._fixed_seats(game)}
+        self.model = self._build("model", lambda **options: self.build_model(game, **run, **options))
+        self.model.held_opponents = self._held
         self.callbacks = [
             *self._schedules(),
             *(self._attached(key, kind) for key, kind in self._callback_classes.items()),
@@ -121,6 +129,7 @@ class Setup(LightningCLI):
             self.model.check_trainer(trainer)
         self.model.settings = self.settings = nest(
             {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
+            | {f"{OPPONENTS}.{agent}": name for agent, name in self._opponents.items()}
         )
 
     def shipped_settings(self, chosen: Flat) -> Flat:
@@ -144,6 +153,17 @@ class Setup(LightningCLI):
                 callbacks=[*self.callbacks, *callbacks],
                 default_root_dir=folder,
             )
+
+    def _fixed_seats(self, game: Game) -> list[Policy]:
+        def find(name: str) -> Snapshot:
+            if name not in self._held:
+                self._held[name] = Run(name)._snapshot
+            return self._held[name]
+
+        with _naming("model"):
+            first, count = self._flat["seed"], checks.count("seeds", self._flat["seeds"], high=MAX_SEEDS)
+        dtype = float_type(self._flat["trainer.precision"])
+        return fixed_seats(game, self._opponents, range(first, first + count), dtype, find)
 
     def _section(self, section: str) -> dict[str, Any]:
         return dict(nest(self._flat).get(section, {}))
@@ -214,5 +234,5 @@ def _naming(section: str) -> Iterator[None]:
     try:
         yield
     except OptionError as error:
-        prefix = "" if error.option in ("seed", "seeds") else f"{section}."
+        prefix = "" if error.option in ("seed", "seeds", OPPONENTS) else f"{section}."
         raise ConfigError(f"{prefix}{error}") from error

@@ -20,6 +20,7 @@ from lightning_marl.api.environments import interface
 from lightning_marl.api.request import Paths, setup_from
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import gather_sampler
+from lightning_marl.api.saved import OPPONENTS
 from lightning_marl.api.settings import Setup
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.checkpoints import LAST
@@ -113,7 +114,7 @@ def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
     if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
         raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
     trained = current if run._checkpoint is None else flatten(run._saved_settings)
-    setup = setup_from(None, None, (), overrides, saved=gather_sampler(current))
+    setup = setup_from(None, None, (), overrides, saved=gather_sampler(current), held=run._held_opponents)
     _refuse_changes(trained, flatten(setup.settings))
     step, budget = _step(run), setup.settings["trainer"]["max_steps"]
     if budget < step or budget == step != trained["trainer.max_steps"]:
@@ -254,7 +255,8 @@ def _step(run: Run) -> int:
 
 def _refuse_changes(trained: Flat, wanted: Flat) -> None:
     wanted = gather_sampler(wanted)
-    for key, value in gather_sampler(trained).items():
+    newly_fixed = dict.fromkeys(key for key in wanted if key.startswith(f"{OPPONENTS}."))
+    for key, value in (newly_fixed | gather_sampler(trained)).items():
         if wanted.get(key) != value and (key in FIXED or key.partition(".")[0] not in FREE_SECTIONS):
             raise ConfigError(
                 f"{key} cannot change from {value!r} to {wanted.get(key)!r} on resuming. "

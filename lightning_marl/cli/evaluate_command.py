@@ -15,9 +15,12 @@ Plays fresh episodes with every seed of a run folder or a checkpoint, and prints
   --greedy BOOL     play the likeliest action, or sample (default: as in the run's own evaluation)
   --env.NAME VALUE  change an option of the game
   --sampler FILE    use another sampler, or null for none
+  --opponents.AGENT NAME
+                    let uniform, a strategy of the game or another run play that seat
+  --best_response N also train a PPO agent for N iterations in each seat, and show what it gains
   --json            print every metric as JSON instead
   --out FILE        also write that JSON to a file, or if it ends in .csv a row per seed and episode"""
-HINTS = {"episodes": int, "greedy": bool | None, "out": str}
+HINTS = {"episodes": int, "greedy": bool | None, "out": str, "best_response": int}
 
 
 def run(arguments: list[str]) -> None:
@@ -27,6 +30,8 @@ def run(arguments: list[str]) -> None:
         return
     path, flags, changes = saved_run_flags("evaluate", words, [*HINTS, "json"])
 
+    from lightning_marl import checks
+    from lightning_marl.api.responses import best_response
     from lightning_marl.api.run import load
     from lightning_marl.api.values import Typed, read_flags
     from lightning_marl.cli.results import evaluation_table
@@ -36,9 +41,17 @@ def run(arguments: list[str]) -> None:
     out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
     if out is not None and expanded(out).is_dir():
         raise ConfigError(f"--out takes a file, and {out} is a folder.")
+    if (iterations := options.pop("best_response", None)) is not None:
+        checks.count("best_response", iterations)
+        if changes or options.get("greedy") is not None or (out or "").lower().endswith(".csv"):
+            raise ConfigError("--best_response judges the run as it was trained, and has no rows for a CSV file.")
     saved, options["overrides"] = load(path), {key: Typed(value) for key, value in changes.items()}
     by_episode = saved.episodes(**options) if out is not None and out.lower().endswith(".csv") else None
     results = saved.evaluate(**options)
+    if iterations is not None:
+        size = {key: options[key] for key in options.keys() & {"episodes"}}
+        responses = best_response(path, **size, overrides={"trainer.max_steps": iterations}).filter(like="response/")
+        results[responses.columns] = responses
     rows = [{name: _finite(value) for name, value in row.items()} for row in results.to_dict("records")]
     seeds = [{"seed": row.pop("seed"), "status": row.pop("status"), "metrics": row} for row in rows]
     text = json.dumps({"run": path, "step": results.attrs["step"], "seeds": seeds}, indent=2)

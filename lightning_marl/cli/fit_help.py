@@ -19,6 +19,8 @@ usage: lightning-marl fit ALG ENV [options]
   --resume RUN     continue a run folder or a checkpoint
   --weights RUN    start from the networks of a run folder or a checkpoint
   --sampler FILE   redraw the game's numbers between episodes, as an ML-Agents sampler file says
+  --opponents.AGENT NAME
+                   fix that seat: uniform, a strategy of the game such as tit_for_tat, or a saved run
   --print_config   print every resolved setting, and stop"""
 INDENT = " " * 6
 

@@ -7,6 +7,7 @@ from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 
 PATH_FLAGS = ("config", "out", "resume", "weights", "sampler")
+CHANGES = ("env.", "opponents.")
 
 
 @dataclass
@@ -44,11 +45,11 @@ def split(words: list[str], max_names: int, switches: Collection[str] = ()) -> W
 
 def saved_run_flags(command: str, words: Words, known: Collection[str]) -> tuple[str, dict[str, str], dict[str, str]]:
     """For a command on one saved run: its path, the command's own flags, and those that change the game."""
-    changes = {key: value for key, value in words.flags.items() if key.startswith("env.") or key == "sampler"}
+    changes = {key: value for key, value in words.flags.items() if key.startswith(CHANGES) or key == "sampler"}
     own = {key: value for key, value in words.flags.items() if key not in changes}
     for key in (*own, *["config"] * bool(words.configs)):
         if key not in known:
-            choices = [f"--{name}" for name in (*known, "sampler", "env.NAME")]
+            choices = [f"--{name}" for name in (*known, "sampler", "env.NAME", "opponents.AGENT")]
             raise ConfigError(f"{command} has no flag --{key}. {checks.suggestion(f'--{key}', choices)}")
     if not words.names:
         raise ConfigError(f"{command} needs a run folder or a checkpoint.")

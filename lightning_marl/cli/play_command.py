@@ -13,6 +13,7 @@ Shows a run folder's or a checkpoint's policy at play, in a window if there is a
   --fps N                   steps per second (default: 8)
   --greedy BOOL             play the likeliest action, or sample (default: as in the run's own evaluation)
   --env.NAME VALUE          change an option of the game
+  --opponents.AGENT NAME    let uniform, a strategy of the game or another run play that seat
   --sampler FILE            use another sampler, or null for none
   --resample_probability P  that the sampler draws again before an episode (default: 0.2)"""
 HINTS = {"out": str, "seed": int, "episodes": int, "fps": float, "greedy": bool | None, "resample_probability": float}

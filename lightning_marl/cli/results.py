@@ -37,6 +37,7 @@ def evaluation_table(results: pd.DataFrame) -> str:
         rows[f"mean of {len(healthy)}"] = healthy.mean()
     agents = [name.removeprefix("eval/return/") for name in results.filter(like="eval/return/").columns]
     others = {"team": "eval/team_return", "length": "eval/episode_length", "nash_conv": "exact/nash_conv"}
+    others |= {f"gain of {agent}": f"response/gain/{agent}" for agent in agents}
     cells = {
         title: {a: f"{_number(row[f'eval/return/{a}'])} ± {_number(row[f'eval/return_std/{a}'])}" for a in agents}
         | {short: _number(row[name]) for short, name in others.items() if name in row}

@@ -28,6 +28,7 @@ class Combined(Policy):
         self.parts = {f"seat_{part.seats[0]}/": part for part in parts}
         self.noise_size = max(part.noise_size for part in parts)
         self.needs_all_agents = any(part.needs_all_agents for part in parts)
+        self.watches_rewards = any(part.watches_rewards for part in parts)
         self.lasting = tuple(prefix + name for prefix, part in self.parts.items() for name in part.lasting)
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
@@ -40,12 +41,30 @@ class Combined(Policy):
 
         return self._ask(act, observation, legal, memory)
 
+    def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
+        def update(part: Policy, kept: Memory) -> Memory:
+            return part.remember(kept, take_seats(observation, self._places(part)), joint_action)
+
+        return self._update(update, memory)
+
+    def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
+        return self._update(lambda part, kept: part.rewarded(kept, reward), memory) if self.watches_rewards else memory
+
+    def _places(self, part: Policy) -> list[int]:
+        return [self.seats.index(seat) for seat in part.seats]
+
+    def _update(self, update: Callable[[Policy, Memory], Memory], memory: Memory) -> Memory:
+        following: Memory = {}
+        for prefix, part in self.parts.items():
+            if kept := _under(prefix, memory):
+                following |= {prefix + name: value for name, value in update(part, kept).items()}
+        return following
+
     def _ask(self, ask: Question, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
         answers = []
         following: Memory = {}
         for prefix, part in self.parts.items():
-            at = [self.seats.index(seat) for seat in part.seats]
-            kept = {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
+            at, kept = self._places(part), _under(prefix, memory)
             answer, kept = ask(
                 part, take_seats(observation, at), None if legal is None else take_seats(legal, at), kept, at
             )
@@ -63,6 +82,10 @@ class CombinedDiscrete(Combined, DiscretePolicy):
             return part.probabilities(seen, own, kept)
 
         return self._ask(ask, observation, legal, memory)
+
+
+def _under(prefix: str, memory: Memory) -> Memory:
+    return {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
 
 
 def combine(parts: Sequence[Policy]) -> Policy:

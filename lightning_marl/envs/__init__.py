@@ -6,7 +6,9 @@ from lightning_marl.envs.coin import CoinGame
 from lightning_marl.envs.differential import DifferentialGame
 from lightning_marl.envs.escape_room import AsymmetricEscapeRoom, EscapeRoom
 from lightning_marl.envs.game import Box, Discrete, Finite, Game, Outcome, State
+from lightning_marl.envs.linear_quadratic import LinearQuadratic
 from lightning_marl.envs.matrix import MatrixGame
+from lightning_marl.envs.soccer import Soccer
 
 __all__ = [
     "AsymmetricEscapeRoom",
@@ -19,7 +21,9 @@ __all__ = [
     "EscapeRoom",
     "Finite",
     "Game",
+    "LinearQuadratic",
     "MatrixGame",
     "Outcome",
+    "Soccer",
     "State",
 ]

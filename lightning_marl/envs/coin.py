@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 
 from lightning_marl import checks
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State, Strategy
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
 
@@ -35,6 +37,8 @@ class CoinGame(Game):
         other_reward: for taking a coin of another colour.
         penalty: added to the owner's reward for each other player who takes its coin.
         discount: the discount of exact values, and the learners' default.
+        last_actions: also show the last joint action: for each player, in the order of the view, a plane per action
+            that is full if it was played.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class CoinGame(Game):
         other_reward: float = 1.0,
         penalty: float = -2.0,
         discount: float = 0.99,
+        last_actions: bool = False,
     ) -> None:
         players = checks.count("num_agents", num_agents, 2, 32)
         side = checks.count("grid_size", grid_size, 2, 64)
@@ -66,9 +71,11 @@ class CoinGame(Game):
             raise OptionError("grid_size", f"must be at least {needed} for {players} players and {coins} coins.")
         finite = _numbering(players, coins, side**2, respawn)
         moves = MOVES if allow_stay else MOVES[:-1]
+        if checks.flag("last_actions", last_actions):  # the highest value stands for no action yet
+            finite = replace(finite, fields={**finite.fields, "actions": (len(moves) + 1,) * players})
         super().__init__(
             players,
-            (2 * players, side, side),
+            ((2 + last_actions * len(moves)) * players, side, side),
             Discrete(len(moves)),
             horizon,
             discount,
@@ -78,7 +85,12 @@ class CoinGame(Game):
         self.finite, self.num_coins, self.grid_size = finite, coins, side
         self.action_names = ("up", "down", "left", "right", "stay")[: self.action_size]
         self.headline = ("own_coin_share", "episode_length" if respawn == "none" else "picks_per_step")
-        self.respawn, self.block_collisions = respawn, block_collisions
+        self.respawn, self.block_collisions, self.last_actions, self.wrap = (
+            respawn,
+            block_collisions,
+            last_actions,
+            wrap,
+        )
         rewards = {"own_reward": own_reward, "other_reward": other_reward, "penalty": penalty}
         self.tunable = {name: checks.number(name, value) for name, value in rewards.items()}
 
@@ -89,6 +101,9 @@ class CoinGame(Game):
         from_self = (seats[:, None] + seats) % players
         own_view = torch.cat([players + from_self, from_self], 1)
         planes = own_view if view == "own" else torch.arange(2 * players).repeat(players, 1)
+        self._own_view = view == "own"
+        self._watched: Tensor = nn.Buffer(from_self if self._own_view else seats.repeat(players, 1), persistent=False)
+        self._actions: Tensor = nn.Buffer(torch.arange(len(moves)), persistent=False)
         self._cells: Tensor = nn.Buffer(cells, persistent=False)
         self._seats: Tensor = nn.Buffer(seats, persistent=False)
         self._targets: Tensor = nn.Buffer(target[..., 0] * side + target[..., 1], persistent=False)
@@ -96,15 +111,8 @@ class CoinGame(Game):
         self._fixed_colours: Tensor = nn.Buffer(torch.arange(coins) % players, persistent=False)
 
     def reset(self, noise: Tensor) -> State:
-        players, pieces = self.num_agents, self.num_agents + self.num_coins
-        if self.respawn == "same":
-            cells = choose(noise, len(self._cells))
-            return {"players": cells[..., :players], "coins": cells[..., players:]}
-        cells = self._cells.new_empty(*noise.shape[:-1], 0)
-        for piece in range(pieces):
-            cells = torch.cat([cells, self._free_cell(cells, noise[..., piece : piece + 1])], -1)
-        colours = choose(noise[..., pieces:], players)
-        return {"players": cells[..., :players], "coins": cells[..., players:], "colours": colours}
+        state = self._deal(noise)
+        return state | {"actions": torch.full_like(state["players"], self.action_size)} if self.last_actions else state
 
     def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
         players = self._move(state["players"], action, state["coins"])
@@ -119,14 +127,22 @@ class CoinGame(Game):
         taken = takers > 0
         events = {"picks": picks, "ties": (takers > 1).sum(-1, dtype=self.dtype)}
         terminated = taken.any(-1) & (self.respawn == "none")
-        return Outcome(self._respawn({**state, "players": players}, taken, noise), reward, terminated, events)
+        moved = {**state, "players": players} | ({"actions": action} if self.last_actions else {})
+        return Outcome(self._respawn(moved, taken, noise), reward, terminated, events)
 
     def observe(self, state: State) -> Tensor:
         players, area = state["players"], len(self._cells)
         marks = [self._colours(state) * area + state["coins"], (self.num_agents + self._seats) * area + players]
         planes = players.new_zeros(*players.shape[:-1], 2 * self.num_agents * area, dtype=self.dtype)
         planes = planes.scatter_(-1, torch.cat(marks, -1), 1).view(-1, 2 * self.num_agents, area)
-        return planes.index_select(1, self._planes).view(*players.shape, *self.observation_shape)
+        planes = planes.index_select(1, self._planes).view(*players.shape, -1, self.grid_size, self.grid_size)
+        if not self.last_actions:
+            return planes
+        played = (state["actions"][..., self._watched, None] == self._actions).flatten(-2).to(self.dtype)
+        return torch.cat([planes, played[..., None, None].expand(*played.shape, *planes.shape[-2:])], -3)
+
+    def strategies(self) -> dict[str, Strategy]:
+        return {"greedy": partial(self._seek, False), "own_coins": partial(self._seek, True)}
 
     def render(self, state: State) -> Image:
         board = Board(self.grid_size, self.grid_size)
@@ -150,6 +166,36 @@ class CoinGame(Game):
         for seat, agent in enumerate(self.agents):
             metrics |= {f"picks/{agent}/coin_{c}": picks[:, seat, c] / episodes for c in range(self.num_agents)}
         return metrics
+
+    def _deal(self, noise: Tensor) -> State:
+        players, pieces = self.num_agents, self.num_agents + self.num_coins
+        if self.respawn == "same":
+            cells = choose(noise, len(self._cells))
+            return {"players": cells[..., :players], "coins": cells[..., players:]}
+        cells = self._cells.new_empty(*noise.shape[:-1], 0)
+        for piece in range(pieces):
+            cells = torch.cat([cells, self._free_cell(cells, noise[..., piece : piece + 1])], -1)
+        colours = choose(noise[..., pieces:], players)
+        return {"players": cells[..., :players], "coins": cells[..., players:], "colours": colours}
+
+    def _seek(self, own_only: bool, observation: Tensor, seat: int) -> Tensor:
+        """The moves on a shortest path to the nearest coin that is wanted, among those that take no unwanted one."""
+        count, side, planes = self.num_agents, self.grid_size, observation.flatten(-2) > 0
+        me, coins, own = (0, count, 0) if self._own_view else (count + seat, 0, seat)
+        by_colour = planes[..., coins : coins + count, :]
+        wanted = by_colour[..., own, :] if own_only else by_colour.any(-2)
+        unwanted = (by_colour & (self._seats != own)[:, None]).any(-2) & own_only
+        targets = self._targets[planes[..., me, :].byte().argmax(-1)]
+        gaps = (
+            (targets[..., None] // side - self._cells // side).abs(),
+            (targets[..., None] % side - self._cells % side).abs(),
+        )
+        rows, columns = (torch.minimum(gap, side - gap) if self.wrap else gap for gap in gaps)
+        far = 2 * side
+        cost = (rows + columns).masked_fill(~wanted[..., None, :], far).amin(-1) + 2 * far * unwanted.gather(
+            -1, targets
+        )
+        return cost == cost.amin(-1, keepdim=True)
 
     def _colours(self, state: State) -> Tensor:
         return state.get("colours", self._fixed_colours)

@@ -18,6 +18,8 @@ from lightning_marl.errors import ConfigError, OptionError
 State = dict[str, Tensor]
 Shape = tuple[int, ...]
 Image = NDArray[np.uint8]
+# From one seat's observations `[..., *shape]` and its number, to weights on its actions `[..., action]`.
+Strategy = Callable[[Tensor, int], Tensor]
 MAX_HORIZON = 1_000_000
 MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
 TUNED_PREFIX = "tuned/"
@@ -188,6 +190,10 @@ class Game(nn.Module, ABC):
     def action_mask(self, state: State) -> Tensor | None:
         """`[agent, action_size]` or `[..., agent, action_size]`, true where legal; None if all always are."""
         return self.existing_actions if self._padded_actions else None
+
+    def strategies(self) -> dict[str, Strategy]:
+        """Scripts that can play a fixed seat, by name; for discrete actions."""
+        return {}
 
     def render(self, state: State) -> Image:
         """One unbatched state as RGB, `[height, width, 3]`."""

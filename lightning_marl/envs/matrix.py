@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from lightning_marl import checks
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Box, Discrete, Finite, Game, Image, Outcome, State
+from lightning_marl.envs.game import Box, Discrete, Finite, Game, Image, Outcome, State, Strategy
 from lightning_marl.envs.payoffs import GAMES, Name, read_payoffs
 from lightning_marl.errors import IdleOptionError
 
@@ -104,6 +104,20 @@ class MatrixGame(Game):
         first, second = (last_round[..., seat, : space.size] for seat, space in enumerate(self.action_spaces))
         shared = torch.cat([first, second], -1)
         return torch.stack([shared, torch.cat([second, first], -1) if self.view == "own" else shared], -2)
+
+    def strategies(self) -> dict[str, Strategy]:
+        if not self.discrete or self._payoffs.shape[:2] != (2, 2):
+            return {}
+
+        def always(move: int) -> Strategy:
+            return lambda observation, seat: (self._moves == move).expand(*observation.shape[:-1], -1)
+
+        def tit_for_tat(observation: Tensor, seat: int) -> Tensor:
+            shown = observation.argmax(-1, keepdim=True)  # the first round's 4 reads as cooperation either way
+            return (shown // 2 if self.view == "shared" and seat == 1 else shown) % 2 == self._moves
+
+        constant = {"always_cooperate": always(0), "always_defect": always(1)}
+        return constant | {"tit_for_tat": tit_for_tat} if self._remembers else constant
 
     def render(self, state: State) -> Image:
         rows, columns, _ = self._payoffs.shape

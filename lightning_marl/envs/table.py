@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_marl.envs.episodes import legal_actions, outcome_of
 from lightning_marl.envs.game import Finite, Game, Outcome, State
 from lightning_marl.errors import ConfigError
-from lightning_marl.functional.exact import MarkovGame
+from lightning_marl.functional.exact import Array, MarkovGame
 from lightning_marl.functional.streams import choose
 
 MAX_STATES = 20_000
@@ -132,6 +132,10 @@ class StateTable(Game):
 
     def action_mask(self, state: State) -> Tensor | None:
         return None if self.legal is None else self.legal[state["row"]]
+
+    def mean_event(self, name: str) -> Array:
+        """An event's expectation over chance, `[row, joint action, ...]`."""
+        return self._events[name].cpu().double().mean(2).numpy()
 
     @cached_property
     def markov_game(self) -> MarkovGame:

@@ -56,6 +56,16 @@ def value_and_best_response(game: MarkovGame, policy: Array, agent: int) -> tupl
     return float(game.start @ value), float(game.start @ best)
 
 
+def total_reward(game: MarkovGame, policy: Array, agent: int, steps: int) -> float:
+    """The agent's expected reward over the first `steps` steps, without discount."""
+    reward, transitions = _decision_problem(game, policy, agent)
+    expected, chain = _follow(policy[:, agent], reward, transitions)
+    value = np.zeros_like(expected)
+    for _ in range(steps):
+        value = expected + chain @ value
+    return float(game.start @ value)
+
+
 def _decision_problem(game: MarkovGame, policy: Array, agent: int) -> tuple[Array, sparse.csr_array]:
     """Average the others' actions out: rewards `[X, A]` and transitions `[X·A, X]`."""
     states, agents, actions = policy.shape
@@ -70,14 +80,19 @@ def _decision_problem(game: MarkovGame, policy: Array, agent: int) -> tuple[Arra
     return (average @ game.reward[..., agent].ravel()).reshape(states, actions), average @ game.transitions
 
 
-def _evaluate(policy: Array, reward: Array, transitions: sparse.csr_array, discount: float, guess: Array) -> Array:
-    """Solve V = r + γPV."""
+def _follow(policy: Array, reward: Array, transitions: sparse.csr_array) -> tuple[Array, sparse.csr_array]:
+    """Average one's own actions out too: rewards `[X]` and transitions `[X, X]`."""
     states, actions = np.nonzero(policy)
     average = sparse.csr_array(
         (policy[states, actions], (states, states * policy.shape[1] + actions)), (len(policy), policy.size)
     )
-    system = sparse.eye_array(len(policy), format="csr") - discount * (average @ transitions)
-    expected = (policy * reward).sum(1)
+    return (policy * reward).sum(1), average @ transitions
+
+
+def _evaluate(policy: Array, reward: Array, transitions: sparse.csr_array, discount: float, guess: Array) -> Array:
+    """Solve V = r + γPV."""
+    expected, chain = _follow(policy, reward, transitions)
+    system = sparse.eye_array(len(policy), format="csr") - discount * chain
     value, _ = bicgstab(system, expected, guess, rtol=0, atol=PRECISION * _size(reward, guess) / 10, maxiter=500)
     if not np.abs(system @ value - expected).max() <= PRECISION * _size(reward, value):
         # The iteration can break down on deterministic cycles, which are the cheap case for a direct solve.

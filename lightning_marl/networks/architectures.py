@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.layers import KERNEL, Activation, Bypass, Convolution, Dense, Layer, LSTMCell, Table
+from lightning_marl.networks.layers import (
+    KERNEL,
+    Activation,
+    Bypass,
+    Convolution,
+    Dense,
+    Layer,
+    LSTMCell,
+    Table,
+    WithDeviations,
+)
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
-Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm"]
+Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm", "linear"]
 
 
 def mlp(
@@ -49,19 +59,31 @@ class Architecture:
     def recurrent(self) -> bool:
         return self.kind in ("lstm", "conv_lstm")
 
-    def policy(self, actions: int, agents: int, stream: Stream) -> Network:
+    def policy(
+        self, actions: int, agents: int, stream: Stream, log_std: float | None = None, extra: int = 0
+    ) -> Network:
+        """Logits, or given a `log_std` to start from, means and log deviations."""
+
+        def head(layer: Layer) -> Layer:
+            return layer if log_std is None else WithDeviations(layer, actions, log_std)
+
         if self.kind == "table":
-            return Network([Table(self.observation_shape[0], actions, self.table_std)], agents, stream)
+            return Network([head(Table(self.observation_shape[0], actions, self.table_std))], agents, stream)
+        if self.kind == "linear":
+            return Network([head(Dense(math.prod(self.observation_shape), actions, bias=False))], agents, stream)
         if not self.recurrent:
-            return self.feed_forward(actions, agents, stream)
+            encoder, width = self._encoder(self.hidden, extra)
+            return Network([*encoder, head(Dense(width, actions, glorot=self.glorot))], agents, stream)
         encoder, width = self._encoder(() if self.convolutional else self.hidden[:-1])
         cell = LSTMCell(width, self.hidden[-1])
-        return RecurrentNetwork(encoder, cell, Dense(cell.width, actions), agents, stream)
+        return RecurrentNetwork(encoder, cell, head(Dense(cell.width, actions)), agents, stream)
 
-    def critic(self, agents: int, stream: Stream) -> Network:
+    def critic(self, agents: int, stream: Stream, views: int = 1, extra: int = 0) -> Network:
+        """It reads the observations of `views` agents, then `extra` numbers."""
         if self.kind == "table":
             return Network([Table(self.observation_shape[0], 1)], agents, stream)
-        return self.feed_forward(1, agents, stream)
+        first, *rest = self.observation_shape
+        return replace(self, observation_shape=(views * first, *rest)).feed_forward(1, agents, stream, extra)
 
     def feed_forward(
         self, outputs: int, agents: int, stream: Stream, extra: int = 0, last_bias: bool = True

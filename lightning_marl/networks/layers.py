@@ -125,6 +125,26 @@ class Table:
 
 
 @dataclass(frozen=True)
+class WithDeviations:
+    """Follows a layer's means with as many log deviations, which are learned but do not depend on the input."""
+
+    means: Layer
+    width: int
+    start: float = field(repr=False)
+
+    @property
+    def shapes(self) -> Sequence[tuple[int, int]]:
+        return *self.means.shapes, (self.width, 1)
+
+    def initial(self, noise: Tensor) -> Tensor:
+        return pad(self.means.initial(noise[..., : -self.width]), (0, self.width), value=self.start)
+
+    def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
+        means = self.means(x, *weights[:-1])
+        return torch.cat([means, weights[-1].expand_as(means)], 1)
+
+
+@dataclass(frozen=True)
 class LSTMCell:
     """An LSTM unrolled by hand, because fused kernels have no second derivative."""
 

@@ -35,6 +35,12 @@ VARIANTS = {
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
     "table": ("lola", {"model.policy": "table", "model.reduction": "episodes"}),
     "zero_sum": ("mavpg", {"model.objective": "zero_sum", "model.solver_reuse": True, "model.tabulate": True}),
+    "gaussian": ("copg", {"game": "lq", "model.lr": 0.001, "model.solver_rtol": 1e-12}),
+    "gaussian_minibatches": ("mappo", FORCES | {"model.minibatches": 2, "model.policy": "lstm"}),
+    "aligned_traces": ("advantage_alignment", {"model.trace_decay": 0.9, "model.rollout_steps": 4}),
+    "dice_three": ("lola_dice", {"env.num_agents": 3, "model.lookahead_steps": 2, "model.entropy_coef": 0.1}),
+    "balanced": ("gda", {"model.state_balance": 0.5}),
+    "exact": ("sos", {"game": "ipd", "model.exact": True}),
     "icm_dropout": ("maddpg", UNEQUAL | {"model.curiosity": "icm", "model.dropout": 0.2}),
     "joint_icm_warmup": (
         "maddpg",

@@ -103,7 +103,7 @@ def test_the_critic_fits_each_states_own_target(target, values):
     game = lm.MatrixGame(horizon=3, terminal_horizon=True, discount=0.5)
     algorithm = lm.GDA(game, policy="table", gae_lambda=1, critic_target=target, num_envs=2)
     algorithm.actor.weights.data.view(2, 5, 2)[..., 0], algorithm.iteration = 50, 1
-    advantage, metrics = algorithm.fit_critic(rollout_of(algorithm))
+    advantage, _, metrics = algorithm.fit_critic(rollout_of(algorithm))
     assert advantage[0, 0, 0].tolist() == [-1.75, -1.5, -1]
     after_cooperation = (values[1] - 1) / 2
     assert algorithm.critic.weights[0, 0].tolist() == pytest.approx([after_cooperation, 0, 0, 0, values[0]])
@@ -268,7 +268,12 @@ def test_who_cooperates_in_the_prisoners_dilemma(algorithm, changes, low, high):
 @pytest.mark.parametrize(
     ("game", "options", "message"),
     [
-        (Painters, {}, "cannot learn this game's continuous actions"),
+        (Painters, {"trace_decay": 0.9}, "needs discrete actions"),
+        (lm.CoinGame, {"policy": "linear"}, "needs continuous actions"),
+        (lm.CoinGame, {"initial_log_std": 0.0}, "no effect"),
+        (Painters, {"initial_gain": 0.1}, "no effect"),
+        (lm.CoinGame, {"critic_clock": True, "tabulate": True}, "see the clock"),
+        (lm.MatrixGame, {"policy": "table", "critic": "all"}, "no effect"),
         (lm.CoinGame, {"share_weights": True}, "Use gda"),
         (lm.CoinGame, {"policy": "table"}, "needs one-hot observations"),
         (lm.MatrixGame, {"policy": "conv"}, "needs planes"),

@@ -8,6 +8,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
+from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.api import catalogue
 from lightning_marl.api.request import setup_from
 from lightning_marl.errors import IdleOptionError
@@ -26,6 +27,7 @@ def unequal_agents(game):
 
 # The games that an algorithm refuses although its class takes their kind of action, and its words.
 REFUSES = {
+    "copg": (lambda game: game.num_agents != 2, "needs 2 agents"),
     "madpg": (discrete, "need continuous actions"),
     "matd3": (discrete, "need continuous actions"),
     "seql": (unequal_agents, "equal observations and actions"),
@@ -41,6 +43,9 @@ def expected_refusal(algorithm, name):
     game = shipped_game(algorithm, name)
     if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
         return f"cannot learn this game's {'discrete' if game.discrete else 'continuous'} actions"
+    unbounded = not (game.discrete or game.action_spaces[0].bounded)
+    if unbounded and issubclass(algorithm_class(algorithm), ReplayLearner):
+        return "needs bounded actions"
     applies, words = REFUSES.get(algorithm, (None, None))
     return words if applies and applies(game) else None
 

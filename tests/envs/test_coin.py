@@ -177,3 +177,13 @@ def test_outcome_rates_divide_by_the_episodes_played():
 def test_refusals(options, message):
     with pytest.raises(lm.ConfigError, match=message):
         lm.make_game("coin", **options)
+
+
+@pytest.mark.parametrize(("view", "second"), [("own", [1, 7]), ("shared", [3, 5])])
+def test_the_last_joint_action_fills_a_plane_per_player(view, second):
+    game, plain = (lm.make_game("coin_lola", view=view, last_actions=flag) for flag in (True, False))
+    state = game.reset(torch.full((game.reset_noise,), 0.3))
+    assert not game.observe(state)[:, 4:].any()
+    state = game.step(state, torch.tensor([3, 1]), torch.zeros(1)).state
+    assert torch.equal(game.observe(state)[:, :4], plain.observe(state))
+    assert torch.equal(game.observe(state)[:, 4:].mean((2, 3)), torch.eye(8)[torch.tensor([[3, 5], second])].sum(1))

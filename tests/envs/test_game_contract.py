@@ -17,6 +17,9 @@ from tests.toys import GAMES, Painters, Uniform
 
 VARIANTS = {
     "three players": lambda: lm.CoinGame(num_agents=3, grid_size=2, respawn="alternate", view="own"),
+    "last actions": lambda: lm.CoinGame(grid_size=2, respawn="alternate", view="own", last_actions=True),
+    "soccer in planes": lambda: lm.Soccer("planes", horizon=20),
+    "half of soccer": lambda: lm.Soccer("partial", horizon=20),
     "many coins": lambda: lm.CoinGame(num_agents=4, num_coins=3, respawn="alternate"),
     "unequal moves": lambda: lm.MatrixGame(payoffs=np.arange(12.0).reshape(2, 2, 3).tolist(), horizon=3),
     "mixed strategies": lambda: lm.MatrixGame("rock_paper_scissors", actions="mixed"),

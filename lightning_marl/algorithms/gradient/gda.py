@@ -11,6 +11,7 @@ from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.gradient.policy_gradient import PolicyGradient
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.differentiable import ExactDerivatives
 
 
 class GDA(PolicyGradient):
@@ -42,18 +43,25 @@ class GDA(PolicyGradient):
             self.optimizer = kind([self.direction], lr=1, maximize=True)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        rollout = Rollout(batch, self.seats, self.collector, self.processes)
+        if self.exact is not None:
+            weights = self.actor.weights.expand(-1, len(self.seats), -1)
+            gradient = ExactDerivatives(self.exact_objectives, weights).gradient
+            return self.ascend(gradient.sum_to_size(self.actor.weights.shape))
+        rollout = self.rollout(batch)
         with self.window.timing("critic"):
-            advantage, critic_metrics = self.fit_critic(rollout)
+            advantage, _, critic_metrics = self.fit_critic(rollout)
         with self.window.timing("policy"):
-            log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
-            (local,) = torch.autograd.grad((log_prob * coefficients).sum() + bonus, self.actor.weights)
-            gradient = self.processes.sum(local)
-            step = self.rates() * self._direction(gradient)
-        return critic_metrics | metrics | self.take_step(gradient, step)
+            gradient, metrics = self.own_gradient(rollout, advantage)
+            return critic_metrics | metrics | self.ascend(gradient)
 
-    def _direction(self, gradient: Tensor) -> Tensor:
+    def own_gradient(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Metrics]:
+        """The gradient that each agent ascends, summed over processes."""
+        log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
+        (local,) = torch.autograd.grad((log_prob * coefficients).sum() + bonus, self.actor.weights)
+        return self.processes.sum(local), metrics
+
+    def ascend(self, gradient: Tensor) -> Metrics:
         self.direction.zero_()
         self.direction.grad = gradient
         self.optimizer.step()
-        return self.direction
+        return self.take_step(gradient, self.rates() * self.direction)

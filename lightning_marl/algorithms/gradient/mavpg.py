@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.gradient.policy_gradient import PolicyGradient
-from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.differentiable import ExactDerivatives
 from lightning_marl.functional.estimators import SampledDerivatives
-from lightning_marl.functional.rules import SOLVING, Direction, Rule, Rules, rms_scale
+from lightning_marl.functional.rules import SOLVING, Derivatives, Direction, Rule, Rules, rms_scale
 from lightning_marl.functional.solvers import Tolerance
 
 
@@ -92,14 +92,7 @@ class MAVPG(PolicyGradient):
     last_solution: Tensor | None
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        rollout = Rollout(batch, self.seats, self.collector, self.processes)
-        with self.window.timing("critic"):
-            advantage, critic_metrics = self.fit_critic(rollout)
-        with self.window.timing("policy"):
-            log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
-            game = SampledDerivatives(
-                log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes.sum
-            )
+        game, metrics = self._derivatives(batch)
         with self.window.timing("solve"):
             scale = self._scale(game.gradient)
             rate = scale * self.rates()
@@ -108,7 +101,20 @@ class MAVPG(PolicyGradient):
             if self.last_solution is not None and direction.solution is not None:
                 self.last_solution.copy_(direction.solution.x)
         step_metrics = self.take_step(game.gradient, rate * direction.value)
-        return critic_metrics | metrics | step_metrics | self._describe(direction, rate)
+        return metrics | step_metrics | self._describe(direction, rate)
+
+    def _derivatives(self, batch: TensorDictBase) -> tuple[Derivatives, Metrics]:
+        if self.exact is not None:
+            return ExactDerivatives(self.exact_objectives, self.actor.weights), {}
+        rollout = self.rollout(batch)
+        with self.window.timing("critic"):
+            advantage, _, critic_metrics = self.fit_critic(rollout)
+        with self.window.timing("policy"):
+            log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
+            game = SampledDerivatives(
+                log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes.sum
+            )
+        return game, critic_metrics | metrics
 
     def _scale(self, gradient: Tensor) -> Tensor:
         """The factor on each weight's rates."""

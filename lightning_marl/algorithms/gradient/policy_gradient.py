@@ -5,17 +5,22 @@ from collections.abc import Sequence
 from typing import Literal, get_args
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
+from lightning_marl.algorithms.gradient.exact import ExactValues
 from lightning_marl.algorithms.gradient.rollout import Rollout
+from lightning_marl.algorithms.gradient.views import View, ViewedRollout
+from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearPolicy
 from lightning_marl.data.memory import require_memory, sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
-from lightning_marl.data.tabulation import decide_tabulation
-from lightning_marl.envs.game import Game
-from lightning_marl.errors import OptionError
+from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
+from lightning_marl.data.traces import RewardTracePolicy
+from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.errors import IdleOptionError, OptionError
 from lightning_marl.functional.returns import gae, td_errors
 from lightning_marl.functional.rules import clip_norm
 from lightning_marl.networks.architectures import Architecture, Kind
@@ -26,7 +31,7 @@ FIRST_TABLE_SWEEPS = 20
 
 
 class PolicyGradient(Algorithm):
-    """Plays a batch, fits the critics, and takes exactly one policy step on it.
+    """Plays a batch, fits the critics, and steps the policies on it.
 
     Args:
         lr: the policy's rate, or a list with one per agent; 0 freezes an agent.
@@ -39,21 +44,31 @@ class PolicyGradient(Algorithm):
         objective_weights: w, one per agent; by default equal and summing to 1.
         reduction: `steps` averages over steps. `episodes` sums over each episode with γᵗ, which is unbiased
             for the discounted return and makes second-order terms much larger.
+        state_balance: in a finite game, weigh each step by its state's count in the batch to minus this power. At 1,
+            rare states, which an exploiter steers for, are learned as fast as common ones.
+        exact: differentiate the true values of a small finite game. Batches then serve only the metrics.
+        critic: a critic sees its agent's `own` observation, or `all` agents' as in MAPPO.
+        critic_clock: the critics also see how much of the horizon has passed.
         critic_target: the critics learn the λ-return (`gae`) or the one-step target (`td0`).
         standardize_advantages: give each agent's advantages mean 0 and variance 1 in every batch.
         max_step_norm: clip the norm of all agents' joint step.
         policy: the network. A `table` needs one-hot observations, and its critic is a table set to each state's
             mean target. The `conv` kinds need planes. The `lstm` kinds have a feed-forward critic.
+            `linear` is a matrix from observations to mean actions, with the critic of `mlp`.
         hidden: the hidden widths; the last is the LSTM's, if there is one.
         activation: of the hidden layers.
         conv_filters: the number of 3×3 filters.
         table_std: the deviation of a table's initial logits.
+        initial_log_std: where the log deviations of continuous actions start.
+        initial_gain: where every entry of a `linear` policy starts, or a list with one per agent; by default random.
+        trace_decay: policies and critics also see each agent's rewards so far, fading by this factor per step.
         share_weights: use one policy and one critic for all agents.
         num_envs: copies of the game per seed, over all processes.
         rollout_steps: steps per copy and iteration; by default one whole episode.
         tabulate: run the networks once per state of a finite game; by default when that is less work.
     """
 
+    action_kinds = (Discrete, Box)
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef")
 
     def __init__(
@@ -71,6 +86,10 @@ class PolicyGradient(Algorithm):
         objective: Objective = "general",
         objective_weights: list[float] | None = None,
         reduction: Literal["steps", "episodes"] = "steps",
+        state_balance: float = 0.0,
+        exact: bool = False,
+        critic: Literal["own", "all"] = "own",
+        critic_clock: bool = False,
         critic_target: Literal["gae", "td0"] = "gae",
         standardize_advantages: bool = False,
         max_step_norm: float | None = None,
@@ -79,6 +98,9 @@ class PolicyGradient(Algorithm):
         activation: Activation = "relu",
         conv_filters: int = 8,
         table_std: float = 0.0,
+        initial_log_std: float = -0.5,
+        initial_gain: float | list[float] | None = None,
+        trace_decay: float | None = None,
         share_weights: bool = False,
         num_envs: int = 128,
         rollout_steps: int | None = None,
@@ -104,35 +126,78 @@ class PolicyGradient(Algorithm):
             raise OptionError("lr", "cannot differ between agents that share weights.")
 
         self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std)
+        self.trace_decay = None if trace_decay is None else checks.number("trace_decay", trace_decay, 0, 1)
+        self.view = self._view(critic, critic_clock)
         self._require_weights_fit((math.prod(game.observation_shape), *hidden))
-        copies = 1 if share_weights else learners
-        self.actor = self.architecture.policy(game.action_size, copies, self.initial_stream("actor"))
-        self.critic = self.architecture.critic(copies, self.initial_stream("critic"))
-        self.critic_optimizer = None if policy == "table" else torch.optim.Adam(self.critic.parameters())
+        copies, traces = 1 if share_weights else learners, game.num_agents * self.view.traces
+        if game.discrete:
+            self.refuse_changed("on discrete actions", initial_log_std=initial_log_std)
+        log_std = None if game.discrete else checks.number("initial_log_std", initial_log_std, -20, 20)
+        self.actor = self.architecture.policy(game.action_size, copies, self.initial_stream("actor"), log_std, traces)
+        self._start_gains(initial_gain)
+        self.exact = ExactValues(game, self.actor, self._players(), self.gamma) if checks.flag("exact", exact) else None
+        if exact:
+            critics = {"critic": critic, "critic_clock": critic_clock, "critic_target": critic_target}
+            numbers = {"critic_lr": critic_lr, "gae_lambda": gae_lambda, "entropy_coef": entropy_coef}
+            averages = {"reduction": reduction, "standardize_advantages": standardize_advantages}
+            self.refuse_changed("on exact gradients", **critics, **numbers, **averages)
+            self.unschedulable("entropy_coef")
+        else:
+            views = game.num_agents if self.view.all_agents else 1
+            self.critic = self.architecture.critic(copies, self.initial_stream("critic"), views, traces + critic_clock)
+        self.critic_optimizer = None if exact or policy == "table" else torch.optim.Adam(self.critic.parameters())
         if policy == "table":
             self.refuse_changed("on a table", critic_lr=critic_lr, hidden=hidden, activation=activation)
+        if self.critic_optimizer is None:
             self.unschedulable("critic_lr")
-        seating = Seating(self._players(), game.num_agents)
-        self.collector.tabulate = decide_tabulation(tabulate, game, seating, self.collector.frames_per_batch)
+        if tabulate and critic_clock:
+            raise OptionError("tabulate", "cannot be true: the critics see the clock. Leave it unset.")
+        seating, frames = Seating(self._players(), game.num_agents), self.collector.frames_per_batch
+        self.state_balance = checks.number("state_balance", state_balance, 0, 1)
+        if state_balance:
+            if exact or critic_clock or reduction != "steps" or tabulate is False or why_not_tabulated(game, seating):
+                raise IdleOptionError("state_balance", "needs sampled gradients, tabulation and reduction 'steps'.")
+            tabulate = True
+        self.collector.tabulate = decide_tabulation(tabulate, game, seating, frames) and not critic_clock
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        return SoftmaxPolicy(self.actor, self.seats, bool(greedy))
+        return self.policy_with(None, bool(greedy))
 
-    def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Metrics]:
-        """Step the critics. Returns the advantages from before the step."""
-        if self.critic_optimizer is None and self.iteration == 0:
-            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
-            for _ in range(FIRST_TABLE_SWEEPS):
-                self._step_critic(rollout)
-        return self._step_critic(rollout)
+    def policy_with(self, weights: Tensor | None, greedy: bool = False) -> Policy:
+        """The policy under other weights, or under its own if None."""
+        if self.trace_decay is not None:
+            return RewardTracePolicy(self.actor, self.seats, greedy, weights, self.game.num_agents, self.trace_decay)
+        if self.game.discrete:
+            return SoftmaxPolicy(self.actor, self.seats, greedy, weights)
+        kind = LinearPolicy if self.architecture.kind == "linear" else GaussianPolicy
+        return kind(self.actor, self.seats, self.game, greedy, weights)
 
-    def _step_critic(self, rollout: Rollout) -> tuple[Tensor, Metrics]:
-        value, next_value = rollout.values(self.critic)
+    def rollout(self, batch: TensorDictBase) -> Rollout:
+        source = batch, self.seats, self.collector, self.processes
+        rollout = ViewedRollout(*source, self.view) if any(self.view) else Rollout(*source)
+        if self.state_balance:
+            rollout.balance_states(self.state_balance)
+        return rollout
+
+    def estimate(self, rollout: Rollout, weights: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        """The critics' values with their graph, the advantages, and how far the values fall short of their targets."""
+        value, next_value = rollout.values(self.critic, weights)
         errors = td_errors(rollout.reward, value.detach(), next_value, rollout.terminated, self.gamma)
         errors = errors.masked_fill(~rollout.valid, 0)
         advantage = gae(errors, rollout.done, self.gamma, self.gae_lambda)
-        shortfall = advantage if self.critic_target == "gae" else errors
+        return value, advantage, advantage if self.critic_target == "gae" else errors
 
+    def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
+        """Step the critics. Returns the advantages and the critics' targets, both from before the step."""
+        # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
+        sweeps = FIRST_TABLE_SWEEPS if self.critic_optimizer is None and self.iteration == 0 else 0
+        for _ in range(1 + sweeps):
+            value, advantage, shortfall = self.estimate(rollout)
+            self.step_critic(rollout, value, shortfall)
+        metrics = {"loss/critic": rollout.mean(shortfall.square()), "train/advantage": rollout.mean(advantage)}
+        return advantage, value.detach() + shortfall, metrics
+
+    def step_critic(self, rollout: Rollout, value: Tensor, shortfall: Tensor) -> None:
         def weighted_gradient(coefficients: Tensor) -> Tensor:
             (local,) = torch.autograd.grad(value, self.critic.weights, coefficients, retain_graph=True)
             return self.processes.sum(local)
@@ -146,22 +211,41 @@ class PolicyGradient(Algorithm):
             self.critic.weights.grad = -2 * pull
             self.critic_optimizer.param_groups[0]["lr"] = self.critic_lr
             self.critic_optimizer.step()
-        return advantage, {"loss/critic": rollout.mean(shortfall.square()), "train/advantage": rollout.mean(advantage)}
 
-    def objective_terms(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Tensor, Tensor, Metrics]:
-        """The scores, their coefficients and the entropy bonus: Σ scores · coefficients + bonus is the surrogate."""
+    def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
+        """Each agent's advantage in its own objective."""
         if self._mixing is not None:
             advantage = torch.einsum("ij,sjbt->sibt", advantage.new_tensor(self._mixing), advantage)
         if self.standardize_advantages:
             centred = advantage - self.processes.sum((advantage * rollout.share).sum((2, 3), keepdim=True))
             variance = self.processes.sum((centred.square() * rollout.share).sum((2, 3), keepdim=True))
             advantage = centred / (variance.sqrt() + 1e-8)
-        weight = rollout.share
-        if self.reduction == "episodes":
-            weight = rollout.valid * self.gamma ** rollout.step_count.to(weight.dtype) / self.num_envs
-        log_prob, entropy = rollout.scores(self.actor)
-        bonus = self.entropy_coef * (weight * entropy).sum()
-        return log_prob, weight * advantage, bonus, {"train/entropy": rollout.mean(entropy)}
+        return advantage
+
+    def step_weights(self, rollout: Rollout) -> Tensor:
+        """Each step's weight under the `reduction`."""
+        if self.reduction == "steps":
+            return rollout.share
+        return rollout.valid * self.gamma ** rollout.step_count.to(rollout.share.dtype) / self.num_envs
+
+    def objective_terms(
+        self, rollout: Rollout, advantage: Tensor, weights: Tensor | None = None, entropy_of: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor, Metrics]:
+        """The scores, their coefficients and the entropy bonus: Σ scores · coefficients + bonus is the surrogate.
+
+        `entropy_of` masks the agents whose entropy counts.
+        """
+        weight = self.step_weights(rollout)
+        coefficients = weight * self.objective_advantage(rollout, advantage)
+        log_prob, entropy = rollout.scores(self.actor, weights)
+        bonus = self.entropy_coef * ((weight if entropy_of is None else weight * entropy_of) * entropy).sum()
+        return log_prob, coefficients, bonus, {"train/entropy": rollout.mean(entropy)}
+
+    def exact_objectives(self, weights: Tensor) -> Tensor:
+        """From `[copy, seed, agent, weight]` to `[copy, seed, agent]`."""
+        assert self.exact is not None
+        values = self.exact(weights)
+        return values if self._mixing is None else values @ values.new_tensor(self._mixing).T
 
     def rates(self) -> Tensor:
         """`lr` as a tensor that broadcasts against the weights."""
@@ -175,11 +259,16 @@ class PolicyGradient(Algorithm):
             self.actor.weights.add_(step)
         return {"optim/grad_norm": gradient.norm(dim=-1), "optim/step_norm": step.norm(dim=-1)}
 
+    @property
+    def batches_in_memory(self) -> int:
+        return 1
+
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
         tabulated = self.collector.tabulate
         frames = len(self.seeds) * self.num_envs * (self.collector.rollout_steps or self.game.horizon)
         needed = frames * sample_bytes(self.game, tabulated, 0 if tabulated else 3 * sum(self.architecture.hidden))
+        needed *= self.batches_in_memory
         remedy = "Lower seeds, num_envs or hidden, or set rollout_steps."
         require_memory(needed // (processes if device.type == "cuda" else 1), device, "an iteration", remedy)
 
@@ -190,7 +279,7 @@ class PolicyGradient(Algorithm):
             self.refuse_changed("with objective 'general'", objective_weights=weights)
             return None
         if learners < self.game.num_agents:
-            raise OptionError("objective", "needs every agent's critic, so with fixed opponents use 'general'.")
+            raise IdleOptionError("objective", "needs every agent's critic, so with fixed opponents use 'general'.")
         if self.objective == "zero_sum" and learners != 2:
             raise OptionError("objective", f"'zero_sum' needs 2 agents, not {learners}. Use 'general' or 'team'.")
         given = checks.per_agent("objective_weights", 1 / learners if weights is None else weights, learners)
@@ -198,6 +287,26 @@ class PolicyGradient(Algorithm):
         if not any(w):
             raise OptionError("objective_weights", "cannot all be 0.")
         return [w] * learners if self.objective == "team" else [[w[0], -w[1]], [-w[0], w[1]]]
+
+    def _view(self, critic: str, clock: bool) -> View:
+        everyone = checks.choice("critic", critic, ("own", "all")) == "all"
+        view = View(everyone, checks.flag("critic_clock", clock), self.trace_decay is not None)
+        if self.architecture.kind == "table":
+            self.refuse_changed("on a table", critic=critic, critic_clock=clock)
+        if view.traces and not (self.game.discrete and self.architecture.kind in ("mlp", "conv")):
+            raise IdleOptionError("trace_decay", "needs discrete actions and policy 'mlp' or 'conv'.")
+        return view
+
+    def _start_gains(self, gain: float | list[float] | None) -> None:
+        if self.architecture.kind != "linear":
+            self.refuse_changed("unless policy is 'linear'", initial_gain=gain)
+        elif gain is not None:
+            given = checks.per_agent("initial_gain", gain, self.game.num_agents)
+            gains = [checks.number("initial_gain", given[seat]) for seat in self.seats]
+            if self.share_weights and len(set(gains)) > 1:
+                raise IdleOptionError("initial_gain", "cannot differ between agents that share weights.")
+            weights = self.actor.weights.data
+            weights[..., : -self.game.action_size] = weights.new_tensor(gains[: weights.shape[1]])[:, None]
 
     def _architecture(
         self, kind: Kind, hidden: Sequence[int], activation: Activation, filters: int, table_std: float
@@ -215,7 +324,9 @@ class PolicyGradient(Algorithm):
             self.refuse_changed("without a table", table_std=table_std)
         if kind == "table" and not self.game.one_hot_observations:
             raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
-        if kind == "mlp" and not hidden:
+        if kind == "linear" and self.game.discrete:
+            raise OptionError("policy", "'linear' needs continuous actions. Use 'mlp', with hidden [] for no layers.")
+        if kind in ("mlp", "linear") and not hidden:
             self.refuse_changed("without hidden layers", activation=activation)
         if architecture.recurrent and not hidden:
             raise OptionError("hidden", "needs at least the LSTM's width.")

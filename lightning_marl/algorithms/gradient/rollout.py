@@ -6,9 +6,11 @@ from torch import Tensor
 
 from lightning_marl.data.batches import memory_key
 from lightning_marl.data.collector import Collector
+from lightning_marl.data.gaussian_policy import action_limits
 from lightning_marl.data.policy import take_seats
 from lightning_marl.data.tabulation import Samples
 from lightning_marl.envs.table import state_table
+from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import Episodes
 from lightning_marl.functional.streams import mask_logits, mix_uniform
@@ -43,6 +45,18 @@ class Rollout:
         self.episodes = Episodes(None if collector.rollout_steps is None else self.done)
         self._memory = batch.get(memory_key(seats), None)
         self._tabulated, self._processes = table is not None, processes
+        self._limits = None if collector.game.discrete else action_limits(collector.game, seats)[..., None]
+        self._critic_inputs: dict[Samples, Tensor] = {}  # where they differ from the policy's
+        self.batch = batch
+
+    def balance_states(self, power: float) -> None:
+        """Make each step's `share` proportional to its state's count to the power −`power`. Needs a table."""
+        rows, valid = self.batch["table_row"].flatten(1), self.valid.flatten(1).to(self.share.dtype)
+        counts = valid.new_zeros(len(rows), self.now.inputs.shape[2]).scatter_add_(1, rows, valid)
+        counts = self._processes.sum(counts)
+        weights = counts.clamp_min(1) ** -power
+        weights /= (weights * counts).sum(1, keepdim=True)
+        self.share = (weights.gather(1, rows) * valid).view_as(self.share)
 
     def mean(self, x: Tensor) -> Tensor:
         """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
@@ -55,6 +69,8 @@ class Rollout:
             logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)
         else:
             logits = actor(self.now.inputs, weights)
+        if self._limits is not None:
+            return self._gaussian_scores(logits, self._limits)
         # Actions go before inputs: a softmax over a short last axis is several times slower.
         log_policy = mask_logits(logits, self.now.legal).mT.log_softmax(2)
         if epsilon:
@@ -63,9 +79,24 @@ class Rollout:
         entropy = -(log_policy.exp() * log_policy).sum(2)
         return self.now.read_action(log_policy, self.action), self.now.read(entropy)
 
+    def value(self, critic: Network) -> Tensor:
+        """The critic's values before each step."""
+        return self.now.read(self._judge(self.now, critic, None))
+
     def values(self, critic: Network, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The critic's values before each step, and without gradient after it."""
-        value = critic(self.now.inputs, weights)[..., 0]
+        value = self._judge(self.now, critic, weights)
         with torch.no_grad():
-            following = self.next.read(value if self._tabulated else critic(self.next.inputs, weights)[..., 0])
+            following = self.next.read(value if self._tabulated else self._judge(self.next, critic, weights))
         return self.now.read(value), following
+
+    def _judge(self, samples: Samples, critic: Network, weights: Tensor | None) -> Tensor:
+        value: Tensor = critic(self._critic_inputs.get(samples, samples.inputs), weights)
+        return value[..., 0]
+
+    def _gaussian_scores(self, outputs: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_std = outputs.mT.chunk(2, 2)
+        terms = clipped_log_density(self.action.flatten(2, 3).mT, mean, log_std, limits), gaussian_entropy(log_std)
+        legal = self.now.legal
+        log_prob, entropy = (self.now.read((x if legal is None else x * legal.mT).sum(2)) for x in terms)
+        return log_prob, entropy

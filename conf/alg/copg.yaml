@@ -1,0 +1,6 @@
+description: Competitive policy gradient, which is CGD on agent 0's advantage in a zero-sum game
+class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
+model:
+  rule: cgd
+  objective: zero_sum
+  objective_weights: [1.0, 0.0]

@@ -1,0 +1,5 @@
+algorithms: [ippo, mappo]
+games: [soccer]
+settings:
+  model:
+    minibatches: 4

@@ -1,0 +1,46 @@
+"""Opponent shaping without second derivatives (Duque et al. 2025)."""
+
+from typing import Any, Literal
+
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.algorithms.gradient.ppo import PPO
+from lightning_marl.algorithms.gradient.rollout import Rollout
+from lightning_marl.envs.game import Game
+from lightning_marl.functional.surrogates import discounted_past, mean_past
+
+
+class AdvantageAlignment(PPO):
+    """An agent whose episode has gone well favours what helps the others, and otherwise what hurts them.
+
+    Args:
+        alignment_coef: β, the weight of (own past advantage) × (the others' present advantage).
+        align_sum: the past is γ Σ γ^(t − k) A_k over the earlier steps k, or their `mean`.
+    """
+
+    schedulable = (*PPO.schedulable, "alignment_coef")
+
+    def __init__(
+        self,
+        game: Game,
+        *,
+        alignment_coef: float = 0.3,
+        align_sum: Literal["discounted", "mean"] = "discounted",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(game, **kwargs)
+        self.alignment_coef = checks.number("alignment_coef", alignment_coef, 0)
+        self.align_sum = checks.choice("align_sum", align_sum, ("discounted", "mean"))
+        if len(self.seats) == 1 or game.horizon == 1:
+            reason = "in a game of one step" if game.horizon == 1 else "without another learner"
+            self.refuse_changed(reason, alignment_coef=alignment_coef, align_sum=align_sum)
+            self.unschedulable("alignment_coef")
+
+    def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
+        advantage = super().objective_advantage(rollout, advantage)
+        if self.align_sum == "mean":
+            past = mean_past(advantage, rollout.episodes)
+        else:
+            past = self.gamma * discounted_past(advantage, rollout.done, self.gamma)
+        return advantage + self.alignment_coef * past * (advantage.sum(1, keepdim=True) - advantage)

@@ -1,0 +1,35 @@
+"""Objectives whose derivatives estimate those of the return. Tensors are `[seed, agent, env, time]`."""
+
+import torch
+from torch import Tensor
+
+from lightning_marl.functional.returns import Episodes, gae
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
+    """PPO's min(rA, clip(r, 1 ± ε) A) at each step (Schulman et al. 2017)."""
+    return torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
+
+
+def dice_coefficients(log_prob: Tensor, advantage: Tensor) -> Tensor:
+    """The derivative of each agent's DiCE objective in its scores, for rows that hold one episode each.
+
+    With □(x) = exp(x − stopgrad(x)) and ℓ the sum of all agents' scores, that objective is
+    Σ_t (□(Σ_{k ≤ t} ℓ_k) − □(Σ_{k < t} ℓ_k)) A_t. The result equals `advantage`, but its graph carries the objective's
+    derivatives of every higher order (Foerster et al. 2018; Farquhar et al. 2019).
+    """
+    joint = (log_prob - log_prob.detach()).sum(1, keepdim=True)
+    until = joint.cumsum(-1)
+    through = until.exp() * advantage
+    return through + Episodes().sum_after(through - (until - joint).exp() * advantage)
+
+
+def discounted_past(advantage: Tensor, done: Tensor, gamma: float) -> Tensor:
+    """Σ_{k < t} γ^(t − k) A_k within the episode."""
+    return gae(advantage.flip(-1), done.roll(1, -1).flip(-1), gamma, 1).flip(-1) - advantage
+
+
+def mean_past(advantage: Tensor, episodes: Episodes) -> Tensor:
+    """The mean of A_k over k < t within the episode; 0 at its first step."""
+    earlier_steps = episodes.sum_until(torch.ones_like(advantage)) - 1
+    return (episodes.sum_until(advantage) - advantage) / earlier_steps.clamp_min(1)

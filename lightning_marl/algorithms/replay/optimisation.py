@@ -34,9 +34,8 @@ def descend(
     (group,) = optimizer.param_groups
     for weights, local in zip(group["params"], torch.autograd.grad(loss.sum(), group["params"]), strict=True):
         gradient = local if processes.size == 1 else processes.sum(local) / processes.size
-        _adam_step(
-            optimizer.state[weights], weights.detach(), gradient if clip is None else clip_rows(gradient, clip), lr
-        )
+        weights.grad = gradient = (gradient if clip is None else clip_rows(gradient, clip)).contiguous()
+        _adam_step(optimizer.state[weights], weights.detach(), gradient, lr)
 
 
 def _adam_step(state: dict[str, Tensor], weights: Tensor, gradient: Tensor, lr: float) -> None:
@@ -46,7 +45,7 @@ def _adam_step(state: dict[str, Tensor], weights: Tensor, gradient: Tensor, lr: 
         state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
     adam_update(
         [weights],
-        [gradient.contiguous()],
+        [gradient],
         [state["exp_avg"]],
         [state["exp_avg_sq"]],
         [],

@@ -112,28 +112,8 @@ __all__ = [
     "scripted",
 ]
 
+# The games and the algorithms are listed by their own packages.
 _HOMES = {
-    "algorithms": (
-        "DDPGOM",
-        "GDA",
-        "GR2",
-        "IQL",
-        "LIO",
-        "MADDPG",
-        "MASAC",
-        "MASQL",
-        "MAVPG",
-        "PPO",
-        "ROMMEO",
-        "AdvantageAlignment",
-        "Algorithm",
-        "ContinuousGifts",
-        "DiscreteGifts",
-        "InequityAversion",
-        "LOLADiCE",
-        "Reinforce",
-        "SteinTeam",
-    ),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
     "api.lineup": ("Lineup",),
     "api.playing": ("play",),
@@ -142,22 +122,6 @@ _HOMES = {
     "api.training": ("fit", "resume"),
     "data": ("Collector", "DiscretePolicy", "Policy"),
     "data.fixed": ("scripted",),
-    "envs": (
-        "AsymmetricEscapeRoom",
-        "BeautyContest",
-        "Box",
-        "Cleanup",
-        "CoinGame",
-        "DifferentialGame",
-        "Discrete",
-        "EscapeRoom",
-        "Finite",
-        "Game",
-        "LinearQuadratic",
-        "MatrixGame",
-        "Outcome",
-        "Soccer",
-    ),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
     "runtime.saved_policy": ("SavedPolicy",),
     "runtime.strategy": ("ExplicitDDP",),
@@ -168,6 +132,9 @@ def __getattr__(name: str) -> Any:
     for module, names in _HOMES.items():
         if name in names:
             return getattr(import_module(f"{__name__}.{module}"), name)
+    for module in ("envs", "algorithms") if name in __all__ else ():
+        if name in (package := import_module(f"{__name__}.{module}")).__all__:
+            return getattr(package, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

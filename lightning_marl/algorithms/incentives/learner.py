@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.incentives.episodes import WholeEpisodes
-from lightning_marl.algorithms.replay.optimisation import adam, descend, follow, target_of
+from lightning_marl.algorithms.optimisation import adam, descend, follow, target_of
 from lightning_marl.data.memory import require_memory, sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy

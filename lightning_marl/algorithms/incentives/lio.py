@@ -18,7 +18,7 @@ from lightning_marl.algorithms.incentives.adaptive_cost import AdaptiveCost
 from lightning_marl.algorithms.incentives.episodes import WholeEpisodes
 from lightning_marl.algorithms.incentives.giving import GivingLearner
 from lightning_marl.algorithms.incentives.policies import LearnedGifts
-from lightning_marl.algorithms.replay.optimisation import adam, descend
+from lightning_marl.algorithms.optimisation import adam, descend
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.policy import Policy
 from lightning_marl.envs.game import Game

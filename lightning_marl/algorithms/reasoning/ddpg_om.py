@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.optimisation import adam
 from lightning_marl.algorithms.replay.maddpg import MADDPG
-from lightning_marl.algorithms.replay.optimisation import adam
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.optimisation import adam, target_of
 from lightning_marl.algorithms.reasoning.soft import Noise
 from lightning_marl.algorithms.reasoning.stein import SteinLearner, per_row, repeated
-from lightning_marl.algorithms.replay.optimisation import adam, target_of
 from lightning_marl.algorithms.replay.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.data.exploration import OrnsteinUhlenbeck
 from lightning_marl.data.policy import Policy

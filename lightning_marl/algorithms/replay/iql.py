@@ -7,8 +7,8 @@ from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.optimisation import adam, target_of
 from lightning_marl.algorithms.replay.learner import ReplayLearner
-from lightning_marl.algorithms.replay.optimisation import adam, target_of
 from lightning_marl.data.exploration import EpsilonGreedy
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.replay_buffer import Transitions

@@ -15,8 +15,8 @@ from torch.nn.functional import one_hot
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
+from lightning_marl.algorithms.optimisation import adam, descend, follow, target_of
 from lightning_marl.algorithms.replay.bonus import Kind, Novelty
-from lightning_marl.algorithms.replay.optimisation import adam, descend, follow, target_of
 from lightning_marl.algorithms.replay.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.replay.rewards import Mode, StoredRewards
 from lightning_marl.data.combined import Colleagues

@@ -9,8 +9,8 @@ from torch.nn.functional import mse_loss
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.optimisation import adam, target_of
 from lightning_marl.algorithms.replay.learner import ReplayLearner
-from lightning_marl.algorithms.replay.optimisation import adam, target_of
 from lightning_marl.data.exploration import Boltzmann, Deterministic, EpsilonGreedy, Head, OrnsteinUhlenbeck
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.replay_buffer import Transitions

@@ -33,7 +33,7 @@ def mean_of(prefix: str) -> Measure:
 
 def train(algorithm: str, game: str, seeds: int, overrides: dict[str, Any], **options: Any) -> lm.Run:
     quiet = {"trainer.enable_progress_bar": False}
-    return lm.fit(algorithm, game, seed=FIRST_SEED, seeds=seeds, overrides=quiet | overrides, **options)
+    return lm.fit(algorithm, game, seeds=seeds, overrides={"seed": FIRST_SEED} | quiet | overrides, **options)
 
 
 def final_metrics(run: lm.Run) -> pd.DataFrame:

@@ -1,10 +1,61 @@
 """Competitive gradients and opponent shaping."""
 
-from benchmarks.claims import Check, Claim, mean_of, metric
+from functools import partial
+
+import lightning_marl as lm
+from benchmarks.claims import Check, Claim, Verdict, final_metrics, mean_of, metric, train
 
 NASH_CONV = "NashConv", metric("exact/nash_conv")
 PER_STEP = "reward per step", mean_of("eval/reward_per_step/")
 TEAM = {"model.objective": "team"}
+PER_AGENT = "return per agent", mean_of("eval/return/")
+TO_NASH = "distance to the Nash gains", metric("exact/equilibrium_distance")
+# A table has two logits per state. These values move their difference as rate 1 moves one logit from N(0, 1).
+EXACT = {"model.exact": True, "model.lr": 0.5, "model.table_std": 0.5**0.5, "model.num_envs": 1, "env.horizon": 2}
+EXACT |= {"evaluation.every": 0, "evaluation.episodes": 1, "recording.plots": False, "trainer.log_every_n_steps": 200}
+EXACT_LOOKAHEAD = {"model.lookahead_lr": 0.5}
+UNSEEN = {"seed": 101}  # a run of seed 100 helped to choose the soccer preset
+EQUAL_FRAMES = UNSEEN | {"trainer.max_steps": 500, "evaluation.every": 0}
+
+
+def gda_diverges_on_lq() -> Verdict:
+    try:
+        run = train("gda", "lq", 5, {"model.lr": 0.1})
+    except lm.DivergedError as error:
+        return Verdict(True, f"all 5 seeds: {error}")
+    return Verdict(False, f"a seed stayed finite; {run.path}")
+
+
+def exact_learning(game: str, low: float, high: float, *rules: str) -> Verdict:
+    """Over 50 starts: the mean reward per step on `ipd`, or its deviation for agent 0 on `imp`."""
+    found = {}
+    for rule in rules:
+        run = train("mavpg", game, 50, EXACT | {"model.rule": rule} | ({} if rule == "gda" else EXACT_LOOKAHEAD))
+        per_step = (1 - run.config["env"]["discount"]) * final_metrics(run).filter(like="exact/value/").to_numpy()
+        found[rule] = per_step.mean() if game == "ipd" else per_step[:, 0].std()
+    text = ", ".join(f"{rule} {value:.3f}" for rule, value in found.items())
+    return Verdict(all(low < value < high for value in found.values()), f"{text}; each in [{low:g}, {high:g}]")
+
+
+def brief_soccer(algorithm: str) -> Verdict:
+    """Equal frames for all. NashConv is recorded, and only the win rate is judged."""
+    run = train(algorithm, "soccer", 1, EQUAL_FRAMES)
+    final = final_metrics(run)
+    wins, nash_conv = mean_of("exact/win_rate_against_uniform/")(final).item(), final["exact/nash_conv"].item()
+    cost = f"{run.summary['frames']:,} frames, {run.summary['train_seconds']:.0f} s"
+    return Verdict(wins > 0.75, f"NashConv {nash_conv:.3f}; beats uniform play in {wins:.3f}; {cost}")
+
+
+def reciprocity() -> Verdict:
+    """The agents share their weights and see the game alike, so one seat speaks for both."""
+    run = train("advantage_alignment", "coin_lola", 3, {})
+    together = PER_STEP[1](run.evaluate(256))
+    alone = run.evaluate(256, overrides={"opponents.agent_1": "greedy"})["eval/reward_per_step/agent_0"]
+    text = f"per step {together.round(3).tolist()} in self-play, and {alone.round(3).tolist()} against greedy"
+    met = together.median() >= 0.25 and alone.median() >= -0.05
+    return Verdict(met, f"{text}; {run.summary['train_seconds']:.0f} s", required=False)
+
+
 CLAIMS: dict[str, Check] = {
     "mavpg-coin": Claim("mavpg", "coin", 3, *NASH_CONV, 120, high=0.15, at_least=3),
     "gda-coin": Claim("gda", "coin", 3, *NASH_CONV, 120, high=0.15, at_least=3),
@@ -16,4 +67,20 @@ CLAIMS: dict[str, Check] = {
     "team-ipd": Claim("gda", "ipd", 8, *PER_STEP, 60, low=-1.1, overrides=TEAM),
     "cgd-pennies": Claim("cgd", "pennies", 8, *NASH_CONV, 60, high=0.1),
     "gda-pennies": Claim("gda", "pennies", 8, *NASH_CONV, 60, low=1),
+    "lola_dice-ipd": Claim("lola_dice", "ipd", 5, *PER_STEP, 60, low=-1.2),
+    "advantage_alignment-ipd": Claim(
+        "advantage_alignment", "ipd", 5, *PER_STEP, 60, low=-1.2, at_least=2, overrides={"seed": 105}
+    ),
+    "exact_defection": partial(exact_learning, "ipd", -2.01, -1.8, "gda", "lookahead", "cgd"),
+    "exact_cooperation": partial(exact_learning, "ipd", -1.2, -0.99, "lola", "lola_full", "sos"),
+    "exact_cycling": partial(exact_learning, "imp", 0.25, 1, "gda"),
+    "exact_damping": partial(exact_learning, "imp", -1, 0.1, "lookahead", "cgd", "lola", "sos"),
+    "copg-lq": Claim("copg", "lq", 5, *TO_NASH, 300, high=0.03, at_least=5),
+    "gda-lq": gda_diverges_on_lq,
+    "slow_gda-lq": Claim("gda", "lq", 3, *TO_NASH, 300, high=0.04, overrides={"model.num_envs": 1000}),
+    "ippo-spread": Claim("ippo", "spread", 2, *PER_AGENT, 300, low=-17.5),
+    "ippo-soccer": Claim("ippo", "soccer", 1, *NASH_CONV, 300, high=0.2, overrides=UNSEEN),
+    "mavpg-soccer": Claim("mavpg", "soccer", 1, *NASH_CONV, 300, high=0.5, overrides=UNSEEN, required=False),
+    **{f"{name}-soccer_brief": partial(brief_soccer, name) for name in ("gda", "mavpg", "lola", "ippo")},
+    "reciprocity": reciprocity,
 }

@@ -12,6 +12,6 @@ settings:
     num_envs: 4000
     lr: 0.01
   trainer:
-    max_steps: 300
+    max_steps: 600
   evaluation:
     every: 20

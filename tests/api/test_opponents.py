@@ -151,3 +151,10 @@ def test_evaluate_learns_responses_in_a_continuous_game_with_a_fixed_seat(capsys
     assert list(gains) == ["response/gain/agent_0", "response/gain/agent_1"]
     assert metrics["response/nash_conv"] == pytest.approx(sum(gains.values()))
     assert min(gains.values()) > 0
+
+
+def test_two_devices_resume_against_the_copy_in_the_checkpoint():
+    toy_fit("gda", "ipd", SHORT, out="source")
+    run = toy_fit("gda", "ipd", SHORT | {"opponents.agent_1": "source", "trainer.devices": 2})
+    shutil.rmtree("source")
+    assert lm.resume(run.path, overrides={"trainer.max_steps": 3}).summary["steps"] == 3

@@ -1,0 +1,10 @@
+# At a higher rate, cooperation comes and goes.
+algorithms: [advantage_alignment]
+games: [matrix, stag_hunt, ipd, ipd_lio]
+unless:
+  env.horizon: [null, 1]
+  model.policy: [mlp, lstm]
+settings:
+  model:
+    gae_lambda: 1.0
+    lr: 0.1

@@ -34,7 +34,8 @@ def draw_joint_actions(axes: Axes, metrics: pd.DataFrame, game: DifferentialGame
     levels = np.linspace(np.quantile(rewards, 0.25 * (game.name == "two_hills")), rewards.max(), 21)
     surface = axes.contourf(line.cpu(), line.cpu(), rewards, levels, cmap="Greys_r", extend="min")
     label = f"{game.agents[0]}'s reward" + ", the others at their best" * (game.num_agents > 2)
-    axes.figure.colorbar(surface, ax=axes, label=label, ticks=MaxNLocator(6))
+    ticks = [tick for tick in MaxNLocator(6).tick_values(levels[0], levels[-1]) if levels[0] <= tick <= levels[-1]]
+    axes.figure.colorbar(surface, ax=axes, label=label, ticks=ticks)
     columns = [f"train/mean_action/{agent}" for agent in game.agents[:2]]
     for _, rows in metrics[metrics["train/diverged"] == 0].dropna(subset=columns).groupby("seed"):
         x, y = np.asarray(rows[columns]).T

@@ -8,6 +8,7 @@ from benchmarks.claims import Check, Claim, Verdict, final_metrics, mean_of, met
 NASH_CONV = "NashConv", metric("exact/nash_conv")
 PER_STEP = "reward per step", mean_of("eval/reward_per_step/")
 TEAM = {"model.objective": "team"}
+LOOKAHEAD = {"model.rule": "lookahead"}
 PER_AGENT = "return per agent", mean_of("eval/return/")
 TO_NASH = "distance to the Nash gains", metric("exact/equilibrium_distance")
 # A table has two logits per state. These values move their difference as rate 1 moves one logit from N(0, 1).
@@ -16,6 +17,18 @@ EXACT |= {"evaluation.every": 0, "evaluation.episodes": 1, "recording.plots": Fa
 EXACT_LOOKAHEAD = {"model.lookahead_lr": 0.5}
 UNSEEN = {"seed": 101}  # a run of seed 100 helped to choose the soccer preset
 EQUAL_FRAMES = UNSEEN | {"trainer.max_steps": 500, "evaluation.every": 0}
+
+
+def looking_ahead_on_coin(team: bool) -> Verdict:
+    """Selfish agents race for any coin; a team leaves each coin to its owner."""
+    small = {"model.num_envs": 128, "trainer.max_steps": 300, "evaluation.every": 0}
+    final = final_metrics(train("mavpg", "coin", 3, LOOKAHEAD | small | (TEAM if team else {})))
+    length, share = (final[f"eval/{name}"].median(skipna=False) for name in ("episode_length", "own_coin_share"))
+    earned = PER_AGENT[1](final).median(skipna=False)
+    met = share > 0.7 and earned > 0.15 if team else length < 6 and 0.4 < share < 0.6
+    return Verdict(
+        bool(met), f"medians of 3 seeds: length {length:.1f}, own-coin share {share:.2f}, return {earned:.2f}"
+    )
 
 
 def gda_diverges_on_lq() -> Verdict:
@@ -64,6 +77,9 @@ CLAIMS: dict[str, Check] = {
     "sos-ipd": Claim("sos", "ipd", 8, *PER_STEP, 60, low=-1.2),
     "gda-ipd": Claim("gda", "ipd", 8, *PER_STEP, 60, high=-1.9),
     "cgd-ipd": Claim("cgd", "ipd", 8, *PER_STEP, 60, high=-1.9),
+    "lookahead-ipd": Claim("mavpg", "ipd", 8, *PER_STEP, 60, high=-1.9, overrides=LOOKAHEAD),
+    "lookahead-coin": partial(looking_ahead_on_coin, team=False),
+    "lookahead_team-coin": partial(looking_ahead_on_coin, team=True),
     "team-ipd": Claim("gda", "ipd", 8, *PER_STEP, 60, low=-1.1, overrides=TEAM),
     "cgd-pennies": Claim("cgd", "pennies", 8, *NASH_CONV, 60, high=0.1),
     "gda-pennies": Claim("gda", "pennies", 8, *NASH_CONV, 60, low=1),

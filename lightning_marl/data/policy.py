@@ -70,6 +70,16 @@ def take_seats(tensor: Tensor, seats: Sequence[int], axis: int = 2) -> Tensor:
     return tensor.index_select(axis, torch.tensor(seats, device=tensor.device))
 
 
+def other_seats(seats: Sequence[int], agents: int) -> Tensor:
+    """For each of `seats`, every other agent in order: `[seat, agent − 1]`."""
+    return torch.tensor([[other for other in range(agents) if other != seat] for seat in seats], dtype=torch.long)
+
+
+def side_by_side(x: Tensor) -> Tensor:
+    """`[seed, agent, sample, k]` to `[seed, 1, sample, agent × k]`."""
+    return x.transpose(1, 2).flatten(2)[:, None]
+
+
 class Seating:
     """Policies that together play every seat once."""
 

@@ -6,13 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
+from lightning_marl.data.policy import other_seats
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import Architecture
-
-
-def _all_but_own(seats: Sequence[int], agents: int) -> Tensor:
-    return torch.tensor([[other for other in range(agents) if other != seat] for seat in seats])
 
 
 class Ledger(nn.Module):
@@ -29,7 +26,7 @@ class Ledger(nn.Module):
         self.allowed: Tensor = nn.Buffer(
             torch.tensor(gives)[:, None] & ~torch.eye(seats, dtype=torch.bool), persistent=False
         )
-        self._others: Tensor = nn.Buffer(_all_but_own(range(seats), seats), persistent=False)
+        self._others: Tensor = nn.Buffer(other_seats(range(seats), seats), persistent=False)
 
     @property
     def context_width(self) -> int:
@@ -61,7 +58,7 @@ class GiftNetwork(Ledger):
         super().__init__(gives, shown)
         self.max_gift = max_gift
         self._codes: Tensor = nn.Buffer(torch.eye(max(groups) + 1)[list(groups)], persistent=False)
-        self._watched: Tensor = nn.Buffer(_all_but_own(seats, game.num_agents), persistent=False)
+        self._watched: Tensor = nn.Buffer(other_seats(seats, game.num_agents), persistent=False)
         extra = self.context_width + (game.num_agents - 1) * self._codes.shape[1]
         self.network = architecture.feed_forward(len(seats), len(seats), stream, extra, last_bias=False)
 

@@ -9,6 +9,7 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.optimisation import adam
 from lightning_marl.algorithms.replay.maddpg import MADDPG
+from lightning_marl.data.policy import side_by_side
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
 
@@ -55,7 +56,7 @@ class DDPGOM(MADDPG):
     def fit_models(self) -> Metrics:
         recent = self.recent()
         predicted = self.trained(self.opponent_model, self.own(self.seen(recent.observation))).tanh()
-        errors = (predicted - recent.action.transpose(1, 2).flatten(2)[:, None]) * self._predicted
+        errors = (predicted - side_by_side(recent.action)) * self._predicted
         loss = (errors.square().sum(-1) / self._predicted.sum(-1)).mean(-1)
         self.descend(self.model_optimizer, loss, self.lr)
         return {"loss/opponent_model": loss}

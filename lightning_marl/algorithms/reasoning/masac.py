@@ -7,8 +7,8 @@ from torch import Tensor
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.optimisation import adam
-from lightning_marl.algorithms.reasoning.soft import PENALTY_COEF, SoftLearner, side_by_side
-from lightning_marl.data.policy import Policy
+from lightning_marl.algorithms.reasoning.soft import PENALTY_COEF, SoftLearner
+from lightning_marl.data.policy import Policy, side_by_side
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.soft import SquashedGaussian

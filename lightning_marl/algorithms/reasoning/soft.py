@@ -12,6 +12,7 @@ from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.optimisation import adam, target_of
 from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.data.exploration import Draw, OrnsteinUhlenbeck, Sampled
+from lightning_marl.data.policy import other_seats
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.functional.targets import td_target
@@ -50,8 +51,7 @@ class SoftLearner(ReplayLearner):
         # For each use of chance in a round, how many numbers it takes per seat and sample.
         self.noise_parts: dict[str, int] = {}
 
-        others = [[other for other in range(game.num_agents) if other != seat] for seat in self.seats]
-        self._others: Tensor = nn.Buffer(torch.tensor(others, dtype=torch.long, device=game.device), persistent=False)
+        self._others: Tensor = nn.Buffer(other_seats(self.seats, game.num_agents).to(game.device), persistent=False)
         existing = game.existing_actions[None, :, None].to(game.dtype)
         self.own_exists: Tensor = nn.Buffer(self.own(existing)[0], persistent=False)
         self.others_exist: Tensor = nn.Buffer(self.others(existing)[0], persistent=False)
@@ -119,8 +119,3 @@ class SoftLearner(ReplayLearner):
 
     def _per_copy(self, x: Tensor) -> Tensor:
         return x if self._copies == 1 else torch.cat([x] * self._copies, 1)
-
-
-def side_by_side(x: Tensor) -> Tensor:
-    """`[seed, agent, sample, k]` to `[seed, 1, sample, agent × k]`."""
-    return x.transpose(1, 2).flatten(2)[:, None]

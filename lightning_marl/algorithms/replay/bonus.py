@@ -5,7 +5,7 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from lightning_marl.data.policy import take_seats
+from lightning_marl.data.policy import side_by_side, take_seats
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.processes import Processes
@@ -51,4 +51,4 @@ class Novelty(nn.Module):
         self.module.visit(self._inputs(steps.observation), processes)
 
     def _inputs(self, x: Tensor) -> Tensor:
-        return x.transpose(1, 2).flatten(2)[:, None] if self._joint else take_seats(x, self._seats, axis=1)
+        return side_by_side(x) if self._joint else take_seats(x, self._seats, axis=1)

@@ -6,7 +6,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: train test install lint wheel-check bench reproduce
+.PHONY: train test test-system install unity lint wheel-check bench reproduce
 
 # A resumed run and a saved config name their own algorithm and game.
 self_named = $(if $(call given,ALG)$(call given,ENV),,$(filter --resume% --config%,$(call given,ARGS)))
@@ -18,8 +18,13 @@ train: .venv/.core
 
 install: .venv/.dev
 
+unity: .venv/.unity
+
 test: .venv/.dev
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(call given,ARGS)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m 'not system' $(call given,ARGS)
+
+test-system: .venv/.dev
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m system $(call given,ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -42,6 +47,11 @@ reproduce: .venv/.dev
 	$(PIP) --editable .
 	touch $@
 
-.venv/.dev: .venv/.core
-	$(PIP) --editable '.[dev,pettingzoo]'
+.venv/.unity: .venv/.core
+	$(PIP) --editable '.[unity]'
+	$(PIP) --no-deps --ignore-requires-python mlagents-envs
+	touch $@
+
+.venv/.dev: .venv/.unity
+	$(PIP) --editable '.[dev,gymnasium,openspiel,pettingzoo,slurm,vmas]'
 	touch $@

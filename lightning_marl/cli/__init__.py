@@ -15,6 +15,10 @@ COMMANDS = {
     "fit": "train an algorithm on a game, or resume a run",
     "evaluate": "measure a saved run's policies",
     "play": "watch a saved run's policy, in a window or as a GIF",
+    "sweep": "train a grid of algorithms, games and options, here or on Slurm",
+    "crossplay": "play saved policies and scripts against each other",
+    "report": "turn runs into a page, figures and tables with intervals",
+    "check": "test an environment against the game contract",
     "list": "show the algorithms and games",
 }
 HELP_FLAGS = {"-h", "--help"}

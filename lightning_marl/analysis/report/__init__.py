@@ -1,0 +1,1 @@
+"""From runs to a page, figures and tables."""

@@ -1,0 +1,1 @@
+"""Outside environments as games."""

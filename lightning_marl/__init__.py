@@ -53,6 +53,7 @@ if TYPE_CHECKING:
         Soccer,
     )
     from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
+    from lightning_marl.imports import allow
     from lightning_marl.runtime.saved_policy import SavedPolicy
     from lightning_marl.runtime.strategy import ExplicitDDP
 
@@ -101,6 +102,7 @@ __all__ = [
     "SavedPolicy",
     "Soccer",
     "SteinTeam",
+    "allow",
     "best_response",
     "fit",
     "load",
@@ -123,6 +125,7 @@ _HOMES = {
     "data": ("Collector", "DiscretePolicy", "Policy"),
     "data.fixed": ("scripted",),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
+    "imports": ("allow",),
     "runtime.saved_policy": ("SavedPolicy",),
     "runtime.strategy": ("ExplicitDDP",),
 }

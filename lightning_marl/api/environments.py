@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.api import catalogue
 from lightning_marl.api.options import EVERY_GAME
 from lightning_marl.api.samplers import attach_sampler, gather_sampler
-from lightning_marl.api.values import checked_value, constructor_hints
+from lightning_marl.api.values import checked_value, constructor_hints, read_value
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.torchrl_env import GameEnv
 from lightning_marl.errors import ConfigError, IdleOptionError
@@ -18,6 +18,20 @@ if TYPE_CHECKING:
 
 def make_game(name: str, /, **options: Any) -> Game:
     """The game that `lightning-marl list` calls `name`, with any of its options changed."""
+    return _named_game(name, allow_code(catalogue.import_class(catalogue.game(name).class_path), options))
+
+
+def allow_code(kind: type[Game], options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Take the user's own values of a game's `code_options` as consent. Returns `options` with full paths."""
+    options = dict(options)
+    for key in options.keys() & {prefix + option for option in getattr(kind, "code_options", ())}:
+        if isinstance(target := read_value(key, options[key], str | None), str) and target:
+            options[key] = imports.absolute(target)
+            imports.allow(options[key])
+    return options
+
+
+def _named_game(name: str, options: dict[str, Any]) -> Game:
     entry = catalogue.game(name)
     kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})
     for option in options:
@@ -51,7 +65,8 @@ def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Gam
     """A run's game, with changes that its policies can still play."""
     name, changes = settings["game"], gather_sampler(catalogue.flatten(dict(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
-    trained = make_game(name, **settings["env"])
+    trained = _named_game(name, settings["env"])
+    changes = allow_code(type(trained), changes, "env.")
     known = [f"env.{option}" for option in _hints(type(trained))]
     options = {checks.choice("an override", key, known).removeprefix("env."): value for key, value in changes.items()}
     hints = _hints(type(trained))

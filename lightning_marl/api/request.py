@@ -7,6 +7,7 @@ from typing import Any
 from lightning_marl import checks
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.environments import allow_code
 from lightning_marl.api.lineup import Lineup, LineupSetup
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.saved import Snapshot
@@ -36,11 +37,15 @@ def setup_from(
             given, saved = {key: value for key, value in given.items() if key not in settings}, saved | settings
         else:
             given |= settings
-    given |= gather_sampler(flatten(dict(overrides)))
+    own = gather_sampler(flatten(dict(overrides)))
+    given |= own
     found = {key: given.pop(key, saved.pop(key, None)) for key in ("format", "algorithm", "game")}
     if found["format"] not in (None, RUN_FORMAT):
         raise ConfigError(f"the config has format {found['format']!r}; this version reads {RUN_FORMAT}.")
     algorithm, game = _name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"])
+    given |= allow_code(catalogue.import_class(catalogue.game(game).class_path), own, "env.")
+    for key in found:
+        given.pop(key, None)
     has_members = issubclass(catalogue.import_class(catalogue.algorithm(algorithm).class_path), Lineup)
     return (LineupSetup if has_members else Setup)(algorithm, game, given, saved, held or {})
 

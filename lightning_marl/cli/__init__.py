@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.errors import ConfigError, Interrupted, RunError
 
 COMMANDS = {
@@ -22,12 +22,15 @@ COMMANDS = {
     "list": "show the algorithms and games",
 }
 HELP_FLAGS = {"-h", "--help"}
+ALLOW_HELP = """\
+Every command takes:
+  --allow TARGET   let a config file or a saved run use this file, module or program; may be repeated"""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 finished, 2 bad usage or settings, 128 + signal when stopped, 1 otherwise."""
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), imports.consent_scope():
             warnings.showwarning = _show_warning
             _dispatch(list(sys.argv[1:] if argv is None else argv))
             sys.stdout.flush()
@@ -43,6 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(arguments: list[str]) -> None:
+    arguments = _take_consent(arguments)
     if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
         commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
         print(f"usage: lightning-marl COMMAND [--help]\n\n{commands}\n\nStart with: lightning-marl fit mavpg coin")
@@ -51,6 +55,22 @@ def _dispatch(arguments: list[str]) -> None:
     else:
         command = checks.choice("the command", arguments[0], COMMANDS)
         import_module(f"{__name__}.{command}_command").run(arguments[1:])
+        if HELP_FLAGS.intersection(arguments):
+            print(f"\n{ALLOW_HELP}")
+
+
+def _take_consent(arguments: list[str]) -> list[str]:
+    """Act on each --allow, and return the other words."""
+    others, words = [], iter(arguments)
+    for word in words:
+        flag, equals, target = word.partition("=")
+        if flag != "--allow":
+            others.append(word)
+        elif (target := target if equals else next(words, "")) and not target.startswith("--"):
+            imports.allow(target)
+        else:
+            raise ConfigError("--allow needs a file, a module or a program.")
+    return others
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

@@ -1,0 +1,225 @@
+"""Importing code by name, and the consent that it takes. Nothing here imports PyTorch.
+
+A reference is `path/file.py:name`, `package.module:name`, `package.module.Name`, or a file or module alone.
+Consent is kept in an environment variable, so that child processes inherit it.
+"""
+
+import hashlib
+import os
+import shlex
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module, invalidate_caches
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lightning_marl import checks
+from lightning_marl.errors import ConfigError
+
+VARIABLE = "LIGHTNING_MARL_ALLOW"
+ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rware", "torchrl.envs")
+# Where an allowlisted class may be defined. TorchRL's other wrappers import or launch what their arguments name.
+HOMES = (*ALLOWLIST[:-1], *(f"torchrl.envs.libs.{name}" for name in ("openspiel", "pettingzoo", "vmas")))
+FACTORY = "parallel_env"  # the one function that needs no consent, as a function's kind cannot be checked
+
+
+def allow(*targets: str | os.PathLike[str]) -> None:
+    """Let config files and saved runs use these files, modules or programs, in this process and its children.
+
+    A package's name covers its modules.
+    """
+    allowed = _allowed()
+    for target in targets:
+        if not isinstance(target, str | os.PathLike) or not os.fspath(target) or "\0" in os.fspath(target):
+            raise ConfigError(f"allow takes the name of a file, a module or a program; got {target!r}.")
+        place = _split(os.fspath(target))[0]
+        # A word such as build.x86_64 could be either.
+        allowed += [str(_resolved(place)), *[place] * (isinstance(target, str) and _is_module(place))]
+    os.environ[VARIABLE] = shlex.join(dict.fromkeys(allowed))
+
+
+@contextmanager
+def consent_scope() -> Iterator[None]:
+    """Consent that is given inside ends with it."""
+    before = os.environ.get(VARIABLE, "")
+    try:
+        yield
+    finally:
+        os.environ[VARIABLE] = before
+
+
+def require_consent(target: str | Path) -> None:
+    """Refuse a reference that is neither allowlisted nor allowed. Give a program as a `Path`."""
+    if not (_has_consent(target) or (isinstance(target, str) and _within(_dotted(target), ALLOWLIST, public=True))):
+        raise _refusal(target)
+
+
+def load(reference: str, kind: type | None = None) -> Any:
+    """The module or object that `reference` names, which must be a subclass of `kind` if that is given.
+
+    Without consent, a class loads only if `kind` is given.
+    """
+    place, name = _split(reference)
+    if not (is_file(place) or _is_module(place)) or not (name is None or name.isidentifier()):
+        raise ConfigError(f"{reference!r} does not name code. Write path/file.py:Name or package.module:Name.")
+    reference = _relocated(reference)
+    require_consent(reference)
+    module, name = (_import_file(_resolved(_split(reference)[0])), name) if is_file(place) else _import(place, name)
+    if name is not None and not hasattr(module, name):
+        raise ConfigError(f"{place.removesuffix(f'.{name}')} has no {name!r}. {_choices(module, kind, name)}".rstrip())
+    found = module if name is None else getattr(module, name)
+    if kind is not None and not (isinstance(found, type) and issubclass(found, kind)):
+        raise ConfigError(f"{reference} is not a subclass of {kind.__name__}. {_choices(module, kind, name)}".rstrip())
+    if not _has_consent(reference):
+        # A module's attributes include all that it has imported.
+        if isinstance(found, ModuleType):
+            trusted = _within(found.__name__, ALLOWLIST, public=True)
+        else:
+            trusted = (kind is not None or name == FACTORY) and _within(getattr(found, "__module__", ""), HOMES)
+        if not trusted:
+            raise _refusal(reference)
+    return found
+
+
+def is_file(reference: str) -> bool:
+    return _split(reference)[0].endswith(".py")
+
+
+def absolute(reference: str, folder: Path = Path()) -> str:
+    """A reference or a program's path, as seen from `folder`, in a form that holds from anywhere."""
+    place, name = _split(reference)
+    path = _resolved(place, folder)
+    if is_file(place):
+        return str(path) if name is None else f"{path}:{name}"
+    is_program = os.access(path, os.F_OK) if os.sep in place else os.access(path, os.X_OK) and path.is_file()
+    return str(path) if is_program and name is None else reference
+
+
+def describe(error: BaseException) -> str:
+    """An exception with its traceback, less the frames that only led to the user's code."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "importlib" not in frame.filename]
+    while frames and Path(frames[0].filename).is_relative_to(Path(__file__).parent):
+        del frames[0]
+    return "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)]).rstrip()
+
+
+def _split(reference: str) -> tuple[str, str | None]:
+    place, colon, name = reference.rpartition(":")
+    return (place, name) if colon and (place.endswith(".py") or _is_module(place)) else (reference, None)
+
+
+def _is_module(place: str) -> bool:
+    return all(map(str.isidentifier, place.split("."))) and not place.endswith(".py")
+
+
+def _dotted(reference: str) -> str:
+    place, name = _split(reference)
+    return ".".join(filter(None, (place, name))) if _is_module(place) else ""
+
+
+def _resolved(path: str | Path, folder: Path = Path()) -> Path:
+    if "\0" in str(path):
+        raise ConfigError(f"{path!r} is not a path.")
+    return Path(os.path.realpath(folder / os.path.expanduser(path)))  # noqa: PTH111  pathlib's raises for ~nobody
+
+
+def _allowed() -> list[str]:
+    try:
+        return shlex.split(os.environ.get(VARIABLE, ""))
+    except ValueError as error:
+        raise ConfigError(f"{VARIABLE} must list names as a shell would quote them: {error}.") from error
+
+
+def _within(name: str, packages: tuple[str, ...], public: bool = False) -> bool:
+    """`public` rules out such modules as __main__, which act when they are imported."""
+    inside = any(f"{name}.".startswith(f"{package}.") for package in packages)
+    return inside and not (public and "._" in name)
+
+
+def _has_consent(target: str | Path) -> bool:
+    if isinstance(target, str) and _dotted(target):
+        return _within(_dotted(target), tuple(filter(_is_module, _allowed())))
+    return _resolved(target if isinstance(target, Path) else _split(target)[0]) in map(_resolved, _allowed())
+
+
+def _refusal(target: str | Path) -> ConfigError:
+    place = str(target) if isinstance(target, Path) else _split(target)[0]
+    return ConfigError(
+        f"{target} is code that a config file or a saved run cannot start by itself. "
+        f"If you trust it, add --allow {shlex.quote(place)} (in Python: lightning_marl.allow({place!r}))."
+    )
+
+
+def _relocated(reference: str) -> str:
+    """If a file is gone, as on another machine, the one allowed file of its name stands in."""
+    place, name = _split(reference)
+    if not is_file(place) or os.access(_resolved(place), os.F_OK):
+        return reference
+    namesakes = {path for path in map(_resolved, _allowed()) if path.name == Path(place).name and path.is_file()}
+    return reference if len(namesakes) != 1 else ":".join(filter(None, (str(*namesakes), name)))
+
+
+def _import(place: str, name: str | None) -> tuple[ModuleType, str | None]:
+    """The module, and the name to look up in it."""
+    with _importing(place):
+        try:
+            return import_module(place), name
+        except ModuleNotFoundError as error:
+            if not _within(place, (error.name or "",)):
+                raise
+            missing = error
+    parent, _, last = place.rpartition(".")
+    if name is None and parent and missing.name == place:
+        return sys.modules[parent], last
+    script = f"{missing.name}.py"
+    advice = f"For the file, write {script}:{name or last}." if Path(script).is_file() else "Is it installed?"
+    raise ConfigError(f"there is no module {missing.name!r}. {advice}") from missing
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Once per process. Like a script, the file can import its neighbours, though they hide no installed module."""
+    for module in list(sys.modules.values()):
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and file.endswith(path.name) and _resolved(file) == path:
+            return module
+    if not (os.access(path, os.F_OK) and path.is_file()):
+        raise ConfigError(f"there is no file {path}.")
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
+    invalidate_caches()
+    name = path.stem
+    if not name.isidentifier() or name in sys.modules or getattr(find_spec(name), "origin", None) != str(path):
+        name = f"_file_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    loader = SourceFileLoader(name, str(path))
+    spec = spec_from_loader(name, loader)
+    assert spec is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    try:
+        with _importing(str(path)):
+            loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+@contextmanager
+def _importing(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise ConfigError(f"importing {place} failed:\n{describe(error)}") from error
+
+
+def _choices(module: ModuleType, kind: type | None, name: str | None) -> str:
+    """The module's own definitions that could have been meant."""
+    own = {key: value for key, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__}
+    fitting = [
+        key for key, value in own.items() if kind is None or (isinstance(value, type) and issubclass(value, kind))
+    ]
+    return checks.suggestion(name or "", fitting) if fitting else ""

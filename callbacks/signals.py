@@ -18,10 +18,14 @@ class StopOnSignal(AlgorithmCallback):
     def __init__(self) -> None:
         self._received = 0
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        super().setup(trainer, pl_module, stage)
+        self._received = 0
+        # Lightning installs this shortly before training starts. Its own exits with status 0 and saves nothing, and
+        # sends a message that the other ranks do not expect.
+        trainer._signal_connector._sigterm_notifier_fn = self._note  # type: ignore[method-assign, assignment]
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Lightning's handler, which exits with status 0 and saves nothing, was in charge until now.
-        self._received = signal.SIGTERM if trainer.received_sigterm else 0
-        trainer._signal_connector.received_sigterm = False
         # Lightning puts the old handlers back once every callback has ended, so the final writes are covered.
         handle_stop_signals(self._note)
 

@@ -18,7 +18,7 @@ LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "n
 def write_summary(
     folder: RunFolder, algorithm: Algorithm, status: str, progress: dict[str, Any] | None = None, plots: bool = False
 ) -> None:
-    """Write summary.json, then the figures if `plots` asks for them.
+    """Write summary.json, and the figures if `plots` asks for them.
 
     Args:
         status: running, finished, stopped, interrupted, diverged or failed.
@@ -27,6 +27,10 @@ def write_summary(
     metrics = folder.metrics.table()
     evaluated = metrics["step"][metrics.filter(like="eval/").notna().any(axis=1)]
     settings = algorithm.settings or {}
+    plots = plots and not metrics.empty
+    # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
+    if plots and status == "finished":
+        draw_figures(metrics, folder.plots, algorithm.game)
     folder.write_summary(
         {
             "status": status,
@@ -43,7 +47,7 @@ def write_summary(
             "seeds": [_seed(seed, metrics[metrics["seed"] == seed], status) for seed in algorithm.seeds],
         }
     )
-    if plots and len(metrics):
+    if plots and status != "finished":
         draw_figures(metrics, folder.plots, algorithm.game)
 
 

@@ -11,6 +11,7 @@ from lightning_marl.api.training import quiet_lightning, start_from_weights, tra
 from lightning_marl.errors import DivergedError, Interrupted, RunError
 from lightning_marl.runtime.launcher import join_ranks
 from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runtime.strategy import explaining_lost_ranks
 
 
 def main(path: str, checkpoint: str) -> int:
@@ -21,7 +22,8 @@ def main(path: str, checkpoint: str) -> int:
             start_from_weights(setup)
         join_ranks(setup.device_type)
         try:
-            train_here(setup, folder, Path(checkpoint) if checkpoint else None)
+            with explaining_lost_ranks():
+                train_here(setup, folder, Path(checkpoint) if checkpoint else None)
         except Interrupted as stop:
             return 128 + stop.signal_number
         except DivergedError:

@@ -1,10 +1,10 @@
 """Starting and resuming runs."""
 
 import logging
-import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,14 @@ from lightning_marl.api.saved import OPPONENTS
 from lightning_marl.api.settings import Setup
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.checkpoints import LAST
-from lightning_marl.runtime.files import write_atomically
+from lightning_marl.runtime.cluster import Job, joined
+from lightning_marl.runtime.files import expanded, write_atomically
 from lightning_marl.runtime.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.runtime.run_folder import RunFolder
 
 # What a resumed run may change: none of it alters the weights that a step leads to.
 FREE_SECTIONS = ("trainer", "evaluation", "frames", "recording", "checkpoint", "wandb")
-FIXED = ("trainer.devices", "trainer.precision")
+FIXED = ("trainer.precision",)
 
 
 def fit(
@@ -40,6 +41,7 @@ def fit(
     seed: int | None = None,
     seeds: int | None = None,
     out: str | Path | None = None,
+    auto_resume: bool = False,
     weights: str | Path | None = None,
     config: Paths = (),
     overrides: Mapping[str, Any] | None = None,
@@ -51,24 +53,35 @@ def fit(
     Args:
         algorithm, game: their names; a config file may give them instead.
         out: the run folder; by default a new one under runs/.
+        auto_resume: if `out` already holds this run, continue it, so that a restarted job can repeat the call.
         weights: a run folder or checkpoint whose networks to start from.
         config: one YAML file or several.
         overrides: settings by flag name, such as {"model.lr": 0.01}.
-        callbacks, loggers: Lightning objects to add, in a run on one device.
+        callbacks, loggers: Lightning objects to add, unless `fit` has to start further processes.
     """
     chosen = {
         key: value for key, value in (("seed", seed), ("seeds", seeds), ("weights", weights)) if value is not None
     }
-    with quiet_lightning():
-        setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen})
-        _check_launch(setup, callbacks, loggers)
-        start_from_weights(setup)
-        folder = _new_folder(setup, out)
-        with folder.locked() as lock:
-            if folder.config.exists():
-                raise ConfigError(f"another process has just trained in {folder.path}.")
-            _claim(folder, setup)
-            _train(setup, folder, None, lock, callbacks, loggers)
+    if checks.flag("auto_resume", auto_resume) and out is None:
+        raise ConfigError("auto_resume needs --out, the folder in which a restarted job finds its run.")
+
+    def requested(run: Run | None = None) -> Setup:
+        setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen}, held=run and run._held_opponents)
+        if run is not None:
+            _check_resumable(run, setup, "Choose another --out.")
+        return setup
+
+    with quiet_lightning(), joined() as job:
+        if auto_resume and out is not None and job.lead(RunFolder(expanded(out)).config.exists):
+            with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
+                _continue(job, folder, locks, requested, callbacks, loggers)
+            return Run(folder.path)
+        setup = _agreed(job, requested, callbacks, loggers)
+        with job.together():
+            start_from_weights(setup)
+        with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
+            job.lead(lambda: _begin(folder, setup))
+            _train(job, setup, folder, None, locks, callbacks, loggers)
     return Run(folder.path)
 
 
@@ -85,40 +98,28 @@ def resume(
     A folder, or its last.ckpt, continues in place. Any other checkpoint, or any run given `out`, continues in a
     new folder and leaves the old one as it is.
     """
-    run = Run(path)
-    if run.path.name == LAST and run._folder is not None:
-        run = Run(run._folder.path)
-    with quiet_lightning():
-        if out is not None or not run.path.is_dir():
-            setup = resumed_setup(run, overrides or {})
-            _check_launch(setup, callbacks, loggers)
-            run, overrides = _branch(run, setup, out), {}
-        folder = RunFolder(run.path)
-        with folder.locked() as lock:
-            setup = resumed_setup(run, overrides or {})
-            _check_launch(setup, callbacks, loggers)
-            if run._checkpoint is None:
-                start_from_weights(setup)
-                folder.metrics.path.unlink(missing_ok=True)  # the run starts over, and writes the same rows again
-            _claim(folder, setup)
-            if _step(run) < setup.settings["trainer"]["max_steps"]:
-                _train(setup, folder, run._checkpoint and run._checkpoint[0], lock, callbacks, loggers)
-            else:
-                _finish_only(setup, folder, _step(run))
+    with quiet_lightning(), joined() as job:
+        with job.together():
+            run = Run(path)
+            if run.path.name == LAST and run._folder is not None:
+                run = Run(run._folder.path)
+        if out is None and run.path.is_dir():
+            with _locked(job, lambda: RunFolder(run.path)) as (folder, locks):
+                _continue(job, folder, locks, lambda run: resumed_setup(run, overrides or {}), callbacks, loggers)
+        else:
+            setup = _agreed(job, lambda: resumed_setup(run, overrides or {}), callbacks, loggers)
+            with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
+                job.lead(lambda: _begin(folder, setup, run))
+                del run._checkpoint  # a cache, which can hold a whole replay buffer
+                _continue(job, folder, locks, lambda _: setup, callbacks, loggers)
     return Run(folder.path)
 
 
 def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
     """The run's own settings with `overrides`, which may not change what it learns."""
-    current = flatten(run.config)
-    if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
-        raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
-    trained = current if run._checkpoint is None else flatten(run._saved_settings)
-    setup = setup_from(None, None, (), overrides, saved=gather_sampler(current), held=run._held_opponents)
-    _refuse_changes(trained, flatten(setup.settings))
-    step, budget = _step(run), setup.settings["trainer"]["max_steps"]
-    if budget < step or budget == step != trained["trainer.max_steps"]:
-        raise ConfigError(f"trainer.max_steps must be above {step}, which the run has reached; got {budget}.")
+    saved = gather_sampler(flatten(run.config))
+    setup = setup_from(None, None, (), overrides, saved=saved, held=run._held_opponents)
+    _check_resumable(run, setup, "Start a new run with --config and the run's config.yaml.")
     return setup
 
 
@@ -179,19 +180,95 @@ def quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def _train(
-    setup: Setup,
+def _agreed(job: Job, build: Callable[[], Setup], callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> Setup:
+    """The setup that every rank has built alike and can run. Nothing is written."""
+    with job.together():
+        setup = build()
+        _check_launch(job, setup, callbacks, loggers)
+    first, *others = job.gather(flatten(setup.settings) | {"the device": setup.device_type})
+    for rank, other in enumerate(others, 1):
+        for key in first | other:
+            if first.get(key) != other.get(key):
+                raise ConfigError(f"{key} is {first.get(key)!r} on rank 0, but {other.get(key)!r} on rank {rank}.")
+    return setup
+
+
+@contextmanager
+def _locked(job: Job, find: Callable[[], RunFolder]) -> Iterator[tuple[RunFolder, list[int]]]:
+    """The folder that rank 0 finds or creates, and there the descriptor of its lock."""
+    with ExitStack() as stack:
+        locks = []
+
+        def lock() -> tuple[Path, Path]:
+            folder = find()
+            locks.append(stack.enter_context(folder.locked()))
+            return folder.path, Path.cwd()
+
+        path, working_directory = job.lead(lock)
+        with job.together():
+            if Path.cwd() != working_directory:
+                path = working_directory / path
+            if not path.is_dir():
+                raise ConfigError(f"{path} is missing on this node. Put --out on a filesystem that all nodes share.")
+        yield RunFolder(path), locks
+
+
+def _continue(
+    job: Job,
     folder: RunFolder,
-    checkpoint: Path | None,
-    lock: int,
+    locks: list[int],
+    build: Callable[[Run], Setup],
     callbacks: Sequence[Callback],
     loggers: Sequence[Logger],
 ) -> None:
-    devices = setup.settings["trainer"]["devices"]
-    if devices == 1:
+    """Take the run in a locked folder from wherever it stands to its end."""
+    with job.together():
+        run = Run(folder.path)
+    setup = _agreed(job, partial(build, run), callbacks, loggers)
+    with job.together():
+        if run._checkpoint is None:
+            start_from_weights(setup)
+    trains = job.lead(partial(_prepare, run, folder, setup))
+    checkpoint = run._checkpoint and folder.checkpoints / LAST
+    del run._checkpoint  # a cache, which can hold a whole replay buffer
+    if trains:
+        _train(job, setup, folder, checkpoint, locks, callbacks, loggers)
+
+
+def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
+    """Mend what a crash left. Returns whether there are steps to train."""
+    if run._checkpoint is None:
+        folder.metrics.path.unlink(missing_ok=True)  # the run starts over, and writes the same rows again
+    else:
+        folder.make_last(run._checkpoint[0])
+    _claim(folder, setup)
+    if run._checkpoint is None or _step(run) < setup.settings["trainer"]["max_steps"]:
+        return True
+    checkpoint, summary = run._checkpoint[1], folder.read_summary()
+    folder.metrics.keep_until(_step(run), checkpoint["callbacks"].get("Recording", {}).get("last_lines", ()))
+    if summary.get("status") == "finished" and summary["steps"] == _step(run):
+        warnings.warn(f"The run finished at step {_step(run)}. Raise trainer.max_steps to train on.", stacklevel=2)
+    else:  # it was cut off between its last checkpoint and its summary
+        setup.model.notes = list(dict.fromkeys([*checkpoint[CHECKPOINT_KEY]["notes"], *setup.model.notes]))
+        write_summary(folder, setup.model, "finished", plots=setup.settings["recording"]["plots"])
+    return False
+
+
+def _train(
+    job: Job,
+    setup: Setup,
+    folder: RunFolder,
+    checkpoint: Path | None,
+    locks: list[int],
+    callbacks: Sequence[Callback],
+    loggers: Sequence[Logger],
+) -> None:
+    if _processes(flatten(setup.settings)) == job.size:
+        job.use_device(setup.device_type)
         train_here(setup, folder, checkpoint, callbacks, loggers)
         return
-    statuses = run_ranks(["-m", "lightning_marl.api.rank", str(folder.path), str(checkpoint or "")], devices, [lock])
+    arguments = ["-m", "lightning_marl.api.rank", str(folder.path), str(checkpoint or "")]
+    statuses = run_ranks(arguments, setup.settings["trainer"]["devices"], locks)
     # A rank that a signal reached before training began was ended by it, and has a negative status.
     signals = [number for number in STOP_SIGNALS if 128 + number in statuses or -number in statuses]
     if signals:
@@ -205,11 +282,14 @@ def _train(
         )
 
 
-def _check_launch(setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
-    if int(os.environ.get("WORLD_SIZE", "1")) > 1:
-        raise ConfigError("fit starts its own processes. Run it once, without torchrun, and set trainer.devices.")
-    if setup.settings["trainer"]["devices"] > 1 and (callbacks or loggers):
-        raise ConfigError("callbacks and loggers cannot be sent to other processes. Use a Trainer with ExplicitDDP.")
+def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
+    trainer = setup.settings["trainer"]
+    job.require_shape(trainer["num_nodes"], trainer["devices"])
+    if trainer["devices"] > job.size and (callbacks or loggers):
+        raise ConfigError(
+            "callbacks and loggers cannot be sent to other processes. "
+            "Start this script with torchrun, or use a Trainer with ExplicitDDP."
+        )
     for name, extras, kind in (("callbacks", callbacks, Callback), ("loggers", loggers, Logger)):
         checks.instance(name, extras, Sequence)
         for extra in extras:
@@ -230,35 +310,39 @@ def _claim(folder: RunFolder, setup: Setup) -> None:
         raise ConfigError(f"{error} Choose another --out.") from error
 
 
-def _branch(run: Run, setup: Setup, out: str | Path | None) -> Run:
-    """A new folder that holds the run as it stood at its checkpoint."""
-    folder = _new_folder(setup, out)
-    if run._checkpoint is not None:
-        write_atomically(folder.checkpoints / LAST, run._checkpoint[0].read_bytes())
-        if run._folder is not None:
-            write_atomically(folder.metrics.path, run._folder.metrics.content_until(_step(run)))
+def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
+    """Fill a new folder with its settings, and with `source` as it stood at its checkpoint."""
+    if folder.config.exists():
+        raise ConfigError(f"another process has just trained in {folder.path}.")
+    if source is not None and source._checkpoint is not None:
+        write_atomically(folder.checkpoints / LAST, source._checkpoint[0].read_bytes())
+        if source._folder is not None:
+            write_atomically(folder.metrics.path, source._folder.metrics.content_until(_step(source)))
     _claim(folder, setup)
-    return Run(folder.path)
-
-
-def _finish_only(setup: Setup, folder: RunFolder, step: int) -> None:
-    if folder.read_summary().get("status") == "finished" and folder.read_summary()["steps"] == step:
-        warnings.warn(f"The run finished at step {step}. Raise trainer.max_steps to train on.", stacklevel=3)
-    else:  # it was cut off between its last checkpoint and its summary
-        folder.metrics.keep_until(step)
-        write_summary(folder, setup.model, "finished", plots=setup.settings["recording"]["plots"])
 
 
 def _step(run: Run) -> int:
     return 0 if run._checkpoint is None else int(run._checkpoint[1][CHECKPOINT_KEY]["iteration"])
 
 
-def _refuse_changes(trained: Flat, wanted: Flat) -> None:
-    wanted = gather_sampler(wanted)
+def _processes(settings: Flat) -> int:
+    return int(settings.get("trainer.num_nodes", 1) * settings["trainer.devices"])
+
+
+def _check_resumable(run: Run, setup: Setup, remedy: str) -> None:
+    if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
+        raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
+    trained = gather_sampler(flatten(run.config if run._checkpoint is None else run._saved_settings))
+    wanted = gather_sampler(flatten(setup.settings))
     newly_fixed = dict.fromkeys(key for key in wanted if key.startswith(f"{OPPONENTS}."))
-    for key, value in (newly_fixed | gather_sampler(trained)).items():
+    for key, value in (newly_fixed | trained).items():
         if wanted.get(key) != value and (key in FIXED or key.partition(".")[0] not in FREE_SECTIONS):
-            raise ConfigError(
-                f"{key} cannot change from {value!r} to {wanted.get(key)!r} on resuming. "
-                "Start a new run with --config and the run's config.yaml."
-            )
+            raise ConfigError(f"{key} cannot change from {value!r} to {wanted.get(key)!r} on resuming. {remedy}")
+    if _processes(wanted) != _processes(trained):
+        raise ConfigError(
+            f"trainer.num_nodes × trainer.devices cannot change from {_processes(trained)} to {_processes(wanted)} "
+            f"on resuming. {remedy}"
+        )
+    step, budget = _step(run), wanted["trainer.max_steps"]
+    if budget < step or budget == step != trained["trainer.max_steps"]:
+        raise ConfigError(f"trainer.max_steps must be above {step}, which the run has reached; got {budget}.")

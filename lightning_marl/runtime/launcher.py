@@ -75,8 +75,12 @@ def join_ranks(device_type: str) -> None:
     torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=TIMEOUT)
 
 
+def loopback_interface() -> str:
+    return next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+
+
 def _environment(rank: int, ranks: int, store: Path) -> dict[str, str]:
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    loopback = loopback_interface()
     return {
         "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // ranks)),
         **os.environ,

@@ -1,9 +1,11 @@
 """metrics.jsonl: a row per logged step and seed."""
 
+import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +13,18 @@ import pandas as pd
 
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import RunError
+from lightning_marl.runtime.files import writing
 
 INDEX_COLUMNS = ("step", "frames", "seconds", "seed")
+ROWS_PER_CHUNK = 256
 
 
 class MetricsFile:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def append(self, report: Report) -> None:
+    def append(self, report: Report) -> list[str]:
+        """Returns the lines that it wrote."""
         columns = {
             "frames": report.frames.tolist(),
             "seconds": [round(report.seconds, 3)] * len(report.seeds),
@@ -33,30 +38,49 @@ class MetricsFile:
         rows = (
             {"step": report.step, **dict(zip(columns, row, strict=True))} for row in zip(*columns.values(), strict=True)
         )
-        try:
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write("".join(json.dumps(row) + "\n" for row in rows))
-        except OSError as error:
-            raise RunError(f"cannot write {self.path}: {error.strerror}.") from error
+        lines = [json.dumps(row) + "\n" for row in rows]
+        self._append(lines)
+        return lines
 
     def sync(self) -> None:
         """Force the rows to disk, so that a checkpoint is never ahead of them."""
-        with self.path.open("ab") as file:
+        with writing(self.path), self.path.open("ab") as file:
             os.fsync(file.fileno())
 
-    def keep_until(self, step: int) -> None:
-        """Drop the rows after `step`, which a resumed run writes again."""
+    def keep_until(self, step: int, last_lines: Sequence[str] = ()) -> None:
+        """Drop the rows after `step`, which a resumed run writes again.
+
+        Args:
+            last_lines: the rows of the last step that was logged by then. Any that were torn off are put back.
+        """
+        last_step, length, present = json.loads(last_lines[0])["step"] if last_lines else None, 0, 0
+        for line, row in self._lines_until(step):
+            length, present = length + len(line), present + (row["step"] == last_step)
         if self.path.exists():
-            os.truncate(self.path, len(self.content_until(step)))
+            with writing(self.path):
+                os.truncate(self.path, length)
+        if missing := last_lines[present:]:
+            self._append(missing)
 
     def content_until(self, step: int) -> bytes:
-        return b"".join(line for line, row in self._lines() if row["step"] <= step)
+        return b"".join(line for line, _ in self._lines_until(step))
 
     def table(self) -> pd.DataFrame:
-        rows = [row for _, row in self._lines()]
-        table = pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(INDEX_COLUMNS))
+        rows, chunks = (row for _, row in self._lines()), []
+        # As dicts, the rows take some twenty times the memory of their table.
+        while chunk := list(itertools.islice(rows, ROWS_PER_CHUNK)):
+            chunks.append(_numeric(pd.DataFrame(chunk)))
         # The copy joins the columns into one block; pandas warns when one is added to many separate ones.
-        return table.astype({name: float for name in table.columns if table[name].dtype == object}).copy()
+        return (
+            pd.concat(chunks, ignore_index=True) if chunks else _numeric(pd.DataFrame(columns=[*INDEX_COLUMNS]))
+        ).copy()
+
+    def _append(self, lines: Sequence[str]) -> None:
+        with writing(self.path), self.path.open("a", encoding="utf-8") as file:
+            file.write("".join(lines))
+
+    def _lines_until(self, step: int) -> Iterator[tuple[bytes, dict[str, Any]]]:
+        return itertools.takewhile(lambda pair: pair[1]["step"] <= step, self._lines())
 
     def _lines(self) -> Iterator[tuple[bytes, dict[str, Any]]]:
         if not self.path.exists():
@@ -65,7 +89,16 @@ class MetricsFile:
             for number, line in enumerate(file, 1):
                 if not line.endswith(b"\n"):
                     return  # still being written, or torn by a crash
+                if b"\0" in line:  # a power cut leaves zeros where rows had not reached the disk
+                    warnings.warn(f"{self.path} has a hole at line {number}, and ends there.", stacklevel=2)
+                    return
                 try:
                     yield line, json.loads(line)
                 except ValueError as error:
                     raise RunError(f"line {number} of {self.path} is not JSON. Mend or delete that line.") from error
+
+
+def _numeric(table: pd.DataFrame) -> pd.DataFrame:
+    """A column that is all null has no type of its own."""
+    untyped = table.select_dtypes(object).columns
+    return table.astype(dict.fromkeys(untyped, float)) if len(untyped) else table

@@ -15,10 +15,11 @@ import yaml
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import LAST, PREVIOUS, DamagedCheckpointError, read_checkpoint
-from lightning_marl.runtime.files import PARTIAL_SUFFIX, expanded, write_atomically
+from lightning_marl.runtime.files import PARTIAL_SUFFIX, expanded, write_atomically, writing
 from lightning_marl.runtime.metrics_file import MetricsFile
 
 RUN_FORMAT = 1
+LOCK = ".lock"
 
 
 def as_yaml(settings: Mapping[str, Any]) -> str:
@@ -40,6 +41,7 @@ class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.config = self.path / "config.yaml"
+        self.original_config = self.path / "config.original.yaml"
         self.summary = self.path / "summary.json"
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
         self.checkpoints = self.path / "checkpoints"
@@ -62,7 +64,11 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[int]:
         """Be this run's only writer. Child processes that inherit the yielded descriptor hold the lock too."""
-        descriptor = os.open(self.path, os.O_RDONLY)
+        # NFS shows a lock to other machines only if it is on a file that is open for writing.
+        try:
+            descriptor = os.open(self.path / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+        except OSError as error:
+            raise ConfigError(f"cannot write in {self.path}: {error.strerror}. Choose another --out.") from error
         try:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,15 +76,22 @@ class RunFolder:
                 raise ConfigError(f"another process is training in {self.path}.") from error
             except OSError as error:  # some network filesystems have no locks
                 warnings.warn(f"Cannot lock {self.path}: {error.strerror}. Start only one process on it.", stacklevel=2)
-            for leftover in self.checkpoints.glob(f"*{PARTIAL_SUFFIX}"):
+            for leftover in self._leftovers():
                 leftover.unlink()
             yield descriptor
         finally:
             os.close(descriptor)
 
+    def _leftovers(self) -> list[Path]:
+        """What a process that was killed in `write_atomically` left behind."""
+        own = [self.config, self.original_config, self.summary, self.metrics.path]
+        partials = [path.with_name(path.name + PARTIAL_SUFFIX) for path in own]
+        inside = (folder.glob(f"*{PARTIAL_SUFFIX}") for folder in (self.checkpoints, self.frames, self.gifs))
+        return [*filter(Path.exists, partials), *itertools.chain(*inside)]
+
     def write_config(self, settings: Mapping[str, Any]) -> None:
         """If the settings have changed, the first ones stay as config.original.yaml."""
-        content, original = as_yaml(settings).encode(), self.path / "config.original.yaml"
+        content, original = as_yaml(settings).encode(), self.original_config
         if self.config.exists() and (old := self.config.read_bytes()) != content and not original.exists():
             write_atomically(original, old)
         write_atomically(self.config, content)
@@ -111,6 +124,11 @@ class RunFolder:
             raise damage[0]
         return None
 
+    def make_last(self, checkpoint: Path) -> None:
+        """Before training on from previous.ckpt: the next save would replace it with the damaged last.ckpt."""
+        with writing(self.checkpoints / LAST):
+            checkpoint.replace(self.checkpoints / LAST)
+
 
 def _timestamped(parent: Path) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
@@ -126,7 +144,8 @@ def _timestamped(parent: Path) -> Path:
 
 
 def _empty(path: Path) -> Path:
-    if path.is_dir() and any(path.iterdir()):
+    # These two are all that a process leaves if it is killed before it has written its settings.
+    if path.is_dir() and {each.name for each in path.iterdir()} - {LOCK, f"config.yaml{PARTIAL_SUFFIX}"}:
         resumable = (path / "config.yaml").exists()
         advice = "Continue it with --resume, or choose another --out." if resumable else "Choose another --out."
         raise ConfigError(f"{path} {'already holds a run' if resumable else 'is not empty'}. {advice}")

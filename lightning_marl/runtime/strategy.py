@@ -1,10 +1,15 @@
 """Data parallelism in which every reduction is explicit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+
+from lightning_marl.errors import DivergedError, RunError
 
 TIMEOUT = timedelta(minutes=10)
 
@@ -25,3 +30,46 @@ class ExplicitDDP(DDPStrategy):
         assert self.model is not None
         for parameter in self.model.parameters():
             torch.distributed.broadcast(parameter.detach(), src=0)
+
+    def on_train_end(self) -> None:
+        self.barrier()  # once any rank exits, a launcher may kill rank 0 in its final writes
+
+    def on_exception(self, exception: BaseException) -> None:
+        if isinstance(exception, DivergedError):  # the one error that all ranks raise together
+            self.barrier()
+
+
+class JoinedRanks(LightningEnvironment):
+    """Takes this process's place from the process group that it has joined, whoever started it."""
+
+    def __init__(self, devices: int) -> None:
+        super().__init__()
+        self._node_rank, self._local_rank = divmod(torch.distributed.get_rank(), devices)
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self._local_rank
+
+    def node_rank(self) -> int:
+        return self._node_rank
+
+    def teardown(self) -> None:
+        """Lightning would delete WORLD_SIZE, which a script's next run needs."""
+
+
+class LostRankError(RunError):
+    """Another process of the run has ended or stopped answering."""
+
+
+@contextmanager
+def explaining_lost_ranks() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):  # gloo has no class
+            cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
+            raise LostRankError(f"lost contact with another process of the run: {cause}") from error
+        raise

@@ -14,9 +14,10 @@ from lightning_marl import checks
 from lightning_marl.errors import OptionError
 from lightning_marl.runtime.allocator import keep_freed_memory
 from lightning_marl.runtime.checkpoints import SafeCheckpointIO
-from lightning_marl.runtime.strategy import ExplicitDDP
+from lightning_marl.runtime.strategy import ExplicitDDP, JoinedRanks
 
 MAX_CPU_PROCESSES = 64
+MAX_NODES = 4096
 
 
 def device_type(accelerator: str) -> str:
@@ -31,7 +32,8 @@ class Trainer(pl.Trainer):
     Args:
         max_steps: the number of iterations.
         accelerator: `auto` is CUDA when present, else the CPU; `gpu` means `cuda`.
-        devices: processes to train with, one per GPU.
+        devices: processes to train with on each node, one per GPU.
+        num_nodes: machines to train on. With more than one, start the processes with torchrun or srun.
         precision: 32-bit or 64-bit floats.
         log_every_n_steps: iterations per row of metrics, which holds their average.
         deterministic: use only deterministic kernels, which an exact resume on a GPU needs.
@@ -44,6 +46,7 @@ class Trainer(pl.Trainer):
         max_steps: int = 300,
         accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto",
         devices: int = 1,
+        num_nodes: int = 1,
         precision: Literal[32, 64, "32-true", "64-true"] = 32,
         log_every_n_steps: int = 10,
         deterministic: bool = False,
@@ -56,15 +59,18 @@ class Trainer(pl.Trainer):
         if device == "cuda" and not torch.cuda.is_available():
             raise OptionError("accelerator", f"cannot be '{accelerator}': PyTorch finds no GPU. Use 'cpu'.")
         checks.count("devices", devices, high=torch.cuda.device_count() if device == "cuda" else MAX_CPU_PROCESSES)
+        several = checks.count("num_nodes", num_nodes, high=MAX_NODES) * devices > 1
+        # Naming the environment keeps Lightning from taking over a Slurm job's signals and ranks.
+        cluster = JoinedRanks(devices) if several and torch.distributed.is_initialized() else LightningEnvironment()
         keep_freed_memory()
         super().__init__(
             max_steps=checks.count("max_steps", max_steps, high=10**12),
             max_epochs=-1,
             accelerator=device,
             devices=devices,
-            strategy=ExplicitDDP() if devices > 1 else "auto",
-            # Naming the environment keeps Lightning from taking over a Slurm job's signals and ranks.
-            plugins=[SafeCheckpointIO(), LightningEnvironment()],
+            num_nodes=num_nodes,
+            strategy=ExplicitDDP() if several else "auto",
+            plugins=[SafeCheckpointIO(), cluster],
             precision=precision,
             log_every_n_steps=checks.count("log_every_n_steps", log_every_n_steps),
             deterministic="warn" if deterministic else None,

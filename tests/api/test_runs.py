@@ -34,7 +34,7 @@ def test_the_run_folder():
     assert run.path.parent == Path("runs/mavpg-coin")
     files = {str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file()}
     plots = {f"plots/{name}.png" for name in ("rewards", "evaluation", "losses", "exploitability", "picks")}
-    assert files == {"config.yaml", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt", *plots}
+    assert files == {".lock", "config.yaml", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt", *plots}
     summary, last = run.summary, run.metrics.query("step == 6")
     assert [summary[key] for key in ("format", "status", "algorithm", "env", "steps")] == [
         1,

@@ -9,6 +9,7 @@ from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.analysis.probe import why_no_probe
 from lightning_marl.data.policy import Policy
+from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.errors import OptionError
 
 from .base import AlgorithmCallback
@@ -67,5 +68,7 @@ class Evaluation(AlgorithmCallback):
         metrics = sampled_metrics(algorithm.game, policies, algorithm.seeds, self.episodes, algorithm.iteration)
         if self._exact:
             metrics |= exact_metrics(algorithm.game, policies, len(algorithm.seeds))
-        algorithm.report(metrics | algorithm.policy_metrics())
+        if not isinstance(algorithm.game, OutsideGame):  # which has no fixed start to ask a policy about
+            metrics |= algorithm.policy_metrics()
+        algorithm.report(metrics)
         self._evaluated_step = algorithm.iteration

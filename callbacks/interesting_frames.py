@@ -53,7 +53,7 @@ class InterestingFrames(AlgorithmCallback):
         if not isinstance(algorithm, ReplayLearner) or algorithm.novelty is None:
             raise OptionError("save", "needs a replay learner with model.curiosity set.")
         if type(algorithm.game).render is Game.render:
-            raise OptionError("save", "needs a game with a renderer.")
+            raise OptionError("save", "needs a game with a renderer; no outside environment can draw a past step.")
         self._learner, self._novelty = algorithm, algorithm.novelty
         algorithm.collector.keep_states = True
 

@@ -10,7 +10,8 @@ from lightning_marl.api import catalogue
 from lightning_marl.functional.streams import normal
 
 ALGORITHMS = sorted(catalogue.entries("alg"))
-GAMES = sorted(catalogue.entries("env"))
+OUTSIDE = sorted(name for name, entry in catalogue.entries("env").items() if ".adapters." in entry.class_path)
+GAMES = sorted(catalogue.entries("env").keys() - {*OUTSIDE})
 SMALL_COIN = {"env.grid_size": 3, "env.horizon": 6}
 TOY = {
     "model.num_envs": 8,

@@ -4,11 +4,12 @@ import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any, ClassVar
 
 import torch
-from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device, rank_zero_warn
 from tensordict import TensorDictBase
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ from lightning_marl.data.collector import Collector
 from lightning_marl.data.memory import require_memory
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.statistics import batch_totals
+from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError
 from lightning_marl.functional.processes import Processes
@@ -30,6 +32,7 @@ CHECKPOINT_KEY = "lightning_marl"
 CHECKPOINT_FORMAT = 1
 MAX_SEEDS = 4096
 BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
+RESTARTED = "Resumed at step {} with new episodes, as the state of an outside environment cannot be saved."
 
 
 class Algorithm(LightningModule, ABC):
@@ -52,6 +55,8 @@ class Algorithm(LightningModule, ABC):
     upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}
     lower_limits: ClassVar[Mapping[str, float]] = {"alpha": 1e-6}
     acting_network: ClassVar[str] = "actor"
+    # Whether its losses leave out the steps at which ("agents", "mask") is false. If not, it refuses a batch with any.
+    masks_absent_agents = False
 
     def __init__(
         self, game: Game, seed: int, seeds: int, opponents: Sequence[Policy], num_envs: int, rollout_steps: int | None
@@ -129,6 +134,8 @@ class Algorithm(LightningModule, ABC):
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse a set-up that cannot run, before anything is written."""
         checks.divisible("num_envs", self.num_envs, processes)
+        if isinstance(self.game, OutsideGame):
+            self.game.check_copies(len(self.seeds), self.num_envs, processes)
 
     def process_state(self) -> dict[str, Any]:
         """What a checkpoint must hold for this process, beyond parameters, buffers and optimisers."""
@@ -239,6 +246,9 @@ class Algorithm(LightningModule, ABC):
         self.collector.key = ("collect", trainer.global_rank)
         self.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
 
+    def configure_callbacks(self) -> list[Callback]:
+        return [_KeepOpen(self.game)] if isinstance(self.game, OutsideGame) else []
+
     def configure_optimizers(self) -> list[Optimizer]:
         return [_Clock(), *(value for value in vars(self).values() if isinstance(value, Optimizer))]
 
@@ -293,6 +303,7 @@ class Algorithm(LightningModule, ABC):
             "iteration": self.iteration,
             "seconds": self.seconds,
             "notes": self.notes,
+            "layout": self.game.layout.to_plain() if isinstance(self.game, OutsideGame) else None,
             "ranks": ranks,
         }
 
@@ -303,6 +314,9 @@ class Algorithm(LightningModule, ABC):
         if len(saved["ranks"]) != self.processes.size:
             raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}.")
         self.iteration, self._seconds = saved["iteration"], saved["seconds"]
+        if self.collector.outside is not None and self.collector.rollout_steps is not None:
+            self.notes.append(RESTARTED.format(self.iteration))
+            rank_zero_warn(self.notes[-1])
         self.notes = list(dict.fromkeys([*saved["notes"], *self.notes]))
         self._restored = saved["ranks"][self.processes.rank]
         self._played.copy_(self._restored["played"])
@@ -317,9 +331,19 @@ class Algorithm(LightningModule, ABC):
         return [self.collecting_policy(), *self.opponents]
 
     def _count(self, batch: TensorDictBase) -> None:
+        if self.game.agents_leave and not self.masks_absent_agents:
+            self._refuse_absence(batch)
         totals = batch_totals(batch)
         self.window.add_totals(totals)
         self._played.add_(torch.stack([totals["steps"], totals["episodes"]]))
+
+    def _refuse_absence(self, batch: TensorDictBase) -> None:
+        absent = (batch["collector", "mask"][..., None] & ~batch["agents", "mask"]).flatten(0, 2).any(0)
+        if absent.any():
+            raise ConfigError(
+                f"{self.game.agents[int(absent.nonzero()[0])]} is absent for part of an episode, and the losses of "
+                f"{type(self).__name__} need every agent at every step. Use ippo, mavpg, iql or maddpg, for instance."
+            )
 
     def _learned_state(self) -> list[Tensor]:
         return [tensor for tensor in self._own_state().values() if tensor.is_floating_point()]
@@ -334,6 +358,22 @@ class Algorithm(LightningModule, ABC):
         if fresh := sorted(diverged - self._announced):
             rank_zero_warn(f"Seeds {fresh} diverged by step {report.step} and keep their last finite weights.")
             self._announced = diverged
+
+
+class _KeepOpen(Callback):
+    """Keeps an outside environment open during training, and closes it however training ends."""
+
+    def __init__(self, game: Game) -> None:
+        self._game, self._open = game, ExitStack()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._open.enter_context(self._game.kept_open())
+
+    def on_fit_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._open.close()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._open.close()
 
 
 class _Clock(Optimizer):

@@ -16,6 +16,7 @@ from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.statistics import batch_totals, by_agent, episode_metrics, prefixed
 from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
+from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.episodes import legal_actions
 from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.linear_quadratic import LinearQuadratic
@@ -56,11 +57,27 @@ def _batches(
     collector = Collector(game, lambda: policies, seeds, episodes, tabulate=tabulate, key=("evaluate", step))
     frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents)
     per_batch = max(1, min(FRAMES_PER_BATCH, NUMBERS_PER_BATCH // frame) // game.horizon)
+    if isinstance(game, OutsideGame):
+        yield from _outside_batches(collector, game, episodes)
+        return
     for played in range(0, episodes, per_batch):
         collector.num_envs = min(per_batch, episodes - played)
         batch = collector.collect()
         add_gift_events(batch, game, policies, state_table(game) if tabulate else None)
         yield batch
+
+
+def _outside_batches(collector: Collector, game: OutsideGame, episodes: int) -> Iterator[TensorDict]:
+    """All on the same copies, since starting others may be slow."""
+    collector.num_envs = game.copies_for(episodes)
+    try:
+        for played in range(0, episodes, collector.num_envs):
+            collector.sampler_period = played
+            batch = collector.collect()[:, : episodes - played]
+            add_gift_events(batch, game, collector.policies(), None)
+            yield batch
+    finally:
+        collector.shutdown()
 
 
 def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:

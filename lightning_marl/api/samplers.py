@@ -9,6 +9,7 @@ import numpy as np
 from lightning_marl.api.catalogue import Flat
 from lightning_marl.api.options import EVERY_GAME
 from lightning_marl.api.values import NULLS, Typed, read_yaml
+from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
@@ -35,6 +36,9 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
 
 def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
     """Refuses a range with an end that the game, built from `options`, would refuse as an option."""
+    if isinstance(game, OutsideGame) and game.takes_parameters:  # it cannot say which numbers it has
+        game.sampler = None if description is None else Sampler(description, list(description))
+        return
     game.sampler = None if description is None else Sampler(description, game.tunable)
     own = {key: options[key] for key in options.keys() - {option.name for option in EVERY_GAME}}
     for name, extremes in game.sampler.extremes.items() if game.sampler else ():

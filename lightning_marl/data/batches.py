@@ -52,6 +52,13 @@ class Record:
         for name, value in step.outcome.events.items():
             self._steps["next", "events", name].append(value)
 
+    def add_presence(self, present: Tensor, terminated: Tensor, done: Tensor, counted: Tensor) -> None:
+        """For each agent, whether it acted and how its own episode ended; for each copy, whether a return is logged."""
+        self._steps["agents", "mask"].append(present)
+        self._steps["next", "agents", "terminated"].append(terminated)
+        self._steps["next", "agents", "done"].append(done)
+        self._steps["next", "counted"].append(counted)
+
     def columns(self) -> dict[Key, Tensor]:
         return {key: torch.stack(steps).movedim(0, 2) for key, steps in self._steps.items()}
 
@@ -81,7 +88,7 @@ def pack(columns: dict[Key, Tensor], agents: int, device: torch.device) -> Tenso
     shape = columns["next", "done"].shape
     columns["next", "truncated"] = columns["next", "done"] & ~columns["next", "terminated"]
     columns[("step_count",)] = columns["next", "step_count"] - 1
-    scalars = ("reward", "episode_reward", "done", "terminated", "truncated", "step_count")
+    scalars = ("reward", "episode_reward", "done", "terminated", "truncated", "counted", "step_count")
     tree: dict[str, Any] = {}
     for key, column in columns.items():
         branch = tree

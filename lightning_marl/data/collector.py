@@ -11,8 +11,10 @@ from torch import Tensor
 from torchrl.collectors import BaseCollector
 
 from lightning_marl.data.batches import Record, add_episode_rewards, pack, pad
+from lightning_marl.data.outside import OutsideCopies
 from lightning_marl.data.policy import Memory, Policy, Seating
 from lightning_marl.data.tabulation import TabulatedPolicy
+from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.episodes import advance, legal_actions, select
 from lightning_marl.envs.game import TUNED_PREFIX, Game, State
 from lightning_marl.envs.table import state_table
@@ -74,6 +76,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
         self.collected = 0
         self._copies: _Copies | None = None
+        self.outside = OutsideCopies(game, seeds) if isinstance(game, OutsideGame) else None
 
     @property
     def total_frames(self) -> int:
@@ -91,18 +94,23 @@ class Collector(BaseCollector):  # type: ignore[misc]
             game = state_table(self.game)
             seating = Seating([TabulatedPolicy(game, seating, len(self.seeds))], game.num_agents)
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
-        copies = self._copies or self._start(game, seating, stream)
-        earlier_reward = copies.episode_reward
-        with torch.inference_mode():  # saves autograd's bookkeeping; stacking the record outside gives ordinary tensors
-            record = self._play(game, seating, stream, copies)
+        copies: _Copies | OutsideCopies
+        if self.outside is None:
+            copies = self._copies or self._start(game, seating, stream)
+            with torch.inference_mode():  # saves autograd's bookkeeping; stacking outside it gives ordinary tensors
+                record = self._play(game, seating, stream, copies)
+            self._copies = None if self.rollout_steps is None else copies
+        else:
+            copies = self.outside
+            copies.prepare(seating, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
+            record = copies.play(seating, stream, self.rollout_steps)
         columns = record.columns()
         self.collected += 1
         if self.rollout_steps is None:
             pad(columns)
         else:
             columns["collector", "mask"] = torch.ones_like(columns["next", "done"])
-            self._copies = copies
-        copies.episode_reward = add_episode_rewards(columns, earlier_reward, self.rollout_steps is None)
+        copies.episode_reward = add_episode_rewards(columns, copies.episode_reward, self.rollout_steps is None)
         return pack(columns, game.num_agents, game.device)
 
     def _start(self, game: Game, seating: Seating, stream: Stream) -> _Copies:
@@ -164,12 +172,17 @@ class Collector(BaseCollector):  # type: ignore[misc]
         return record
 
     def state_dict(self) -> dict[str, Any]:
-        return {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}
+        state = {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}
+        return state if self.outside is None else state | {"rounds": self.outside.rounds.tolist()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.collected = state_dict["collected"]
         copies = apply_to_collection(state_dict["copies"], Tensor, Tensor.to, self.game.device)
         self._copies = None if copies is None else _Copies(**copies)
+        if self.outside is not None:  # its episodes start afresh
+            self.outside.release()
+            self.outside = OutsideCopies(self.outside.game, self.seeds)
+            self.outside.rounds += state_dict.get("rounds", 0)
 
     def set_seed(self, seed: int, static_seed: bool = False) -> int:
         """Start afresh on seeds `seed`, `seed + 1`, ...; returns the last."""
@@ -178,4 +191,6 @@ class Collector(BaseCollector):  # type: ignore[misc]
         return self.seeds[-1]
 
     def shutdown(self, timeout: float | None = None, close_env: bool = True, raise_on_error: bool = True) -> None:
-        """Tensor games hold nothing to release."""
+        """Give back the copies of an outside environment. Tensor games hold nothing to release."""
+        if self.outside is not None:
+            self.outside.release()

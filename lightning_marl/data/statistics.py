@@ -12,13 +12,13 @@ from lightning_marl.envs.game import TUNED_PREFIX, Game
 def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
     """Sums over copies and time, each `[seed, ...]`."""
     following = batch["next"]
-    done, agents = following["done"], following["agents"]
+    done, agents = following.get("counted", following["done"]), following["agents"]
     returns = agents["episode_reward"][..., 0] * done
     columns = {
         **following.get("events", {}),
         "steps": batch["collector", "mask"],
         "episodes": done[..., 0],
-        "truncated": following["truncated"][..., 0],
+        "truncated": (following["truncated"] & done)[..., 0],
         "length": (following["step_count"] * done)[..., 0],
         "reward": agents["reward"][..., 0],
         "return": returns,

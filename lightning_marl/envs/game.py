@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -106,6 +107,7 @@ class Game(nn.Module, ABC):
 
     finite: Finite | None = None
     one_hot_observations = False
+    agents_leave = False  # whether batches say which agents are present, as an outside environment's do
     # Names from `metrics` that the progress bar and the table of results show.
     headline: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()
@@ -198,6 +200,10 @@ class Game(nn.Module, ABC):
     def render(self, state: State) -> Image:
         """One unbatched state as RGB, `[height, width, 3]`."""
         raise ConfigError(f"{type(self).__name__} has no renderer.")
+
+    def kept_open(self) -> AbstractContextManager[None]:
+        """Inside, an outside environment stays open from one use to the next; at the end it is closed."""
+        return nullcontext()
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
         """The game's own metrics, each `[seed]`, from its summed events and from `steps` and `episodes`."""

@@ -210,7 +210,9 @@ class LIO(GivingLearner):
         if (self.iteration + 1) % self.adapt_cost_every == 0:
             # Every process plays the same episodes, so all reach the same verdict.
             players, key = [self.policy(), *self.opponents], ("adapt cost", self.iteration)
-            batch = Collector(self.game, lambda: players, self.seeds, self.num_envs, key=key).collect()
+            collector = Collector(self.game, lambda: players, self.seeds, self.num_envs, key=key)
+            batch = collector.collect()
+            collector.shutdown()
             self.adaptive_cost.adapt(batch["next", "agents", "reward"].flatten(1).sum(1) / batch.shape[1])
         return {"schedule/cost_coef": used}
 

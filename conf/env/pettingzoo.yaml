@@ -1,0 +1,6 @@
+description: Any PettingZoo ParallelEnv, named by --env.task
+class_path: lightning_marl.envs.adapters.pettingzoo.PettingZooGame
+model:
+  num_envs: 16
+evaluation:
+  episodes: 32

@@ -1,0 +1,52 @@
+"""Branched choices as one integer, and boxes whose components have bounds of their own."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lightning_marl.envs.adapters.simulator import Flags, Numbers
+from lightning_marl.envs.game import Box, Discrete
+from lightning_marl.errors import ConfigError
+
+MAX_ACTIONS = 65_536
+
+
+def joint_choice(agent: str, branches: Sequence[int]) -> Discrete:
+    """Every combination of the branches. `numpy.unravel_index(action, branches)` takes one apart."""
+    if (size := math.prod(branches)) > MAX_ACTIONS:
+        raise ConfigError(f"{agent}'s branches {list(branches)} give {size:,} actions; the limit is {MAX_ACTIONS:,}.")
+    return Discrete(size)
+
+
+def joint_mask(masks: Sequence[Flags]) -> Flags:
+    """From each branch's mask `[..., choice]` to the combinations' `[..., action]`."""
+    return reduce(lambda first, rest: (first[..., None] & rest[..., None, :]).reshape(*rest.shape[:-1], -1), masks)
+
+
+class Bounds:
+    """The limits of each component of an action.
+
+    Attributes:
+        space: what policies play: that box if all limits agree, [−1, 1] if they differ, unbounded if one is missing.
+    """
+
+    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+        self._low, self._high = np.asarray(low, np.float64), np.asarray(high, np.float64)
+        size, widths = len(self._low), self._high - self._low
+        self._stretched = False
+        if not np.isfinite(widths).all():
+            self.space = Box(size, -math.inf, math.inf)
+        elif np.ptp(self._low) or np.ptp(self._high) or not widths.all():
+            self.space, self._stretched = Box(size), True
+        else:
+            self.space = Box(size, float(self._low[0]), float(self._high[0]))
+
+    def within(self, action: Numbers) -> Numbers:
+        """The environment's numbers for a padded action `[..., size]` of `space`."""
+        action = action[..., : self.space.size]
+        if self._stretched:
+            action = self._low + (action + 1) * ((self._high - self._low) / 2)
+        return action.clip(self._low, self._high)

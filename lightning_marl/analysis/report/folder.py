@@ -1,0 +1,62 @@
+"""Where a report goes. It replaces what an earlier one wrote there, and nothing else."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.runtime.files import write_atomically
+
+
+class OutputFolder:
+    """Remembers the checksums of its files in a hidden one, named for the `command` that writes them."""
+
+    def __init__(self, path: Path, command: str) -> None:
+        self.path, self._manifest = path, path / f".{command}.json"
+        nearest = next(each for each in (path, *path.absolute().parents) if each.exists())
+        if not nearest.is_dir():
+            raise ConfigError(f"{nearest} is not a folder. Choose another --out.")
+
+    def claim(self, names: Iterable[str]) -> None:
+        """Refuse if one of these names is taken by a file that was not written here, or has since been edited."""
+        ours = self._ours()
+        for name in names:
+            if (self.path / name).exists() and name not in ours:
+                raise ConfigError(
+                    f"{self.path / name} is in the way: it was edited, or this command did not write it. "
+                    "Move it, or choose another --out."
+                )
+
+    def replace(self, files: Mapping[str, bytes]) -> None:
+        """Write these files in order, and remove earlier ones that are not among them."""
+        self.claim(files)
+        old, new = self._ours(), {name: _checksum(content) for name, content in files.items()}
+        # Both are listed meanwhile, so that whatever a crash leaves can be replaced.
+        self._record([*old.items(), *new.items()])
+        for name, content in files.items():
+            write_atomically(self.path / name, content)
+        for name in old.keys() - new.keys():
+            (self.path / name).unlink(missing_ok=True)
+        self._record(list(new.items()))
+
+    def _record(self, checksums: list[tuple[str, str]]) -> None:
+        write_atomically(self._manifest, json.dumps(checksums).encode())
+
+    def _ours(self) -> dict[str, str]:
+        """The files here that are still as they were written, with their checksums."""
+        if not self._manifest.exists():
+            return {}
+        try:
+            listed = {(name, checksum) for name, checksum in json.loads(self._manifest.read_bytes())}
+            names = {name for name, _ in listed}
+            present = [path for path in self.path.iterdir() if path.name in names and path.is_file()]
+            return dict(listed & {(path.name, _checksum(path.read_bytes())) for path in present})
+        except (ValueError, TypeError) as error:
+            raise ConfigError(f"{self._manifest} is damaged. Delete that folder, or choose another --out.") from error
+        except OSError as error:
+            raise RunError(f"cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

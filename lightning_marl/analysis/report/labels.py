@@ -1,0 +1,59 @@
+"""Short names that say how sets of settings differ."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+MAX_VALUE_LENGTH = 24
+OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
+
+
+def distinguish(rivals: Sequence[Mapping[str, Any]], name_key: str) -> list[str]:
+    """For each, its name, and as few settings as tell it from the others of that name."""
+    names = [str(settings[name_key]) for settings in rivals]
+    labels = list(names)
+    for name in set(names):
+        places = [place for place, each in enumerate(names) if each == name]
+        keys = _telling_keys([rivals[place] for place in places])
+        short = Counter(map(_short, keys))
+        for place in places:
+            present = [key for key in keys if rivals[place].get(key) is not None]
+            parts = [f"{key if short[_short(key)] > 1 else _short(key)}={_cut(rivals[place][key])}" for key in present]
+            labels[place] = " ".join([name, *parts])
+    counts, seen = Counter(labels), Counter[str]()
+    for place, label in enumerate(labels):  # long values can be cut to the same text
+        seen[label] += 1
+        labels[place] += f" #{seen[label]}" * (counts[label] > 1)
+    return labels
+
+
+def as_text(value: object) -> str:
+    """A setting's value as one would type it."""
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _telling_keys(rivals: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Greedily, the keys that split them most. A choice such as `policy` goes before numbers that follow from it."""
+    keys = list(dict.fromkeys(key for settings in rivals for key in settings))
+    values = {key: [as_text(settings.get(key)) for settings in rivals] for key in keys}
+    named = {key for key in keys if any(isinstance(settings.get(key), str) for settings in rivals)}
+    chosen: list[str] = []
+
+    def parts(*extra: str) -> int:
+        return len(set(zip(*(values[key] for key in (*chosen, *extra)), strict=True))) or 1
+
+    while parts(best := max(keys, key=lambda key: (parts(key), key in named))) > parts():
+        chosen.append(best)
+    return sorted(chosen, key=keys.index)
+
+
+def _short(key: str) -> str:
+    return key.partition(".")[2] if key.startswith(OBVIOUS_SECTIONS) else key
+
+
+def _cut(value: object) -> str:
+    text, half = " ".join(as_text(value).split()), MAX_VALUE_LENGTH // 2
+    return text if len(text) <= MAX_VALUE_LENGTH else f"{text[: half - 1]}…{text[-half:]}"

@@ -1,0 +1,219 @@
+"""Figures at the size at which a paper prints them: one column wide, or two."""
+
+import io
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+
+from lightning_marl.analysis.report.tables import decimals_for, number, printable
+from lightning_marl.analysis.statistics import Estimate
+from lightning_marl.functional.exact import Array
+
+COLUMN, PAGE = 3.25, 6.75  # inches
+DPI = 300
+LABEL_WIDTH = 30  # characters on a line
+CHARACTER = 0.058  # the width of one, in inches
+LOG_SPAN = 8  # budgets further apart than this get a logarithmic axis
+# Okabe and Ito's colours, but for yellow, which fades on white. Dashes and markers tell lines apart without colour.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)))
+MARKERS = "osD^vP<X>h"
+STYLE: dict[str, Any] = {
+    "pdf.fonttype": 42,  # publishers refuse Type 3
+    "text.parse_math": False,
+    "font.size": 7,
+    "axes.titlesize": 8,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e6e6e6",
+    "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in (("width", 0.6), ("size", 2.5))},
+    "xtick.minor.width": 0.4,
+    "xtick.minor.size": 1.5,
+}
+
+
+@dataclass
+class Picture:
+    """A finished figure.
+
+    Attributes:
+        name: its files' name, without a suffix.
+        width: in inches.
+    """
+
+    name: str
+    caption: str
+    width: float
+    pdf: bytes
+    png: bytes
+
+
+class Row(NamedTuple):
+    """One line of an interval plot: an estimate, the seeds behind it, and the number of its look."""
+
+    estimate: Estimate
+    seeds: Array
+    look: int
+
+
+class Curve(NamedTuple):
+    """Positions `[step]`, `[(value, low, high), step]`, and the number of its look."""
+
+    x: Array
+    y: Array
+    look: int
+
+
+@contextmanager
+def paper_style() -> Iterator[None]:
+    """Whatever the user's own Matplotlib settings are. Figures must be both drawn and finished within it."""
+    with style.context(["default", STYLE]):
+        yield
+
+
+def finish(figure: Figure, name: str, caption: str) -> Picture:
+    pdf, png = io.BytesIO(), io.BytesIO()
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    figure.set_layout_engine("none")  # laid out once is enough
+    figure.savefig(png, format="png", dpi=DPI)
+    return Picture(name, caption, figure.get_figwidth(), pdf.getvalue(), png.getvalue())
+
+
+def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str) -> Figure:
+    """A panel per metric, with a line and its band for each label."""
+    looks = {label: curve.look for lines in panels.values() for label, curve in lines.items()}
+    width, names = _width(len(panels)), [_wrapped(label, 50) for label in looks]
+    longest = max(len(line) for name in names for line in name.splitlines())
+    across = max(1, min(len(names), int(width / (CHARACTER * longest + 0.5))))
+    legend_rows = math.ceil(len(names) / across)
+    legend_lines = legend_rows * max(name.count("\n") + 1 for name in names)
+    figure, grid = _grid(list(panels), width, 1.75, 0.1 + 0.15 * legend_lines)
+    ends = [curve.x[-1] for lines in panels.values() for curve in lines.values() if curve.x[-1] > 0]
+    logarithmic = bool(ends) and max(ends) > LOG_SPAN * min(ends)
+    for axes, lines in zip(grid, panels.values(), strict=True):
+        for place, curve in enumerate(lines.values()):
+            shown = curve.x > 0 if logarithmic else slice(None)
+            x, (value, low, high) = curve.x[shown], curve.y[:, shown]
+            # Staggered, so that lines which coincide all show.
+            spacing = (0.25 * (place + 0.5) / len(lines), 0.25) if len(x) > 4 else 1
+            (line,) = axes.plot(x, value, markevery=spacing, **_look(curve.look))
+            axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+        axes.set(xlabel=xlabel, xscale="log" if logarithmic else "linear")
+        if not logarithmic:
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
+        axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        axes.grid()
+    handles = [Line2D([], [], **_look(look)) for look in looks.values()]
+    columns = math.ceil(len(names) / legend_rows)
+    figure.legend(handles, names, loc="outside lower center", ncols=columns, handlelength=3, columnspacing=1.4)
+    return figure
+
+
+def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False) -> Figure:
+    """A panel per metric, and in each the same rows. `chances` run from 0 to 1."""
+    labels = [_wrapped(label) for label in next(iter(panels.values()))]
+    lines = max(label.count("\n") + 1 for label in labels)
+    height = 0.5 + len(labels) * (0.09 + 0.11 * lines)
+    figure, grid = _grid(list(panels), _width(len(panels)), height, 0, sharey=True)
+    for axes, rows in zip(grid, panels.values(), strict=True):
+        for place, ((value, low, high), seeds, look) in enumerate(rows.values()):
+            colour = "#555555" if chances else _look(look)["color"]
+            axes.fill_betweenx([place - 0.3, place + 0.3], low, high, color=colour, alpha=0.45, linewidth=0)
+            axes.plot([value, value], [place - 0.3, place + 0.3], color="black", linewidth=1.1, zorder=3)
+            spread = place + (np.linspace(-0.2, 0.2, len(seeds)) if len(seeds) > 1 else np.zeros(len(seeds)))
+            axes.plot(seeds, spread, "o", color=colour, markersize=2.2, markeredgewidth=0, alpha=0.9)
+        axes.set_yticks(range(len(labels)), labels)
+        axes.set_ylim(len(labels) - 0.4, -0.6)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        axes.tick_params("y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.grid(axis="x")
+        if chances:
+            axes.set_xlim(-0.04, 1.04)
+            axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+            axes.axvline(0.5, color="#888888", linewidth=0.6, linestyle="--", zorder=1)
+    return figure
+
+
+def heat_maps(
+    panels: Mapping[str, Array],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    axis_labels: tuple[str, str],
+    apart: int = 0,
+    chances: bool = False,
+) -> Figure:
+    """A matrix `[row, column]` per panel. The last `apart` columns are set off. `chances` centre on a half."""
+    rows, columns = ([_wrapped(label) for label in labels] for labels in (rows, columns))
+    margin = CHARACTER * max(len(line) for label in rows for line in label.splitlines()) + 0.3
+    across = 2 if len(panels) > 1 and (PAGE - margin) / 2 >= 0.3 * len(columns) else 1
+    width = COLUMN if len(panels) == 1 and COLUMN - margin >= 0.4 * len(columns) else PAGE
+    lines = max(label.count("\n") + 1 for label in rows)
+    height = len(rows) * (0.12 + 0.11 * lines) + 0.6 * margin + 0.4
+    figure, grid = _grid(list(panels), width, height, 0, across, sharey=True)
+    for axes, values in zip(grid, panels.values(), strict=True):
+        finite = values[np.isfinite(values)]
+        limits = (0, 1) if chances or not finite.size else (finite.min(), finite.max())
+        mesh = axes.pcolormesh(values, cmap="RdBu" if chances else "viridis", vmin=limits[0], vmax=limits[1])
+        mesh.set(edgecolor="white", linewidth=0.5)
+        decimals = 2 if chances else max(0, decimals_for(finite) - 1)
+        room = (width - margin) / across / len(columns)
+        size = min(6.5, 105 * room / max((len(number(value, decimals)) for value in finite), default=1))
+        for (row, column), value in np.ndenumerate(values):
+            dark = np.isfinite(value) and np.dot(mesh.to_rgba(np.array(value))[:3], [0.3, 0.59, 0.11]) < 0.5
+            text = axes.text(column + 0.5, row + 0.5, number(value, decimals), color="white" if dark else "black")
+            text.set(ha="center", va="center_baseline", size=size, in_layout=False)
+        if apart:
+            axes.axvline(len(columns) - apart, color="white", linewidth=4)
+        axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=40, ha="right", rotation_mode="anchor")
+        axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
+        axes.set(ylim=(len(rows), 0), xlabel=axis_labels[1])
+        axes.tick_params(length=0)
+        axes.spines[:].set_visible(False)
+    for axes in grid[::across]:
+        axes.set_ylabel(axis_labels[0])
+    return figure
+
+
+def _width(panels: int) -> float:
+    return COLUMN if panels == 1 else PAGE
+
+
+def _grid(
+    titles: Sequence[str], width: float, height: float, extra: float, across: int | None = None, sharey: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """A panel for each title, in rows of that height."""
+    down = math.ceil(len(titles) / (across or 4))
+    across = across or math.ceil(len(titles) / down)
+    figure = Figure(figsize=(width, down * height + extra), layout="constrained")
+    grid = list(figure.subplots(down, across, squeeze=False, sharey=sharey).flat)
+    for axes in grid[len(titles) :]:
+        axes.remove()
+    for axes, title in zip(grid, titles, strict=False):
+        axes.set_title(_wrapped(title, int(0.8 * width / across / CHARACTER) - 2))
+    return figure, grid[: len(titles)]
+
+
+def _look(look: int) -> dict[str, Any]:
+    line = {"color": COLOURS[look % len(COLOURS)], "linestyle": DASHES[look % len(DASHES)], "linewidth": 1.2}
+    return line | {"marker": MARKERS[look % len(MARKERS)], "markersize": 3.2, "markeredgewidth": 0}
+
+
+def _wrapped(text: str, width: int = LABEL_WIDTH) -> str:
+    return textwrap.fill(printable(text), width, max_lines=3, placeholder="…", break_on_hyphens=False) or " "

@@ -1,0 +1,137 @@
+"""Tables, as text for the page and as CSV and LaTeX files. In each, users' text stays text."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from lightning_marl.analysis.statistics import Estimate
+
+MISSING = "\N{EN DASH}"
+LATEX_COLUMNS = 4  # of estimates, beside the labels, that fit the width of a page
+LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "[": "{[}",  # after \\ or a rule, these two would be read as its arguments
+    "*": "{*}",
+    "−": "$-$",
+    "…": r"\ldots{}",
+}
+
+
+@dataclass
+class Table:
+    """Rows of text, numbers and estimates. The first `labels` columns name a row.
+
+    Attributes:
+        name: its files' name, without a suffix.
+        data: what the CSV file holds, if not these rows.
+        folded: whether the page shows it only when asked.
+    """
+
+    name: str
+    caption: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    labels: int = 1
+    decimals: int | None = None
+    data: pd.DataFrame | None = None
+    folded: bool = False
+
+    def cells(self) -> list[list[tuple[str, str]]]:
+        """Each cell's text, and its interval's. A column's estimates share their number of decimals."""
+        columns = [[cell.value for cell in each if isinstance(cell, Estimate)] for each in zip(*self.rows, strict=True)]
+        places = [decimals_for(column) if self.decimals is None else self.decimals for column in columns]
+        return [[_cell(*pair) for pair in zip(row, places, strict=True)] for row in self.rows]
+
+    def csv(self) -> bytes:
+        if self.data is not None:
+            return csv_file(self.data)
+        spread = [any(isinstance(row[k], Estimate) for row in self.rows) for k in range(len(self.header))]
+        pairs = zip(self.header, spread, strict=True)
+        header = [f"{name}{end}" for name, wide in pairs for end in (("", " low", " high") if wide else ("",))]
+        rows = [[x for cell in row for x in (cell if isinstance(cell, Estimate) else [cell])] for row in self.rows]
+        return _csv([header, *rows])
+
+    def latex(self) -> bytes:
+        """Bare tabulars, to be input into a float. A wide table continues below itself."""
+        lines = [f"% {' '.join(self.caption.split())}", r"% Needs \usepackage{booktabs}."]
+        rows = [[(name, "") for name in self.header], *self.cells()]
+        estimated = any(interval for row in rows for _, interval in row)
+        step = LATEX_COLUMNS if estimated else 2 * LATEX_COLUMNS
+        for start in range(self.labels, max(len(self.header), self.labels + 1), step):
+            kept = [*range(self.labels), *range(start, min(start + step, len(self.header)))]
+            head, *body = (" & ".join(_latex_cell(*row[k]) for k in kept) + r" \\" for row in rows)
+            alignment = "l" * self.labels + "r" * (len(kept) - self.labels)
+            lines += [r"\par\medskip"] * (start > self.labels)
+            lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body]
+            lines += [r"\bottomrule", r"\end{tabular}"]
+        return "\n".join([*lines, ""]).encode(errors="replace")
+
+    def text(self) -> str:
+        """For a terminal."""
+        rows = [list(self.header), *([" ".join(filter(None, cell)) for cell in row] for row in self.cells())]
+        rows = [[printable(cell) for cell in row] for row in rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        sides = "<" * self.labels + ">" * (len(widths) - self.labels)
+        lines = ("  ".join(map("{:{}{}}".format, row, sides, widths)) for row in rows)
+        return "\n".join([printable(self.caption), "", *lines]).replace("−", "-").replace(MISSING, "-")
+
+
+def decimals_for(values: Iterable[float]) -> int:
+    """As many as give the largest value about four digits."""
+    largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
+    return min(max(3 - math.floor(math.log10(largest)), 0), 3 if largest >= 0.1 else 5) if largest else 3
+
+
+def number(value: float, decimals: int) -> str:
+    if not math.isfinite(value):
+        return MISSING
+    return (f"{value:z.{decimals}f}" if abs(value) < 1e7 else f"{value:.2e}").replace("-", "−")
+
+
+def printable(text: str) -> str:
+    """Without line breaks and control characters, or the bytes of a file name that is not UTF-8."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def csv_file(table: pd.DataFrame) -> bytes:
+    return _csv([list(table.columns), *table.itertuples(index=False)])
+
+
+def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
+    def field(value: Any) -> Any:
+        if isinstance(value, str):  # a spreadsheet would run text that starts like a formula
+            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+        return "" if pd.isna(value) else value
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(field, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any, decimals: int) -> tuple[str, str]:
+    if not isinstance(value, Estimate):
+        return MISSING if value is None else printable(str(value)), ""
+    bounds = f"[{number(value.low, decimals)}, {number(value.high, decimals)}]"
+    return number(value.value, decimals), bounds if math.isfinite(value.low) else ""
+
+
+def _latex_cell(text: str, interval: str) -> str:
+    return _latex(text) + (rf" {{\scriptsize {_latex(interval)}}}" if interval else "")
+
+
+def _latex(text: str) -> str:
+    escaped = "".join(LATEX.get(character, character) for character in printable(text))
+    # Two hyphens, quotes or commas would join into another sign.
+    return re.sub(r"([-',])(?=\1)", r"\1{}", escaped).replace(MISSING, "--")

@@ -1,0 +1,145 @@
+"""Finding runs, and reading what their files say. Nothing here builds a game or imports a user's code."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from lightning_marl import checks
+from lightning_marl.algorithms.base import CHECKPOINT_KEY, MAX_SEEDS
+from lightning_marl.analysis.report.study import Record, Settings
+from lightning_marl.api.catalogue import flatten
+from lightning_marl.api.run import Run
+from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.runtime.checkpoints import LAST
+from lightning_marl.runtime.files import expanded
+from lightning_marl.runtime.metrics_file import INDEX_COLUMNS
+from lightning_marl.runtime.run_folder import RunFolder
+
+Runs = str | Path | Run | Sequence[str | Path | Run]
+EVALUATED = ("eval/", "exact/")
+ALWAYS_KEPT = ("eval/return", "eval/team_return", "exact/nash_conv", "exact/equilibrium_distance")
+
+
+def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[Record], list[str]]:
+    """Every run that can be read, and a sentence on each that cannot.
+
+    Args:
+        metrics: names, or their leading parts, to keep beside the usual ones.
+    """
+    records, problems = [], []
+    logged: dict[str, None] = {}
+    for path in find_runs(runs):
+        settings: Settings = {}
+        try:
+            run = Run(path)
+            settings = _settings(run)
+            records.append(_record(run, settings, metrics, logged))
+        except (ConfigError, RunError, OSError) as error:
+            problems.append(f"Cannot read {path}: {str(error).rstrip('.')}.")
+            if settings:
+                records.append(Record(path, settings, dict.fromkeys(_seeds(settings), "unreadable"), *_tables()))
+    if all("unreadable" in record.statuses.values() for record in records):
+        raise RunError("\n".join(["no run could be read.", *problems]))
+    for name in metrics:
+        if not any(selects(name, each) for each in logged):
+            raise ConfigError(f"no run has logged {name!r}. {checks.suggestion(name, logged)}")
+    return records, problems
+
+
+def selects(wanted: str, metric: str) -> bool:
+    """Whether `wanted` is the metric's name, or some leading parts of it."""
+    return f"{metric}/".startswith(f"{wanted.rstrip('/')}/")
+
+
+def find_runs(runs: Runs) -> list[Path]:
+    """Each once, in the order given. A folder that is not a run stands for all the runs below it."""
+    found: dict[Path, Path] = {}
+    for given in [runs] if isinstance(runs, str | Path | Run) else runs:
+        path = given.path if isinstance(given, Run) else expanded(given)
+        if not path.exists():
+            raise ConfigError(f"there is no run at {path}.")
+        if path.name == LAST and (folder := Run(path)._folder) is not None:
+            path = folder.path
+        if not (inside := list(_below(path)) if path.is_dir() else [path]):
+            raise ConfigError(f"{path} is not a run folder, and holds none.")
+        found |= {each.resolve(): each for each in inside if each.resolve() not in found}
+    if not found:
+        raise ConfigError("give at least one run folder, checkpoint, or folder of runs.")
+    return list(found.values())
+
+
+def _below(top: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise RunError(f"cannot read {error.filename}: {error.strerror}.") from error
+
+    seen = set()
+    for place, inner, names in os.walk(top, onerror=refuse, followlinks=True):
+        folder, again = RunFolder(place), os.path.realpath(place) in seen
+        seen.add(os.path.realpath(place))
+        is_run = folder.config.name in names or folder.metrics.path.name in names
+        if is_run:
+            yield folder.path
+        inner[:] = [] if is_run or again else sorted((name for name in inner if name[0] != "."), key=_naturally)
+
+
+def _naturally(name: str) -> list[Any]:
+    """Puts lr=2 before lr=10, and 0.05 before 0.1."""
+    return [float(part) if k % 2 else part for k, part in enumerate(re.split(r"([0-9]+(?:\.[0-9]+)?)", name))]
+
+
+def _settings(run: Run) -> Settings:
+    settings = flatten(run.config)
+    for key in ("algorithm", "game", "seed", "seeds"):
+        if settings.get(key) is None:
+            raise RunError(f"its settings have no '{key}'")
+    checks.count("seed", settings["seed"], 0)
+    checks.count("seeds", settings["seeds"], high=MAX_SEEDS)
+    return settings if run.path.is_dir() else settings | {"step": run._required_checkpoint[CHECKPOINT_KEY]["iteration"]}
+
+
+def _seeds(settings: Settings) -> range:
+    return range(settings["seed"], settings["seed"] + settings["seeds"])
+
+
+def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[str, None]) -> Record:
+    """Adds the names of all its metrics to `logged`."""
+    if run._folder is None:
+        summary, rows = {}, pd.DataFrame()
+    else:  # in this order, a run that ends meanwhile cannot seem to have lost rows
+        summary, rows = run.summary, run.metrics
+    logged |= dict.fromkeys(name for name in rows.columns if name not in INDEX_COLUMNS)
+    rows = rows.reindex(columns=list(dict.fromkeys([*INDEX_COLUMNS, "train/diverged", *rows.columns])))
+    if rows[["step", "seed"]].isna().any(axis=None):
+        raise RunError("a row of its metrics has no step or no seed")
+    headline = summary.get("headline", [])
+    kept = [name for name in rows if any(selects(each, str(name)) for each in (*ALWAYS_KEPT, *headline, *wanted))]
+    metrics, finals = _tables(rows[rows["step"] <= settings.get("step", float("inf"))], kept)
+    if run.path.is_dir():
+        status = {"finished": "finished", "failed": "failed"}.get(summary.get("status", ""), "unfinished")
+        diverged = set(rows["seed"][rows["train/diverged"] == 1])
+        last = summary.get("evaluated_step")
+        if (
+            status == "finished"
+            and last is not None
+            and set(finals.index[finals["step"] >= last]) < set(_seeds(settings))
+        ):
+            raise RunError(f"it finished, but its metrics lack the evaluation of step {last}")
+    else:
+        flags = run._snapshot["state"]["diverged"].tolist()
+        status, diverged = "finished", {seed for seed, flag in zip(_seeds(settings), flags, strict=True) if flag}
+    statuses = {seed: "diverged" if seed in diverged else status for seed in _seeds(settings)}
+    return Record(run.path, settings, statuses, metrics, finals, headline, summary.get("notes", []))
+
+
+def _tables(rows: pd.DataFrame | None = None, kept: Sequence[Any] = ()) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A record's `metrics` and `finals`."""
+    rows = pd.DataFrame(columns=list(INDEX_COLUMNS), dtype=float) if rows is None else rows
+    metrics = rows[[*INDEX_COLUMNS, *(name for name in kept if name not in INDEX_COLUMNS)]].copy()
+    metrics["evaluated"] = rows.filter(regex="^eval/").notna().any(axis=1)
+    last = metrics[metrics["evaluated"]].drop_duplicates("seed", keep="last").set_index("seed")
+    others = [name for name in kept if not name.startswith(EVALUATED)]
+    return metrics, last.assign(**metrics.groupby("seed")[others].last().to_dict("series")).drop(columns="evaluated")

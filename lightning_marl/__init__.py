@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from lightning_marl.api.training import fit, resume
     from lightning_marl.data import Collector, DiscretePolicy, Policy
     from lightning_marl.data.fixed import scripted
+    from lightning_marl.data.softmax_policy import SoftmaxPolicy
     from lightning_marl.envs import (
         AsymmetricEscapeRoom,
         BeautyContest,
@@ -54,6 +55,7 @@ if TYPE_CHECKING:
     )
     from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
     from lightning_marl.imports import allow
+    from lightning_marl.networks.architectures import mlp
     from lightning_marl.runtime.saved_policy import SavedPolicy
     from lightning_marl.runtime.strategy import ExplicitDDP
 
@@ -101,6 +103,7 @@ __all__ = [
     "RunError",
     "SavedPolicy",
     "Soccer",
+    "SoftmaxPolicy",
     "SteinTeam",
     "allow",
     "best_response",
@@ -108,6 +111,7 @@ __all__ = [
     "load",
     "make_env",
     "make_game",
+    "mlp",
     "pettingzoo_env",
     "play",
     "resume",
@@ -124,8 +128,10 @@ _HOMES = {
     "api.training": ("fit", "resume"),
     "data": ("Collector", "DiscretePolicy", "Policy"),
     "data.fixed": ("scripted",),
+    "data.softmax_policy": ("SoftmaxPolicy",),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
     "imports": ("allow",),
+    "networks.architectures": ("mlp",),
     "runtime.saved_policy": ("SavedPolicy",),
     "runtime.strategy": ("ExplicitDDP",),
 }

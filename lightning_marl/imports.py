@@ -11,6 +11,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import import_module, invalidate_caches
 from importlib.machinery import SourceFileLoader
 from importlib.util import find_spec, module_from_spec, spec_from_loader
@@ -26,6 +27,9 @@ ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rwar
 # Where an allowlisted class may be defined. TorchRL's other wrappers import or launch what their arguments name.
 HOMES = (*ALLOWLIST[:-1], *(f"torchrl.envs.libs.{name}" for name in ("openspiel", "pettingzoo", "vmas")))
 FACTORY = "parallel_env"  # the one function that needs no consent, as a function's kind cannot be checked
+_withheld = ContextVar("withheld", default=False)
+_under_way = ContextVar("under_way", default="")
+_used: set[str] = set()
 
 
 def allow(*targets: str | os.PathLike[str]) -> None:
@@ -51,12 +55,36 @@ def consent_scope() -> Iterator[None]:
         yield
     finally:
         os.environ[VARIABLE] = before
+        _used.clear()
 
 
-def require_consent(target: str | Path) -> None:
-    """Refuse a reference that is neither allowlisted nor allowed. Give a program as a `Path`."""
-    if not (_has_consent(target) or (isinstance(target, str) and _within(_dotted(target), ALLOWLIST, public=True))):
-        raise _refusal(target)
+def named(target: str | type) -> str:
+    """Take the user's own naming of code as consent. Returns a reference that holds from any folder."""
+    reference = _reference_to(target) if isinstance(target, type) else absolute(target)
+    if not _withheld.get():
+        allow(reference)
+    return reference
+
+
+@contextmanager
+def withholding_consent() -> Iterator[None]:
+    """For arguments that were read from a file: inside, `named` gives no consent."""
+    token = _withheld.set(True)
+    try:
+        yield
+    finally:
+        _withheld.reset(token)
+
+
+def used() -> list[str]:
+    """The targets that have needed consent so far, as --allow takes them."""
+    return sorted(_used)
+
+
+def require_consent(*targets: str | Path) -> None:
+    """Refuse the references that are neither allowlisted nor allowed, all at once. Give a program as a `Path`."""
+    listed = [each for each in targets if isinstance(each, str) and _within(_dotted(each), ALLOWLIST, public=True)]
+    _use_consent([each if isinstance(each, Path) else _relocated(each) for each in targets if each not in listed])
 
 
 def load(reference: str, kind: type | None = None) -> Any:
@@ -74,20 +102,26 @@ def load(reference: str, kind: type | None = None) -> Any:
         raise ConfigError(f"{place.removesuffix(f'.{name}')} has no {name!r}. {_choices(module, kind, name)}".rstrip())
     found = module if name is None else getattr(module, name)
     if kind is not None and not (isinstance(found, type) and issubclass(found, kind)):
-        raise ConfigError(f"{reference} is not a subclass of {kind.__name__}. {_choices(module, kind, name)}".rstrip())
-    if not _has_consent(reference):
-        # A module's attributes include all that it has imported.
-        if isinstance(found, ModuleType):
-            trusted = _within(found.__name__, ALLOWLIST, public=True)
-        else:
-            trusted = (kind is not None or name == FACTORY) and _within(getattr(found, "__module__", ""), HOMES)
-        if not trusted:
-            raise _refusal(reference)
+        problem = "is not a subclass" if name else f"names no class. Write {place}:Name, for a subclass"
+        raise ConfigError(f"{reference} {problem} of {kind.__name__}. {_choices(module, kind, name)}".rstrip())
+    # An allowlisted module's attributes include all that it has imported.
+    if isinstance(found, ModuleType):
+        trusted = _within(found.__name__, ALLOWLIST, public=True)
+    else:
+        trusted = (kind is not None or name == FACTORY) and _within(getattr(found, "__module__", ""), HOMES)
+    if not trusted:
+        _use_consent([reference])
     return found
 
 
 def is_file(reference: str) -> bool:
     return _split(reference)[0].endswith(".py")
+
+
+def label(name: str) -> str:
+    """A reference's last word, which suits a folder's name. A built-in name stays as it is."""
+    place, last = _split(name)
+    return last or Path(place).name.removesuffix(".py").rpartition(".")[2]
 
 
 def absolute(reference: str, folder: Path = Path()) -> str:
@@ -106,6 +140,24 @@ def describe(error: BaseException) -> str:
     while frames and Path(frames[0].filename).is_relative_to(Path(__file__).parent):
         del frames[0]
     return "".join([*traceback.format_list(frames), *traceback.format_exception_only(error)]).rstrip()
+
+
+def refuse_during_import() -> None:
+    """A script that trains at its top level would train again whenever one of its classes is loaded."""
+    if place := _under_way.get():
+        raise ConfigError(f'{place} starts a run when it is imported. Put that under if __name__ == "__main__":')
+
+
+def _reference_to(kind: type) -> str:
+    module = sys.modules.get(kind.__module__)
+    file = getattr(module, "__file__", None) or ""
+    if getattr(module, kind.__name__, None) is not kind or not (file.endswith(".py") and Path(file).is_file()):
+        raise ConfigError(
+            f"a saved run could not find {kind.__qualname__} again. "
+            "Define it at the top level of a file, or train it with a Trainer of your own."
+        )
+    in_package = kind.__module__ != "__main__" and getattr(module, "__package__", None)
+    return f"{kind.__module__ if in_package else _resolved(file)}:{kind.__name__}"
 
 
 def _split(reference: str) -> tuple[str, str | None]:
@@ -147,12 +199,15 @@ def _has_consent(target: str | Path) -> bool:
     return _resolved(target if isinstance(target, Path) else _split(target)[0]) in map(_resolved, _allowed())
 
 
-def _refusal(target: str | Path) -> ConfigError:
-    place = str(target) if isinstance(target, Path) else _split(target)[0]
-    return ConfigError(
-        f"{target} is code that a config file or a saved run cannot start by itself. "
-        f"If you trust it, add --allow {shlex.quote(place)} (in Python: lightning_marl.allow({place!r}))."
-    )
+def _use_consent(targets: list[str | Path]) -> None:
+    places = {each: str(each) if isinstance(each, Path) else _split(each)[0] for each in targets}
+    if refused := dict.fromkeys(place for each, place in places.items() if not _has_consent(each)):
+        flags = " ".join(f"--allow {shlex.quote(place)}" for place in refused)
+        raise ConfigError(
+            "a config file or a saved run cannot start outside code by itself. "
+            f"If you trust it, add {flags} (in Python: lightning_marl.allow({', '.join(map(repr, refused))}))."
+        )
+    _used.update(places.values())
 
 
 def _relocated(reference: str) -> str:
@@ -210,10 +265,13 @@ def _import_file(path: Path) -> ModuleType:
 
 @contextmanager
 def _importing(place: str) -> Iterator[None]:
+    token = _under_way.set(place)
     try:
         yield
     except (Exception, SystemExit) as error:
         raise ConfigError(f"importing {place} failed:\n{describe(error)}") from error
+    finally:
+        _under_way.reset(token)
 
 
 def _choices(module: ModuleType, kind: type | None, name: str | None) -> str:

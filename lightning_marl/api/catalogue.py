@@ -1,17 +1,18 @@
-"""The algorithms, games and presets in conf/. Nothing here imports PyTorch."""
+"""The algorithms, games and presets in conf/, and users' classes by reference. Only those import PyTorch."""
 
+import inspect
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
 from importlib.resources import files
 from typing import Any, Literal
 
 import yaml
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.errors import ConfigError
 
 Flat = dict[str, Any]
+BASES = {"algorithm": "lightning_marl.algorithms.base.Algorithm", "game": "lightning_marl.envs.game.Game"}
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,24 @@ def nest(flat: Flat) -> dict[str, Any]:
 
 
 def import_class(class_path: str) -> Any:
-    module, _, name = class_path.rpartition(".")
-    return getattr(import_module(module), name)
+    return imports.load(class_path, object)
+
+
+def concrete_class(reference: str, base: type) -> Any:
+    kind = imports.load(reference, base)
+    if inspect.isabstract(kind):
+        raise ConfigError(f"{reference} must implement {', '.join(sorted(kind.__abstractmethods__))}.")
+    return kind
+
+
+def is_reference(name: str) -> bool:
+    return "." in name or ":" in name
+
+
+def named(choice: Any) -> Any:
+    """An algorithm, game or callback as the user named it, which for a class or a reference is consent."""
+    is_code = isinstance(choice, type) or (isinstance(choice, str) and is_reference(choice))
+    return imports.named(choice) if is_code else choice
 
 
 @cache
@@ -103,6 +120,9 @@ def presets() -> dict[str, dict[str, Any]]:
 
 
 def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, Entry]) -> Entry:
+    if is_reference(name):
+        concrete_class(name, import_class(BASES[what]))
+        return Entry(imports.label(name), "", name, {})
     if name not in known:
         order = " The algorithm comes first, then the game." if name in other_kind else ""
         raise ConfigError(f"there is no {what} {name!r}.{order} {checks.suggestion(name, known)}")

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_marl import checks, imports
 from lightning_marl.api import catalogue
-from lightning_marl.api.options import EVERY_GAME
+from lightning_marl.api.options import EVERY_GAME, REQUIRED
 from lightning_marl.api.samplers import attach_sampler, gather_sampler
+from lightning_marl.api.signatures import is_outside, signature
 from lightning_marl.api.values import checked_value, constructor_hints, read_value
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.torchrl_env import GameEnv
@@ -16,18 +17,29 @@ if TYPE_CHECKING:
     from lightning_marl.envs.pettingzoo_env import GameParallelEnv
 
 
-def make_game(name: str, /, **options: Any) -> Game:
-    """The game that `lightning-marl list` calls `name`, with any of its options changed."""
-    return _named_game(name, allow_code(catalogue.import_class(catalogue.game(name).class_path), options))
+def make_game(name: str | type[Game], /, **options: Any) -> Game:
+    """A game from `lightning-marl list`, or a class such as "my.py:MyGame", with any of its options changed."""
+    known = catalogue.named(name)
+    checks.instance("game", known, str)
+    return _named_game(known, allow_code(game_class(known), options))
+
+
+def game_class(name: str) -> type[Game]:
+    kind: type[Game] = catalogue.import_class(catalogue.game(name).class_path)
+    return kind
+
+
+def code_keys(kind: type[Game], prefix: str = "env.") -> set[str]:
+    """The options of a game that name code."""
+    return {prefix + option for option in getattr(kind, "code_options", ())}
 
 
 def allow_code(kind: type[Game], options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Take the user's own values of a game's `code_options` as consent. Returns `options` with full paths."""
     options = dict(options)
-    for key in options.keys() & {prefix + option for option in getattr(kind, "code_options", ())}:
+    for key in options.keys() & code_keys(kind, prefix):
         if isinstance(target := read_value(key, options[key], str | None), str) and target:
-            options[key] = imports.absolute(target)
-            imports.allow(options[key])
+            options[key] = imports.named(target)
     return options
 
 
@@ -35,7 +47,12 @@ def _named_game(name: str, options: dict[str, Any]) -> Game:
     entry = catalogue.game(name)
     kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})
     for option in options:
-        checks.choice(f"an option of {name}", option, _hints(kind))
+        if is_outside(kind) and option in (fixed := signature(kind, "env").fixed):
+            raise ConfigError(fixed[option])
+        checks.choice(f"an option of {entry.name}", option, option_hints(kind))
+    for each in signature(kind, "env").options if is_outside(kind) else ():
+        if each.default is REQUIRED and each.name not in options:
+            raise ConfigError(f"env.{each.name} has no default, so it needs a value.")
     return _built(kind, preset, options)
 
 
@@ -47,8 +64,9 @@ def build_game(kind: Callable[..., Game], /, **options: Any) -> Game:
     return game
 
 
-def _hints(kind: type[Game]) -> dict[str, Any]:
-    return constructor_hints(kind) | {option.name: type(option.default) for option in EVERY_GAME}
+def option_hints(kind: type[Game]) -> dict[str, Any]:
+    own = signature(kind, "env").hints if is_outside(kind) else constructor_hints(kind)
+    return own | {option.name: type(option.default) for option in EVERY_GAME}
 
 
 def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, Any]) -> Game:
@@ -65,11 +83,12 @@ def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Gam
     """A run's game, with changes that its policies can still play."""
     name, changes = settings["game"], gather_sampler(catalogue.flatten(dict(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
+    imports.require_consent(*filter(catalogue.is_reference, (settings["algorithm"], name)))
     trained = _named_game(name, settings["env"])
     changes = allow_code(type(trained), changes, "env.")
-    known = [f"env.{option}" for option in _hints(type(trained))]
+    hints = option_hints(type(trained))
+    known = [f"env.{option}" for option in hints]
     options = {checks.choice("an override", key, known).removeprefix("env."): value for key, value in changes.items()}
-    hints = _hints(type(trained))
     options = {key: checked_value(f"env.{key}", value, hints[key]) for key, value in options.items()}
     kept = dict(settings["env"])
     game = _built(type(trained), kept, options)
@@ -107,7 +126,7 @@ def pettingzoo_env(game: str | Game, *, render_mode: str | None = None, **option
 
 
 def _as_game(game: str | Game, options: dict[str, Any]) -> Game:
-    if isinstance(game, str):
+    if not isinstance(game, Game):
         return make_game(game, **options)
     if options:
         raise IdleOptionError(", ".join(options), "cannot change a game that is already built.")

@@ -146,7 +146,7 @@ class LineupSetup(Setup):
 
         chosen = set(self._chosen)
         played = {key: value for key, value in self._flat.items() if key.startswith("env.")}
-        model = Lineup(game, shipped=shipped, **options)
+        model: Lineup = self._algorithm_class(game, shipped=shipped, **options)
         self._flat["model.methods"] = self._chosen["model.methods"] = model.methods
         return model
 

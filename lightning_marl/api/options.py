@@ -13,6 +13,8 @@ SUPPLIED: dict[str, set[str | int]] = {
     "trainer": {"logger", "callbacks", "default_root_dir"},
 }
 
+REQUIRED = object()  # in place of a default
+
 
 @dataclass(frozen=True)
 class Option:

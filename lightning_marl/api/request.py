@@ -1,18 +1,19 @@
 """Combining the names, config files and overrides of one request."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
-from lightning_marl.api.environments import allow_code
+from lightning_marl.api.environments import allow_code, code_keys, game_class
 from lightning_marl.api.lineup import Lineup, LineupSetup
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.saved import Snapshot
-from lightning_marl.api.settings import Setup
-from lightning_marl.api.values import read_config
+from lightning_marl.api.settings import CALLBACKS, Setup
+from lightning_marl.api.values import Typed, read_config, read_value
 from lightning_marl.errors import ConfigError
 from lightning_marl.runtime.files import expanded
 from lightning_marl.runtime.run_folder import RUN_FORMAT
@@ -21,38 +22,65 @@ Paths = str | Path | Sequence[str | Path] | None
 
 
 def setup_from(
-    algorithm: str | None,
-    game: str | None,
+    algorithm: str | type | None,
+    game: str | type | None,
     config: Paths,
     overrides: Mapping[str, Any],
     saved: Flat | None = None,
     held: dict[str, Snapshot] | None = None,
 ) -> Setup:
-    """Later config files win over earlier ones, and `overrides` over all."""
+    """Later config files win over earlier ones, and `overrides` over all.
+
+    Naming code in the first two arguments or in `overrides` is consent to import it. A file and `saved` give none.
+    """
+    imports.refuse_during_import()
     given: Flat = {}
-    saved = dict(saved or {})
+    saved, folders = _with_references(saved or {}, lambda name: name), dict[str, Path]()
     for path in map(expanded, [config] if isinstance(config, str | Path) else config or ()):
         settings = gather_sampler(read_config(path), path.parent)
+        settings = _with_references(settings, partial(_located, path.parent))
+        folders |= dict.fromkeys(settings, path.parent)
         if "format" in settings:  # a run wrote it
             given, saved = {key: value for key, value in given.items() if key not in settings}, saved | settings
         else:
             given |= settings
-    own = gather_sampler(flatten(dict(overrides)))
-    given |= own
-    found = {key: given.pop(key, saved.pop(key, None)) for key in ("format", "algorithm", "game")}
+    own = _with_references(gather_sampler(flatten(dict(overrides))), catalogue.named)
+    found = {key: own.pop(key, given.pop(key, saved.pop(key, None))) for key in ("format", "algorithm", "game")}
     if found["format"] not in (None, RUN_FORMAT):
         raise ConfigError(f"the config has format {found['format']!r}; this version reads {RUN_FORMAT}.")
     algorithm, game = _name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"])
-    given |= allow_code(catalogue.import_class(catalogue.game(game).class_path), own, "env.")
-    for key in found:
-        given.pop(key, None)
+    callbacks = (saved | given | own).get(CALLBACKS, ())
+    imports.require_consent(*filter(catalogue.is_reference, (algorithm, game, *callbacks)))
     has_members = issubclass(catalogue.import_class(catalogue.algorithm(algorithm).class_path), Lineup)
+    for key in code_keys(game_class(game)) & given.keys():
+        given[key] = imports.absolute(given[key], folders[key]) if isinstance(given[key], str) else given[key]
+    given |= allow_code(game_class(game), own, "env.")
+    # A callback that is left out takes its saved options with it.
+    gone = {*map(imports.label, saved.get(CALLBACKS, ()))} - {*map(imports.label, callbacks)}
+    saved = {key: value for key, value in saved.items() if key.partition(".")[0] not in gone}
     return (LineupSetup if has_members else Setup)(algorithm, game, given, saved, held or {})
 
 
-def _name(what: str, named: str | None, in_config: object) -> str:
-    if named is not None:
-        checks.instance(what, named, str, "Give its name, or train it with a Trainer of your own.")
+def _with_references(settings: Flat, resolve: Callable[[Any], Any]) -> Flat:
+    """Pass the algorithm, the game and each callback through `resolve`."""
+    resolved = {key: resolve(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
+    if CALLBACKS in settings:
+        value = settings[CALLBACKS]
+        value = read_value(CALLBACKS, value, list[str] | None) if isinstance(value, Typed) else value
+        resolved[CALLBACKS] = [*map(resolve, value if isinstance(value, list | tuple) else filter(None, [value]))]
+        for each in resolved[CALLBACKS]:
+            if not (isinstance(each, str) and catalogue.is_reference(each)):
+                raise ConfigError(f"callbacks takes classes, such as my.py:MyCallback; got {each!r}.")
+    return settings | resolved
+
+
+def _located(folder: Path, name: object) -> object:
+    return imports.absolute(name, folder) if isinstance(name, str) and imports.is_file(name) else name
+
+
+def _name(what: str, choice: str | type | None, in_config: object) -> str:
+    if (named := catalogue.named(choice)) is not None:
+        checks.instance(what, named, str, "Give its name or its class, or train it with a Trainer of your own.")
     if named and in_config and named != in_config:
         raise ConfigError(
             f"the config is for the {what} {in_config!r}, not {named!r}. Remove its '{what}' line to reuse it."

@@ -1,6 +1,7 @@
 """Merging, checking and instantiating a run's settings with LightningCLI."""
 
 import difflib
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.loggers import Logger
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.algorithms.base import MAX_SEEDS, Algorithm
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten, import_class, nest
@@ -19,6 +20,7 @@ from lightning_marl.api.options import EVERY_GAME, SUPPLIED
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import attach_sampler
 from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, split_opponents
+from lightning_marl.api.signatures import is_outside, signature
 from lightning_marl.api.values import checked_value, interpolate, is_text, read_value
 from lightning_marl.data.policy import Policy
 from lightning_marl.envs.game import Game
@@ -28,6 +30,7 @@ from lightning_marl.runtime.run_folder import RUN_FORMAT
 from lightning_marl.runtime.trainer import Trainer, device_type
 
 T = TypeVar("T")
+CALLBACKS = "callbacks"  # the user's own, each with its class's name as its section
 LOGGER = "trainer.logger"  # kept from the parser, which would import any class that it names
 SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_steps", "gpus": "devices"}
 SYNONYMS |= {"lr_actor": "lr", "lr_reward": "gift_lr", "lr_cost": "cost_lr", "lr_v": "critic_lr", "lr_opp": "model_lr"}
@@ -37,6 +40,8 @@ SYNONYMS |= {"model_names_setting": "methods"}
 ELSEWHERE = {
     "alg": "Name the algorithm as the first word after fit, or as 'algorithm' in a file.",
     "env": "Name the game as the second word after fit, or as 'game' in a file.",
+    "callback": "Give --callback on the command line, or a list 'callbacks' in a file.",
+    "allow": "Give --allow on the command line: a file cannot consent for you.",
     "ckpt_path": "Use --resume or --weights.",
     **{flag: f"Give --{flag} on the command line." for flag in ("out", "config", "resume")},
 }
@@ -64,9 +69,15 @@ class Setup(LightningCLI):
         self._logger = read_value(LOGGER, self._chosen.pop(LOGGER, None), object)
         self._sampler = self._chosen.pop("sampler", None)
         self._game_class = import_class(catalogue.game(game).class_path)
-        self._callback_classes = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
+        self._extra_callbacks: list[str] = self._chosen.pop(CALLBACKS, [])
         self._schedule_class = import_class(catalogue.base()["schedule"])
         self._algorithm_class = import_class(catalogue.algorithm(algorithm).class_path)
+        self._callback_classes = self._find_callbacks()
+        self._classes = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
+        self._classes |= self._callback_classes
+        self._fixed = {
+            section: signature(kind, section).fixed for section, kind in self._classes.items() if is_outside(kind)
+        }
         super().__init__(
             self._algorithm_class,
             trainer_class=Trainer,
@@ -82,12 +93,16 @@ class Setup(LightningCLI):
         parser.add_argument("--seed", type=int, default=0)
         parser.add_argument("--seeds", type=int, default=1)
         parser.add_argument("--weights", type=str | None)
-        sections = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
-        for section, kind in (sections | self._callback_classes).items():
-            parser.add_class_arguments(kind, section, skip=SUPPLIED.get(section))
+        for section, kind in self._classes.items():
+            parser.add_class_arguments(kind, section, skip={*SUPPLIED.get(section, ()), *self._fixed.get(section, ())})
+        taken = {action.dest for action in parser._actions}
         for option in EVERY_GAME:
+            if f"env.{option.name}" in taken:
+                raise ConfigError(f"{self._game_class.__name__} cannot define {option.name}, which every game has.")
             parser.add_argument(f"--env.{option.name}", type=type(option.default), default=option.default)
         for section in self._algorithm_class.schedulable:
+            if f"model.{section}" not in taken:
+                raise ConfigError(f"{section} is schedulable, so {self._algorithm_class.__name__} must take it.")
             parser.add_argument(f"--{section}.end", type=float | None)
             parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
 
@@ -103,6 +118,9 @@ class Setup(LightningCLI):
         chosen = {key: read_value(key, value, hints[key]) for key, value in chosen.items()}
         layers = self.shipped_settings(chosen) | chosen
         self._set = layers.keys() - self._dropped
+        for action in parser._actions:
+            if action.required and action.dest not in self._set:
+                raise ConfigError(f"{action.dest} has no default, so it needs a value.")
         merged = {key: read_value(key, layers[key], hints[key]) if key in self._set else defaults[key] for key in hints}
         resolved = interpolate({key: value for key, value in merged.items() if not is_text(hints[key])})
         self.config = parser.get_defaults()
@@ -130,6 +148,7 @@ class Setup(LightningCLI):
         self.model.settings = self.settings = nest(
             {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
             | {f"{OPPONENTS}.{agent}": name for agent, name in self._opponents.items()}
+            | ({CALLBACKS: self._extra_callbacks} if self._extra_callbacks else {})
         )
 
     def shipped_settings(self, chosen: Flat) -> Flat:
@@ -153,6 +172,18 @@ class Setup(LightningCLI):
                 callbacks=[*self.callbacks, *callbacks],
                 default_root_dir=folder,
             )
+
+    def _find_callbacks(self) -> dict[str, Any]:
+        """The user's come first, so that a step's checkpoint holds what they did in it."""
+        usual = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
+        taken = {"model", "env", "trainer", OPPONENTS, "sampler", *usual, *self._algorithm_class.schedulable}
+        extra = {}
+        for reference in self._extra_callbacks:
+            kind, section = catalogue.concrete_class(reference, Callback), imports.label(reference)
+            if section in taken or section in extra:
+                raise ConfigError(f"{reference} cannot be a callback here: the section {section} is taken.")
+            extra[section] = kind
+        return extra | usual
 
     def _fixed_seats(self, game: Game) -> list[Policy]:
         def find(name: str) -> Snapshot:
@@ -183,8 +214,9 @@ class Setup(LightningCLI):
 
     def _attached(self, section: str, factory: Callable[..., Any]) -> Callback:
         callback = self._build(section, factory)
-        with _naming(section):
-            callback.attach(self.model)
+        if hasattr(callback, "attach"):
+            with _naming(section):
+                callback.attach(self.model)
         return callback  # type: ignore[no-any-return]
 
     def _schedules(self) -> Iterator[Callback]:
@@ -213,7 +245,9 @@ class Setup(LightningCLI):
         return f"{section}.end" in self._chosen or bool(min(moving, default=0) > end)
 
     def _explain_unknown(self, key: str, known: list[str]) -> str:
-        name = key.rpartition(".")[2]
+        section, _, name = key.rpartition(".")
+        if name in self._fixed.get(section, ()):
+            return f"{key} cannot be set: {self._fixed[section][name]}"
         if key in ELSEWHERE:
             return f"{key} is not a setting. {ELSEWHERE[key]}"
         same_name = [each for each in known if each.rpartition(".")[2] == SYNONYMS.get(name, name)]
@@ -224,7 +258,7 @@ class Setup(LightningCLI):
             key, [*known, "out", "config", "resume", "print_config"], 1, 0.5
         )
         guess = f" Did you mean {nearest[0]}?" if nearest else ""
-        pair = "{algorithm} {game}".format(**self._names)
+        pair = shlex.join([*self._names.values(), *(f"--callback={each}" for each in self._extra_callbacks)])
         return f"there is no option {key}.{guess}\nList them with: lightning-marl fit {pair} --help"
 
 

@@ -5,6 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from lightning_marl import imports
 from lightning_marl.api import catalogue
 from lightning_marl.cli.fit_help import fit_help
 from lightning_marl.cli.flags import split
@@ -12,13 +13,14 @@ from lightning_marl.errors import ConfigError, Interrupted
 
 
 def run(words: list[str]) -> None:
-    arguments = split(words, max_names=2, switches=["print_config"])
-    algorithm, game = (*arguments.names, None, None)[:2]
+    arguments = split(words, max_names=2, switches=["print_config"], takes_callbacks=True)
+    names, callbacks = ([*map(catalogue.named, each)] for each in (arguments.names, arguments.callbacks))
+    algorithm, game = (*names, None, None)[:2]
     out, resumed = arguments.flags.pop("out", None), arguments.flags.pop("resume", None)
-    for name, find in zip(arguments.names, (catalogue.algorithm, catalogue.game), strict=False):
+    for name, find in zip(names, (catalogue.algorithm, catalogue.game), strict=False):
         find(name)
     if "help" in arguments.switches:
-        print(fit_help(algorithm, game))
+        print(fit_help(algorithm, game, callbacks))
         return
     if resumed is not None and (arguments.names or arguments.configs):
         raise ConfigError("--resume takes the algorithm, game and config from the run; leave them out.")
@@ -31,7 +33,11 @@ def run(words: list[str]) -> None:
     from lightning_marl.cli.results import print_results
     from lightning_marl.runtime.run_folder import as_yaml
 
-    overrides = {key: Typed(value) for key, value in arguments.flags.items()}
+    overrides: catalogue.Flat = {key: Typed(value) for key, value in arguments.flags.items()}
+    if callbacks:
+        if "callbacks" in overrides:
+            raise ConfigError("give either --callback or --callbacks, not both.")
+        overrides["callbacks"] = callbacks
     try:
         if "print_config" in arguments.switches:
             with training.quiet_lightning():
@@ -48,5 +54,8 @@ def run(words: list[str]) -> None:
     except Interrupted as stop:
         installed = Path(sys.executable).with_name("lightning-marl")
         program = installed.name if shutil.which(installed.name) or not installed.exists() else str(installed)
-        print(f"Stopped. Continue with: {shlex.join([program, 'fit', '--resume', str(stop.path)])}", file=sys.stderr)
+        command = shlex.join(
+            [program, "fit", "--resume", str(stop.path), *(f"--allow={each}" for each in imports.used())]
+        )
+        print(f"Stopped. Continue with: {command}", file=sys.stderr)
         raise

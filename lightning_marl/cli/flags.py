@@ -14,11 +14,12 @@ CHANGES = ("env.", "opponents.")
 class Words:
     names: list[str] = field(default_factory=list)
     configs: list[str] = field(default_factory=list)
+    callbacks: list[str] = field(default_factory=list)
     flags: dict[str, str] = field(default_factory=dict)
     switches: set[str] = field(default_factory=set)
 
 
-def split(words: list[str], max_names: int, switches: Collection[str] = ()) -> Words:
+def split(words: list[str], max_names: int, switches: Collection[str] = (), takes_callbacks: bool = False) -> Words:
     """`help` is always a switch. A flag without a value gets the empty text."""
     found, rest = Words(), list(words)
     while rest:
@@ -38,6 +39,8 @@ def split(words: list[str], max_names: int, switches: Collection[str] = ()) -> W
                 raise ConfigError(f"--{key} needs a path.")
             if key == "config":
                 found.configs.append(value)
+            elif key == "callback" and takes_callbacks:
+                found.callbacks.append(value)
             else:
                 found.flags[key] = value
     return found

@@ -16,3 +16,4 @@ def run(arguments: list[str]) -> None:
     for title, entries in groups.items():
         print(title, *(f"  {name:<{width}}{entry.description}" for name, entry in entries.items()), "", sep="\n")
     print("See a pair's options with: lightning-marl fit ALG ENV --help")
+    print("Name a class of your own as in: lightning-marl fit ippo my.py:MyGame")

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from lightning_marl import imports
 from lightning_marl.api.run import Run
 
 GIFT_COLUMNS = ("eval/given/", "eval/received/", "eval/return_with_gifts/", "eval/received_for/", "probe/")
@@ -17,8 +18,9 @@ def print_results(run: Run) -> None:
     table = pd.concat([metrics[metrics["step"] == 0][names].mean().rename("start"), end], axis=1)
 
     seeds = len(summary["seeds"])
+    pair = " on ".join(imports.label(summary[key]) for key in ("algorithm", "env"))
     print(
-        f"\n{summary['algorithm']} on {summary['env']}: {seeds} seed{'s' * (seeds > 1)}, {summary['steps']:,} steps, "
+        f"\n{pair}: {seeds} seed{'s' * (seeds > 1)}, {summary['steps']:,} steps, "
         f"{summary['frames']:,} frames per seed, {summary['train_seconds']:.1f} s"
     )
     print(f"\n{table.to_string(float_format=_number, na_rep='-', col_space=8)}\n")

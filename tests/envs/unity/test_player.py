@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from lightning_marl.envs.adapters.unity.arenas import Arenas, survey
-from lightning_marl.envs.adapters.unity.behaviours import Behaviour, Layout
+from lightning_marl.envs.adapters.unity.behaviours import Behaviour, Cast
 from lightning_marl.envs.adapters.unity.descriptors import load_messages
 from lightning_marl.errors import ConfigError, RunError
 from tests.envs.unity.builds import Build, wait_until
@@ -25,7 +25,7 @@ from lightning_marl.envs.adapters.unity.player import Player, find_build  # noqa
 
 
 def launched(build, **options):
-    return closing(Player(build.path, **{"seed": 7, "graphics": False, "time_scale": 20, "timeout": 120} | options))
+    return closing(Player(build.path, **{"seed": 7, "timeout": 120} | options))
 
 
 def own_addresses_on(port):
@@ -74,20 +74,21 @@ def test_a_build_is_found_with_or_without_its_extension(tmp_path):
 def test_the_right_actions_earn_the_full_reward_across_endings(tmp_path, late_restart, new_ids):
     build = Build(tmp_path, lengths=[2, 7], late_restart=late_restart, new_ids=new_ids)
     with launched(build) as player:
-        layout = Layout(2, (Behaviour("Pointer?team=1", 2, 0, (2,)), Behaviour("Seeker?team=0", 5, 0, (3, 2))))
-        scene = Arenas(player, layout, 100)
+        cast = Cast(2, (Behaviour("Pointer?team=1", 2, 0, (2,)), Behaviour("Seeker?team=0", 5, 0, (3, 2))))
+        scene = Arenas(player, cast)
+        player.set_time_scale(20)
         scene.reset({"prize": 3})
         ages = []
-        while not scene.finished:
+        for _ in range(7):
             view = scene.view()
             pointer, seeker = view.observation[:, 0], view.observation[:, 1]
-            assert view.legal.sum(-1).tolist() == [[2, 4]] * 2
+            assert view.legal[:, 1].sum(-1).tolist() == [4, 4]
             step = scene.step(np.stack([pointer[:, 0] > 0, 2 * seeker[:, :3].argmax(1) + (seeker[:, 3] > 0)], 1))
             assert step.reward.tolist() == [[3, 6]] * 2
-            ages.append((round(10 * seeker[0, 4]), round(10 * step.view.observation[0, 1, 4]), step.terminated[0, 1]))
+            ages.append((round(10 * seeker[0, 4]), round(10 * step.observation[0, 1, 4]), step.terminated[0, 1]))
             scene.resume_ended()
         assert ages == [(0, 1, False), (1, 2, True)] * 3 + [(0, 1, False)]
-        assert Layout.of(survey(player), None) == layout
+        assert Cast.of(survey(player, {}), None) == cast
     assert (build.values("seed"), build.values("time_scale"), build.values("quit")) == ([[7]], [[20]], [[True]])
     assert "-nographics" in build.values("arguments")[0][0]
     assert not build.running()
@@ -136,7 +137,7 @@ import os, pathlib
 from lightning_marl.envs.adapters.unity.descriptors import load_messages
 load_messages()
 from lightning_marl.envs.adapters.unity.player import Player
-Player(pathlib.Path({str(build.path)!r}), seed=0, graphics=False, time_scale=1, timeout=120).reset({{}})
+Player(pathlib.Path({str(build.path)!r}), timeout=120).reset({{}})
 {ending}
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=240, cwd=Path(__file__).parents[3])

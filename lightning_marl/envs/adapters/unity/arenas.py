@@ -5,38 +5,14 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from lightning_marl.envs.adapters.unity.behaviours import AgentId, Array, Behaviour, Layout, Report, Simulator
+from lightning_marl.envs.adapters.simulator import Frame
+from lightning_marl.envs.adapters.unity.behaviours import AgentId, Array, Behaviour, Cast, Report, Engine
 from lightning_marl.errors import RunError
 
 SURVEY_STEPS = 20  # the longest period of Unity's Decision Requester, so every agent that has one has asked by then
-
-
-class View(NamedTuple):
-    """`[arena, seat, ...]`, padded to the widest seat. A seat that is not `alive` has its last observation."""
-
-    observation: Array
-    legal: Array
-    alive: Array
-
-
-class Step(NamedTuple):
-    """`terminated` and `interrupted` mark the seats whose episode ended on this step, `[arena, seat]`.
-
-    Attributes:
-        done: `[arena]`; it has no agent left, or the scene is due for a reset.
-        first: `[arena]`; the step belongs to the arena's first episode since the reset.
-    """
-
-    view: View
-    reward: Array
-    terminated: Array
-    interrupted: Array
-    done: Array
-    first: Array
 
 
 @dataclass
@@ -50,39 +26,32 @@ class _Seat:
     ending: Report | None = None  # of its part in the arena's episode; the agent itself may have started again
 
 
-def survey(simulator: Simulator) -> dict[Behaviour, int]:
+def survey(engine: Engine, parameters: Mapping[str, float]) -> dict[Behaviour, int]:
     """The most agents of each behaviour that play at once, early in a scene."""
-    roll, most = _Roll(simulator, {}), Counter[str]()
+    roll, most = _Roll(engine, parameters), Counter[str]()
     roll.wait(lambda: bool(roll.counts), lambda: "no agent asked for a decision")
     for _ in range(SURVEY_STEPS):
         most |= roll.counts
-        roll.hear(simulator.step({}))
-    return {simulator.behaviours[name]: count for name, count in most.items()}
+        roll.hear(engine.step({}))
+    return {engine.behaviours[name]: count for name, count in most.items()}
 
 
 class Arenas:
     """The arenas of one scene, in lockstep. Agents are known by id, as their rows change from message to message.
 
-    Args:
-        horizon: the most steps between resets.
+    Attributes:
+        resets: how many there have been.
     """
 
-    def __init__(self, simulator: Simulator, layout: Layout, horizon: int) -> None:
-        self.simulator, self.layout, self.horizon = simulator, layout, horizon
+    def __init__(self, engine: Engine, cast: Cast) -> None:
+        self.engine, self.cast, self.resets = engine, cast, 0
         self._seats: list[_Seat] = []
         self._seated: dict[AgentId, _Seat] = {}
-        self._steps = 0
-        self._first = np.ones(layout.arenas, bool)
         self._warned = False
-
-    @property
-    def finished(self) -> bool:
-        """Whether every arena has ended once, or time is up."""
-        return self._steps >= self.horizon or not self._first.any()
 
     def reset(self, parameters: Mapping[str, float]) -> None:
         """Restart the whole scene, and deal each behaviour's ids to the arenas in consecutive blocks."""
-        roll, wanted = _Roll(self.simulator, parameters), self.layout.counts
+        roll, wanted = _Roll(self.engine, parameters), self.cast.counts
 
         def mismatch() -> str:
             return f"a reset gave the agents {dict(roll.counts)}, but the scene began with {dict(wanted)}"
@@ -90,63 +59,64 @@ class Arenas:
         roll.wait(lambda: roll.counts >= wanted, mismatch)
         if roll.counts != wanted:
             raise RunError(f"in Unity, {mismatch()}.")
-        for seat in self.layout.seats:
-            if (found := self.simulator.behaviours[seat.name]) != seat:
+        for seat in self.cast.seats:
+            if (found := self.engine.behaviours[seat.name]) != seat:
                 raise RunError(f"Unity now has {found}, but the scene began with {seat}.")
         # Agents that joined since the first reset have high ids, and sorting again would move them to other arenas.
         kept = {k: seat.last.agent for k, seat in enumerate(self._seats) if seat.last.agent in roll.requests}
         others = sorted(roll.requests.keys() - kept.values())
         queues = {name: iter([agent for agent in others if agent.behaviour == name]) for name in wanted}
         self._seats = [
-            _Seat(behaviour, k // len(self.layout.seats), roll.requests[kept.get(k) or next(queues[behaviour.name])])
-            for k, behaviour in enumerate(self.layout.seats * self.layout.arenas)
+            _Seat(behaviour, k // len(self.cast.seats), roll.requests[kept.get(k) or next(queues[behaviour.name])])
+            for k, behaviour in enumerate(self.cast.seats * self.cast.arenas)
         ]
         self._seated = {seat.last.agent: seat for seat in self._seats}
-        self._steps, self._first = 0, np.ones(self.layout.arenas, bool)
+        self.resets += 1
 
-    def step(self, actions: Array) -> Step:
+    def step(self, actions: Array) -> Frame:
         """Play `[arena, seat, ...]` until every living agent has asked again or ended. Rewards on the way add up."""
         chosen = list(zip(self._seats, (action for row in actions for action in row), strict=True))
         playing = [seat for seat in self._seats if seat.alive]
-        were_alive = self._grid([seat.alive for seat in self._seats])
         for seat in self._seats:
             seat.heard, seat.reward = False, 0.0
-        deadline = time.monotonic() + self.simulator.timeout
+        deadline = time.monotonic() + self.engine.timeout
         while True:
             late = time.monotonic() > deadline
-            self._hear(self.simulator.step({seat.last.agent: action for seat, action in chosen if seat.alive}))
+            self._hear(self.engine.step({seat.last.agent: action for seat, action in chosen if seat.alive}))
             if not (silent := [seat.last.agent for seat in playing if not seat.heard]):
                 break
             if late:
                 raise RunError(
                     f"in Unity, agent {silent[0].number} of {silent[0].behaviour} neither asked for a decision nor "
-                    f"ended within {self.simulator.timeout:g} s. All agents must act at every step, not in turns."
+                    f"ended within {self.engine.timeout:g} s. All agents must act at every step, not in turns."
                 )
             if any(seat.alive and seat.heard for seat in playing):
                 self._warn_of_rhythms()
-        view, first = self.view(), self._first
-        ended = were_alive & ~view.alive
-        interrupted = ended & self._grid([bool(seat.ending and seat.ending.interrupted) for seat in self._seats])
-        self._steps, self._first = self._steps + 1, first & view.alive.any(1)
-        reward = self._grid([seat.reward for seat in self._seats])
-        return Step(view, reward, ended & ~interrupted, interrupted, ~view.alive.any(1) | self.finished, first)
+        frame = self.view()
+        frame.reward.flat = [seat.reward for seat in self._seats]
+        frame.terminated.flat = [
+            bool(seat.heard and seat.ending and not seat.ending.interrupted) for seat in self._seats
+        ]
+        frame.ended[:] = ~frame.present.any(1)
+        return frame
 
-    def resume_ended(self) -> None:
-        """Begin a new episode in each arena that has ended and whose agents have all asked again. The others wait."""
+    def resume_ended(self) -> bool:
+        """Begin a new episode in each ended arena whose agents have all asked again. Returns whether anyone plays."""
         waiting = {seat.arena for seat in self._seats if seat.alive or seat.last.ended}
         for seat in self._seats:
             if seat.arena not in waiting:
                 seat.alive, seat.ending = True, None
+        return any(seat.alive for seat in self._seats)
 
-    def view(self) -> View:
-        behaviours = self.layout.seats
-        observation = np.zeros((len(self._seats), max(each.observation_size for each in behaviours)), np.float32)
-        legal = np.zeros((len(self._seats), max(each.space.size for each in behaviours)), bool)
-        for row, seat in enumerate(self._seats):
-            report = seat.ending or seat.last
-            observation[row, : seat.behaviour.observation_size] = report.observation
-            legal[row, : seat.behaviour.space.size] = True if report.legal is None else report.legal
-        return View(self._grid(observation), self._grid(legal), self._grid([seat.alive for seat in self._seats]))
+    def view(self) -> Frame:
+        """An agent that has ended shows its final observation."""
+        frame = Frame.blank(self.cast.layout, self.cast.arenas)
+        for place, seat in zip(np.ndindex(frame.present.shape), self._seats, strict=True):
+            report, frame.present[place] = seat.ending or seat.last, seat.alive
+            frame.observation[place][: len(report.observation)] = report.observation
+            if report.legal is not None:
+                frame.legal[place][: len(report.legal)] = report.legal
+        return frame
 
     def _hear(self, reports: list[Report]) -> None:
         # Known agents go first, so that no newcomer takes the seat of one that is starting again.
@@ -167,16 +137,12 @@ class Arenas:
         if not vacant:
             raise RunError(
                 f"in Unity, agent {agent.number} of {agent.behaviour} joined with no seat vacant. "
-                f"A scene cannot grow beyond the agents that it began with, {dict(self.layout.counts)}."
+                f"A scene cannot grow beyond the agents that it began with, {dict(self.cast.counts)}."
             )
         seat = min(vacant, key=lambda seat: (seat.last.group != report.group, seat.arena in running))
         del self._seated[seat.last.agent]
         self._seated[agent] = seat
         return seat
-
-    def _grid(self, values: Array | list[bool] | list[float]) -> Array:
-        array = np.asarray(values)
-        return array.reshape(self.layout.arenas, len(self.layout.seats), *array.shape[1:])
 
     def _warn_of_rhythms(self) -> None:
         if not self._warned:
@@ -191,10 +157,10 @@ class Arenas:
 class _Roll:
     """Resets a scene, and keeps the latest request of each agent that is playing."""
 
-    def __init__(self, simulator: Simulator, parameters: Mapping[str, float]) -> None:
-        self.simulator = simulator
+    def __init__(self, engine: Engine, parameters: Mapping[str, float]) -> None:
+        self.engine = engine
         self.requests: dict[AgentId, Report] = {}
-        self.hear(simulator.reset(parameters))
+        self.hear(engine.reset(parameters))
 
     @property
     def counts(self) -> Counter[str]:
@@ -207,8 +173,8 @@ class _Roll:
                 del self.requests[report.agent]
 
     def wait(self, ready: Callable[[], bool], problem: Callable[[], str]) -> None:
-        deadline = time.monotonic() + self.simulator.timeout
+        deadline = time.monotonic() + self.engine.timeout
         while not ready():
             if time.monotonic() > deadline:
-                raise RunError(f"in Unity, {problem()} (after {self.simulator.timeout:g} s).")
-            self.hear(self.simulator.step({}))
+                raise RunError(f"in Unity, {problem()} (after {self.engine.timeout:g} s).")
+            self.hear(self.engine.step({}))

@@ -3,18 +3,19 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lightning_marl.envs.adapters.actions import joint_choice
+from lightning_marl.envs.adapters.simulator import Layout
 from lightning_marl.envs.game import Box, Discrete
 from lightning_marl.errors import ConfigError, OptionError
 
-MAX_JOINT_ACTIONS = 4096
 Array = NDArray[Any]
 
 
@@ -30,19 +31,10 @@ class Behaviour:
     def __post_init__(self) -> None:
         if self.continuous_size and self.branches:
             raise ConfigError(f"the behaviour {self.name} mixes continuous and discrete actions; give it one kind.")
-        if (joint := math.prod(self.branches)) > MAX_JOINT_ACTIONS:
-            raise ConfigError(
-                f"the branches of {self.name}, {list(self.branches)}, combine into {joint:,} actions; "
-                f"the most is {MAX_JOINT_ACTIONS:,}."
-            )
 
     @property
     def space(self) -> Discrete | Box:
-        return Box(self.continuous_size) if self.continuous_size else Discrete(math.prod(self.branches))
-
-    def legal(self, forbidden: Sequence[Array]) -> Array:
-        """A combination is legal unless one of its branches' masks forbids its part."""
-        return reduce(np.logical_and.outer, [~mask for mask in forbidden]).ravel()
+        return Box(self.continuous_size) if self.continuous_size else joint_choice(self.name, self.branches)
 
     def split(self, actions: Array) -> Array:
         """From combinations `[agent]` to `[agent, branch]`; the last branch counts fastest."""
@@ -67,8 +59,8 @@ class Report:
     group: int = 0
 
 
-class Simulator(Protocol):
-    """Both methods return the endings first, and then the requests."""
+class Engine(Protocol):
+    """A running scene. Resets and steps return the endings first, and then the requests."""
 
     behaviours: dict[str, Behaviour]
     timeout: float
@@ -78,16 +70,18 @@ class Simulator(Protocol):
     def step(self, actions: Mapping[AgentId, Array]) -> list[Report]:
         """Answer the last requests. An agent without an action, or with a forbidden one, does nothing."""
 
+    def close(self) -> None: ...
+
 
 @dataclass(frozen=True)
-class Layout:
+class Cast:
     """How many arenas a scene has, and the behaviour of each seat in one."""
 
     arenas: int
     seats: tuple[Behaviour, ...]
 
     @classmethod
-    def of(cls, counts: Mapping[Behaviour, int], arenas: int | None) -> "Layout":
+    def of(cls, counts: Mapping[Behaviour, int], arenas: int | None) -> "Cast":
         """By default an arena has one agent of every behaviour."""
         behaviours = sorted(counts, key=lambda behaviour: behaviour.name)
         found = ", ".join(f"{counts[behaviour]} of {behaviour.name}" for behaviour in behaviours)
@@ -99,11 +93,15 @@ class Layout:
             raise OptionError("arenas", f"cannot be {arenas}, as the scene has {found}. These fit: {fitting}.")
         return cls(arenas, tuple(each for each in behaviours for _ in range(counts[each] // arenas)))
 
-    @property
-    def names(self) -> list[str]:
+    @cached_property
+    def layout(self) -> Layout:
         """`Striker?team=0` and `Striker?team=1` become `Striker_0` and `Striker_1`, which suit flags and metrics."""
         stems = [re.sub(r"\W+", "_", seat.name.partition("?team=")[0]) for seat in self.seats]
-        return [f"{stem}_{stems[:k].count(stem)}" for k, stem in enumerate(stems)]
+        return Layout(
+            tuple(f"{stem}_{stems[:k].count(stem)}" for k, stem in enumerate(stems)),
+            tuple((seat.observation_size,) for seat in self.seats),
+            tuple(seat.space for seat in self.seats),
+        )
 
     @property
     def counts(self) -> Counter[str]:

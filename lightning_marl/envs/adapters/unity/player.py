@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
+from lightning_marl.envs.adapters.actions import joint_mask
 from lightning_marl.envs.adapters.unity.behaviours import AgentId, Array, Behaviour, Report
 from lightning_marl.envs.adapters.unity.communicator import Communicator
 from lightning_marl.errors import OptionError, RunError
@@ -45,11 +47,12 @@ class Player:
     """Starts a build and connects to it; without one, waits for the Editor on `port`. Any failure closes it."""
 
     def __init__(
-        self, build: Path | None, *, port: int = 0, seed: int, graphics: bool, time_scale: float, timeout: float
+        self, build: Path | None, *, timeout: float, port: int = 0, seed: int = 0, graphics: bool = False
     ) -> None:
         self.behaviours: dict[str, Behaviour] = {}
         self.timeout, self.closed = timeout, False
         self._requests: dict[str, list[Report]] = {}
+        self._closing = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._communicator = Communicator(port, timeout)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `close`)
@@ -62,7 +65,6 @@ class Player:
             else:
                 self._launch(build, graphics)
             self._client = _Client(self, seed)
-        self.set_time_scale(time_scale)
 
     def set_time_scale(self, time_scale: float) -> None:
         self._engine.set_configuration_parameters(time_scale=time_scale)
@@ -83,9 +85,12 @@ class Player:
             return self._reports()
 
     def close(self) -> None:
-        if self.closed:
-            return
-        self.closed = True
+        with self._closing:  # another thread may be at it, and the process must be gone when this returns
+            if not self.closed:
+                self.closed = True
+                self._end()
+
+    def _end(self) -> None:
         atexit.unregister(self.close)
         self._communicator.close()
         if self._process is not None:
@@ -118,8 +123,9 @@ class Player:
         try:
             yield
         except (RunError, UnityException) as error:
-            message = f"{error}{self._last_output()}"
-            self.close()
+            with self._closing:
+                message = f"{error}{self._last_output()}"
+                self.close()
             raise RunError(message) from error
         except BaseException:
             self.close()
@@ -177,7 +183,7 @@ def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[Report]:
             AgentId(behaviour.name, int(number)),
             np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in steps.obs)]),
             float(steps.reward[row] + steps.group_reward[row]),
-            None if masks is None else behaviour.legal([mask[row] for mask in masks]),
+            None if masks is None else joint_mask([~forbidden[row] for forbidden in masks]),
             ended,
             ended and bool(steps.interrupted[row]),
             steps.group_id[row],

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_marl.envs.adapters.simulator import Frame
-from lightning_marl.envs.adapters.unity.behaviours import AgentId, Array, Behaviour, Cast, Report, Engine
+from lightning_marl.envs.adapters.unity.behaviours import AgentId, Array, Behaviour, Cast, Engine, Report
 from lightning_marl.errors import RunError
 
 SURVEY_STEPS = 20  # the longest period of Unity's Decision Requester, so every agent that has one has asked by then

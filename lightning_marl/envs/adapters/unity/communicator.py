@@ -49,7 +49,7 @@ class Communicator:
         return self._replies.get()
 
     def initialize(self, inputs: Any, check: Callable[[], None]) -> Any:
-        advice = "Check that it starts without a click, and that its agents' Behavior Type is Default."
+        advice = "A build must start without a click, the Editor needs Play, and Behavior Type must be Default."
         greeting = self._receive(check, f"Unity did not connect to port {self.port}", advice)
         self.exchange(inputs, check)
         return greeting

@@ -1,7 +1,7 @@
 """Where scenes come from: any number of a build, or the one in the Editor."""
 
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -32,7 +32,7 @@ class Launcher:
     graphics: bool
     timeout: float
     port: int
-    _in_editor: Arenas | None = None
+    _in_editor: Arenas | None = field(default=None, init=False)
 
     @cached_property
     def cast(self) -> Cast:
@@ -46,8 +46,8 @@ class Launcher:
         arenas = self.cast.arenas
         if self.task is None and (seeds, processes, num_envs) != (1, 1, arenas):
             raise ConfigError(
-                f"the Editor runs one scene, which serves 1 seed and 1 device with model.num_envs {arenas} (its arenas); "
-                f"got {seeds}, {processes} and {num_envs}. For more, give a build as env.task."
+                f"the Editor runs one scene of {arenas} arenas, so it takes 1 seed, 1 device and model.num_envs "
+                f"{arenas}; got {seeds}, {processes} and {num_envs}. For more, give a build as env.task."
             )
         if num_envs % (unit := arenas * processes):
             each = f"the scene has {arenas} arenas" + f" on each of {processes} devices" * (processes > 1)

@@ -7,11 +7,13 @@ from pathlib import Path
 from lightning_marl import checks
 from lightning_marl.analysis.report import inventory
 from lightning_marl.analysis.report.folder import OutputFolder
+from lightning_marl.analysis.report.labels import as_names
 from lightning_marl.analysis.report.page import Chapter, prefixes, render
 from lightning_marl.analysis.report.plots import paper_style
 from lightning_marl.analysis.report.scores import MAX_CURVES, X_AXES, Scores
 from lightning_marl.analysis.report.study import Study, game_settings, listed, pool
 from lightning_marl.analysis.statistics import MIN_SEEDS
+from lightning_marl.api.crossplay import reported_sections
 from lightning_marl.api.records import Runs, read_records, selects
 from lightning_marl.api.responses import best_response as learned_responses
 from lightning_marl.errors import ConfigError
@@ -28,6 +30,7 @@ def report(
     labels: Sequence[str] | None = None,
     metrics: Sequence[str] = (),
     x: str = "frames",
+    crossplay: bool | None = None,
     best_response: int | None = None,
     notes: Sequence[str] = (),
 ) -> Path:
@@ -39,10 +42,13 @@ def report(
         labels: a name for each method, in the order of the usual ones.
         metrics: further metrics to show; "train/entropy" stands for every agent's.
         x: what curves run along: frames, step or seconds.
+        crossplay: whether to include it; by default unless it is slow or would start an outside environment.
         best_response: train a response in each seat for so many iterations, to bound exploitability.
         notes: sentences to show among the page's warnings.
     """
     checks.choice("x", x, X_AXES)
+    if crossplay is not None:
+        checks.flag("crossplay", crossplay)
     if best_response is not None:
         checks.count("best_response", best_response)
     metrics, notes = as_names("metrics", metrics), as_names("notes", notes)
@@ -51,7 +57,7 @@ def report(
         raise ConfigError(f"--out takes a folder, which gets {PAGE} and the figures. Try {folder.path.with_suffix('')}")
     folder.claim([PAGE])
     records, problems = read_records(runs, metrics)
-    study = pool(records, game_settings, None if labels is None else as_names("labels", labels))
+    study = pool(records, game_settings, labels)
     if best_response is not None:
         _add_responses(study, best_response)
     cautions = [*problems, *study.warnings, *_on_few_seeds(study)]
@@ -67,20 +73,13 @@ def report(
         for comparison, prefix in zip(study.comparisons, prefixes(titles), strict=True):
             extra = [name for wanted in metrics for name in comparison.metrics if selects(wanted, name)]
             scores = Scores(comparison, looks, x, extra)
-            sections = [*scores.sections(), inventory.settings_section(comparison)]
-            chapters.append(Chapter(comparison.title, prefix, sections))
+            sections = scores.sections()
+            if crossplay is not False:
+                sections += reported_sections(scores.leaders(MAX_CURVES), bool(crossplay), scores.selection(MAX_CURVES))
+            chapters.append(Chapter(comparison.title, prefix, [*sections, inventory.settings_section(comparison)]))
     files = {name: content for chapter in chapters for name, content in chapter.files().items()}
     folder.replace(files | {PAGE: render(*_heading(study), [*notes, *cautions], chapters)})
     return folder.path / PAGE
-
-
-def as_names(option: str, value: Sequence[str]) -> list[str]:
-    """A lone name is a list of one."""
-    checks.instance(option, value, Sequence)
-    names = [value] if isinstance(value, str) else list(value)
-    for name in names:
-        checks.instance(option, name, str)
-    return names
 
 
 def _add_responses(study: Study, iterations: int) -> None:

@@ -12,8 +12,9 @@ or a folder of runs. Runs that differ only in their seeds are pooled into one me
   --labels A,B,...   a name for each method, in the order of the usual ones
   --metrics A,B,...  further metrics to show; train/entropy stands for every agent's
   --x AXIS           what curves run along: frames, step or seconds (default: frames)
+  --crossplay BOOL   include cross-play (default: unless it is slow or would start an outside environment)
   --best_response N  also train a PPO agent for N iterations in each seat, and show what it gains"""
-HINTS = {"out": str, "labels": list[str], "metrics": list[str], "x": str, "best_response": int}
+HINTS = {"out": str, "labels": list[str], "metrics": list[str], "x": str, "crossplay": bool, "best_response": int}
 
 
 def run(arguments: list[str]) -> None:

@@ -5,13 +5,15 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lightning_marl import checks
+
 MAX_VALUE_LENGTH = 24
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
 
 
 def distinguish(rivals: Sequence[Mapping[str, Any]], name_key: str) -> list[str]:
     """For each, its name, and as few settings as tell it from the others of that name."""
-    names = [str(settings[name_key]) for settings in rivals]
+    names = [str(settings[name_key]).rpartition(":")[2] for settings in rivals]  # of a user's class, without its file
     labels = list(names)
     for name in set(names):
         places = [place for place, each in enumerate(names) if each == name]
@@ -26,6 +28,15 @@ def distinguish(rivals: Sequence[Mapping[str, Any]], name_key: str) -> list[str]
         seen[label] += 1
         labels[place] += f" #{seen[label]}" * (counts[label] > 1)
     return labels
+
+
+def as_names(option: str, value: Sequence[str]) -> list[str]:
+    """A lone name is a list of one."""
+    checks.instance(option, value, Sequence)
+    names = [value] if isinstance(value, str) else list(value)
+    for name in names:
+        checks.instance(option, name, str)
+    return names
 
 
 def as_text(value: object) -> str:

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib import style
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
@@ -23,7 +25,9 @@ COLUMN, PAGE = 3.25, 6.75  # inches
 DPI = 300
 LABEL_WIDTH = 30  # characters on a line
 CHARACTER = 0.058  # the width of one, in inches
-LOG_SPAN = 8  # budgets further apart than this get a logarithmic axis
+MIN_TYPE = 4.5  # points; a heat map whose numbers would be smaller goes without
+# Budgets further apart than this get a logarithmic axis, as do distances that span more than its square.
+LOG_SPAN = 8
 # Okabe and Ito's colours, but for yellow, which fades on white. Dashes and markers tell lines apart without colour.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)))
@@ -42,8 +46,7 @@ STYLE: dict[str, Any] = {
     "grid.linewidth": 0.5,
     "legend.frameon": False,
     **{f"{axis}tick.major.{name}": size for axis in "xy" for name, size in (("width", 0.6), ("size", 2.5))},
-    "xtick.minor.width": 0.4,
-    "xtick.minor.size": 1.5,
+    **{f"{axis}tick.minor.{name}": size for axis in "xy" for name, size in (("width", 0.4), ("size", 1.5))},
 }
 
 
@@ -94,8 +97,8 @@ def finish(figure: Figure, name: str, caption: str) -> Picture:
     return Picture(name, caption, figure.get_figwidth(), pdf.getvalue(), png.getvalue())
 
 
-def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str) -> Figure:
-    """A panel per metric, with a line and its band for each label."""
+def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bool = False) -> Figure:
+    """A panel per metric, with a line and its band for each label. `distances` may get a logarithmic axis."""
     looks = {label: curve.look for lines in panels.values() for label, curve in lines.items()}
     width, names = _width(len(panels)), [_wrapped(label, 50) for label in looks]
     longest = max(len(line) for name in names for line in name.splitlines())
@@ -107,26 +110,33 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str) -> Figure:
     logarithmic = bool(ends) and max(ends) > LOG_SPAN * min(ends)
     for axes, lines in zip(grid, panels.values(), strict=True):
         for place, curve in enumerate(lines.values()):
-            shown = curve.x > 0 if logarithmic else slice(None)
-            x, (value, low, high) = curve.x[shown], curve.y[:, shown]
+            x, (value, low, high) = curve.x, curve.y
             # Staggered, so that lines which coincide all show.
             spacing = (0.25 * (place + 0.5) / len(lines), 0.25) if len(x) > 4 else 1
             (line,) = axes.plot(x, value, markevery=spacing, **_look(curve.look))
             axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
-        axes.set(xlabel=xlabel, xscale="log" if logarithmic else "linear")
-        if not logarithmic:
+        axes.set_xlabel(xlabel)
+        if logarithmic:  # linear at first, so that step 0 shows
+            first = min(curve.x[curve.x > 0].min(initial=max(ends)) for curve in lines.values())
+            axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(first)), linscale=0.6)
+            axes.set_xlim(0, 1.1 * max(ends))
+        else:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
+        if distances and _spans_decades(np.concatenate([curve.y.ravel() for curve in lines.values()])):
+            axes.set_yscale("log")
+            axes.yaxis.set(major_formatter=_decimal, minor_formatter=NullFormatter())
         axes.grid()
+    _match_scales(grid, list(panels))
     handles = [Line2D([], [], **_look(look)) for look in looks.values()]
     columns = math.ceil(len(names) / legend_rows)
     figure.legend(handles, names, loc="outside lower center", ncols=columns, handlelength=3, columnspacing=1.4)
     return figure
 
 
-def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False) -> Figure:
-    """A panel per metric, and in each the same rows. `chances` run from 0 to 1."""
+def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, distances: bool = False) -> Figure:
+    """A panel per metric, and in each the same rows. `chances` run from 0 to 1; `distances` are as in `curves`."""
     labels = [_wrapped(label) for label in next(iter(panels.values()))]
     lines = max(label.count("\n") + 1 for label in labels)
     height = 0.5 + len(labels) * (0.09 + 0.11 * lines)
@@ -144,6 +154,9 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False) ->
         axes.tick_params("y", length=0)
         axes.spines["left"].set_visible(False)
         axes.grid(axis="x")
+        if distances and _spans_decades(np.concatenate([row.seeds for row in rows.values()])):
+            axes.set_xscale("log")
+            axes.xaxis.set(major_formatter=_decimal, minor_formatter=NullFormatter())
         if chances:
             axes.set_xlim(-0.04, 1.04)
             axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
@@ -156,27 +169,30 @@ def heat_maps(
     rows: Sequence[str],
     columns: Sequence[str],
     axis_labels: tuple[str, str],
+    quantity: str,
     apart: int = 0,
     chances: bool = False,
 ) -> Figure:
     """A matrix `[row, column]` per panel. The last `apart` columns are set off. `chances` centre on a half."""
     rows, columns = ([_wrapped(label) for label in labels] for labels in (rows, columns))
-    margin = CHARACTER * max(len(line) for label in rows for line in label.splitlines()) + 0.3
-    across = 2 if len(panels) > 1 and (PAGE - margin) / 2 >= 0.3 * len(columns) else 1
-    width = COLUMN if len(panels) == 1 and COLUMN - margin >= 0.4 * len(columns) else PAGE
+    finite = np.concatenate([values[np.isfinite(values)] for values in panels.values()])
+    limits = (0, 1) if chances or not finite.size else (finite.min(), finite.max())
+    colours = ScalarMappable(Normalize(*limits), "RdBu" if chances else "viridis")
+    decimals = 2 if chances else max(0, decimals_for(finite) - 1)
+    cell = CHARACTER * max((len(number(value, decimals)) for value in finite), default=1) + 0.02
+    labelling = CHARACTER * max(len(line) for label in rows for line in label.splitlines())
+    room = PAGE - labelling - 1  # the rest is for the axis label and the colour bar
+    across = min(max(1, int(room / (cell * len(columns) + 0.1))), len(panels), 3)
+    size = min(6.5, 7 * room / across / len(columns) / cell)
     lines = max(label.count("\n") + 1 for label in rows)
-    height = len(rows) * (0.12 + 0.11 * lines) + 0.6 * margin + 0.4
-    figure, grid = _grid(list(panels), width, height, 0, across, sharey=True)
+    height = min(len(rows) * (0.13 + 0.11 * lines), 6) + 0.65 * labelling + 0.55
+    figure, grid = _grid(list(panels), PAGE, height, 0, across, sharey=True)
+    bar = figure.colorbar(colours, ax=grid, label=quantity, fraction=0.02, pad=0.015, aspect=30)
+    bar.ax.spines[:].set_visible(False)
     for axes, values in zip(grid, panels.values(), strict=True):
-        finite = values[np.isfinite(values)]
-        limits = (0, 1) if chances or not finite.size else (finite.min(), finite.max())
-        mesh = axes.pcolormesh(values, cmap="RdBu" if chances else "viridis", vmin=limits[0], vmax=limits[1])
-        mesh.set(edgecolor="white", linewidth=0.5)
-        decimals = 2 if chances else max(0, decimals_for(finite) - 1)
-        room = (width - margin) / across / len(columns)
-        size = min(6.5, 105 * room / max((len(number(value, decimals)) for value in finite), default=1))
-        for (row, column), value in np.ndenumerate(values):
-            dark = np.isfinite(value) and np.dot(mesh.to_rgba(np.array(value))[:3], [0.3, 0.59, 0.11]) < 0.5
+        axes.pcolormesh(values, cmap=colours.cmap, norm=colours.norm, edgecolor="white", linewidth=0.5)
+        for (row, column), value in np.ndenumerate(values) if size >= MIN_TYPE else ():
+            dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], [0.3, 0.59, 0.11]) < 0.5
             text = axes.text(column + 0.5, row + 0.5, number(value, decimals), color="white" if dark else "black")
             text.set(ha="center", va="center_baseline", size=size, in_layout=False)
         if apart:
@@ -186,9 +202,29 @@ def heat_maps(
         axes.set(ylim=(len(rows), 0), xlabel=axis_labels[1])
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-    for axes in grid[::across]:
-        axes.set_ylabel(axis_labels[0])
+        axes.set_ylabel(axis_labels[0] if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
     return figure
+
+
+def _spans_decades(values: Array) -> bool:
+    """Below a millionth of the largest, a distance is rounding, which a logarithmic axis would magnify."""
+    finite = values[np.isfinite(values)]
+    return bool(finite.size and LOG_SPAN**2 * finite.min() < finite.max() < 1e6 * finite.min())
+
+
+def _decimal(value: float, position: int) -> str:
+    return f"{value:g}"
+
+
+def _match_scales(grid: Sequence[Axes], titles: Sequence[str]) -> None:
+    """The agents' panels of one metric share a scale, unless that would flatten one of them."""
+    kinds = [title.partition(":")[0] for title in titles]
+    for kind in set(kinds):
+        same = [axes for axes, each in zip(grid, kinds, strict=True) if each == kind]
+        lows, highs = np.array([axes.get_ylim() for axes in same]).T
+        if (highs - lows).min() > (highs.max() - lows.min()) / 2:
+            for axes in same:
+                axes.set_ylim(lows.min(), highs.max())
 
 
 def _width(panels: int) -> float:
@@ -200,7 +236,7 @@ def _grid(
 ) -> tuple[Figure, list[Axes]]:
     """A panel for each title, in rows of that height."""
     down = math.ceil(len(titles) / (across or 4))
-    across = across or math.ceil(len(titles) / down)
+    across = math.ceil(len(titles) / down)
     figure = Figure(figsize=(width, down * height + extra), layout="constrained")
     grid = list(figure.subplots(down, across, squeeze=False, sharey=sharey).flat)
     for axes in grid[len(titles) :]:

@@ -93,7 +93,8 @@ class Scores:
             for metric in drawn
         }
         caption = "At the end: the interquartile mean (line), its 95% interval (bar) and each seed (dots)."
-        section.pictures.append(plots.finish(plots.intervals(panels), name, caption + self.selection(MAX_ROWS) + cut))
+        figure = plots.intervals(panels, distances=metrics[0] in EXPLOITABILITY)
+        section.pictures.append(plots.finish(figure, name, caption + self.selection(MAX_ROWS) + cut))
         header = ["Method", "Seeds", *map(_title, metrics)]
         rows = [[_flagged(m), _seeds(m), *(estimates[m, metric] for metric in metrics)] for m in self._methods]
         data = pd.DataFrame(
@@ -120,7 +121,7 @@ class Scores:
                     points += [(method.label, metric, *point) for point in zip(curve.x, *curve.y, strict=True)]
         if panels:
             caption = "During training: the interquartile mean over seeds, with its 95% interval at each point."
-            figure = plots.curves(panels, X_AXES[self._x])
+            figure = plots.curves(panels, X_AXES[self._x], distances=metrics[0] in EXPLOITABILITY)
             section.pictures.append(plots.finish(figure, name, caption + self.selection(MAX_CURVES) + remark))
             columns = ["method", "metric", self._x, "iqm", "low", "high"]
             section.files[f"{name}.csv"] = csv_file(pd.DataFrame(points, columns=columns))
@@ -134,7 +135,7 @@ class Scores:
             metric: {(x, y): probability_of_improvement(_merit(x, metric), _merit(y, metric)) for x, y in pairs}
             for metric in metrics
         }
-        titles = {metric: _title(metric) + ", lower" * (metric in EXPLOITABILITY) for metric in metrics}
+        titles = {metric: "Lower " * (metric in EXPLOITABILITY) + _title(metric) for metric in metrics}
         caption = "The chance that a seed of X ends better than a seed of Y; a tie counts half."
         caption += self.selection(MAX_CURVES)
         if len(pairs) <= MAX_LISTED_PAIRS:
@@ -147,7 +148,7 @@ class Scores:
         else:
             labels = [method.label for method in methods]
             matrices = {titles[metric]: _matrix(methods, each) for metric, each in chances.items()}
-            figure = plots.heat_maps(matrices, labels, labels, ("X", "Y"), chances=True)
+            figure = plots.heat_maps(matrices, labels, labels, ("X", "Y"), "P(X better than Y)", chances=True)
         rows = [[x.label, y.label, *(chances[metric][x, y] for metric in metrics)] for x, y in pairs]
         data = pd.DataFrame(
             [(x.label, y.label, metric, *p) for metric, each in chances.items() for (x, y), p in each.items()],
@@ -164,6 +165,8 @@ class Scores:
         notes = []
         if "exact/nash_conv" in self._exploitability:
             notes.append("NashConv is the sum of what the agents would gain, discounted, by exact best responses.")
+            if any(name.startswith("eval/received/") for name in self._others):
+                notes.append("It counts the game's own reward alone, so play that gifts sustain looks exploitable.")
         if "response/nash_conv" in self._exploitability:
             notes.append("A learned response may miss the best one, so its gain in return is a lower bound.")
         elif self._reasons or not self._exploitability:

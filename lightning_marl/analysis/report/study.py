@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from lightning_marl.analysis.report.labels import distinguish
+from lightning_marl.analysis.report.labels import as_names, distinguish
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.exact import Array
 
@@ -24,8 +24,8 @@ GAME = ("game", "env", "sampler", "opponents")
 RECORDING = ("format", "seed", "seeds", "wandb", "checkpoint", "recording", "frames")
 RECORDING_OPTIONS = ("trainer.logger", "trainer.enable_progress_bar")
 # These leave the method as it is, so runs that differ in them are pooled.
-INCIDENTAL = ("trainer.accelerator", "trainer.devices", "trainer.deterministic", "trainer.log_every_n_steps")
-INCIDENTAL_EVALUATION = ("evaluation.every", "evaluation.episodes", "evaluation.exact")
+INCIDENTAL = {"trainer.accelerator", "trainer.devices", "trainer.deterministic", "trainer.log_every_n_steps"}
+INCIDENTAL |= {"evaluation.every", "evaluation.episodes", "evaluation.exact", "env.workers"}
 ACTIONS = "env.actions"  # a preset picks the kind that suits its algorithm, in what is otherwise one game
 
 
@@ -172,7 +172,7 @@ def pool(
         for method, label in zip(comparison.methods, usual, strict=True):
             method.label = label
     if labels is not None:
-        _relabel(study.methods, labels)
+        _relabel(study.methods, as_names("labels", labels))
     if len(games) > 1:
         titles = [comparison.title for comparison in study.comparisons]
         study.warnings.append(f"The runs' games differ, so methods are compared only within each: {listed(titles)}.")
@@ -188,7 +188,8 @@ def pool(
 
 def game_settings(settings: Settings) -> Settings:
     """What must agree for returns to be compared."""
-    return {key: value for key, value in settings.items() if key.partition(".")[0] in GAME and key != ACTIONS}
+    keys = (key for key in settings if key.partition(".")[0] in GAME)
+    return {key: settings[key] for key in keys if key != ACTIONS and key not in INCIDENTAL}
 
 
 def shown_settings(settings: Settings) -> Settings:
@@ -217,8 +218,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def _identity(settings: Settings) -> Settings:
     """Null and absent are alike, so that a run from before an option existed pools with later ones."""
-    ignored = (*INCIDENTAL, *INCIDENTAL_EVALUATION)
-    return {key: value for key, value in shown_settings(settings).items() if key not in ignored and value is not None}
+    return {key: x for key, x in shown_settings(settings).items() if key not in INCIDENTAL and x is not None}
 
 
 def _key(settings: Settings) -> str:

@@ -50,8 +50,8 @@ class Table:
 
     def cells(self) -> list[list[tuple[str, str]]]:
         """Each cell's text, and its interval's. A column's estimates share their number of decimals."""
-        columns = [[cell.value for cell in each if isinstance(cell, Estimate)] for each in zip(*self.rows, strict=True)]
-        places = [decimals_for(column) if self.decimals is None else self.decimals for column in columns]
+        columns = [[cell for cell in each if isinstance(cell, Estimate)] for each in zip(*self.rows, strict=True)]
+        places = [_resolving(column) if self.decimals is None else self.decimals for column in columns]
         return [[_cell(*pair) for pair in zip(row, places, strict=True)] for row in self.rows]
 
     def csv(self) -> bytes:
@@ -118,6 +118,14 @@ def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(field, row) for row in rows)
     return text.getvalue().encode()
+
+
+def _resolving(column: Sequence[Estimate]) -> int:
+    """Up to two more decimals than usual, if most intervals would otherwise look like points."""
+    usual = decimals_for(cell.value for cell in column)
+    widths = sorted(cell.high - cell.low for cell in column if cell.high > cell.low)
+    needed = math.ceil(math.log10(2 / widths[(len(widths) - 1) // 2])) if widths else 0
+    return needed if usual < needed <= usual + 2 else usual
 
 
 def _cell(value: Any, decimals: int) -> tuple[str, str]:

@@ -1,0 +1,242 @@
+"""Every policy against every other, seat by seat: exact where a finite game allows it, and otherwise sampled."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lightning_marl.analysis.evaluation import metrics_by_episode
+from lightning_marl.analysis.statistics import Estimate, mean_over_episodes, mean_over_pairings
+from lightning_marl.data.policy import Policy, Seating
+from lightning_marl.data.tabulation import probability_table, why_not_tabulated
+from lightning_marl.envs.adapters.outside import OutsideGame
+from lightning_marl.envs.game import Game
+from lightning_marl.envs.table import state_table
+from lightning_marl.errors import ConfigError
+from lightning_marl.functional.exact import Array
+from lightning_marl.functional.occupancy import TOLERANCE, returns_and_values
+
+MAX_PAIRINGS, MAX_SECONDS = 250_000, 3600
+NUMBERS_PER_BATCH, PAIRINGS_PER_BATCH = 2**23, 256
+# Rough costs on one core, for refusing a request before any of it is done.
+SECONDS_PER_TRANSITION, SECONDS_PER_NUMBER, SECONDS_PER_STEP, SECONDS_PER_OUTSIDE_FRAME = 1e-9, 1e-8, 1e-3, 1e-3
+WORKING_NUMBERS = 64  # per agent and frame, beside its observation
+
+
+@dataclass(eq=False)
+class Entrant:
+    """A method's seeds, or a script.
+
+    Attributes:
+        seeds: None stands for a script's.
+        seats: those that it plays itself. Any other is a fixed seat of its run, and only comes along with it.
+        policies: given places in `seeds` and some seats, policies for those seats with those seeds as their seed axis.
+        splits: whether its agents can play apart from each other.
+    """
+
+    label: str
+    seeds: Sequence[int | None]
+    seats: tuple[int, ...]
+    policies: Callable[[tuple[int, ...], tuple[int, ...]], list[Policy]]
+    splits: bool = True
+
+
+class Match(NamedTuple):
+    """The guest's seeds take one seat, and the host's all others. Without a seat, each seed plays with itself."""
+
+    seat: int | None
+    guest: Entrant
+    host: Entrant
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.guest.seeds), 1 if self.seat is None else len(self.host.seeds)
+
+    @property
+    def same_seeds(self) -> bool:
+        """Whether pairs of equal seeds must be skipped, as they are self-play."""
+        return self.seat is not None and self.guest is self.host and self.guest.seeds[0] is not None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) - self.same_seeds * self.shape[0]
+
+    def pairs(self) -> tuple[Array, Array]:
+        """The guest's and the host's place in `seeds`, for each pairing."""
+        guests, hosts = np.indices(self.shape).reshape(2, -1)
+        kept = (guests != hosts) | (not self.same_seeds)
+        return guests[kept], guests if self.seat is None else hosts[kept]
+
+
+class Scores(NamedTuple):
+    """Of a match, each `[guest's seed, host's seed, agent]`, with the team after the last agent. NaN if not known."""
+
+    returns: Array
+    errors: Array
+    values: Array
+
+
+class Tournament:
+    """Cross-play of these entrants, with so many episodes for each pairing that has to be sampled."""
+
+    def __init__(self, game: Game, entrants: Sequence[Entrant], episodes: int) -> None:
+        if game.num_agents < 2:
+            raise ConfigError("cross-play needs a game of two or more agents.")
+        self.game, self.entrants, self.episodes = game, entrants, episodes
+        self._everyone = tuple(range(game.num_agents))
+        self._exact = {each: not why_not_tabulated(game, self._seating(each, (0,))) for each in entrants}
+        self._tables: dict[Entrant, Array] = {}
+        # With two seats, the second's matches are the first's seen from the other side.
+        seats = self._everyone if game.num_agents > 2 else (0,)
+        crossed = filter(self._playable, (Match(*each) for each in product(seats, entrants, entrants)))
+        self.matches = [*crossed, *(Match(None, each, each) for each in entrants)]
+
+    @property
+    def pairings(self) -> int:
+        return sum(match.size for match in self.matches)
+
+    @property
+    def seconds(self) -> float:
+        """A rough estimate of the time that it takes on one core."""
+        return sum(map(self._cost, self.matches))
+
+    def fits(self, seconds: float = MAX_SECONDS) -> bool:
+        return self.pairings <= MAX_PAIRINGS and self.seconds <= seconds
+
+    def describe_size(self) -> str:
+        return f"{self.pairings:,} pairings, which would take roughly {math.ceil(self.seconds / 60):,} min on one core"
+
+    def is_exact(self, match: Match) -> bool:
+        return self._exact[match.guest] and self._exact[match.host]
+
+    def table(self) -> pd.DataFrame:
+        """A row per seat, policy and partner, with the mean over their pairings."""
+        rows = []
+        for seat, match, scores in self._by_seat():
+            returns, over = self._estimate(match, scores, seat)
+            team, _ = self._estimate(match, scores, -1)
+            exact = self.is_exact(match)
+            value = mean_over_pairings(scores.values[..., seat], match.same_seeds) if exact else Estimate()
+            rows.append([*self._names(seat, match), match.size, exact, over, *returns, *team, *value])
+        numbers = [f"{name}{end}" for name in ("return", "team_return", "value") for end in ("", "_low", "_high")]
+        return pd.DataFrame(rows, columns=["seat", "policy", "partner", "play", "pairings", "exact", "over", *numbers])
+
+    def by_seed(self) -> pd.DataFrame:
+        """A row per seat and pairing."""
+        rows = []
+        for seat, match, scores in self._by_seat():
+            for guest, host in zip(*match.pairs(), strict=True):
+                returns, errors, values = (each[guest, 0 if match.seat is None else host] for each in scores)
+                seeds = match.guest.seeds[guest], match.host.seeds[host]
+                rows.append([*self._names(seat, match), *seeds, returns[seat], errors[seat], returns[-1], values[seat]])
+        columns = ["seat", "policy", "partner", "play", "seed", "partner_seed", "return", "stderr", "team_return"]
+        return pd.DataFrame(rows, columns=[*columns, "value"]).astype({"seed": "Int64", "partner_seed": "Int64"})
+
+    def _names(self, seat: int, match: Match) -> list[str]:
+        return [self.game.agents[seat], match.guest.label, match.host.label, "self" if match.seat is None else "cross"]
+
+    def _playable(self, match: Match) -> bool:
+        seat, guest, host = match
+        seated = seat in guest.seats and any(other != seat for other in host.seats)
+        return seated and guest.splits and host.splits and match.size > 0
+
+    def _by_seat(self) -> Iterator[tuple[int, Match, Scores]]:
+        """Every match as its guest sees it."""
+        for seat, guest in product(self._everyone, self.entrants):
+            for host in self.entrants:
+                if (match := Match(seat, guest, host)) in self._scores:
+                    yield seat, match, self._scores[match]
+                elif self.game.num_agents == 2 and seat == 1 and (mirror := Match(0, host, guest)) in self._scores:
+                    yield seat, match, Scores(*(each.swapaxes(0, 1) for each in self._scores[mirror]))
+            if seat in guest.seats:
+                yield seat, Match(None, guest, guest), self._scores[Match(None, guest, guest)]
+
+    def _estimate(self, match: Match, scores: Scores, agent: int) -> tuple[Estimate, str | None]:
+        """The mean return, and what its interval is over."""
+        means, errors = scores.returns[..., agent], scores.errors[..., agent]
+        estimate = mean_over_pairings(means, match.same_seeds)
+        if math.isfinite(estimate.low):
+            return estimate, "seeds"
+        if self.is_exact(match) or not math.isfinite(estimate.value):
+            return estimate, None
+        played = np.isfinite(means)
+        return mean_over_episodes(means[played], errors[played], self.episodes), "episodes"
+
+    @cached_property
+    def _scores(self) -> dict[Match, Scores]:
+        with self.game.kept_open(), torch.no_grad():
+            return {match: self._play(match) for match in self.matches}
+
+    def _play(self, match: Match) -> Scores:
+        guests, hosts = match.pairs()
+        scores = np.full((3, *match.shape, self.game.num_agents + 1), np.nan)
+        play, batch = self._solve if self.is_exact(match) else self._sample, self._batch(match)
+        for start in range(0, len(guests), batch):
+            rows, columns = guests[start : start + batch], hosts[start : start + batch]
+            scores[:, rows, columns * (match.seat is not None)] = play(match, rows, columns)
+        return Scores(*scores)
+
+    def _solve(self, match: Match, guests: Array, hosts: Array) -> Array:
+        policies = self._probabilities(match.host)[hosts]
+        if match.seat is not None:
+            policies[:, :, match.seat] = self._probabilities(match.guest)[guests, :, match.seat]
+        exact = returns_and_values(state_table(self.game).markov_game, policies, self.game.horizon)
+        returns, values = (np.concatenate([each, each.sum(1, keepdims=True)], 1) for each in exact)
+        return np.stack([returns, np.zeros_like(returns), values])
+
+    def _sample(self, match: Match, guests: Array, hosts: Array) -> Array:
+        others = tuple(seat for seat in self._everyone if seat != match.seat)
+        policies = match.host.policies(tuple(hosts.tolist()), others)
+        if match.seat is not None:
+            policies = [*policies, *match.guest.policies(tuple(guests.tolist()), (match.seat,))]
+        # Each pairing of a match has noise of its own, however the match is cut into batches.
+        streams = (guests * len(match.host.seeds) + hosts).tolist()
+        played = metrics_by_episode(self.game, policies, streams, self.episodes, step=-1)
+        names = [*(f"eval/return/{agent}" for agent in self.game.agents), "eval/team_return"]
+        returns = np.stack([played[name].double().numpy() for name in names], -1)
+        errors = returns.std(1, ddof=1) / math.sqrt(self.episodes)
+        return np.stack([returns.mean(1), errors, np.full_like(errors, np.nan)])
+
+    def _seating(self, entrant: Entrant, rows: tuple[int, ...]) -> Seating:
+        return Seating(entrant.policies(rows, self._everyone), self.game.num_agents)
+
+    def _probabilities(self, entrant: Entrant) -> Array:
+        """`[seed, state, agent, action]`."""
+        if entrant not in self._tables:
+            count = len(entrant.seeds)
+            table = probability_table(state_table(self.game), self._seating(entrant, tuple(range(count))), count)
+            # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
+            self._tables[entrant] = (table.double() / table.double().sum(-1, keepdim=True)).numpy()
+        return self._tables[entrant]
+
+    def _numbers(self, match: Match) -> int:
+        """About how many numbers one pairing takes: a table's transitions, or else all its frames."""
+        game = self.game
+        if self.is_exact(match):
+            chain: Any = state_table(game).markov_game.transitions
+            return int(max(chain.nnz, chain.shape[0]))
+        return self.episodes * game.horizon * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
+
+    def _batch(self, match: Match) -> int:
+        """How many pairings to play at once. An outside environment would start copies for each."""
+        if isinstance(self.game, OutsideGame):
+            return 1
+        numbers = self._numbers(match) * (8 if self.is_exact(match) else 0.125)
+        return min(max(1, int(NUMBERS_PER_BATCH / numbers)), PAIRINGS_PER_BATCH)
+
+    def _cost(self, match: Match) -> float:
+        game, batches = self.game, math.ceil(match.size / self._batch(match))
+        if isinstance(game, OutsideGame):
+            return match.size * self.episodes * game.horizon * SECONDS_PER_OUTSIDE_FRAME
+        if not self.is_exact(match):
+            return match.size * self._numbers(match) * SECONDS_PER_NUMBER + batches * game.horizon * SECONDS_PER_STEP
+        settling = 0 if game.terminal_horizon or not game.discount else math.log(TOLERANCE, game.discount)
+        return (
+            max(game.horizon, settling) * (match.size * self._numbers(match) + batches * 1e4) * SECONDS_PER_TRANSITION
+        )

@@ -1,0 +1,93 @@
+"""Saved methods and scripts, made ready to take any seat of one game."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+
+from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.analysis.crossplay import Entrant
+from lightning_marl.analysis.report.study import Method
+from lightning_marl.api import catalogue
+from lightning_marl.api.environments import saved_game
+from lightning_marl.api.run import Run
+from lightning_marl.api.saved import OPPONENTS, fixed_seats, rebuild
+from lightning_marl.data.fixed import DiscreteExcerpt, Excerpt, scripted
+from lightning_marl.data.gifts import Giver
+from lightning_marl.data.policy import DiscretePolicy, Policy
+from lightning_marl.envs.adapters.outside import OutsideGame
+from lightning_marl.envs.game import Game
+from lightning_marl.errors import RunError
+
+
+class SavedMethod:
+    """The weights of a method's first `max_seeds` scored seeds, from all its runs, along one seed axis."""
+
+    def __init__(self, method: Method, max_seeds: int | None) -> None:
+        self.label, self.seeds, self.notes = method.label, list[int](), list[str]()
+        runs, states = [], []
+        for record, seeds in method.by_run(method.scored[:max_seeds]).items():
+            runs.append(run := Run(record.path))
+            snapshot, step = run._snapshot, run._required_checkpoint[CHECKPOINT_KEY]["iteration"]
+            if not set(seeds) <= set(snapshot["seeds"]):
+                raise RunError(f"the checkpoint of {record.path} has other seeds than its config.yaml.")
+            if step < record.finals["step"].max():
+                self.notes.append(f"{record.path} plays as it was at step {step}, which is its newest checkpoint.")
+            rows = [snapshot["seeds"].index(seed) for seed in seeds]
+            states.append({name: value[rows] for name, value in snapshot["state"].items()})
+            self.seeds += seeds
+        self.settings, self._find_opponent = runs[0]._saved_settings, runs[0]._held_opponent
+        self._state = {name: torch.cat([state[name] for state in states]) for name in states[0]}
+
+    @property
+    def is_outside(self) -> bool:
+        """Whether building its game would start another library's environment."""
+        return issubclass(catalogue.import_class(catalogue.game(self.settings["game"]).class_path), OutsideGame)
+
+    def entrant(self, game: Game, greedy: bool | None) -> Entrant:
+        """In the game's precision."""
+        trainer = self.settings["trainer"] | {"precision": 8 * game.dtype.itemsize}
+        snapshot = {"settings": self.settings | {"trainer": trainer}, "seeds": self.seeds, "state": self._state}
+        greedy = self.settings["evaluation"]["greedy"] if greedy is None else greedy
+
+        @lru_cache(maxsize=4)
+        def built(rows: tuple[int, ...]) -> Algorithm:
+            names, seeds = self.settings.get(OPPONENTS, {}), [self.seeds[row] for row in rows]
+            return rebuild(snapshot, game, list(rows), fixed_seats(game, names, seeds, game.dtype, self._find_opponent))
+
+        def policies(rows: tuple[int, ...], seats: tuple[int, ...]) -> list[Policy]:
+            algorithm = built(rows)
+            return _in_seats([algorithm.policy(greedy), *algorithm.opponents], seats, algorithm)
+
+        first = built((0,))
+        learned = first.policy(greedy)
+        # A giver needs the others only to see what they did, and any partner shows it that.
+        splits = isinstance(learned, Giver) or not learned.needs_all_agents
+        splits &= not any(opponent.needs_all_agents for opponent in first.opponents)
+        return Entrant(self.label, self.seeds, first.seats, policies, splits)
+
+
+def shared_game(methods: Sequence[SavedMethod], overrides: Mapping[str, Any]) -> Game:
+    """The game that all can play, in the highest of their precisions."""
+    trained = {repr(method.settings["env"]): method.settings for method in methods}
+    games = [saved_game(settings, overrides) for settings in trained.values()]  # each checks the overrides
+    wide = any(method.settings["trainer"]["precision"] == 64 for method in methods)
+    return games[0].to(torch.float64 if wide else torch.float32)
+
+
+def script_entrant(game: Game, name: str, label: str) -> Entrant:
+    def policies(rows: tuple[int, ...], seats: tuple[int, ...]) -> list[Policy]:
+        return [scripted(game, name, seat) for seat in seats]
+
+    return Entrant(label, [None], tuple(range(game.num_agents)), policies)
+
+
+def _in_seats(policies: Sequence[Policy], seats: Sequence[int], owner: Algorithm) -> list[Policy]:
+    """What those policies play of these seats. Gifts go unpaid: they are no part of a return, and nobody learns."""
+    parts: list[Policy] = []
+    for policy in policies:
+        kind: Callable[..., Policy] = DiscreteExcerpt if isinstance(policy, DiscretePolicy) else Excerpt
+        if kept := [seat for seat in policy.seats if seat in seats]:
+            parts.append(kind(policy, kept, owner))
+    return parts

@@ -1,0 +1,52 @@
+"""lightning-marl crossplay"""
+
+from lightning_marl.cli.study_flags import GAME_FLAG, read_options, study_words
+
+USAGE = """\
+usage: lightning-marl crossplay RUN... [options]
+
+Plays every seed of every method, and the game's scripts, against each other in every seat: exactly in a finite game,
+and otherwise by sampling. Prints the table, and writes it with a heat map. A RUN is a run folder, a checkpoint, or a
+folder of runs.
+
+  --out DIR          for the heat map and the tables (default: crossplay); earlier ones there are replaced
+  --episodes N       per pairing that is sampled (default: 128, or 16 in an outside environment)
+  --max_seeds N      only each method's first N seeds play
+  --scripts A,B,...  the game's strategies that take part, or none (default: all)
+  --greedy BOOL      play the likeliest action, or sample (default: as in each run's own evaluation)
+  --labels A,B,...   a name for each method, in the order of the usual ones
+  --env.NAME VALUE   change an option of the game; runs that differ only in it then meet"""
+HINTS = {
+    "out": str,
+    "episodes": int,
+    "max_seeds": int,
+    "scripts": list[str],
+    "greedy": bool | None,
+    "labels": list[str],
+    GAME_FLAG: object,
+}
+
+
+def run(arguments: list[str]) -> None:
+    words = study_words("crossplay", arguments, HINTS)
+    if "help" in words.switches:
+        print(USAGE)
+        return
+
+    from lightning_marl.analysis.report.folder import OutputFolder
+    from lightning_marl.analysis.report.tables import printable
+    from lightning_marl.api.crossplay import chapters, tournaments, write
+    from lightning_marl.runtime.files import expanded
+
+    options = read_options(words, HINTS)
+    if options.get("scripts") == ["none"]:
+        options["scripts"] = []
+    folder = OutputFolder(expanded(options.pop("out", "crossplay")), "crossplay")
+    played = chapters(tournaments(words.names, **options))
+    for chapter in played:
+        (section,) = chapter.sections
+        print(printable(f"{chapter.title}: {' '.join(section.notes)}"), end="\n\n")
+        print(*(table.text() for table in section.tables), sep="\n\n", end="\n\n")
+    print("A method meets its other seeds on the diagonal, and its own agents under self-play.")
+    write(folder, played)
+    print(*(f"Heat map: {folder.path / chapter.prefix}crossplay.png" for chapter in played), sep="\n")

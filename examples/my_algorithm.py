@@ -1,6 +1,6 @@
 """An algorithm of your own, in which agents also value the others' rewards.
 
-lightning-marl fit examples/my_algorithm.py:Prosocial examples/my_game.py:PublicGoods --trainer.max_steps 100
+lightning-marl fit examples/my_algorithm.py:Prosocial examples/my_game.py:PublicGoods --trainer.max_steps 50
 """
 
 import math

@@ -1,7 +1,7 @@
 """A game of your own.
 
 lightning-marl check examples/my_game.py:PublicGoods
-lightning-marl fit gda examples/my_game.py:PublicGoods --trainer.max_steps 100
+lightning-marl fit ippo examples/my_game.py:PublicGoods --trainer.max_steps 30
 """
 
 import torch

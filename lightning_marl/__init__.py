@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Reinforce,
         SteinTeam,
     )
+    from lightning_marl.api.checking import check_game
     from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
     from lightning_marl.api.lineup import Lineup
     from lightning_marl.api.playing import play
@@ -107,6 +108,7 @@ __all__ = [
     "SteinTeam",
     "allow",
     "best_response",
+    "check_game",
     "fit",
     "load",
     "make_env",
@@ -120,6 +122,7 @@ __all__ = [
 
 # The games and the algorithms are listed by their own packages.
 _HOMES = {
+    "api.checking": ("check_game",),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
     "api.lineup": ("Lineup",),
     "api.playing": ("play",),

@@ -148,6 +148,12 @@ def test_errors_point_into_the_users_file(text, reference, message):
         imports.load(reference, dict)
 
 
+def test_a_file_that_is_named_as_a_module_gets_advice():
+    write("beside_me.py")
+    with pytest.raises(lm.ConfigError, match=r"write beside_me\.py:Thing"):
+        imports.load(imports.named("beside_me.Thing"))
+
+
 def test_a_file_that_failed_is_imported_afresh():
     imports.allow(write("mended.py", "1 / 0"))
     with pytest.raises(lm.ConfigError, match="ZeroDivisionError"):

@@ -1,6 +1,7 @@
 """Games by name, alone or inside another library's interface."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lightning_marl import checks, imports
@@ -8,7 +9,8 @@ from lightning_marl.api import catalogue
 from lightning_marl.api.options import EVERY_GAME, REQUIRED
 from lightning_marl.api.samplers import attach_sampler, gather_sampler
 from lightning_marl.api.signatures import is_outside, signature
-from lightning_marl.api.values import checked_value, constructor_hints, read_value
+from lightning_marl.api.values import checked_value, constructor_hints, gather_entries, read_value
+from lightning_marl.envs.adapters.outside import known_layout
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.torchrl_env import GameEnv
 from lightning_marl.errors import ConfigError, IdleOptionError
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 
 def make_game(name: str | type[Game], /, **options: Any) -> Game:
     """A game from `lightning-marl list`, or a class such as "my.py:MyGame", with any of its options changed."""
+    if isinstance(name, type) and issubclass(name, Game):
+        return build_game(name, **allow_code(name, options))
     known = catalogue.named(name)
     checks.instance("game", known, str)
     return _named_game(known, allow_code(game_class(known), options))
@@ -38,7 +42,7 @@ def allow_code(kind: type[Game], options: Mapping[str, Any], prefix: str = "") -
     """Take the user's own values of a game's `code_options` as consent. Returns `options` with full paths."""
     options = dict(options)
     for key in options.keys() & code_keys(kind, prefix):
-        if isinstance(target := read_value(key, options[key], str | None), str) and target:
+        if isinstance(options[key], str | Path) and (target := read_value(key, options[key], str | None)):
             options[key] = imports.named(target)
     return options
 
@@ -79,19 +83,19 @@ def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, A
                 raise
 
 
-def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Game:
-    """A run's game, with changes that its policies can still play."""
+def saved_game(
+    settings: Mapping[str, Any], overrides: Mapping[str, Any], layout: Mapping[str, Any] | None = None
+) -> Game:
+    """A run's game, with changes that its policies can still play. With its `layout`, an outside one is not started."""
     name, changes = settings["game"], gather_sampler(catalogue.flatten(dict(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
     imports.require_consent(*filter(catalogue.is_reference, (settings["algorithm"], name)))
-    trained = _named_game(name, settings["env"])
-    changes = allow_code(type(trained), changes, "env.")
-    hints = option_hints(type(trained))
-    known = [f"env.{option}" for option in hints]
-    options = {checks.choice("an override", key, known).removeprefix("env."): value for key, value in changes.items()}
-    options = {key: checked_value(f"env.{key}", value, hints[key]) for key, value in options.items()}
-    kept = dict(settings["env"])
-    game = _built(type(trained), kept, options)
+    with known_layout(layout):
+        trained = _named_game(name, settings["env"])
+    options = read_changes(type(trained), changes, settings["env"])
+    kept = dict(settings["env"]) | getattr(trained, "inference_options", {})
+    with known_layout(None if options else layout):
+        game = _built(type(trained), kept, options)
     if interface(game) != interface(trained):
         raise ConfigError(f"the policy plays {interface(trained)}, but those options give {interface(game)}.")
     if sampler is not None and sampler is settings["sampler"]:  # a value that is asked for is no longer drawn
@@ -101,6 +105,15 @@ def saved_game(settings: Mapping[str, Any], overrides: Mapping[str, Any]) -> Gam
         raise IdleOptionError(f"env.{option}", "has no effect, as the sampler redraws it.")
     attach_sampler(game, sampler, kept | options)
     return game
+
+
+def read_changes(kind: type[Game], changes: catalogue.Flat, usual: Mapping[str, Any]) -> dict[str, Any]:
+    """A game's options from the user's own `env.NAME` settings."""
+    hints = {f"env.{option}": hint for option, hint in option_hints(kind).items()}
+    changes = gather_entries(allow_code(kind, changes, "env."), hints, catalogue.flatten({"env": dict(usual)}))
+    for key in changes:
+        checks.choice("an override", key, hints)
+    return {key.removeprefix("env."): checked_value(key, value, hints[key]) for key, value in changes.items()}
 
 
 def interface(game: Game) -> str:
@@ -115,17 +128,17 @@ def interface(game: Game) -> str:
 
 def make_env(game: str | Game, num_envs: int = 1, *, seed: int = 0, device: str = "cpu", **options: Any) -> GameEnv:
     """A TorchRL environment of `num_envs` copies."""
-    return GameEnv(_as_game(game, options).to(device), num_envs, seed)
+    return GameEnv(as_game(game, options).to(device), num_envs, seed)
 
 
 def pettingzoo_env(game: str | Game, *, render_mode: str | None = None, **options: Any) -> "GameParallelEnv":
     """A PettingZoo parallel environment."""
     from lightning_marl.envs.pettingzoo_env import GameParallelEnv
 
-    return GameParallelEnv(_as_game(game, options), render_mode)
+    return GameParallelEnv(as_game(game, options), render_mode)
 
 
-def _as_game(game: str | Game, options: dict[str, Any]) -> Game:
+def as_game(game: str | type[Game] | Game, options: dict[str, Any]) -> Game:
     if not isinstance(game, Game):
         return make_game(game, **options)
     if options:

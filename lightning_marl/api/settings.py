@@ -21,8 +21,9 @@ from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import attach_sampler
 from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, split_opponents
 from lightning_marl.api.signatures import is_outside, signature
-from lightning_marl.api.values import checked_value, interpolate, is_text, read_value
+from lightning_marl.api.values import checked_value, gather_entries, interpolate, is_text, read_value
 from lightning_marl.data.policy import Policy
+from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.loggers import build_loggers
@@ -36,14 +37,14 @@ SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_ste
 SYNONYMS |= {"lr_actor": "lr", "lr_reward": "gift_lr", "lr_cost": "cost_lr", "lr_v": "critic_lr", "lr_opp": "model_lr"}
 SYNONYMS |= {"r_multiplier": "max_gift", "reg_coeff": "cost_coef", "n_agents": "num_agents"}
 SYNONYMS |= {"n_pars": "particles", "nego_round": "rounds", "prior_reg": "prior_coef", "con": "peak"}
-SYNONYMS |= {"model_names_setting": "methods"}
+SYNONYMS |= {"model_names_setting": "methods", "nodes": "num_nodes"}
 ELSEWHERE = {
     "alg": "Name the algorithm as the first word after fit, or as 'algorithm' in a file.",
     "env": "Name the game as the second word after fit, or as 'game' in a file.",
     "callback": "Give --callback on the command line, or a list 'callbacks' in a file.",
     "allow": "Give --allow on the command line: a file cannot consent for you.",
     "ckpt_path": "Use --resume or --weights.",
-    **{flag: f"Give --{flag} on the command line." for flag in ("out", "config", "resume")},
+    **{flag: f"Give --{flag} on the command line." for flag in ("out", "config", "resume", "auto_resume")},
 }
 
 
@@ -101,8 +102,8 @@ class Setup(LightningCLI):
                 raise ConfigError(f"{self._game_class.__name__} cannot define {option.name}, which every game has.")
             parser.add_argument(f"--env.{option.name}", type=type(option.default), default=option.default)
         for section in self._algorithm_class.schedulable:
-            if f"model.{section}" not in taken:
-                raise ConfigError(f"{section} is schedulable, so {self._algorithm_class.__name__} must take it.")
+            if f"model.{section}" not in taken:  # a subclass has fixed what its base class lets move
+                continue
             parser.add_argument(f"--{section}.end", type=float | None)
             parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
 
@@ -113,6 +114,7 @@ class Setup(LightningCLI):
         sections = {key.partition(".")[0] for key in hints if "." in key}
         # A section whose lines are all commented out reads as null.
         chosen = {key: value for key, value in self._chosen.items() if not (key in sections and value is None)}
+        chosen = gather_entries(chosen, hints)
         for key in chosen.keys() - hints.keys():
             raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler", f"{OPPONENTS}.AGENT"]))
         chosen = {key: read_value(key, value, hints[key]) for key, value in chosen.items()}
@@ -134,6 +136,12 @@ class Setup(LightningCLI):
     def instantiate_classes(self) -> None:
         game = self._build("env", lambda **options: build_game(self._game_class, **options))
         attach_sampler(game, self._sampler, self._section("env"))
+        require_shapes(game, float_type(self._flat["trainer.precision"]))
+        # A Unity scene fixes the number of copies, which is known only once it is built.
+        if "model.num_envs" in self._flat.keys() - self._chosen.keys() and (
+            usual := getattr(game, "usual_copies", None)
+        ):
+            self._chosen["model.num_envs"] = self._flat["model.num_envs"] = usual
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
         run = seeds | {OPPONENTS: self._fixed_seats(game)}
         self.model = self._build("model", lambda **options: self.build_model(game, **run, **options))
@@ -221,6 +229,8 @@ class Setup(LightningCLI):
 
     def _schedules(self) -> Iterator[Callback]:
         for section in self._algorithm_class.schedulable:
+            if f"{section}.end" not in self._flat:
+                continue
             if self._is_scheduled(section):
                 # Saved as a number, so that extending the run does not stretch the schedule.
                 if self._flat[f"{section}.steps"] is None:

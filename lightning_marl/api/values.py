@@ -18,7 +18,8 @@ from lightning_marl.api.catalogue import Flat, flatten, nest
 from lightning_marl.errors import ConfigError
 
 MAX_FILE_BYTES = 1_000_000
-NOUNS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", type(None): "null"}
+NOUNS: dict[object, str] = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+NOUNS |= {type(None): "null", dict: "a mapping such as {N: 4}", collections.abc.Callable: "a function"}
 NULLS = ("null", "None", "none", "~")
 
 
@@ -112,7 +113,7 @@ def read_value(key: str, value: Any, hint: object, is_item: bool = False) -> Any
         value = value.tolist()
     if isinstance(value, str) and "${" in value and not is_text(hint):
         return str(value)
-    if isinstance(value, dict) and any(get_origin(each) is dict for each in members):  # its owner reads it
+    if isinstance(value, dict) and _is_mapping(hint):  # its owner reads it
         return value
     if str in members:
         value = str(value) if isinstance(value, Path) else value
@@ -138,6 +139,10 @@ def checked_value(key: str, value: Any, hint: Any) -> Any:
     value = read_value(key, value, hint)
     if value is None and type(None) not in _members(hint):  # the parser lets null pass for any type
         raise ConfigError(_explain_type(key, value, hint))
+    if _is_mapping(hint):  # its owner checks the entries; the parser would import a class that they name
+        if not isinstance(value, dict | None):
+            raise ConfigError(_explain_type(key, value, hint))
+        return value
     if is_text(hint) and isinstance(value, str | list | None):
         return value  # the parser would read text as YAML again
     parser = ArgumentParser(exit_on_error=False)
@@ -146,6 +151,19 @@ def checked_value(key: str, value: Any, hint: Any) -> Any:
         return parser.parse_object({"value": value}).value
     except ArgumentError as error:
         raise ConfigError(_explain_type(key, value, hint)) from error
+
+
+def gather_entries(settings: Flat, hints: Mapping[str, object], usual: Mapping[str, Any] | None = None) -> Flat:
+    """Move such keys as env.arguments.N into the mapping that their option holds, here or else in `usual`."""
+    gathered = dict(settings)
+    for key, value in settings.items():
+        option, _, name = key.rpartition(".")
+        if _is_mapping(hints.get(option)):
+            entries = checked_value(option, gathered.get(option, (usual or {}).get(option)), hints[option])
+            del gathered[key]
+            entry = read_value(key, value, bool | object) if isinstance(value, Typed) else value
+            gathered[option] = (entries or {}) | {name: entry}
+    return gathered
 
 
 def read_flags(flags: Mapping[str, str], hints: Mapping[str, object]) -> dict[str, Any]:
@@ -200,6 +218,8 @@ def _describe(hint: object) -> str:
     def noun(member: Any) -> str:
         if get_origin(member) is Literal:
             return " or ".join(map(str, get_args(member)))
+        if get_origin(member) in NOUNS:
+            return NOUNS[get_origin(member)]
         return NOUNS.get(member) or f"a list of which each item is {_describe(get_args(member)[0])}"
 
     return ", or ".join(map(noun, _members(hint)))
@@ -211,6 +231,10 @@ def _members(hint: object) -> tuple[Any, ...]:
 
 def _choices(members: tuple[Any, ...]) -> list[str]:
     return [str(each) for member in members if get_origin(member) is Literal for each in get_args(member)]
+
+
+def _is_mapping(hint: object) -> bool:
+    return any(get_origin(member) is dict for member in _members(hint))
 
 
 def _is_list_or_null(member: object) -> bool:

@@ -13,7 +13,7 @@ from lightning_marl.errors import ConfigError, Interrupted
 
 
 def run(words: list[str]) -> None:
-    arguments = split(words, max_names=2, switches=["print_config"], takes_callbacks=True)
+    arguments = split(words, max_names=2, switches=["print_config", "auto_resume"], takes_callbacks=True)
     names, callbacks = ([*map(catalogue.named, each)] for each in (arguments.names, arguments.callbacks))
     algorithm, game = (*names, None, None)[:2]
     out, resumed = arguments.flags.pop("out", None), arguments.flags.pop("resume", None)
@@ -24,6 +24,9 @@ def run(words: list[str]) -> None:
         return
     if resumed is not None and (arguments.names or arguments.configs):
         raise ConfigError("--resume takes the algorithm, game and config from the run; leave them out.")
+    auto_resume = "auto_resume" in arguments.switches
+    if resumed is not None and auto_resume:
+        raise ConfigError("--auto_resume goes with the command that starts a run, not with --resume.")
     if resumed is None and game is None and not arguments.configs:
         raise ConfigError("fit needs an algorithm and a game, as in: lightning-marl fit mavpg coin")
 
@@ -31,6 +34,7 @@ def run(words: list[str]) -> None:
     from lightning_marl.api.run import load
     from lightning_marl.api.values import Typed
     from lightning_marl.cli.results import print_results
+    from lightning_marl.runtime.cluster import is_first_rank
     from lightning_marl.runtime.run_folder import as_yaml
 
     overrides: catalogue.Flat = {key: Typed(value) for key, value in arguments.flags.items()}
@@ -47,15 +51,23 @@ def run(words: list[str]) -> None:
                     else training.resumed_setup(load(resumed), overrides)
                 )
             print(as_yaml(setup.settings), end="")
-        elif resumed is None:
-            print_results(training.fit(algorithm, game, out=out, config=arguments.configs, overrides=overrides))
-        else:
-            print_results(training.resume(resumed, out=out, overrides=overrides))
-    except Interrupted as stop:
-        installed = Path(sys.executable).with_name("lightning-marl")
-        program = installed.name if shutil.which(installed.name) or not installed.exists() else str(installed)
-        command = shlex.join(
-            [program, "fit", "--resume", str(stop.path), *(f"--allow={each}" for each in imports.used())]
+            return
+        result = (
+            training.fit(
+                algorithm, game, out=out, config=arguments.configs, overrides=overrides, auto_resume=auto_resume
+            )
+            if resumed is None
+            else training.resume(resumed, out=out, overrides=overrides)
         )
-        print(f"Stopped. Continue with: {command}", file=sys.stderr)
+    except Interrupted as stop:
+        if is_first_rank():
+            print(f"Stopped. Continue with: {_resume_command(stop.path)}", file=sys.stderr)
         raise
+    if is_first_rank():
+        print_results(result)
+
+
+def _resume_command(path: Path) -> str:
+    installed = Path(sys.executable).with_name("lightning-marl")
+    program = installed.name if shutil.which(installed.name) or not installed.exists() else str(installed)
+    return shlex.join([program, "fit", "--resume", str(path), *(f"--allow={each}" for each in imports.used())])

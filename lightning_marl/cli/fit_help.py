@@ -19,6 +19,7 @@ ALG and ENV are names from lightning-marl list, or your own classes, as in my.py
   --seed K         the first seed (default: 0)
   --seeds N        train seeds K to K+N-1 together (default: 1)
   --out DIR        the run folder (default: runs/ALG-ENV/TIMESTAMP)
+  --auto_resume    continue the run in --out if it has begun, so that a restarted job needs no other command
   --config FILE    a YAML file of settings; may be repeated, and flags win over it
   --resume RUN     continue a run folder or a checkpoint
   --weights RUN    start from the networks of a run folder or a checkpoint

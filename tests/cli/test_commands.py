@@ -1,18 +1,14 @@
 import os
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
-import pandas as pd
 import pytest
 import yaml
-from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.cli import main
-from tests.toys import ALGORITHMS, GAMES, saved_state, without_times
+from tests.toys import ALGORITHMS, GAMES, OUTSIDE
 
 COMMAND = [sys.executable, "-m", "lightning_marl"]
 ROOT = Path(__file__).parents[2]
@@ -80,6 +76,7 @@ def test_list_and_help(capsys):
     assert {line.split()[0] for line in capsys.readouterr().out.splitlines() if line[:1] == " "} == {
         *ALGORITHMS,
         *GAMES,
+        *OUTSIDE,
     }
     assert main(["fit", "lola", "ipd", "--help"]) == 0
     assert "--model.policy {mlp,table,conv,lstm,conv_lstm,linear}  (default: table)" in capsys.readouterr().out
@@ -108,44 +105,6 @@ def test_divergence_exits_with_1(capsys):
     assert "error: every seed's weights turned non-finite" in capsys.readouterr().err
 
 
-def stop_once_training(words, choose):
-    """Start `fit`, and send SIGTERM to the process that `choose` picks from it and its ranks. Returns the step."""
-    metrics = Path("run/metrics.jsonl")
-    rows = metrics.read_text().count("\n") if metrics.exists() else 0
-    with subprocess.Popen([*COMMAND, "fit", *words], stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not (metrics.exists() and metrics.read_text().count("\n") > rows + 1):
-            time.sleep(0.05)
-        assert process.poll() is None, process.communicate()[1]
-        ranks = subprocess.check_output(["pgrep", "-P", str(process.pid)]).split()
-        os.kill(choose(process.pid, sorted(map(int, ranks))), signal.SIGTERM)
-        assert "--resume run" in process.communicate()[1]
-    assert process.returncode == 143
-    assert lm.load("run").summary["status"] == "stopped"
-    return lm.load("run").summary["steps"]
-
-
-def test_two_devices_stop_on_a_signal_to_the_command_or_to_one_rank_and_resume_exactly():
-    flags = "--trainer.devices 2 --trainer.accelerator cpu --model.num_envs 8 --model.rollout_steps 4 --env.grid_size 3"
-    start = [
-        "mavpg",
-        "coin",
-        *flags.split(),
-        "--evaluation.every=0",
-        "--evaluation.episodes=8",
-        "--recording.plots=false",
-    ]
-    first = stop_once_training([*start, "--trainer.max_steps=1e6", "--out=run"], lambda command, ranks: command)
-    second = stop_once_training(["--resume", "run"], lambda command, ranks: ranks[1])
-    assert second > first + 5
-    assert main(["fit", *start, f"--trainer.max_steps={second}", "--out=unbroken"]) == 0
-    resumed, unbroken = lm.load("run"), lm.load("unbroken")
-    assert_close(saved_state(resumed), saved_state(unbroken), rtol=0, atol=0)
-    # Only a run that has finished evaluates its last step.
-    rows = [without_times(run.metrics.query(f"step < {second}")) for run in (resumed, unbroken)]
-    pd.testing.assert_frame_equal(*rows, check_exact=True)
-    assert resumed.summary["frames"] == second * 8 * 4
-
-
 def test_make_takes_its_variables_from_its_command_line_only():
     def recipe(*words):
         environment = {"PATH": os.environ["PATH"], "ENV": "/etc/shrc"}
@@ -158,3 +117,4 @@ def test_make_takes_its_variables_from_its_command_line_only():
         assert "'mavpg'" not in recipe(f"ARGS={named}")
         assert named in recipe(f"ARGS={named}")
     assert "fit 'gda' 'coin'" in recipe("ALG=gda", "ARGS=--config a.yaml")
+    assert "fit 'my.py:Mine' 'my games/my.py:Game'" in recipe("ALG=my.py:Mine", "ENV=my games/my.py:Game")

@@ -1,0 +1,102 @@
+"""The examples run from a copy in another folder, by the commands in their docstrings, and learn."""
+
+import ast
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import lightning_marl as lm
+from lightning_marl import imports
+from lightning_marl.cli import main
+from tests.toys import saved_state, train
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+QUICK = "--seed=100 --out=run --recording.plots=false --evaluation.episodes=128 --trainer.accelerator=cpu"
+# In PublicGoods as it stands, over 5 rounds and 3 agents.
+ALL_KEEP, ALL_ADD = 15, 30
+
+
+@pytest.fixture(autouse=True)
+def copied(monkeypatch):
+    monkeypatch.setenv(imports.VARIABLE, "")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    shutil.copytree(EXAMPLES, "examples")
+
+
+def follow(name, flags=""):
+    """Run the commands that head an example. Returns the team's return by step and seed."""
+    lines = ast.get_docstring(ast.parse(Path("examples", name).read_text())).splitlines()
+    for words in (shlex.split(line)[1:] for line in lines if line.startswith("lightning-marl ")):
+        assert main([*words, *f"{QUICK} {flags}".split() * (words[0] == "fit")]) == 0
+    return lm.load("run").metrics.pivot(index="step", columns="seed", values="eval/team_return").dropna()
+
+
+@pytest.mark.system
+def test_selfish_learners_keep_their_coins():
+    returns = follow("my_game.py", "--seeds=2")
+    assert (returns.iloc[0] > ALL_KEEP + 5).all()
+    assert (returns.iloc[-1] < ALL_KEEP + 1).all()
+
+
+@pytest.mark.parametrize(("flags", "outcome"), [("", ALL_ADD), ("--model.care=0", ALL_KEEP)])
+def test_the_others_rewards_decide_what_the_algorithm_learns(flags, outcome):
+    assert follow("my_algorithm.py", f"--seeds=2 {flags}").iloc[-1].tolist() == pytest.approx([outcome] * 2, abs=0.5)
+
+
+def test_the_algorithm_keeps_seeds_apart_and_learns_beside_a_fixed_seat():
+    kind, game = imports.load(imports.named("examples/my_algorithm.py:Prosocial")), lm.make_game("escape_room")
+    alone, together = (
+        train(kind(game, seed=seed, seeds=seeds, opponents=[lm.scripted(game, "uniform", 0)]).double(), 3)
+        for seed, seeds in ((101, 1), (100, 2))
+    )
+    assert_close(alone.actor.weights[0], together.actor.weights[1], rtol=0, atol=1e-9)
+    assert alone.optimizer.state[alone.actor.weights]["exp_avg"].any()
+
+
+@pytest.mark.system
+def test_the_particles_learn_to_meet():
+    returns = follow("my_scenario.py", "--trainer.max_steps=20").iloc[:, 0]
+    assert returns.iloc[-1] > returns.iloc[0] / 2  # both are negative
+
+
+@pytest.mark.parametrize("game", ["my_game.py:PublicGoods", "my_scenario.py:Rendezvous"])
+def test_the_games_keep_the_contract(game):
+    assert {status for status, _ in lm.check_game(f"examples/{game}")} == {"ok", "skipped"}
+
+
+def test_the_callback_records_the_worst_seed():
+    returns = follow("my_callback.py", "--trainer.max_steps=4 --evaluation.every=2")
+    expected = np.stack([returns.index, returns.idxmin(axis=1), returns.min(axis=1)], 1)
+    np.testing.assert_allclose(np.loadtxt("run/worst.csv", delimiter=","), expected, rtol=1e-5)
+
+
+def test_plain_lightning_reaches_mutual_defection():
+    trainer = runpy.run_path("examples/plain_lightning.py", run_name="__main__")["trainer"]
+    assert trainer.callback_metrics["eval/team_return"] == pytest.approx(-2 * 2 * 10, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("words", "learners"),
+    [
+        ("gda examples/my_game.py:PublicGoods --model.lr 0.01,0,0.01", {"actor.weights": [True, False, True]}),
+        (
+            "lineup examples/my_game.py:PublicGoods --model.warmup_frames 32 --model.batch_size 16 "
+            "--model.updates_per_step 2 --model.methods '[maddpg, {method: iql, lr: 0}]'",
+            {"seat_0.actor.weights": [True], "seat_1.q.weights": [False, False]},
+        ),
+    ],
+)
+def test_of_two_learners_in_one_game_the_frozen_one_keeps_its_weights(words, learners):
+    for steps in (1, 4):
+        flags = f"{QUICK} --model.num_envs=8 --trainer.max_steps={steps} --out=run{steps}"
+        assert main(["fit", *shlex.split(words), *flags.split()]) == 0
+    early, late = (saved_state(lm.load(f"run{steps}")) for steps in (1, 4))
+    moved = {name: torch.ne(early[name], late[name]).any(-1)[0].tolist() for name in learners}
+    assert moved == learners

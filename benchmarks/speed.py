@@ -1,162 +1,123 @@
-"""Speed on one core, through the Trainer and callbacks that `fit` uses. Exits with 1 if a target is missed."""
+"""Speed beside the peers, through the Trainer and callbacks that `fit` uses. Exits with 1 if a target is missed."""
 
-import io
-import logging
 import os
 import statistics
 import sys
-import tempfile
-import time
-from collections.abc import Callable, Mapping
-from contextlib import redirect_stderr
+from collections.abc import Callable
 from functools import partial
-from pathlib import Path
-from timeit import repeat, timeit
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from tensordict import TensorDictBase
-from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
 from benchmarks import peers
+from benchmarks.buffer_cost import buffer_cost
+from benchmarks.same_update import same_update
+from benchmarks.turns import Program, Timing, in_turn
 from lightning_marl import checks
-from lightning_marl.algorithms.replay.learner import ReplayLearner
-from lightning_marl.api.request import setup_from
-from lightning_marl.api.training import quiet_lightning
 
-ROUNDS, PEER_ROUNDS = 3, 5
-QUIET = {"trainer.accelerator": "cpu", "evaluation.every": 0, "evaluation.exact": False, "recording.plots": False}
-REPLAY_WORK = {
-    "model.num_envs": 40,
-    "model.rollout_steps": 25,
-    "model.updates_per_step": 10,
-    "model.batch_size": 256,
-    "model.buffer_size": 100_000,
-    "model.hidden": [64, 64],
-    "model.warmup_frames": 0,
-    "model.standardize_rewards": False,
+Row = tuple[str, bool]
+HIDDEN = {"model.hidden": [64, 64]}
+SPREAD = HIDDEN | {"model.num_envs": 40, "model.rollout_steps": 25}
+REPLAY = SPREAD | {"model.updates_per_step": 10, "model.batch_size": 256, "model.buffer_size": 100_000}
+REPLAY |= {"model.warmup_frames": 0, "model.standardize_rewards": False}
+AS_BENCHMARL: dict[str, dict[str, Any]] = {
+    "maddpg": REPLAY | {"env.actions": "force"},  # BenchMARL's pushes along two axes
+    "iql": REPLAY,
+    "mappo": SPREAD | {"model.updates_per_step": 8, "model.minibatches": 4, "model.share_weights": False},
 }
 
 
-class Stopwatch(Callback):
-    """Times whole iterations, leaving out the first ones and the last, which evaluates."""
-
-    def __init__(self, warm_up: int) -> None:
-        self.warm_up = warm_up
-        self.marks: list[float] = []
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        self.marks.append(time.perf_counter())
-
-    def seconds_per_iteration(self) -> float:
-        marks = self.marks[self.warm_up :]
-        return (marks[-1] - marks[0]) / (len(marks) - 1)
+def training(algorithm: str, game: str, overrides: dict[str, Any], cores: int = 1, **more: object) -> Program:
+    arguments = {"work": "train", "algorithm": algorithm, "game": game, "overrides": overrides}
+    return Program("benchmarks.ours", arguments | more, cores=cores)
 
 
-def iteration_seconds(algorithm: str, game: str, steps: int, overrides: Mapping[str, Any], learn: bool = True) -> float:
-    def no_update(batch: TensorDictBase) -> dict[str, torch.Tensor]:
-        return {}
-
-    stopwatch = Stopwatch(warm_up=steps // 10)
-    with tempfile.TemporaryDirectory() as folder, quiet_lightning(), redirect_stderr(io.StringIO()):
-        setup = setup_from(algorithm, game, (), {**QUIET, "trainer.max_steps": steps, **overrides})
-        if not learn:
-            setup.model.update = no_update  # type: ignore[method-assign]
-        setup.build_trainer(Path(folder), [stopwatch]).fit(setup.model)
-    return stopwatch.seconds_per_iteration()
-
-
-def tabulation() -> tuple[str, bool]:
-    work = {"model.hidden": [64, 64], "model.num_envs": 512}
-    rounds = [
-        [iteration_seconds("lola", "coin_two", 20, work | {"model.tabulate": flag}) for flag in (True, False)]
-        for _ in range(ROUNDS)
-    ]
-    listed, plain = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
-    ratio = statistics.median(plain / listed for listed, plain in rounds)
-    return (
-        f"LOLA on coin_two: {listed:.0f} ms tabulated, {plain:.0f} ms not: {ratio:.1f}x (target: 2.5x)",
-        ratio >= 2.5,
+def lola(seeds: int, episodes: int, tabulate: bool) -> Program:
+    return training(
+        "lola", "coin_two", HIDDEN | {"seeds": seeds, "model.num_envs": episodes, "model.tabulate": tabulate}
     )
 
 
-def frame_cost() -> tuple[str, bool]:
+def described(name: str, timing: Timing) -> str:
+    return f"{name} {timing.rate:,.0f} frames/s (start-up {timing.start_up:.1f} s)"
+
+
+def versus(work: str, ours: Timing, peer: str, theirs: Timing, target: float) -> Row:
+    ratio = ours.over(theirs)
+    return (
+        f"{work}: {ratio:.2f}x (target: {target:g}x); {described('ours', ours)}, {described(peer, theirs)}",
+        ratio >= target,
+    )
+
+
+def beside_jax(seeds: int, episodes: int, tabulate: bool, target: float) -> Row:
+    """The target is against JAX without tabulation, as such code is usually written."""
+    arguments = {"seeds": seeds, "episodes": episodes}
+    theirs = [
+        Program("benchmarks.peers.jax_lola", {**arguments, "tabulate": flag}, peers.python_of("jax"))
+        for flag in (False, True)[: 1 + tabulate]
+    ]
+    ours, plain, *tabulated = in_turn([lola(seeds, episodes, tabulate), *theirs], rounds=5)
+    work = f"LOLA on coin_two, {seeds} x {episodes} episodes, {'' if tabulate else 'not '}tabulated"
+    line, met = versus(work, ours, "JAX", plain, target)
+    return line + "".join(f"; {ours.over(each):.2f}x {described('tabulated JAX', each)}" for each in tabulated), met
+
+
+def beside_benchmarl(algorithm: str) -> Row:
+    work = AS_BENCHMARL[algorithm]
+    arguments = {"algorithm": algorithm, "updates": work["model.updates_per_step"]}
+    peer = Program("benchmarks.peers.benchmarl_spread", arguments, peers.python_of("benchmarl"))
+    ours, theirs = in_turn([training(algorithm, "spread", work), peer])
+    return versus(f"{algorithm} on spread", ours, "BenchMARL", theirs, 5)
+
+
+def stepping(game: str, package: str, target: float) -> Row:
+    own = Program("benchmarks.ours", {"work": "step", "game": game, "copies": 1024})
+    peer = Program("benchmarks.peers.games", {"game": game}, peers.python_of("games"))
+    ours, theirs = in_turn([own, peer], seconds=0.5)
+    return versus(f"Stepping {game}", ours, package, theirs, target)
+
+
+def tabulation() -> Row:
+    listed, plain = in_turn([lola(1, 512, True), lola(1, 512, False)], rounds=3)
+    return versus("Tabulating LOLA on coin_two", listed, "without it", plain, 2.5)
+
+
+def frame_cost() -> Row:
     """Lightning, the base class, logging, W&B and checkpoints: an iteration with no update, less its rollout."""
-    work = {"model.num_envs": 1, "trainer.log_every_n_steps": 10}
-    with quiet_lightning():
-        collector = setup_from("gda", "pennies", (), work).model.collector
-    rounds = [
-        (iteration_seconds("gda", "pennies", 2000, work, learn=False), timeit(collector.collect, number=1000) / 1000)
-        for _ in range(ROUNDS)
-    ]
-    whole = 1000 * statistics.median(whole for whole, _ in rounds)
-    cost = 1000 * statistics.median(whole - rollout for whole, rollout in rounds)
-    line = f"The frame's own cost: {cost:.2f} ms per iteration (target: under 1.5); {whole:.2f} ms with the rollout"
-    return line, cost < 1.5
+    work = "gda", "pennies", {"model.num_envs": 1, "trainer.log_every_n_steps": 10}
+    whole, rollout = in_turn([training(*work, learn=False), training(*work, work="collect")], seconds=1)
+    cost = statistics.median(1000 / one - 1000 / other for one, other in zip(whole.rates, rollout.rates, strict=True))
+    line = f"The frame's own cost: {cost:.2f} ms per iteration (target: under 1.5)"
+    return f"{line}; {1000 / whole.rate:.2f} ms with the rollout", cost < 1.5
 
 
-def beside_benchmarl(algorithm: str) -> tuple[str, bool]:
-    peers.install_benchmarl()
-    # BenchMARL's MADDPG pushes along two axes, and its IQL has discrete moves.
-    work = REPLAY_WORK | ({"env.actions": "force"} if algorithm == "maddpg" else {})
-    rounds = [
-        (1000 / iteration_seconds(algorithm, "spread", 100, work), peers.benchmarl_frames_per_second(algorithm, 20))
-        for _ in range(PEER_ROUNDS)
-    ]
-    ours, theirs = (statistics.median(rates) for rates in zip(*rounds, strict=True))
-    ratio = statistics.median(ours / theirs for ours, theirs in rounds)
-    line = f"{algorithm} on spread: {ours:,.0f} frames/s, BenchMARL {theirs:,.0f}: {ratio:.1f}x (target: 5x)"
-    return line, ratio >= 5
+def seed_axis() -> Row:
+    one, many = in_turn([training("lio", "escape_room", {"seeds": seeds}) for seeds in (1, 16)], rounds=3)
+    return versus("16 seeds of LIO on escape_room", many, "one seed", one, 4)
 
 
-def buffer_cost() -> tuple[str, bool]:
-    """Our own buffer is justified only while TorchRL's would cost over a tenth of an update."""
-    with quiet_lightning():
-        model = setup_from("iql", "spread", (), REPLAY_WORK).model
-    assert isinstance(model, ReplayLearner)
-    batch = model.collector.collect()
-    frames, stream = batch.reshape(-1), model.stream("benchmark")
-    kept: list[tuple[str, ...]] = [("agents", "observation"), ("agents", "action"), ("next", "terminated")]
-    kept += [("next", "agents", name) for name in ("observation", "reward")]
-    logging.getLogger("torchrl").setLevel(logging.WARNING)
-    library = TensorDictReplayBuffer(storage=LazyTensorStorage(model.buffer_size), batch_size=model.batch_size)
-
-    def with_library() -> None:
-        library.extend(frames.select(*kept))
-        for _ in range(model.updates_per_step):
-            library.sample()
-
-    def with_ours() -> None:
-        model.buffer.add(model.buffer.rows.pack(batch, model.stored_rewards(batch)))
-        for _ in range(model.updates_per_step):
-            model.draw(stream)
-
-    theirs, ours, update = (
-        1000 * statistics.median(repeat(work, number=1, repeat=100))
-        for work in (with_library, with_ours, lambda: model.iterate(batch))
-    )
-    line = f"Storing and sampling for an IQL update of {update:.1f} ms: {ours:.1f} ms, with TorchRL {theirs:.1f} ms"
-    return f"{line} (ours is kept if that is over a tenth)", theirs > update / 10
+def second_core(algorithm: str, game: str) -> Row:
+    """It must help, or do no harm beyond the noise of such a timing."""
+    two, one = in_turn([training(algorithm, game, {}, cores) for cores in (2, 1)], seconds=1)
+    return versus(f"Two cores for {algorithm} on {game}", two, "one core", one, 0.95)
 
 
-def seed_axis() -> tuple[str, bool]:
-    rounds = [[iteration_seconds("lio", "escape_room", 100, {"seeds": n}) for n in (1, 16)] for _ in range(ROUNDS)]
-    one, many = (1000 * statistics.median(times) for times in zip(*rounds, strict=True))
-    ratio = statistics.median(many / one for one, many in rounds)
-    return (
-        f"LIO on escape_room: {one:.1f} ms for 1 seed, {many:.1f} ms for 16: {ratio:.1f}x (target: at most 4x)",
-        ratio <= 4,
-    )
-
-
-BENCHMARKS: dict[str, Callable[[], tuple[str, bool]]] = {
+BENCHMARKS: dict[str, Callable[[], Row]] = {
+    "same_update": same_update,
+    "jax": partial(beside_jax, 1, 512, True, 2),
+    "jax_large": partial(beside_jax, 4, 2048, True, 8),
+    "jax_untabulated": partial(beside_jax, 1, 512, False, 0.6),
+    **{algorithm: partial(beside_benchmarl, algorithm) for algorithm in AS_BENCHMARL},
+    "spread": partial(stepping, "spread", "mpe2", 100),
+    "foraging": partial(stepping, "foraging", "lbforaging", 100),
+    "soccer": partial(stepping, "soccer", "open_spiel", 20),
     "tabulation": tabulation,
     "frame": frame_cost,
-    "maddpg": partial(beside_benchmarl, "maddpg"),
-    "iql": partial(beside_benchmarl, "iql"),
-    "buffer": buffer_cost,
+    "buffer": partial(buffer_cost, REPLAY),
     "seeds": seed_axis,
+    "cores_mavpg": partial(second_core, "mavpg", "coin"),
+    "cores_maddpg": partial(second_core, "maddpg", "spread"),
 }
 
 
@@ -167,8 +128,6 @@ def main(names: list[str]) -> int:
         return 2
     os.environ["WANDB_MODE"] = "offline"
     torch.set_num_threads(1)
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     missed = False
     for name in names or BENCHMARKS:
         line, met = BENCHMARKS[name]()

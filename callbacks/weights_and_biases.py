@@ -7,7 +7,7 @@ from typing import Literal, cast, get_args
 import wandb
 from lightning.pytorch import LightningModule, Trainer
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import OptionError, RunError
 from lightning_marl.runtime.files import write_atomically
@@ -55,6 +55,7 @@ class WeightsAndBiases(AlgorithmCallback):
             return
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would use the network even offline
         folder, settings = RunFolder(trainer.default_root_dir), self.algorithm.settings
+        pair = "-".join(imports.label(settings[key]) for key in ("algorithm", "game")) if settings else None
         online = self.mode == "online"
         try:
             self._run = wandb.init(
@@ -64,7 +65,7 @@ class WeightsAndBiases(AlgorithmCallback):
                 dir=folder.path,
                 project=self.project,
                 entity=self.entity,
-                name=self.name or (f"{settings['algorithm']}-{settings['game']}" if settings else None),
+                name=self.name or pair,
                 group=self.group,
                 tags=self.tags,
                 config=settings,

@@ -118,7 +118,7 @@ class Run:
             held = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only seed {seeds[0]}"
             raise ConfigError(f"this run has {held}, not {seed!r}.")
         rows = list(range(len(seeds))) if every_seed else [0 if seed is None else seeds.index(seed)]
-        game = saved_game(settings, split_opponents(catalogue.flatten(dict(overrides or {})))[1])
+        game = saved_game(settings, split_opponents(catalogue.flatten(dict(overrides or {})))[1], snapshot["layout"])
         names, dtype = settings.get(OPPONENTS, {}), float_type(settings["trainer"]["precision"])
         opponents = fixed_seats(game, names, [seeds[row] for row in rows], dtype, self._held_opponent)
         return rebuild(snapshot, game, rows, opponents)
@@ -139,7 +139,8 @@ class Run:
     def _snapshot(self) -> Snapshot:
         checkpoint = self._required_checkpoint
         seeds, state = checkpoint[CHECKPOINT_KEY]["seeds"], dict(checkpoint["state_dict"])
-        return {"settings": self._saved_settings, "seeds": seeds, "state": state}
+        layout = checkpoint[CHECKPOINT_KEY].get("layout")
+        return {"settings": self._saved_settings, "seeds": seeds, "state": state, "layout": layout}
 
     @property
     def _held_opponents(self) -> dict[str, Snapshot]:

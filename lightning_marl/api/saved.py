@@ -17,7 +17,7 @@ from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
 
 OPPONENTS = "opponents"
-# What it takes to rebuild a run's policies: its `settings`, `seeds` and `state`.
+# What it takes to rebuild a run's policies: its `settings`, `seeds`, `state`, and an outside environment's `layout`.
 Snapshot = dict[str, Any]
 
 
@@ -73,7 +73,7 @@ def fixed_seats(
 
 def _saved_seats(snapshot: Snapshot, game: Game, seats: list[int], seeds: Sequence[int]) -> Policy:
     settings, held = snapshot["settings"], snapshot["seeds"]
-    their_game = saved_game(settings, {})
+    their_game = saved_game(settings, {}, snapshot.get("layout"))
     if interface(their_game) != interface(game):
         raise ConfigError(f"it plays {interface(their_game)}, but this game has {interface(game)}.")
     # Its own fixed seats are never asked to act here, so any policy can hold them.

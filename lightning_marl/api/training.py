@@ -12,8 +12,8 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
-from lightning_marl import checks
-from lightning_marl.algorithms.base import CHECKPOINT_KEY
+from lightning_marl import checks, imports
+from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
 from lightning_marl.analysis.summary import write_summary
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.environments import interface
@@ -22,6 +22,7 @@ from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.saved import OPPONENTS
 from lightning_marl.api.settings import Setup
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.checkpoints import LAST
 from lightning_marl.runtime.cluster import Job, joined
@@ -35,8 +36,8 @@ FIXED = ("trainer.precision",)
 
 
 def fit(
-    algorithm: str | None = None,
-    game: str | None = None,
+    algorithm: str | type[Algorithm] | None = None,
+    game: str | type[Game] | None = None,
     *,
     seed: int | None = None,
     seeds: int | None = None,
@@ -51,7 +52,7 @@ def fit(
     """Train `seeds` seeds from `seed` on, as `lightning-marl fit` does.
 
     Args:
-        algorithm, game: their names; a config file may give them instead.
+        algorithm, game: names, classes, or references such as "my.py:MyGame"; a config file may give them instead.
         out: the run folder; by default a new one under runs/.
         auto_resume: if `out` already holds this run, continue it, so that a restarted job can repeat the call.
         weights: a run folder or checkpoint whose networks to start from.
@@ -289,7 +290,7 @@ def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers
     if trainer["devices"] > job.size and (callbacks or loggers):
         raise ConfigError(
             "callbacks and loggers cannot be sent to other processes. "
-            "Start this script with torchrun, or use a Trainer with ExplicitDDP."
+            'Name their classes in overrides={"callbacks": [...]}, or start this script with torchrun.'
         )
     for name, extras, kind in (("callbacks", callbacks, Callback), ("loggers", loggers, Logger)):
         checks.instance(name, extras, Sequence)
@@ -301,7 +302,7 @@ def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers
 
 
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:
-    return RunFolder.create(out, "{algorithm}-{game}".format(**setup.settings))
+    return RunFolder.create(out, "-".join(imports.label(setup.settings[key]) for key in ("algorithm", "game")))
 
 
 def _claim(folder: RunFolder, setup: Setup) -> None:

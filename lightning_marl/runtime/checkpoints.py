@@ -3,6 +3,7 @@
 import io
 import pickle
 import zipfile
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from lightning_marl.errors import RunError
 from lightning_marl.runtime.files import write_atomically
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
+_DIRECTORY_FLAG = 0x10
 
 
 class DamagedCheckpointError(RunError):
@@ -28,12 +30,15 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if (member := archive.testzip()) is not None:
                 raise zipfile.BadZipFile(f"{member} fails its checksum")
+            # No checksum covers this flag, and with it torch.load would fill a tensor from uninitialised memory.
+            if any(entry.external_attr & _DIRECTORY_FLAG for entry in archive.infolist() if entry.file_size):
+                raise zipfile.BadZipFile("a file in it is marked as a folder")
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise DamagedCheckpointError(
             f"{path} holds more than tensors and plain values, so it was not loaded."
         ) from error
-    except (OSError, RuntimeError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, RuntimeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint: {error}.") from error
     if not isinstance(checkpoint, dict) or CHECKPOINT_KEY not in checkpoint:
         raise RunError(f"{path} was not written by lightning-marl.")

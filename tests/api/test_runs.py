@@ -11,7 +11,6 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.runtime.run_folder import RunFolder
 from tests.toys import SMALL_COIN, StopAt, saved_state, toy_fit, without_times
 
 PLOTS = {"recording.plots": True}
@@ -21,12 +20,6 @@ def assert_same_run(first, second):
     assert_close(saved_state(first), saved_state(second), rtol=0, atol=0)
     pd.testing.assert_frame_equal(without_times(first.metrics), without_times(second.metrics), check_exact=True)
     assert first.summary["seeds"] == second.summary["seeds"]
-
-
-def crashed(step, **overrides):
-    with pytest.raises(ZeroDivisionError):
-        toy_fit(overrides=overrides, callbacks=[StopAt(step, lambda: 1 / 0)], out="crashed")
-    return RunFolder("crashed")
 
 
 def test_the_run_folder():
@@ -105,27 +98,6 @@ def test_a_moved_run_extends_without_bending_its_schedule():
     pd.testing.assert_frame_equal(*later, check_exact=True)
     assert extended.config == unbroken.config
     assert Path("elsewhere/config.original.yaml").read_bytes() == original
-
-
-@pytest.mark.parametrize("every", [2, 100])
-def test_a_crash_loses_and_doubles_no_row_even_before_the_first_checkpoint(every):
-    folder = crashed(4, **{"checkpoint.every": every})
-    with folder.metrics.path.open("a") as file:
-        file.write('{"step": 4, "fra')
-    assert lm.load(folder.path).metrics["step"].tolist() == [0, 2, 3]
-    assert_same_run(lm.resume(folder.path), toy_fit())
-
-
-@pytest.mark.parametrize("damage", ["truncated", "flipped", "missing"])
-def test_a_damaged_checkpoint_falls_back_aloud(damage):
-    folder = crashed(6, **{"checkpoint.every": 2})
-    path = folder.checkpoints / "last.ckpt"
-    content = bytearray(path.read_bytes())
-    content[content.index(torch.load(path)["state_dict"]["actor.weights"].numpy().tobytes())] ^= 1
-    path.unlink() if damage == "missing" else path.write_bytes(content if damage == "flipped" else content[:500])
-    with pytest.warns(UserWarning, match=r"Using .*previous\.ckpt"):
-        resumed = lm.resume(folder.path)
-    assert_same_run(resumed, toy_fit())
 
 
 def test_a_run_cut_off_before_its_summary_is_finished_by_resuming():

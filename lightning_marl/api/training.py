@@ -299,6 +299,9 @@ def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers
             if hasattr(extra, "attach"):
                 extra.attach(setup.model)
     setup.model.check_trainer(setup.build_trainer(Path(), callbacks, loggers))
+    for callback in (*setup.callbacks, *callbacks):
+        if hasattr(callback, "check_resources"):
+            callback.check_resources(torch.device(setup.device_type))
 
 
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:

@@ -213,7 +213,7 @@ def _use_consent(targets: list[str | Path]) -> None:
 def _relocated(reference: str) -> str:
     """If a file is gone, as on another machine, the one allowed file of its name stands in."""
     place, name = _split(reference)
-    if not is_file(place) or os.access(_resolved(place), os.F_OK):
+    if not is_file(place) or os.access(_resolved(place), os.F_OK) or _has_consent(reference):
         return reference
     namesakes = {path for path in map(_resolved, _allowed()) if path.name == Path(place).name and path.is_file()}
     return reference if len(namesakes) != 1 else ":".join(filter(None, (str(*namesakes), name)))

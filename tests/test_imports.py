@@ -110,6 +110,8 @@ def test_a_child_process_inherits_consent_and_imports_no_torch():
 def test_an_allowed_file_stands_in_for_a_namesake_that_is_gone():
     imports.allow(write("new/thing.py"))
     assert imports.load("/gone/thing.py:Thing") is imports.load("new/thing.py:Thing")
+    with pytest.raises(lm.ConfigError, match="there is no file"):
+        imports.load(imports.named("mistyped/thing.py:Thing"))
     imports.allow(write("newer/thing.py"))
     with pytest.raises(lm.ConfigError, match=r"--allow /gone/thing\.py"):
         imports.load("/gone/thing.py:Thing")

@@ -29,9 +29,11 @@ if TYPE_CHECKING:
         SteinTeam,
     )
     from lightning_marl.api.checking import check_game
+    from lightning_marl.api.crossplay import crossplay
     from lightning_marl.api.environments import make_env, make_game, pettingzoo_env
     from lightning_marl.api.lineup import Lineup
     from lightning_marl.api.playing import play
+    from lightning_marl.api.reporting import report
     from lightning_marl.api.responses import best_response
     from lightning_marl.api.run import Run, load
     from lightning_marl.api.training import fit, resume
@@ -109,6 +111,7 @@ __all__ = [
     "allow",
     "best_response",
     "check_game",
+    "crossplay",
     "fit",
     "load",
     "make_env",
@@ -116,6 +119,7 @@ __all__ = [
     "mlp",
     "pettingzoo_env",
     "play",
+    "report",
     "resume",
     "scripted",
 ]
@@ -123,9 +127,11 @@ __all__ = [
 # The games and the algorithms are listed by their own packages.
 _HOMES = {
     "api.checking": ("check_game",),
+    "api.crossplay": ("crossplay",),
     "api.environments": ("make_env", "make_game", "pettingzoo_env"),
     "api.lineup": ("Lineup",),
     "api.playing": ("play",),
+    "api.reporting": ("report",),
     "api.responses": ("best_response",),
     "api.run": ("Run", "load"),
     "api.training": ("fit", "resume"),

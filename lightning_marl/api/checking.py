@@ -52,7 +52,7 @@ def _tensor_findings(game: Game) -> Iterator[Finding]:
     # The meta device stands in for a GPU: it refuses tensors from the CPU, and also any look at a value.
     for target, what in ((torch.float64, "in 64 bits"), (torch.device("meta"), "on a device other than the CPU")):
         try:
-            contract.check_batch(copy.deepcopy(game).to(target))  # type: ignore[call-overload]
+            contract.check_batch(copy.deepcopy(game).to(target))
         except ConfigError as error:
             yield "warning", f"it may not run {what}. {error}"
         else:
@@ -77,7 +77,9 @@ def _outside_findings(game: OutsideGame) -> Iterator[Finding]:
         ended, terminated = (int(first["next", flag].sum()) for flag in ("done", "terminated"))
         endings = f"{terminated} episodes terminated and {ended - terminated} were truncated"
         yield "ok", f"shapes, finite numbers and legal actions in {first.numel():,} random steps; {endings}"
-        if (first == play("collect", 2, steps)).all():
+        if getattr(game, "seeded_once", False):
+            yield "skipped", "equal seeds: it takes one seed, when it starts"
+        elif (first == play("collect", 2, steps)).all():
             yield "ok", "equal seeds give equal episodes"
         else:
             yield "warning", "equal seeds give different episodes, so a run on it cannot be repeated exactly"

@@ -255,7 +255,7 @@ def _check_observation(probe: Probe, observation: Tensor) -> None:
     game = probe.game
     for seat, (agent, shape) in enumerate(zip(game.agents, game.observation_shapes, strict=True)):
         seen = observation[:, :, seat]
-        if seen.count_nonzero() != seen[(..., *map(slice, shape))].count_nonzero():
+        if seen.count_nonzero() != seen[:, :, *(slice(size) for size in shape)].count_nonzero():
             probe.refuse("observe", f"the observation of {agent} must be zero beyond its shape {list(shape)}.")
         if game.one_hot_observations and not ((seen.count_nonzero(-1) == 1) & (seen.sum(-1) == 1)).all():
             probe.refuse("observe", f"one_hot_observations is set, but the observation of {agent} is not one-hot.")

@@ -58,6 +58,12 @@ def is_reference(name: str) -> bool:
     return "." in name or ":" in name
 
 
+def callback_reference(name: object) -> str:
+    if not (isinstance(name, str) and is_reference(name)):
+        raise ConfigError(f"callbacks takes classes, such as my.py:MyCallback; got {name!r}.")
+    return name
+
+
 def named(choice: Any) -> Any:
     """An algorithm, game or callback as the user named it, which for a class or a reference is consent."""
     is_code = isinstance(choice, type) or (isinstance(choice, str) and is_reference(choice))

@@ -51,8 +51,7 @@ def _named_game(name: str, options: dict[str, Any]) -> Game:
     entry = catalogue.game(name)
     kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})
     for option in options:
-        if is_outside(kind) and option in (fixed := signature(kind, "env").fixed):
-            raise ConfigError(fixed[option])
+        _refuse_fixed(kind, option)
         checks.choice(f"an option of {entry.name}", option, option_hints(kind))
     for each in signature(kind, "env").options if is_outside(kind) else ():
         if each.default is REQUIRED and each.name not in options:
@@ -71,6 +70,11 @@ def build_game(kind: Callable[..., Game], /, **options: Any) -> Game:
 def option_hints(kind: type[Game]) -> dict[str, Any]:
     own = signature(kind, "env").hints if is_outside(kind) else constructor_hints(kind)
     return own | {option.name: type(option.default) for option in EVERY_GAME}
+
+
+def _refuse_fixed(kind: type[Game], option: str) -> None:
+    if is_outside(kind) and option in (fixed := signature(kind, "env").fixed):
+        raise ConfigError(f"env.{option} cannot be set: {fixed[option]}")
 
 
 def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, Any]) -> Game:
@@ -112,6 +116,7 @@ def read_changes(kind: type[Game], changes: catalogue.Flat, usual: Mapping[str, 
     hints = {f"env.{option}": hint for option, hint in option_hints(kind).items()}
     changes = gather_entries(allow_code(kind, changes, "env."), hints, catalogue.flatten({"env": dict(usual)}))
     for key in changes:
+        _refuse_fixed(kind, key.removeprefix("env."))
         checks.choice("an override", key, hints)
     return {key.removeprefix("env."): checked_value(key, value, hints[key]) for key, value in changes.items()}
 

@@ -67,10 +67,8 @@ def _with_references(settings: Flat, resolve: Callable[[Any], Any]) -> Flat:
     if CALLBACKS in settings:
         value = settings[CALLBACKS]
         value = read_value(CALLBACKS, value, list[str] | None) if isinstance(value, Typed) else value
-        resolved[CALLBACKS] = [*map(resolve, value if isinstance(value, list | tuple) else filter(None, [value]))]
-        for each in resolved[CALLBACKS]:
-            if not (isinstance(each, str) and catalogue.is_reference(each)):
-                raise ConfigError(f"callbacks takes classes, such as my.py:MyCallback; got {each!r}.")
+        listed = value if isinstance(value, list | tuple) else filter(None, [value])
+        resolved[CALLBACKS] = [catalogue.callback_reference(resolve(each)) for each in listed]
     return settings | resolved
 
 

@@ -23,7 +23,7 @@ from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_typ
 from lightning_marl.api.signatures import is_outside, signature
 from lightning_marl.api.values import checked_value, gather_entries, interpolate, is_text, read_value
 from lightning_marl.data.policy import Policy
-from lightning_marl.envs.contract import require_shapes
+from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.loggers import build_loggers
@@ -137,6 +137,7 @@ class Setup(LightningCLI):
         game = self._build("env", lambda **options: build_game(self._game_class, **options))
         attach_sampler(game, self._sampler, self._section("env"))
         require_shapes(game, float_type(self._flat["trainer.precision"]))
+        require_no_state(game)
         # A Unity scene fixes the number of copies, which is known only once it is built.
         if "model.num_envs" in self._flat.keys() - self._chosen.keys() and (
             usual := getattr(game, "usual_copies", None)

@@ -13,7 +13,7 @@ from lightning_marl.api.options import REQUIRED, SUPPLIED, Option
 from lightning_marl.errors import ConfigError
 
 SCALARS = (bool, int, float, str, type(None))
-TYPES = "bool, int, float, str, Literal, None, and lists, Sequences and unions of those"
+TYPES = "bool, int, float, str, Literal, None, and lists, Sequences and unions of those (str with None alone)"
 
 
 @dataclass
@@ -76,6 +76,8 @@ def _located(kind: type) -> str:
 def _is_settable(hint: object) -> bool:
     if get_origin(hint) is Literal:
         return _is_plain(get_args(hint))
+    if str in get_args(hint) and set(get_args(hint)) - {str, type(None)}:
+        return False  # a flag could not say which is meant
     if get_origin(hint) in (Union, types.UnionType, list, collections.abc.Sequence):
         return bool(get_args(hint)) and all(map(_is_settable, get_args(hint)))
     return hint in SCALARS

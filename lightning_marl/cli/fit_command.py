@@ -14,7 +14,8 @@ from lightning_marl.errors import ConfigError, Interrupted
 
 def run(words: list[str]) -> None:
     arguments = split(words, max_names=2, switches=["print_config", "auto_resume"], takes_callbacks=True)
-    names, callbacks = ([*map(catalogue.named, each)] for each in (arguments.names, arguments.callbacks))
+    names = [catalogue.named(name) for name in arguments.names]
+    callbacks = [catalogue.named(catalogue.callback_reference(name)) for name in arguments.callbacks]
     algorithm, game = (*names, None, None)[:2]
     out, resumed = arguments.flags.pop("out", None), arguments.flags.pop("resume", None)
     for name, find in zip(names, (catalogue.algorithm, catalogue.game), strict=False):

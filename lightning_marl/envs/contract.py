@@ -111,6 +111,15 @@ def require_shapes(game: Game, dtype: torch.dtype | None = None) -> None:
         check_batch(game if dtype in (None, game.dtype) else copy.deepcopy(game).to(dtype))
 
 
+def require_no_state(game: Game) -> None:
+    """A saved run rebuilds its game from the options, and reads everything in a checkpoint by seed."""
+    for name in game.state_dict():
+        raise ConfigError(
+            f"{type(game).__name__}.{name} would be saved among the weights. "
+            "Keep a constant as nn.Buffer(..., persistent=False), and what changes in the state."
+        )
+
+
 def check_batch(game: Game) -> None:
     """Every method gives the right keys, shapes and types for `[seed, env]` copies, as training calls it."""
     _require_initialised(game)
@@ -130,6 +139,7 @@ def check_batch(game: Game) -> None:
 def check_shapes(game: Game) -> None:
     """The same, and also with one leading dimension and with none."""
     check_batch(game)
+    require_no_state(game)
     for leading in (_unusual_sizes(game)[:1], ()):
         _one_step(Probe(game, leading))
 

@@ -2,6 +2,7 @@
 
 import os
 import runpy
+import shlex
 import shutil
 import subprocess
 import sys
@@ -142,6 +143,21 @@ def test_a_tasks_arguments_are_data_even_if_they_look_like_a_class(monkeypatch):
     assert not Path("sprung").exists()
 
 
+def test_a_stopped_run_is_continued_by_a_command_with_its_consent(my, capsys):
+    append("""
+import os, signal
+
+class Stop(lightning.Callback):
+    def on_train_batch_start(self, trainer, module, *_):
+        if module.iteration == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+""")
+    assert main(["fit", "gda", "my.py:Shown", "--callback=my.py:Stop", "--out=run", *FLAGS]) == 143
+    _, *words = shlex.split(capsys.readouterr().err.partition("Continue with:")[2])
+    assert words == ["fit", "--resume", "run", f"--allow={my}"]
+    assert main(words) == 0
+
+
 def test_one_refusal_names_every_file(capsys):
     Path("a.yaml").write_text("{algorithm: 'a.py:A', game: 'games.b:B', callbacks: ['c.py:C']}")
     assert main(["fit", "--config", "a.yaml"]) == 2
@@ -230,7 +246,9 @@ class Mine(PublicGoods):
         (GAME.format("size: int"), "gda my.py:Mine", "env.size has no default"),
         (GAME.format("board: np.ndarray"), "gda my.py:Mine", "has the type numpy.ndarray"),
         (GAME.format("size: tuple[int, int] = (1, 2)"), "gda my.py:Mine --env.size 3,4", "env.size cannot be set"),
+        (GAME.format("size: int | str = 3"), "gda my.py:Mine --env.size 4", "env.size cannot be set"),
         (GAME.format("global_reward: bool = True"), "gda my.py:Mine", "which every game has"),
+        (GAME.format("") + "        self.register_buffer('pay', torch.ones(2))", "gda my.py:Mine", "persistent=False"),
         (SHORT_REWARD.format("[..., :2]"), "maddpg my.py:Mine", "reward has shape [5, 6, 2], but must have [5, 6, 3]"),
         (SHORT_REWARD.format(".float()"), "gda my.py:Mine --trainer.precision 64", "must have torch.float64"),
         ("\nclass Mine(Prosocial):\n    def __init__(self, game): ...", "my.py:Mine ipd", "seed, seeds and opponents"),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ from lightning_marl.functional.occupancy import TOLERANCE, returns_and_values
 MAX_PAIRINGS, MAX_SECONDS = 250_000, 3600
 NUMBERS_PER_BATCH, PAIRINGS_PER_BATCH = 2**23, 256
 # Rough costs on one core, for refusing a request before any of it is done.
-SECONDS_PER_TRANSITION, SECONDS_PER_NUMBER, SECONDS_PER_STEP, SECONDS_PER_OUTSIDE_FRAME = 1e-9, 1e-8, 1e-3, 1e-3
+SECONDS_PER_TRANSITION, SECONDS_PER_NUMBER, SECONDS_PER_STEP, SECONDS_PER_OUTSIDE_FRAME = 4e-10, 2e-8, 1e-3, 1e-3
 WORKING_NUMBERS = 64  # per agent and frame, beside its observation
 
 
@@ -219,7 +219,7 @@ class Tournament:
         """About how many numbers one pairing takes: a table's transitions, or else all its frames."""
         game = self.game
         if self.is_exact(match):
-            chain: Any = state_table(game).markov_game.transitions
+            chain = state_table(game).markov_game.transitions
             return int(max(chain.nnz, chain.shape[0]))
         return self.episodes * game.horizon * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
 

@@ -25,7 +25,7 @@ ALWAYS_KEPT = ("eval/return", "eval/team_return", "exact/nash_conv", "exact/equi
 
 
 def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[Record], list[str]]:
-    """Every run that can be read, and a sentence on each that cannot.
+    """Every run that can be read, and a sentence on each that cannot, or only in part.
 
     Args:
         metrics: names, or their leading parts, to keep beside the usual ones.
@@ -37,11 +37,13 @@ def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[Record],
         try:
             run = Run(path)
             settings = _settings(run)
-            records.append(_record(run, settings, metrics, logged))
-        except (ConfigError, RunError, OSError) as error:
+            records.append(record := _record(run, settings, metrics, logged))
+        except (RunError, OSError, TypeError, ValueError) as error:  # files that were edited can hold anything
             problems.append(f"Cannot read {path}: {str(error).rstrip('.')}.")
             if settings:
                 records.append(Record(path, settings, dict.fromkeys(_seeds(settings), "unreadable"), *_tables()))
+        else:
+            problems += _on_checkpoint(record)
     if all("unreadable" in record.statuses.values() for record in records):
         raise RunError("\n".join(["no run could be read.", *problems]))
     for name in metrics:
@@ -121,18 +123,24 @@ def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[st
     if run.path.is_dir():
         status = {"finished": "finished", "failed": "failed"}.get(summary.get("status", ""), "unfinished")
         diverged = set(rows["seed"][rows["train/diverged"] == 1])
-        last = summary.get("evaluated_step")
-        if (
-            status == "finished"
-            and last is not None
-            and set(finals.index[finals["step"] >= last]) < set(_seeds(settings))
-        ):
+        last = summary.get("evaluated_step") if status == "finished" else None
+        if last is not None and set(_seeds(settings)) - set(finals.index[finals["step"] >= last]):
             raise RunError(f"it finished, but its metrics lack the evaluation of step {last}")
     else:
         flags = run._snapshot["state"]["diverged"].tolist()
         status, diverged = "finished", {seed for seed, flag in zip(_seeds(settings), flags, strict=True) if flag}
     statuses = {seed: "diverged" if seed in diverged else status for seed in _seeds(settings)}
     return Record(run.path, settings, statuses, metrics, finals, headline, summary.get("notes", []))
+
+
+def _on_checkpoint(record: Record) -> list[str]:
+    """Scores come from the run's metrics, which may have none of a checkpoint's own step."""
+    step, evaluated = record.settings.get("step"), record.finals["step"].max()
+    if step is None or step == evaluated:
+        return []
+    if pd.isna(evaluated):
+        return [f"{record.path} comes without its run's metrics, so it has no scores outside cross-play."]
+    return [f"{record.path} was not evaluated, so its scores outside cross-play are those of step {evaluated:.0f}."]
 
 
 def _tables(rows: pd.DataFrame | None = None, kept: Sequence[Any] = ()) -> tuple[pd.DataFrame, pd.DataFrame]:

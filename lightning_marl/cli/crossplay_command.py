@@ -1,5 +1,7 @@
 """lightning-marl crossplay"""
 
+import shutil
+
 from lightning_marl.cli.study_flags import GAME_FLAG, read_options, study_words
 
 USAGE = """\
@@ -43,10 +45,11 @@ def run(arguments: list[str]) -> None:
         options["scripts"] = []
     folder = OutputFolder(expanded(options.pop("out", "crossplay")), "crossplay")
     played = chapters(tournaments(words.names, **options))
+    width = shutil.get_terminal_size((120, 0)).columns
     for chapter in played:
         (section,) = chapter.sections
         print(printable(f"{chapter.title}: {' '.join(section.notes)}"), end="\n\n")
-        print(*(table.text() for table in section.tables), sep="\n\n", end="\n\n")
+        print(*(table.text(width, not table.folded) for table in section.tables), sep="\n\n", end="\n\n")
     print("A method meets its other seeds on the diagonal, and its own agents under self-play.")
     write(folder, played)
     print(*(f"Heat map: {folder.path / chapter.prefix}crossplay.png" for chapter in played), sep="\n")

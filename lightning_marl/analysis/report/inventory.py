@@ -8,7 +8,15 @@ import pandas as pd
 
 from lightning_marl.analysis.report.labels import as_text
 from lightning_marl.analysis.report.page import Section
-from lightning_marl.analysis.report.study import STATUSES, Comparison, Settings, Study, seed_ranges, shown_settings
+from lightning_marl.analysis.report.study import (
+    STATUSES,
+    Comparison,
+    Method,
+    Settings,
+    Study,
+    seed_ranges,
+    shown_settings,
+)
 from lightning_marl.analysis.report.tables import Table, csv_file
 
 MAX_OPEN_ROWS = 25
@@ -20,11 +28,18 @@ def seeds_section(study: Study) -> Section:
     counts = [Counter(method.statuses.values()) for _, method in pairs]
     statuses = [status for status in STATUSES if status != "unreadable" or any(each[status] for each in counts)]
     rows = [
-        [game, method.label, len(method.sources), *(count[status] for status in statuses)]
+        [game, method.label, len(method.sources), *(count[status] for status in statuses), *_budget(method)]
         for (game, method), count in zip(pairs, counts, strict=True)
     ]
-    header = ["Game", "Method", "Seeds", *map(str.capitalize, statuses)]
-    seeds = Table("seeds", "How each method's seeds ended.", header, rows, 2, folded=len(rows) > MAX_OPEN_ROWS)
+    header = ["Game", "Method", "Seeds", *map(str.capitalize, statuses), "Iterations", "Frames"]
+    seeds = Table(
+        "seeds",
+        "How each method's seeds ended, and how long a scored one trained.",
+        header,
+        rows,
+        2,
+        folded=len(rows) > MAX_OPEN_ROWS,
+    )
     rows = [
         [game, method.label, str(record.path), seed_ranges(list(record.statuses)).partition(" ")[2]]
         for game, method in pairs
@@ -51,6 +66,11 @@ def settings_section(comparison: Comparison) -> Section:
     return Section(
         "Settings that differ", tables=tables, notes=[] if tables else ["None, apart from seeds and logging."]
     )
+
+
+def _budget(method: Method) -> list[int | None]:
+    means = method.finals.loc[method.scored, ["step", "frames"]].mean()
+    return [None if pd.isna(mean) else round(mean) for mean in means]
 
 
 def _differences(name: str, kind: str, groups: Mapping[str, Sequence[Settings]]) -> list[Table]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 
 MAX_VALUE_LENGTH = 24
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
@@ -13,7 +13,7 @@ OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
 
 def distinguish(rivals: Sequence[Mapping[str, Any]], name_key: str) -> list[str]:
     """For each, its name, and as few settings as tell it from the others of that name."""
-    names = [str(settings[name_key]).rpartition(":")[2] for settings in rivals]  # of a user's class, without its file
+    names = [imports.label(str(settings[name_key])) for settings in rivals]
     labels = list(names)
     for name in set(names):
         places = [place for place, each in enumerate(names) if each == name]

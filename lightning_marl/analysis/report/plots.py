@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
@@ -26,8 +27,7 @@ DPI = 300
 LABEL_WIDTH = 30  # characters on a line
 CHARACTER = 0.058  # the width of one, in inches
 MIN_TYPE = 4.5  # points; a heat map whose numbers would be smaller goes without
-# Budgets further apart than this get a logarithmic axis, as do distances that span more than its square.
-LOG_SPAN = 8
+BUDGET_SPAN, DISTANCE_SPAN = 4, 50  # ratios beyond which an axis is logarithmic
 # Okabe and Ito's colours, but for yellow, which fades on white. Dashes and markers tell lines apart without colour.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)))
@@ -91,8 +91,9 @@ def paper_style() -> Iterator[None]:
 
 def finish(figure: Figure, name: str, caption: str) -> Picture:
     pdf, png = io.BytesIO(), io.BytesIO()
+    ConstrainedLayoutEngine(wspace=0.05).execute(figure)
+    figure.set_layout_engine(None)  # or each format would be laid out again
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    figure.set_layout_engine("none")  # laid out once is enough
     figure.savefig(png, format="png", dpi=DPI)
     return Picture(name, caption, figure.get_figwidth(), pdf.getvalue(), png.getvalue())
 
@@ -101,13 +102,12 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bo
     """A panel per metric, with a line and its band for each label. `distances` may get a logarithmic axis."""
     looks = {label: curve.look for lines in panels.values() for label, curve in lines.items()}
     width, names = _width(len(panels)), [_wrapped(label, 50) for label in looks]
-    longest = max(len(line) for name in names for line in name.splitlines())
-    across = max(1, min(len(names), int(width / (CHARACTER * longest + 0.5))))
+    across = max(1, min(len(names), int(width / (_label_width(names) + 0.5))))
     legend_rows = math.ceil(len(names) / across)
     legend_lines = legend_rows * max(name.count("\n") + 1 for name in names)
     figure, grid = _grid(list(panels), width, 1.75, 0.1 + 0.15 * legend_lines)
     ends = [curve.x[-1] for lines in panels.values() for curve in lines.values() if curve.x[-1] > 0]
-    logarithmic = bool(ends) and max(ends) > LOG_SPAN * min(ends)
+    logarithmic = bool(ends) and max(ends) > BUDGET_SPAN * min(ends)
     for axes, lines in zip(grid, panels.values(), strict=True):
         for place, curve in enumerate(lines.values()):
             x, (value, low, high) = curve.x, curve.y
@@ -139,21 +139,21 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
     """A panel per metric, and in each the same rows. `chances` run from 0 to 1; `distances` are as in `curves`."""
     labels = [_wrapped(label) for label in next(iter(panels.values()))]
     lines = max(label.count("\n") + 1 for label in labels)
-    height = 0.5 + len(labels) * (0.09 + 0.11 * lines)
-    figure, grid = _grid(list(panels), _width(len(panels)), height, 0, sharey=True)
+    height = 0.5 + len(labels) * (0.12 + 0.11 * lines)
+    across = min(4, int((PAGE - _label_width(labels)) / 1.3))
+    figure, grid = _grid(list(panels), _width(len(panels)), height, 0, across, _label_width(labels))
     for axes, rows in zip(grid, panels.values(), strict=True):
         for place, ((value, low, high), seeds, look) in enumerate(rows.values()):
-            colour = "#555555" if chances else _look(look)["color"]
-            axes.fill_betweenx([place - 0.3, place + 0.3], low, high, color=colour, alpha=0.45, linewidth=0)
-            axes.plot([value, value], [place - 0.3, place + 0.3], color="black", linewidth=1.1, zorder=3)
-            spread = place + (np.linspace(-0.2, 0.2, len(seeds)) if len(seeds) > 1 else np.zeros(len(seeds)))
-            axes.plot(seeds, spread, "o", color=colour, markersize=2.2, markeredgewidth=0, alpha=0.9)
+            colour, marker = ("#444444", "o") if chances else (_look(look)["color"], _look(look)["marker"])
+            axes.plot([low, high], [place, place], color=colour, alpha=0.45, linewidth=5, solid_capstyle="butt")
+            axes.plot(value, place, marker, color=colour, markersize=5, markeredgecolor="white", markeredgewidth=0.5)
+            axes.plot(seeds, np.full(len(seeds), place + 0.36), "|", color=colour, markersize=3, markeredgewidth=0.6)
         axes.set_yticks(range(len(labels)), labels)
-        axes.set_ylim(len(labels) - 0.4, -0.6)
+        axes.set_ylim(len(labels) - 0.3, -0.6)
         axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         axes.tick_params("y", length=0)
         axes.spines["left"].set_visible(False)
-        axes.grid(axis="x")
+        axes.grid()
         if distances and _spans_decades(np.concatenate([row.seeds for row in rows.values()])):
             axes.set_xscale("log")
             axes.xaxis.set(major_formatter=_decimal, minor_formatter=NullFormatter())
@@ -180,24 +180,26 @@ def heat_maps(
     colours = ScalarMappable(Normalize(*limits), "RdBu" if chances else "viridis")
     decimals = 2 if chances else max(0, decimals_for(finite) - 1)
     cell = CHARACTER * max((len(number(value, decimals)) for value in finite), default=1) + 0.02
-    labelling = CHARACTER * max(len(line) for label in rows for line in label.splitlines())
+    labelling = _label_width(rows)
     room = PAGE - labelling - 1  # the rest is for the axis label and the colour bar
     across = min(max(1, int(room / (cell * len(columns) + 0.1))), len(panels), 3)
-    size = min(6.5, 7 * room / across / len(columns) / cell)
+    size = min(6.5, 5.8 * room / across / len(columns) / cell)
     lines = max(label.count("\n") + 1 for label in rows)
     height = min(len(rows) * (0.13 + 0.11 * lines), 6) + 0.65 * labelling + 0.55
-    figure, grid = _grid(list(panels), PAGE, height, 0, across, sharey=True)
+    figure, grid = _grid(list(panels), PAGE, height, 0, across, labelling + 1)
     bar = figure.colorbar(colours, ax=grid, label=quantity, fraction=0.02, pad=0.015, aspect=30)
     bar.ax.spines[:].set_visible(False)
+    split, gap = len(columns) - apart, 0.2 * bool(apart)
+    edges = np.concatenate([np.arange(split + 1), np.arange(split, len(columns) + 1) + gap])
+    centres = np.arange(len(columns)) + 0.5 + gap * (np.arange(len(columns)) >= split)
     for axes, values in zip(grid, panels.values(), strict=True):
-        axes.pcolormesh(values, cmap=colours.cmap, norm=colours.norm, edgecolor="white", linewidth=0.5)
+        blocks = np.insert(values, split, np.nan, 1)  # a blank column is the gap
+        axes.pcolormesh(edges, range(len(rows) + 1), blocks, cmap=colours.cmap, norm=colours.norm, ec="white", lw=0.5)
         for (row, column), value in np.ndenumerate(values) if size >= MIN_TYPE else ():
             dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], [0.3, 0.59, 0.11]) < 0.5
-            text = axes.text(column + 0.5, row + 0.5, number(value, decimals), color="white" if dark else "black")
+            text = axes.text(centres[column], row + 0.5, number(value, decimals), color="white" if dark else "black")
             text.set(ha="center", va="center_baseline", size=size, in_layout=False)
-        if apart:
-            axes.axvline(len(columns) - apart, color="white", linewidth=4)
-        axes.set_xticks(np.arange(len(columns)) + 0.5, columns, rotation=40, ha="right", rotation_mode="anchor")
+        axes.set_xticks(centres, columns, rotation=40, ha="right", rotation_mode="anchor")
         axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
         axes.set(ylim=(len(rows), 0), xlabel=axis_labels[1])
         axes.tick_params(length=0)
@@ -209,7 +211,7 @@ def heat_maps(
 def _spans_decades(values: Array) -> bool:
     """Below a millionth of the largest, a distance is rounding, which a logarithmic axis would magnify."""
     finite = values[np.isfinite(values)]
-    return bool(finite.size and LOG_SPAN**2 * finite.min() < finite.max() < 1e6 * finite.min())
+    return bool(finite.size and DISTANCE_SPAN * finite.min() < finite.max() < 1e6 * finite.min())
 
 
 def _decimal(value: float, position: int) -> str:
@@ -227,22 +229,26 @@ def _match_scales(grid: Sequence[Axes], titles: Sequence[str]) -> None:
                 axes.set_ylim(lows.min(), highs.max())
 
 
+def _label_width(labels: Sequence[str]) -> float:
+    return CHARACTER * max(len(line) for label in labels for line in label.splitlines())
+
+
 def _width(panels: int) -> float:
     return COLUMN if panels == 1 else PAGE
 
 
 def _grid(
-    titles: Sequence[str], width: float, height: float, extra: float, across: int | None = None, sharey: bool = False
+    titles: Sequence[str], width: float, height: float, extra: float, across: int = 4, margin: float = 0
 ) -> tuple[Figure, list[Axes]]:
-    """A panel for each title, in rows of that height."""
-    down = math.ceil(len(titles) / (across or 4))
+    """A panel for each title, in rows of that height. Panels beside a `margin` share the labels in it."""
+    down = math.ceil(len(titles) / across)
     across = math.ceil(len(titles) / down)
     figure = Figure(figsize=(width, down * height + extra), layout="constrained")
-    grid = list(figure.subplots(down, across, squeeze=False, sharey=sharey).flat)
+    grid = list(figure.subplots(down, across, squeeze=False, sharey=margin > 0).flat)
     for axes in grid[len(titles) :]:
         axes.remove()
     for axes, title in zip(grid, titles, strict=False):
-        axes.set_title(_wrapped(title, int(0.8 * width / across / CHARACTER) - 2))
+        axes.set_title(_wrapped(title, int(0.85 * (width - margin) / across / CHARACTER) - 2))
     return figure, grid[: len(titles)]
 
 

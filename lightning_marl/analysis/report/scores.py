@@ -92,7 +92,7 @@ class Scores:
             }
             for metric in drawn
         }
-        caption = "At the end: the interquartile mean (line), its 95% interval (bar) and each seed (dots)."
+        caption = "At the end: the interquartile mean (marker), its 95% interval (bar) and each seed (ticks)."
         figure = plots.intervals(panels, distances=metrics[0] in EXPLOITABILITY)
         section.pictures.append(plots.finish(figure, name, caption + self.selection(MAX_ROWS) + cut))
         header = ["Method", "Seeds", *map(_title, metrics)]
@@ -187,7 +187,7 @@ class Scores:
 def _title(metric: str, lower: bool = False) -> str:
     """Such as "Action rate: agent_0, cooperate"."""
     kind, *parts = metric.removeprefix("eval/").replace("train/", "training_", 1).split("/")
-    words = kind.replace("_", " ")
+    words = "gifts received" if kind == "received" else kind.replace("_", " ")
     title = (words if lower else words.capitalize()) + (f": {', '.join(parts)}" if parts else "")
     return EXPLOITABILITY.get(metric, title)
 

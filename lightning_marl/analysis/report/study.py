@@ -24,8 +24,8 @@ GAME = ("game", "env", "sampler", "opponents")
 RECORDING = ("format", "seed", "seeds", "wandb", "checkpoint", "recording", "frames")
 RECORDING_OPTIONS = ("trainer.logger", "trainer.enable_progress_bar")
 # These leave the method as it is, so runs that differ in them are pooled.
-INCIDENTAL = {"trainer.accelerator", "trainer.devices", "trainer.deterministic", "trainer.log_every_n_steps"}
-INCIDENTAL |= {"evaluation.every", "evaluation.episodes", "evaluation.exact", "env.workers"}
+INCIDENTAL = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.deterministic"}
+INCIDENTAL |= {"trainer.log_every_n_steps", "evaluation.every", "evaluation.episodes", "evaluation.exact"}
 ACTIONS = "env.actions"  # a preset picks the kind that suits its algorithm, in what is otherwise one game
 
 
@@ -188,8 +188,8 @@ def pool(
 
 def game_settings(settings: Settings) -> Settings:
     """What must agree for returns to be compared."""
-    keys = (key for key in settings if key.partition(".")[0] in GAME)
-    return {key: settings[key] for key in keys if key != ACTIONS and key not in INCIDENTAL}
+    ignored = _incidental(settings) | {ACTIONS}
+    return {key: value for key, value in settings.items() if key.partition(".")[0] in GAME and key not in ignored}
 
 
 def shown_settings(settings: Settings) -> Settings:
@@ -218,7 +218,13 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 def _identity(settings: Settings) -> Settings:
     """Null and absent are alike, so that a run from before an option existed pools with later ones."""
-    return {key: x for key, x in shown_settings(settings).items() if key not in INCIDENTAL and x is not None}
+    ignored = _incidental(settings)
+    return {key: value for key, value in shown_settings(settings).items() if key not in ignored and value is not None}
+
+
+def _incidental(settings: Settings) -> set[str]:
+    """An outside environment's workers are processes; in a user's own game they might be anything."""
+    return INCIDENTAL | {"env.workers"} if "env.task" in settings else INCIDENTAL
 
 
 def _key(settings: Settings) -> str:
@@ -239,7 +245,7 @@ def _method(records: list[Record]) -> Method:
 def _relabel(methods: Sequence[Method], labels: Sequence[str]) -> None:
     usual = list(dict.fromkeys(method.label for method in methods))
     if len(labels) != len(usual):
-        raise OptionError("labels", f"needs {len(usual)} names, for {listed(usual, len(usual))}; got {len(labels)}.")
+        raise OptionError("labels", f"needs one name for each of {listed(usual, len(usual))}; got {len(labels)}.")
     for label, count in Counter(labels).items():
         if count > 1 or not label.strip():
             raise OptionError("labels", f"must be distinct and not blank; got {label!r}{' twice' * (count > 1)}.")

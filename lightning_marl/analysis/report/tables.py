@@ -78,14 +78,20 @@ class Table:
             lines += [r"\bottomrule", r"\end{tabular}"]
         return "\n".join([*lines, ""]).encode(errors="replace")
 
-    def text(self) -> str:
-        """For a terminal."""
-        rows = [list(self.header), *([" ".join(filter(None, cell)) for cell in row] for row in self.cells())]
-        rows = [[printable(cell) for cell in row] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        sides = "<" * self.labels + ">" * (len(widths) - self.labels)
-        lines = ("  ".join(map("{:{}{}}".format, row, sides, widths)) for row in rows)
-        return "\n".join([printable(self.caption), "", *lines]).replace("−", "-").replace(MISSING, "-")
+    def text(self, width: int, intervals: bool = True) -> str:
+        """For a terminal of that width. A wider table continues below itself."""
+        body = ([" ".join(filter(None, cell[: 1 + intervals])) for cell in row] for row in self.cells())
+        columns = []
+        for k, column in enumerate(zip(map(printable, self.header), *body, strict=True)):
+            size = max(map(len, column))
+            columns.append([cell.ljust(size) if k < self.labels else cell.rjust(size) for cell in column])
+        blocks = [columns[: self.labels + 1]]
+        for column in columns[self.labels + 1 :]:
+            if sum(len(each[0]) + 2 for each in blocks[-1]) + len(column[0]) > width:
+                blocks.append(columns[: self.labels])
+            blocks[-1].append(column)
+        parts = ("\n".join(map("  ".join, zip(*block, strict=True))) for block in blocks)
+        return "\n\n".join([printable(self.caption), *parts]).replace("−", "-").replace(MISSING, "-")
 
 
 def decimals_for(values: Iterable[float]) -> int:
@@ -130,7 +136,7 @@ def _resolving(column: Sequence[Estimate]) -> int:
 
 def _cell(value: Any, decimals: int) -> tuple[str, str]:
     if not isinstance(value, Estimate):
-        return MISSING if value is None else printable(str(value)), ""
+        return MISSING if value is None else f"{value:,}" if type(value) is int else printable(str(value)), ""
     bounds = f"[{number(value.low, decimals)}, {number(value.high, decimals)}]"
     return number(value.value, decimals), bounds if math.isfinite(value.low) else ""
 

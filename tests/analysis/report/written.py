@@ -1,0 +1,32 @@
+"""Run folders with known results, written without training."""
+
+import json
+from pathlib import Path
+
+from lightning_marl.api.catalogue import nest
+from lightning_marl.runtime.run_folder import RunFolder
+
+STEPS = (0, 5, 10)
+
+
+def write_run(path, scores, seed=0, algorithm="gda", status="finished", diverged=(), agents="ab", settings=None):
+    """The first agent's return rises evenly from 0 to each seed's score; the second's stays at 1."""
+    folder, steps = RunFolder(Path(path)), STEPS if status == "finished" else STEPS[:-1]
+    usual = {"algorithm": algorithm, "game": "ipd", "seed": seed, "seeds": len(scores), "env.horizon": 50}
+    folder.write_config(nest(usual | {"model.lr": 0.1, "trainer.max_steps": STEPS[-1]} | (settings or {})))
+    folder.write_summary({"status": status, "evaluated_step": steps[-1], "headline": [], "notes": []})
+    rows = [
+        {
+            "step": step,
+            "frames": 100 * step,
+            "seconds": step,
+            "seed": k,
+            "train/diverged": int(k in diverged and step > 0),
+        }
+        | {f"eval/return/{agents[0]}": score * step / STEPS[-1], f"eval/return/{agents[1]}": 1}
+        | {"eval/team_return": score * step / STEPS[-1] + 1, "train/entropy/a": 1 / (1 + step)}
+        for step in steps
+        for k, score in enumerate(scores, seed)
+    ]
+    folder.metrics.path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder.path

@@ -341,8 +341,8 @@ class Algorithm(LightningModule, ABC):
         absent = (batch["collector", "mask"][..., None] & ~batch["agents", "mask"]).flatten(0, 2).any(0)
         if absent.any():
             raise ConfigError(
-                f"{self.game.agents[int(absent.nonzero()[0])]} is absent for part of an episode, and the losses of "
-                f"{type(self).__name__} need every agent at every step. Use ippo, mavpg, iql or maddpg, for instance."
+                f"{self.game.agents[int(absent.nonzero()[0])]} is absent for part of an episode, and "
+                f"{type(self).__name__} needs every agent at every step. Use ippo, mavpg, iql or maddpg, for instance."
             )
 
     def _learned_state(self) -> list[Tensor]:

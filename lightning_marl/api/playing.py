@@ -2,20 +2,23 @@
 
 import itertools
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from lightning_marl import checks
 from lightning_marl.analysis import playback
 from lightning_marl.api.run import Run
-from lightning_marl.envs.game import Image
+from lightning_marl.envs.adapters.outside import OutsideGame
+from lightning_marl.envs.game import Game, Image
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.runtime.animation import has_display, show_window, write_gif
 from lightning_marl.runtime.files import expanded
 
 MAX_GIF_FRAMES = 5000
-USUAL_EPISODES = 10
+USUAL_EPISODES, USUAL_FPS = 10, 8
 
 
 def play(
@@ -24,13 +27,15 @@ def play(
     out: str | Path | None = None,
     seed: int | None = None,
     episodes: int | None = None,
-    fps: float = 8,
+    fps: float = USUAL_FPS,
     greedy: bool | None = None,
     resample_probability: float | None = None,
     overrides: Mapping[str, Any] | None = None,
     report: Callable[[str], object] = lambda line: None,
 ) -> Path | None:
     """Play in a window if there is a display and no `out`; otherwise write a GIF and return its path.
+
+    An outside environment that gives no pictures only plays, and reports its returns.
 
     Args:
         episodes: by default 10, or as many as a GIF holds; 0 plays in a window until it is closed.
@@ -51,23 +56,40 @@ def play(
     if algorithm.diverged.any():
         warnings.warn(f"Seed {seed} diverged, and plays with its last finite weights.", stacklevel=2)
 
-    def frames(count: int) -> Iterator[Image]:
-        for number, episode in enumerate(itertools.islice(played, count or None), 1):
-            yield from map(game.render, episode.states)
+    def frames(count: int, chosen: Iterator[playback.Episode]) -> Iterator[Image]:
+        for number, episode in enumerate(itertools.islice(chosen, count or None), 1):
+            yield from episode.pictures or map(game.render, episode.states)
             drawn = f"  ({_listed(episode.drawn)})" if episode.drawn else ""
             report(f"episode {number}: {_listed(episode.returns)}{drawn}")
 
     name = "{algorithm}-{game}".format(**run._saved_settings) + f"-seed{seed}"
-    if out is None and has_display():
-        show_window(name, frames(USUAL_EPISODES if episodes is None else episodes), fps)
-        return None
-    episodes = _episodes_in_gif(episodes, game.horizon)
-    candidates = (Path(f"{name}{f'-{k}' * (k > 1)}.gif") for k in itertools.count(1))
-    gif = next(each for each in candidates if not each.exists()) if out is None else expanded(out)
-    if gif.suffix.lower() != ".gif":
-        raise ConfigError(f"{gif} must end in .gif.")
-    write_gif(gif, frames(episodes), fps)
+    usual = USUAL_EPISODES if episodes is None else episodes
+    with closing(played):
+        first = [next(played)] if isinstance(game, OutsideGame) else []  # only playing shows whether it can be drawn
+        chosen = itertools.chain(first, played)
+        if first and not first[0].pictures:
+            _refuse_pictures(game, out, fps)
+            deque(frames(usual, chosen), maxlen=0)
+            return None
+        if out is None and has_display():
+            show_window(name, frames(usual, chosen), fps)
+            return None
+        count = _episodes_in_gif(episodes, game.horizon)
+        candidates = (Path(f"{name}{f'-{k}' * (k > 1)}.gif") for k in itertools.count(1))
+        gif = next(each for each in candidates if not each.exists()) if out is None else expanded(out)
+        if gif.suffix.lower() != ".gif":
+            raise ConfigError(f"{gif} must end in .gif.")
+        write_gif(gif, frames(count, chosen), fps)
     return gif
+
+
+def _refuse_pictures(game: Game, out: str | Path | None, fps: float) -> None:
+    own_window = isinstance(game, OutsideGame) and game.draws_itself
+    why = "draws in a window of its own" if own_window else "gives no pictures here"
+    for option in ["out"] * (out is not None) + ["fps"] * (fps != USUAL_FPS):
+        raise OptionError(option, f"has no effect, as this environment {why}.")
+    if not own_window:
+        warnings.warn(f"This environment {why}, so only its returns are shown.", stacklevel=3)
 
 
 def _episodes_in_gif(wanted: int | None, horizon: int) -> int:

@@ -44,7 +44,7 @@ def best_response(
     game, seeds = assessed.game, assessed.seeds
     checks.count("episodes", episodes, 2, MAX_EPISODE_ROWS // len(seeds))
     for key in given:
-        if key.partition(".")[0] in INHERITED or key in ("weights", "trainer.devices"):
+        if key.partition(".")[0] in INHERITED or key in ("weights", "trainer.devices", "trainer.num_nodes"):
             raise ConfigError(f"{key} cannot be set: a response starts afresh, on one device, in the run's own game.")
 
     def returns(policies: list[Policy], agent: str) -> Tensor:

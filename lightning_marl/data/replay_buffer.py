@@ -21,7 +21,8 @@ class Transitions:
     """Joint steps, each tensor `[seed, agent, sample, ...]`; `terminated` has one entry for all agents.
 
     Observations are flat. Actions are vectors: one-hot if discrete. A line-up adds `next_action`: what its members
-    would play on the next observation, asked before any of them learns.
+    would play on the next observation, asked before any of them learns. Where agents can leave, `present` says who
+    acted, and `terminated` has an entry for each.
     """
 
     observation: Tensor
@@ -32,6 +33,7 @@ class Transitions:
     legal: Tensor | None
     next_legal: Tensor | None
     next_action: Tensor | None = None
+    present: Tensor | None = None
 
 
 class Rows:
@@ -42,7 +44,8 @@ class Rows:
         features, actions = math.prod(game.observation_shape), game.action_size
         masks = actions if game.masks_actions else 0
         # Field by field, so that all agents' observations are already side by side for a central critic.
-        self._fields = [*(game.num_agents * size for size in (1, features, actions, features, masks, masks)), 1]
+        self._fields = [*(game.num_agents * size for size in (1, features, actions, features, masks, masks))]
+        self._fields += [game.num_agents] * 2 if game.agents_leave else [1, 0]
         self.width = sum(self._fields)
 
     def pack(self, batch: TensorDictBase, reward: Tensor) -> Tensor:
@@ -53,16 +56,18 @@ class Rows:
             action = one_hot(action, self._game.action_size)
         columns = [reward, now["observation"], action, following["observation"]]
         columns += [now["action_mask"], following["action_mask"]] if self._game.masks_actions else []
-        columns += [batch["next", "terminated"]]
+        columns += [following["terminated"], now["mask"]] if self._game.agents_leave else [batch["next", "terminated"]]
         return torch.cat([column.flatten(3).transpose(1, 2) for column in columns], -1).flatten(1, 2)
 
     def unpack(self, rows: Tensor) -> Transitions:
         def by_agent(field: Tensor) -> Tensor:
             return field.view(*rows.shape[:2], self._game.num_agents, -1).transpose(1, 2)
 
-        reward, now, action, following, legal, next_legal, terminated = rows.split_with_sizes(self._fields, -1)
+        reward, now, action, following, legal, next_legal, terminated, present = rows.split_with_sizes(self._fields, -1)
         masks = (by_agent(legal) > 0, by_agent(next_legal) > 0) if self._game.masks_actions else (None, None)
-        return Transitions(by_agent(now), by_agent(action), reward.mT, by_agent(following), terminated.mT > 0, *masks)
+        steps = Transitions(by_agent(now), by_agent(action), reward.mT, by_agent(following), terminated.mT > 0, *masks)
+        steps.present = present.mT > 0 if self._game.agents_leave else None
+        return steps
 
     def rewards(self, rows: Tensor) -> Tensor:
         """`[seed, row, agent]`."""

@@ -78,3 +78,14 @@ class Plane:
     def _box(self, point: Sequence[float], radius: float) -> tuple[float, float, float, float]:
         x, y, half = self._centre + point[0] * self._scale, self._centre - point[1] * self._scale, radius * self._scale
         return x - half, y - half, x + half, y + half
+
+
+def lettered(text: str, columns: int = 48, rows: int = 20) -> Image:
+    """The start of a text, with a cell for each character so that a board drawn in letters keeps its shape."""
+    width, height = 10, 18
+    image = Pillow.new("RGB", (columns * width, rows * height), "white")
+    draw = ImageDraw.Draw(image)
+    for row, line in enumerate(text.splitlines()[:rows]):
+        for column, letter in enumerate(line[:columns]):
+            draw.text(((column + 0.5) * width, (row + 0.5) * height), letter, "black", anchor="mm", font_size=14)
+    return np.asarray(image)

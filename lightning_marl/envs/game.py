@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -110,6 +111,8 @@ class Game(nn.Module, ABC):
     agents_leave = False  # whether batches say which agents are present, as an outside environment's do
     # Names from `metrics` that the progress bar and the table of results show.
     headline: tuple[str, ...] = ()
+    usual_copies: int | None = None  # the default num_envs, if the game fixes one
+    inference_options: ClassVar[Mapping[str, object]] = {}  # these replace a saved run's in play and evaluate
     action_names: tuple[str, ...] = ()
     # For the methods with gifts. Gifts are reported by `deeds`, events `[..., agent]` of 0 or 1, or else by action.
     deeds: tuple[str, ...] = ()

@@ -42,12 +42,12 @@ class Episodes:
 def running_sum(x: Tensor, ends: Tensor, earlier: Tensor) -> tuple[Tensor, Tensor]:
     """Sums of `x` `[seed, env, time, agent]` that start from `earlier` and restart after `ends` `[seed, env, time]`.
 
-    Also returns the sums that carry over to the next batch.
+    `ends` may have an agent axis too. Also returns the sums that carry over to the next batch.
     """
-    x = x.movedim(2, 3).clone()
+    x, ends = x.movedim(2, 3).clone(), ends.view(*ends.shape[:3], -1).movedim(2, 3)
     x[..., 0] += earlier
-    sums = Episodes(ends[:, :, None]).sum_until(x)
-    return sums.movedim(3, 2), sums[..., -1].masked_fill(ends[:, :, -1:], 0)
+    sums = Episodes(ends).sum_until(x)
+    return sums.movedim(3, 2), sums[..., -1].masked_fill(ends[..., -1], 0)
 
 
 def discounted_returns(reward: Tensor, gamma: float) -> Tensor:

@@ -16,11 +16,15 @@ Losses = dict[str, Tensor]
 
 class Curiosity(nn.Module, ABC):
     @abstractmethod
-    def forward(self, x: Tensor, u: Tensor, next_x: Tensor) -> tuple[Tensor, Losses]:
-        """One score per transition, and the losses `[seed, module]` that train the module."""
+    def forward(self, x: Tensor, u: Tensor, next_x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Losses]:
+        """One score per transition, and the losses `[seed, module]` that train the module where `present`."""
 
     def visit(self, x: Tensor, processes: Processes) -> None:
         """Called once with every frame that is collected."""
+
+
+def _means(losses: Losses, present: Tensor | None) -> Losses:
+    return {name: (loss if present is None else loss * present).mean(-1) for name, loss in losses.items()}
 
 
 class ICM(Curiosity):
@@ -41,7 +45,7 @@ class ICM(Curiosity):
         self._components: Tensor = nn.Buffer(components[:, None], persistent=False)
         self._discrete = discrete
 
-    def forward(self, x: Tensor, u: Tensor, next_x: Tensor) -> tuple[Tensor, Losses]:
+    def forward(self, x: Tensor, u: Tensor, next_x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Losses]:
         now, following = self.encoder(torch.cat([x, next_x], 2)).chunk(2, 2)
         # Detached, or the encoder could meet the forward loss by collapsing.
         predicted = self.forward_model(torch.cat([now.detach(), u], -1))
@@ -55,7 +59,7 @@ class ICM(Curiosity):
             inverse = -played * mask_logits(guess, self._components).log_softmax(-1)
         else:
             inverse = (guess - played).square() * self._components
-        return error.detach(), {"icm_forward": error.mean(-1), "icm_inverse": inverse.sum((-2, -1)).mean(-1)}
+        return error.detach(), _means({"icm_forward": error, "icm_inverse": inverse.sum((-2, -1))}, present)
 
 
 class RND(Curiosity):
@@ -66,9 +70,9 @@ class RND(Curiosity):
         self.fixed = mlp(features, (hidden, hidden), width, modules, stream).requires_grad_(False)
         self.predictor = mlp(features, (hidden, hidden), width, modules, stream)
 
-    def forward(self, x: Tensor, u: Tensor, next_x: Tensor) -> tuple[Tensor, Losses]:
+    def forward(self, x: Tensor, u: Tensor, next_x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Losses]:
         error = (self.predictor(next_x) - self.fixed(next_x)).square().sum(-1)
-        return error.detach(), {"rnd": error.mean(-1)}
+        return error.detach(), _means({"rnd": error}, present)
 
 
 class HashCounts(Curiosity):
@@ -82,7 +86,7 @@ class HashCounts(Curiosity):
         self._powers: Tensor = nn.Buffer(2 ** torch.arange(bits), persistent=False)
         self._primes: Tensor = nn.Buffer(torch.tensor(PRIMES), persistent=False)
 
-    def forward(self, x: Tensor, u: Tensor, next_x: Tensor) -> tuple[Tensor, Losses]:
+    def forward(self, x: Tensor, u: Tensor, next_x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Losses]:
         visits = self.counts.gather(2, self._entries(self._keys(x))).unflatten(2, (-1, len(PRIMES))).amin(-1)
         return 1 / (self.decay * visits.to(x.dtype).sqrt()).clamp_min(1), {}
 

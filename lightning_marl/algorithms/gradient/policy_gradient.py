@@ -69,6 +69,7 @@ class PolicyGradient(Algorithm):
     """
 
     action_kinds = (Discrete, Box)
+    masks_absent_agents = True
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef")
 
     def __init__(
@@ -184,7 +185,7 @@ class PolicyGradient(Algorithm):
         value, next_value = rollout.values(self.critic, weights)
         errors = td_errors(rollout.reward, value.detach(), next_value, rollout.terminated, self.gamma)
         errors = errors.masked_fill(~rollout.valid, 0)
-        advantage = gae(errors, rollout.done, self.gamma, self.gae_lambda)
+        advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda)
         return value, advantage, advantage if self.critic_target == "gae" else errors
 
     def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
@@ -220,7 +221,7 @@ class PolicyGradient(Algorithm):
             centred = advantage - self.processes.sum((advantage * rollout.share).sum((2, 3), keepdim=True))
             variance = self.processes.sum((centred.square() * rollout.share).sum((2, 3), keepdim=True))
             advantage = centred / (variance.sqrt() + 1e-8)
-        return advantage
+        return rollout.where_present(advantage)
 
     def step_weights(self, rollout: Rollout) -> Tensor:
         """Each step's weight under the `reduction`."""

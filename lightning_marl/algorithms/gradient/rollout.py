@@ -22,6 +22,8 @@ class Rollout:
 
     Attributes:
         share: each valid step's share in the mean over all processes' steps; 0 on padding.
+        present: where each seat acted, if agents can leave. Elsewhere its steps are not valid, and its scores are 0.
+        own_done: where a seat's own episode ends; `done` is where everyone's does.
     """
 
     def __init__(
@@ -41,7 +43,12 @@ class Rollout:
         self.done, self.terminated = shared(following["done"]), shared(following["terminated"])
         self.step_count = shared(batch["step_count"])
         self.valid = shared(batch["collector", "mask"][..., None])
-        self.share = self.valid.to(self.reward.dtype) / processes.sum(self.valid.sum((2, 3), keepdim=True))
+        self.own_done, self.present = self.done, None
+        if collector.game.agents_leave:
+            self.own_done, self.terminated = (per_seat(following["agents", x][..., 0]) for x in ("done", "terminated"))
+            self.valid = self.present = per_seat(batch["agents", "mask"])
+        steps = processes.sum(self.valid.sum((2, 3), keepdim=True))
+        self.share = self.valid.to(self.reward.dtype) / steps.clamp_min(1)
         self.episodes = Episodes(None if collector.rollout_steps is None else self.done)
         self._memory = batch.get(memory_key(seats), None)
         self._tabulated, self._processes = table is not None, processes
@@ -69,15 +76,14 @@ class Rollout:
             logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)
         else:
             logits = actor(self.now.inputs, weights)
-        if self._limits is not None:
-            return self._gaussian_scores(logits, self._limits)
-        # Actions go before inputs: a softmax over a short last axis is several times slower.
-        log_policy = mask_logits(logits, self.now.legal).mT.log_softmax(2)
-        if epsilon:
-            mixed = mix_uniform(log_policy.exp().mT, self.now.legal, epsilon).mT
-            log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # an illegal action stays finite
-        entropy = -(log_policy.exp() * log_policy).sum(2)
-        return self.now.read_action(log_policy, self.action), self.now.read(entropy)
+        if self._limits is None:
+            log_prob, entropy = self._discrete_scores(logits, epsilon)
+        else:
+            log_prob, entropy = self._gaussian_scores(logits, self._limits)
+        return self.where_present(log_prob), self.where_present(entropy)
+
+    def where_present(self, x: Tensor) -> Tensor:
+        return x if self.present is None else x * self.present
 
     def value(self, critic: Network) -> Tensor:
         """The critic's values before each step."""
@@ -93,6 +99,15 @@ class Rollout:
     def _judge(self, samples: Samples, critic: Network, weights: Tensor | None) -> Tensor:
         value: Tensor = critic(self._critic_inputs.get(samples, samples.inputs), weights)
         return value[..., 0]
+
+    def _discrete_scores(self, logits: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
+        # Actions go before inputs: a softmax over a short last axis is several times slower.
+        log_policy = mask_logits(logits, self.now.legal).mT.log_softmax(2)
+        if epsilon:
+            mixed = mix_uniform(log_policy.exp().mT, self.now.legal, epsilon).mT
+            log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # an illegal action stays finite
+        entropy = -(log_policy.exp() * log_policy).sum(2)
+        return self.now.read_action(log_policy, self.action), self.now.read(entropy)
 
     def _gaussian_scores(self, outputs: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = outputs.mT.chunk(2, 2)

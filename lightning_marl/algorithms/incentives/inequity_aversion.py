@@ -29,6 +29,8 @@ class InequityAversion(EpisodeLearner):
         trace_lambda: λ.
     """
 
+    masks_absent_agents = True
+
     def __init__(
         self, game: Game, *, envy_coef: float = 0.0, guilt_coef: float = 0.05, trace_lambda: float = 0.95, **kwargs: Any
     ) -> None:
@@ -49,5 +51,5 @@ class InequityAversion(EpisodeLearner):
     def update(self, batch: TensorDictBase) -> Metrics:
         played = self.episodes(batch)
         suffered = inequity(played.memory[TRACES][..., 0, :], self.envy_coef, self.guilt_coef)
-        suffered = take_seats(suffered, self.seats, axis=3).movedim(3, 1)
+        suffered = played.where_present(take_seats(suffered, self.seats, axis=3).movedim(3, 1))
         return self.reinforce(played, played.reward - suffered)[1] | {"train/inequity": played.reported(suffered)}

@@ -189,6 +189,8 @@ class EpisodeLearner(Algorithm):
 class Reinforce(EpisodeLearner):
     """Independent learners on the game's own rewards: REINFORCE, or one-step actor-critic."""
 
+    masks_absent_agents = True
+
     def __init__(self, game: Game, **kwargs: Any) -> None:
         super().__init__(game, **kwargs)
         self.build()

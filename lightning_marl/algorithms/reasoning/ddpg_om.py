@@ -24,6 +24,7 @@ class DDPGOM(MADDPG):
     """
 
     action_kinds = (Box,)
+    masks_absent_agents = False  # its model would predict actions for those who have left
     predicts_others = True
 
     def __init__(self, game: Game, *, theory_of_mind: bool = False, **kwargs: Any) -> None:

@@ -22,6 +22,8 @@ class MASAC(SoftLearner):
         critic: a critic sees `all` agents' observations and actions, or only its `own`.
     """
 
+    masks_absent_agents = True
+
     def __init__(self, game: Game, *, critic: Literal["all", "own"] = "all", **kwargs: Any) -> None:
         super().__init__(game, **kwargs)
         self.central = checks.choice("critic", critic, ("all", "own")) == "all"
@@ -48,7 +50,7 @@ class MASAC(SoftLearner):
 
         action, log_density, policy = self.sample(self.own(observation), self.split(noise)["actor"])
         value = self.value(*self._critic_inputs(observation, action, steps.action))
-        loss = (self.alpha * log_density - value + PENALTY_COEF * policy.penalty()).mean(-1)
+        loss = self.where_present(self.alpha * log_density - value + PENALTY_COEF * policy.penalty(), steps).mean(-1)
         self.descend(self.actor_optimizer, loss, self.lr)
         self.move_targets()
         return metrics | {"loss/actor": loss, "train/entropy": -log_density.mean(-1)}
@@ -56,6 +58,8 @@ class MASAC(SoftLearner):
     def next_value(self, steps: Transitions, noise: Tensor) -> Tensor:
         action, log_density, _ = self.sample(self.own(self.seen(steps.next_observation)), self.own(noise))
         joint = self.with_opponents(action, steps, noise) if steps.next_action is None else steps.next_action
+        if steps.present is not None and steps.next_legal is not None:  # those who have left play zeros
+            joint = joint * steps.next_legal
         inputs = self._critic_inputs(self.seen(steps.next_observation, by_target=True), action, joint)
         return self.value(*inputs, by_target=True) - self.alpha * log_density
 

@@ -111,9 +111,11 @@ class SoftLearner(ReplayLearner):
     def fit_critic(self, steps: Transitions, inputs: Sequence[Tensor], next_value: Callable[[], Tensor]) -> Metrics:
         """One step towards r + γV′."""
         with torch.no_grad():
-            target = td_target(steps.reward, next_value(), steps.terminated, self.gamma) if self.bootstraps else None
+            terminated = self.own_terminated(steps)
+            target = td_target(steps.reward, next_value(), terminated, self.gamma) if self.bootstraps else None
         values = self.run(self.critic, *map(self._per_copy, inputs))[..., 0]
-        loss = (values - self._per_copy(steps.reward if target is None else target)).square().mean(-1)
+        errors = values - self._per_copy(steps.reward if target is None else target)
+        loss = self.where_present(errors, steps).square().mean(-1)
         self.descend(self.critic_optimizer, loss, self.critic_lr)
         return {"loss/critic": reduce(torch.add, loss.chunk(self._copies, 1))}
 

@@ -87,7 +87,8 @@ class SteinTeam(SteinLearner):
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         parts, observation = self.split(noise), self.seen(steps.observation)
-        state, team = side_by_side(observation), replace(steps, reward=steps.reward.mean(1, keepdim=True))
+        state, terminated = side_by_side(observation), self.own_terminated(steps).all(1, keepdim=True)
+        team = replace(steps, reward=steps.reward.mean(1, keepdim=True), terminated=terminated, present=None)
         inputs = state, side_by_side(self.own(steps.action))
         metrics = self.fit_critic(team, inputs, lambda: self.next_value(steps, parts["bootstrap"]))
 

@@ -44,8 +44,9 @@ class Novelty(nn.Module):
 
     def forward(self, steps: Transitions) -> tuple[Tensor, Losses]:
         """Scores `[seed, seat or 1, sample]`, and the module's losses."""
-        inputs = map(self._inputs, (steps.observation, steps.action, steps.next_observation))
-        return self.module.forward(*inputs)
+        x, u, next_x = map(self._inputs, (steps.observation, steps.action, steps.next_observation))
+        present = None if steps.present is None else self._inputs(steps.present[..., None]).any(-1)
+        return self.module.forward(x, u, next_x, present)
 
     def visit(self, steps: Transitions, processes: Processes) -> None:
         self.module.visit(self._inputs(steps.observation), processes)

@@ -35,6 +35,7 @@ class IQL(ReplayLearner):
 
     schedulable = ("lr", "epsilon", "curiosity_coef")
     acting_network = "q"
+    masks_absent_agents = True
 
     def __init__(
         self,
@@ -81,6 +82,8 @@ class IQL(ReplayLearner):
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         values = self.trained(self.q, self._read(self.own(self.seen(steps.observation))))
         errors = (values * self._read(self.own(steps.action))).sum(-1) - self.target(steps)
+        if steps.present is not None:
+            errors = errors * self._read(self.own(steps.present))
         if self.shared_experience:
             seats = torch.arange(len(self.seats), device=errors.device)
             own = seats.repeat(errors.shape[-1] // len(seats)) == seats[:, None]
@@ -105,7 +108,7 @@ class IQL(ReplayLearner):
             pooled = observation.flatten(1, 2)[:, None].expand(-1, len(self.seats), -1, -1)
             values = self.q(pooled).unflatten(2, observation.shape[1:3])
             value = best_value(values, None if legal is None else legal[:, None]).amin(1)
-        terminated = self._read(steps.terminated.expand_as(steps.reward))
+        terminated = self._read(self.own_terminated(steps).expand_as(steps.reward))
         return td_target(self._read(steps.reward), value, terminated, self.gamma)
 
     def check_resources(self, processes: int, device: torch.device) -> None:

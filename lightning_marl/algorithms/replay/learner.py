@@ -281,6 +281,16 @@ class ReplayLearner(Algorithm):
     def own(self, x: Tensor) -> Tensor:
         return take_seats(x, self.seats, axis=1)
 
+    def own_terminated(self, steps: Transitions) -> Tensor:
+        """`[seed, seat or 1, sample]`."""
+        return steps.terminated if steps.present is None else self.own(steps.terminated)
+
+    def where_present(self, x: Tensor, steps: Transitions) -> Tensor:
+        """Clear the samples of `[seed, network, sample]` at which a network's seat was absent."""
+        if steps.present is None:
+            return x
+        return x * self.own(steps.present).repeat(1, x.shape[1] // len(self.seats), 1)
+
     def seen(self, observation: Tensor, by_target: bool = False) -> Tensor:
         """All agents' observations as networks take them."""
         normaliser = (by_target and self.target_normaliser) or self.normaliser
@@ -341,7 +351,7 @@ class ReplayLearner(Algorithm):
 
     def load_process_state(self, state: dict[str, Any]) -> None:
         self.buffer.load_state_dict(state["buffer"], self.device)
-        self.stored_rewards.unpaid = state["unpaid"]
+        self.stored_rewards.unpaid = None if self.collector.outside else state["unpaid"]  # its episodes start afresh
 
     def _among_colleagues(self, key: str) -> str:
         """Two members of a line-up must not draw the same numbers."""
@@ -380,5 +390,7 @@ class ReplayLearner(Algorithm):
             total = torch.stack(list(losses.values())).sum(0)
             descend(self.curiosity_optimizer, total, self.curiosity_lr, CURIOSITY_CLIP, self.processes)
         bonus = self.curiosity_coef * self.latest_novelty
+        if steps.present is not None:
+            bonus = bonus * self.own(steps.present)
         metrics = {"train/bonus": bonus.mean(-1), "train/abs_reward": reward.abs().mean(-1)}
         return replace(steps, reward=reward + bonus), metrics | {f"loss/{name}": loss for name, loss in losses.items()}

@@ -61,6 +61,7 @@ class LineupLearner(ReplayLearner):
             raise ConfigError("a team method controls every agent, so it must be the line-up's only method.")
         member.buffer = self.buffer
         self.members.append(member)
+        self.masks_absent_agents = all(each.masks_absent_agents for each in self.members)
         self.add_module(f"seat_{seats[0]}", member)
         self.schedulable += tuple(f"{name}/seat_{seats[0]}" for name in member.schedulable)
         self.reads_next_actions = len(self.members) > 1 and any(each.reads_next_actions for each in self.members)

@@ -44,6 +44,7 @@ class MADDPG(ReplayLearner):
 
     action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete, Box)
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
+    masks_absent_agents = True
     predicts_others = False  # true in a subclass whose bootstrap has a model of them
 
     def __init__(
@@ -155,7 +156,8 @@ class MADDPG(ReplayLearner):
         observation = self.seen(steps.observation)
         target = self._per_critic(self.critic_target(steps, bootstrap_noise))
         inputs = self._per_critic(self._critic_inputs(observation, steps.action))
-        critic_loss = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none").mean(-1)
+        errors = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none")
+        critic_loss = self.where_present(errors, steps).mean(-1)
         self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
         metrics = {"loss/critic": reduce(torch.add, critic_loss.chunk(self._critics_each, 1))} | self.fit_models()
         if round_number % self.policy_delay == 0:
@@ -186,7 +188,7 @@ class MADDPG(ReplayLearner):
         inputs = self.bootstrap_inputs(steps, next_action)
         values = (self.target_critic or self.critic)(self._per_critic(inputs))[..., 0]
         least = reduce(torch.minimum, values.chunk(self._critics_each, 1))
-        return td_target(steps.reward, least, steps.terminated, self.gamma)
+        return td_target(steps.reward, least, self.own_terminated(steps), self.gamma)
 
     def actor_loss(self, steps: Transitions, observation: Tensor, noise: Tensor) -> Metrics:
         inputs = self.actor_inputs(self.own(observation))
@@ -205,7 +207,7 @@ class MADDPG(ReplayLearner):
         first_critics = self.critic.weights.detach()[:, : len(self.seats)]
         value = self.critic(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
         penalty = (raw.mT.square() * self._existing).sum(2) / self._widths
-        return metrics | {"loss/actor": (self.logit_coef * penalty - value).mean(-1)}
+        return metrics | {"loss/actor": self.where_present(self.logit_coef * penalty - value, steps).mean(-1)}
 
     def _critic_inputs(self, observation: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
         """`[seed, seat, sample, input]`, in which each seat's action may be replaced for its own critic only."""

@@ -29,6 +29,8 @@ class StoredRewards:
         if self.mode != "sparse":
             return reward if self.mode == "dense" else torch.zeros_like(reward)
         pays = following["done"] | (following["step_count"] % self.every == 0)
+        if "done" in following["agents"]:  # one who leaves early is paid then
+            pays = pays | following["agents", "done"][..., 0]
         earlier = torch.zeros_like(reward[:, :, 0]) if self.unpaid is None else self.unpaid.to(reward.device)
-        owed, self.unpaid = running_sum(reward, pays[..., 0], earlier)
+        owed, self.unpaid = running_sum(reward, pays, earlier)
         return torch.where(pays, owed / self.every, 0)

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lightning_marl.envs.adapters.faults import numbers
 from lightning_marl.envs.adapters.simulator import Flags, Numbers
-from lightning_marl.envs.game import Box, Discrete
+from lightning_marl.envs.game import Box, Discrete, Shape
 from lightning_marl.errors import ConfigError
 
+MASK = "action_mask"
 MAX_ACTIONS = 65_536
 
 
@@ -24,6 +27,13 @@ def joint_choice(agent: str, branches: Sequence[int]) -> Discrete:
 def joint_mask(masks: Sequence[Flags]) -> Flags:
     """From each branch's mask `[..., choice]` to the combinations' `[..., action]`."""
     return reduce(lambda first, rest: (first[..., None] & rest[..., None, :]).reshape(*rest.shape[:-1], -1), masks)
+
+
+def mask_of(key: str, mask: Any, branches: Sequence[int], batch: Shape = ()) -> Flags:
+    """From an environment's mask of the combinations, or from its branches' masks end to end, which wins a tie."""
+    if len(branches) > 1 and tuple(np.shape(mask)) == (*batch, sum(branches)):
+        return joint_mask(np.split(np.asarray(mask) != 0, np.cumsum(branches)[:-1], -1))
+    return np.asarray(numbers(key, mask, (*batch, math.prod(branches))) != 0)
 
 
 class Bounds:

@@ -6,6 +6,7 @@ from importlib import import_module
 from types import ModuleType
 
 import numpy as np
+from torch import Tensor
 
 from lightning_marl import checks, imports
 from lightning_marl.envs.adapters.simulator import Flags, Frame, Layout, Numbers
@@ -35,7 +36,7 @@ def blamed(doing: str, kind: type[Exception] = RunError) -> Iterator[None]:
 def numbers(key: str, value: object, shape: Shape) -> Numbers:
     """`value` as an array, which must have that shape."""
     try:
-        array = np.asarray(value, dtype=np.float64)
+        array = np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise RunError(f"the environment's {key} is not an array of numbers of shape {shape}: {error}") from error
     if array.shape != shape:

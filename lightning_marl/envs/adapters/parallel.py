@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lightning_marl.envs.adapters.actions import MASK
 from lightning_marl.envs.adapters.copies import Copy
 from lightning_marl.envs.adapters.faults import numbers
 from lightning_marl.envs.adapters.simulator import Frame, Layout
-from lightning_marl.envs.adapters.spaces import MASK, Actions, Observations
+from lightning_marl.envs.adapters.spaces import Actions, Observations
 from lightning_marl.envs.game import Discrete, Image
 from lightning_marl.errors import RunError
 

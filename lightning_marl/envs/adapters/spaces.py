@@ -8,13 +8,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from lightning_marl.envs.adapters.actions import Bounds, joint_choice, joint_mask
+from lightning_marl.envs.adapters.actions import MASK, Bounds, joint_choice, joint_mask, mask_of
 from lightning_marl.envs.adapters.faults import numbers
 from lightning_marl.envs.adapters.simulator import Flags, Numbers
 from lightning_marl.envs.game import Box, Discrete
 from lightning_marl.errors import ConfigError, RunError
 
-MASK = "action_mask"
 Space = spaces.Space[Any]
 
 
@@ -79,9 +78,7 @@ class Actions:
         key, branches = f"{MASK} for {self._agent}", self._branches
         if len(branches) > 1 and isinstance(mask, Sequence) and len(mask) == len(branches):
             return joint_mask([numbers(key, part, (size,)) != 0 for part, size in zip(mask, branches, strict=True)])
-        if len(branches) > 1 and np.shape(mask) == (sum(branches),):
-            return joint_mask(np.split(np.asarray(mask) != 0, np.cumsum(branches)[:-1]))
-        return np.asarray(numbers(key, mask, (self.space.size,)) != 0)
+        return mask_of(key, mask, branches)
 
 
 def _leaves(agent: str, space: Space) -> list[Space]:

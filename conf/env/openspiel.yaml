@@ -1,0 +1,6 @@
+description: An OpenSpiel game of simultaneous moves, named by --env.task
+class_path: lightning_marl.envs.adapters.openspiel.OpenSpielGame
+model:
+  num_envs: 32
+evaluation:
+  episodes: 128

@@ -1,0 +1,6 @@
+description: Any multi-agent TorchRL EnvBase, named by --env.task
+class_path: lightning_marl.envs.adapters.torchrl.TorchRLGame
+model:
+  num_envs: 16
+evaluation:
+  episodes: 32

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.analysis import playback
 from lightning_marl.api.run import Run
 from lightning_marl.envs.adapters.outside import OutsideGame
@@ -62,7 +62,7 @@ def play(
             drawn = f"  ({_listed(episode.drawn)})" if episode.drawn else ""
             report(f"episode {number}: {_listed(episode.returns)}{drawn}")
 
-    name = "{algorithm}-{game}".format(**run._saved_settings) + f"-seed{seed}"
+    name = "-".join(imports.label(run._saved_settings[key]) for key in ("algorithm", "game")) + f"-seed{seed}"
     usual = USUAL_EPISODES if episodes is None else episodes
     with closing(played):
         first = [next(played)] if isinstance(game, OutsideGame) else []  # only playing shows whether it can be drawn

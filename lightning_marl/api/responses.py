@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_marl import checks
+from lightning_marl import checks, imports
 from lightning_marl.analysis.evaluation import metrics_by_episode
+from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.run import MAX_EPISODE_ROWS, Run, statuses
@@ -76,7 +77,9 @@ def _inherited(key: str) -> bool:
 def _train(algorithm: str, game: str, inherited: Flat, given: Flat, held: dict[str, Snapshot]) -> list[Policy]:
     """The newcomer and its opponents, on the CPU."""
     with quiet_lightning(), tempfile.TemporaryDirectory() as folder:
-        setup = setup_from(algorithm, game, (), QUIET | inherited | given, held=held)
+        algorithm = catalogue.named(algorithm)
+        with imports.withholding_consent():  # the game and its options come from a checkpoint
+            setup = setup_from(algorithm, game, (), QUIET | inherited | given, held=held)
         train_here(setup, RunFolder(folder), None)
     model = setup.model.cpu()
     for opponent in model.opponents:

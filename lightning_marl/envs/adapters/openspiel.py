@@ -17,7 +17,8 @@ from lightning_marl.envs.game import Discrete, Image
 from lightning_marl.errors import ConfigError, OptionError
 
 # Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
-TIME_LIMITED = ("markov_soccer", "capture_the_flag", "laser_tag", "coop_box_pushing", "pathfinding")
+# The number is how much of it passes before the players' first move.
+TIME_LIMITED = {"markov_soccer": 1, "laser_tag": 0, "coop_box_pushing": 0, "pathfinding": 0}
 
 
 class OpenSpielGame(OutsideGame):
@@ -56,13 +57,14 @@ class _Match(Copy):
             raise ConfigError(f"{kind.short_name} gives its players no tensor to observe.")
         self._view = "observation_tensor" if kind.provides_observation_tensor else "information_state_tensor"
         self._size, self._players = getattr(game, f"{self._view}_size")(), range(game.num_players())
-        if kind.short_name in TIME_LIMITED:  # the collector cuts it first, as a truncation
-            parameters = game.get_parameters()
+        horizon = game.max_game_length()
+        if kind.short_name in TIME_LIMITED:  # put off by a step, so that the collector's truncation comes first
+            parameters, horizon = game.get_parameters(), max(1, horizon - TIME_LIMITED[kind.short_name])
             self._game = pyspiel.load_game(kind.short_name, parameters | {"horizon": parameters["horizon"] + 1})
         self._no_action = pyspiel.INVALID_ACTION
         count, actions = len(self._players), Discrete(game.num_distinct_actions())
         agents = tuple(f"agent_{player}" for player in self._players)
-        self.layout = Layout(agents, ((self._size,),) * count, (actions,) * count, game.max_game_length())
+        self.layout = Layout(agents, ((self._size,),) * count, (actions,) * count, horizon)
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:
         self._state, self._random = self._game.new_initial_state(), np.random.default_rng(seed)

@@ -2,11 +2,18 @@
 
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.analysis.evaluation import MAX_EPISODES, exact_metrics, sampled_metrics, why_not_exact
+from lightning_marl.analysis.evaluation import (
+    MAX_EPISODES,
+    exact_metrics,
+    require_evaluation_fits,
+    sampled_metrics,
+    why_not_exact,
+)
 from lightning_marl.analysis.probe import why_no_probe
 from lightning_marl.data.policy import Policy
 from lightning_marl.envs.adapters.outside import OutsideGame
@@ -45,6 +52,10 @@ class Evaluation(AlgorithmCallback):
         }
         notes = [f"No {what}: {why}." for what, why in missing.items() if why]
         algorithm.notes = list(dict.fromkeys([*algorithm.notes, *notes]))
+
+    def check_resources(self, device: torch.device) -> None:
+        algorithm = self.algorithm
+        require_evaluation_fits(algorithm.game, self._policies(), len(algorithm.seeds), self.episodes, device)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:

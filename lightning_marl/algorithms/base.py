@@ -18,12 +18,12 @@ from torch.optim import Optimizer
 from lightning_marl import checks
 from lightning_marl.algorithms.reporting import Report, ReportListener, Window
 from lightning_marl.data.collector import Collector
-from lightning_marl.data.memory import require_memory
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 

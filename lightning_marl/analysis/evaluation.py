@@ -13,6 +13,7 @@ from lightning_marl.data.collector import Collector
 from lightning_marl.data.combined import in_seat_order
 from lightning_marl.data.gaussian_policy import LinearPolicy
 from lightning_marl.data.gifts import add_gift_events
+from lightning_marl.data.memory import sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.statistics import batch_totals, by_agent, episode_metrics, prefixed
 from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
@@ -21,6 +22,7 @@ from lightning_marl.envs.episodes import legal_actions
 from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.linear_quadratic import LinearQuadratic
 from lightning_marl.envs.table import state_table
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.exact import value_and_best_response
 
 MAX_EPISODES = 10**7
@@ -50,13 +52,30 @@ def metrics_by_episode(
     return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
 
 
+def require_evaluation_fits(
+    game: Game, policies: Sequence[Policy], seeds: int, episodes: int, device: torch.device
+) -> None:
+    """Batches cannot shrink as seeds are added: a seed must draw the same noise in any company."""
+    if isinstance(game, OutsideGame):  # its horizon may be no more than a bound
+        return
+    tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
+    frames = seeds * min(episodes, _episodes_per_batch(game)) * game.horizon
+    remedy = "Lower seeds, the horizon or the evaluation's episodes."
+    require_memory(frames * sample_bytes(game, tabulate), device, "an evaluation", remedy)
+
+
+def _episodes_per_batch(game: Game) -> int:
+    frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents)
+    return max(1, min(FRAMES_PER_BATCH, NUMBERS_PER_BATCH // frame) // game.horizon)
+
+
 def _batches(
     game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int
 ) -> Iterator[TensorDict]:
     tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
     collector = Collector(game, lambda: policies, seeds, episodes, tabulate=tabulate, key=("evaluate", step))
-    frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents)
-    per_batch = max(1, min(FRAMES_PER_BATCH, NUMBERS_PER_BATCH // frame) // game.horizon)
+    per_batch = _episodes_per_batch(game)
+    require_evaluation_fits(game, policies, len(seeds), episodes, game.device)
     if isinstance(game, OutsideGame):
         yield from _outside_batches(collector, game, episodes)
         return

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
 
@@ -23,6 +24,9 @@ class Network(nn.Module):
         self.layers = tuple(layers)
         self._sizes = [rows * columns for layer in layers for rows, columns in layer.shapes]
         widths = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
+        # With gradients, the optimiser's moments and an update's copies, a weight takes about eight floats.
+        needed = 8 * 4 * stream.size * agents * sum(widths)
+        require_memory(needed, torch.device("cpu"), "the model", "Lower seeds or the widths of its layers.")
         parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
         self.weights = nn.Parameter(torch.cat(parts, -1))
         self._views: Matrices | None = None

@@ -14,13 +14,15 @@ from lightning_marl.algorithms.gradient.exact import ExactValues
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.algorithms.gradient.views import View, ViewedRollout
 from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearPolicy
-from lightning_marl.data.memory import require_memory, sample_bytes
+from lightning_marl.data.memory import sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.data.traces import RewardTracePolicy
 from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.envs.table import state_table
 from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.returns import gae, td_errors
 from lightning_marl.functional.rules import clip_norm
 from lightning_marl.networks.architectures import Architecture, Kind
@@ -269,6 +271,9 @@ class PolicyGradient(Algorithm):
         tabulated = self.collector.tabulate
         frames = len(self.seeds) * self.num_envs * (self.collector.rollout_steps or self.game.horizon)
         needed = frames * sample_bytes(self.game, tabulated, 0 if tabulated else 3 * sum(self.architecture.hidden))
+        if tabulated:  # the networks run on every state instead
+            states = len(self.seeds) * len(state_table(self.game).observations)
+            needed += states * sample_bytes(self.game, False, 3 * sum(self.architecture.hidden))
         needed *= self.batches_in_memory
         remedy = "Lower seeds, num_envs or hidden, or set rollout_steps."
         require_memory(needed // (processes if device.type == "cuda" else 1), device, "an iteration", remedy)

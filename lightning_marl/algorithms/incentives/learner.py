@@ -14,12 +14,13 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.incentives.episodes import WholeEpisodes
 from lightning_marl.algorithms.optimisation import adam, descend, follow, target_of
-from lightning_marl.data.memory import require_memory, sample_bytes
+from lightning_marl.data.memory import sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
 from lightning_marl.data.tabulation import decide_tabulation
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.returns import discounted_returns, td_errors
 from lightning_marl.networks.architectures import Architecture
 from lightning_marl.networks.layers import ACTIVATIONS, KERNEL, Activation

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.reasoning.soft import SoftLearner
-from lightning_marl.data.memory import require_memory
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.soft import soft_value
 from lightning_marl.functional.stein import Space, sampler_loss
 

@@ -21,11 +21,12 @@ from lightning_marl.algorithms.replay.policy_metrics import fixed_inputs, mean_a
 from lightning_marl.algorithms.replay.rewards import Mode, StoredRewards
 from lightning_marl.data.combined import Colleagues
 from lightning_marl.data.exploration import Head, Prefill
-from lightning_marl.data.memory import require_memory, sample_bytes
+from lightning_marl.data.memory import sample_bytes
 from lightning_marl.data.policy import Policy, take_seats
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import mlp
 from lightning_marl.networks.curiosity import PRIMES
@@ -336,6 +337,8 @@ class ReplayLearner(Algorithm):
         per_device = len(self.seeds) / (processes if device.type == "cuda" else 1)
         what = f"a buffer of {self.buffer_size:,} rows of {row:,} bytes for each of {len(self.seeds)} seeds"
         require_memory(int(per_device * self.buffer_size * row), device, what, "Lower buffer_size or seeds.")
+        saving = len(self.seeds) * self.buffer_size * row * (2 + (device.type == "cpu"))  # a copy, and its bytes
+        require_memory(saving, torch.device("cpu"), f"saving {what}", "Lower buffer_size or seeds.")
         if self.buffer_size > MAX_BUFFER:
             raise OptionError("buffer_size", f"must be at most {MAX_BUFFER:,}; got {self.buffer_size:,}.")
         working = self._frames_per_step * sample_bytes(self.game, False)

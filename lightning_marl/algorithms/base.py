@@ -21,6 +21,7 @@ from lightning_marl.data.collector import Collector
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.adapters.outside import OutsideGame
+from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError
 from lightning_marl.functional.capacity import require_memory
@@ -64,6 +65,7 @@ class Algorithm(LightningModule, ABC):
         super().__init__()
         self.automatic_optimization = False
         checks.instance("game", game, Game, "Build one with lightning_marl.make_game.")
+        require_shapes(game)
         for opponent in opponents:
             checks.instance("opponents", opponent, Policy)
         if not isinstance(game.action_spaces[0], self.action_kinds):

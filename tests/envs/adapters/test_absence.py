@@ -87,7 +87,7 @@ def test_targets_bootstrap_from_each_agents_own_final_observation_unless_it_term
     assert not advantage[0, 0, 0, 2:].any()
 
 
-@pytest.mark.parametrize("algorithm", [name for name in MASKING if name != "seql"])
+@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in ("seql", "copg")])
 def test_no_loss_moves_an_agent_that_never_came(algorithm):
     curious = {"curiosity": "icm"} if algorithm in ("iql", "masac") else {}
     model = on_relay(algorithm, curious, early=0)

@@ -34,7 +34,9 @@ def started(game, seed):
 
 def assert_shows(frame, observations):
     for seen, expected in zip(frame.observation[0], observations, strict=True):
-        np.testing.assert_allclose(seen, np.pad(np.ravel(expected), (0, len(seen) - np.size(expected))), rtol=1e-6)
+        np.testing.assert_allclose(
+            seen, np.pad(np.ravel(expected), (0, len(seen) - len(np.ravel(expected)))), rtol=1e-6
+        )
 
 
 def test_every_shipped_adapter_is_tested():
@@ -63,6 +65,11 @@ def test_a_seed_plays_alone_as_in_company_and_on_used_copies(name):
     assert np.array_equal(simulator.reset(ONE, np.array([7]), {}).observation, first.observation)
 
 
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_the_checker_finds_nothing(name):
+    assert not [text for status, text in lm.check_game(real(name, 2)) if status == "warning"]
+
+
 @pytest.mark.parametrize("continuous", [False, True])
 def test_pettingzoo_plays_as_mpe2_does(continuous):
     arguments = {"N": 2, "continuous_actions": continuous}
@@ -89,6 +96,8 @@ def test_gymnasium_plays_as_its_package_does(task, width, limit):
         frame, (observations, rewards, *_) = simulator.step(ONE, action[None]), env.step(tuple(action))
         assert_shows(frame, observations)
         assert frame.reward[0].tolist() == rewards
+        if frame.ended[0]:
+            break
 
 
 def test_foraging_terminates_when_the_food_is_gone_and_a_warehouse_when_it_is_idle():
@@ -149,9 +158,10 @@ def test_openspiel_masks_moves_and_pays_each_steps_own_reward():
 def test_openspiel_soccer_moves_and_ends_with_a_goal():
     game = lm.make_game("openspiel", task="markov_soccer")
     assert (game.observation_shapes, game.action_spaces) == ([(120,)] * 2, [lm.Discrete(5)] * 2)
-    batch = played(game, copies=4)
-    assert batch["next", "terminated"].sum() == 4
-    assert batch["next", "agents", "reward"].sum(2)[0, :, :, 0].sort().values.tolist() == [[-1, 1]] * 4
+    batch = played(game, 60, copies=16)
+    goals = batch["next", "agents", "reward"][batch["next", "terminated"][..., 0]]
+    assert goals.flatten(1).sort().values.unique(dim=0).tolist() == [[-1, 1]]
+    assert batch["next", "agents", "reward"].abs().sum() == goals.numel()
 
 
 @pytest.mark.parametrize("task", TIME_LIMITED)
@@ -185,7 +195,11 @@ def test_torchrl_reads_several_groups_of_single_copies(categorical):
 
 
 def test_torchrl_follows_an_agent_that_leaves():
-    theirs = played(TorchRLGame(lambda: PettingZooWrapper(Relay(), use_mask=True, done_on_any=False)), 6)
+    class Lenient(Relay):
+        def step(self, actions):  # TorchRL's wrapper also sends actions for those who have left
+            return super().step({agent: actions[agent] for agent in self.agents})
+
+    theirs = played(TorchRLGame(lambda: PettingZooWrapper(Lenient(), use_mask=True, done_on_any=False)), 6)
     ours = played(relay(), 6)
     for key in (("agents", "mask"), *(("next", "agents", name) for name in ("reward", "terminated", "done"))):
         assert torch.equal(theirs[key], ours[key]), key

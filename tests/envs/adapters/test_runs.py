@@ -16,6 +16,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.analysis.evaluation import sampled_metrics
+from lightning_marl.callbacks.evaluation import Evaluation
 from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
 from tests.algorithms.test_pairs import REFUSES
 from tests.envs.adapters.parts import ADAPTERS, RELAY, Relay, Signals, learner, played, real, relay, uniform_collector
@@ -45,12 +46,13 @@ def test_a_plain_trainer_takes_a_factory_and_closes_all_that_it_made():
 
     model = lm.PPO(PettingZooGame(make), num_envs=3, seeds=2)
     before = model.actor.weights.clone()
-    plain_trainer(2, precision=64, callbacks=[lm.Evaluation(every=1, episodes=2)]).fit(model)
+    plain_trainer(2, precision=64, callbacks=[Evaluation(every=1, episodes=2)]).fit(model)
     assert (model.actor.weights != before).any(-1).all()
     assert len(made) == 1 + 2 * 3 + 2 * 2  # one to read the spaces; then training's, and evaluation's, for each seed
     assert all(env.closed for env in made)
 
 
+@pytest.mark.system
 def test_evaluation_alters_nothing_and_a_seed_trains_alone_as_in_company():
     settings = SEGMENTS | {"trainer.precision": 64}
     watched, quiet = (fit(settings | {"evaluation.every": every}, seeds=2) for every in (1, 0))
@@ -59,6 +61,7 @@ def test_evaluation_alters_nothing_and_a_seed_trains_alone_as_in_company():
     assert_close(alone, saved_state(quiet)["actor.weights"][1:], rtol=0, atol=1e-9)
 
 
+@pytest.mark.system
 @pytest.mark.filterwarnings("error:Resumed at step")
 def test_whole_episodes_resume_bit_for_bit():
     unbroken = fit()
@@ -81,6 +84,7 @@ def test_segments_resume_with_new_episodes_and_say_so():
     assert any("Resumed at step 2 with new episodes" in note for note in run.summary["notes"])
 
 
+@pytest.mark.system
 def test_a_saved_run_acts_without_its_environment_and_plays_a_fixed_seat(tmp_path):
     source = tmp_path / "mine.py"
     source.write_text("from tests.envs.adapters.parts import Relay\ndef parallel_env():\n    return Relay()\n")

@@ -1,0 +1,9 @@
+# Who learns to cooperate in the iterated prisoner's dilemma?
+#   lightning-marl sweep examples/sweeps/ipd.yaml
+algorithms: [gda, cgd, lola, lio]
+games: [ipd]
+seed: 100
+seeds: 10
+settings:
+  trainer.max_steps: 200
+  evaluation.every: 10

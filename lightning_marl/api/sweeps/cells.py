@@ -1,0 +1,172 @@
+"""Checking every cell's settings, and telling how its folder stands."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lightning_marl import imports
+from lightning_marl.api import catalogue
+from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.environments import code_keys, game_class
+from lightning_marl.api.request import setup_from
+from lightning_marl.api.run import Run
+from lightning_marl.api.samplers import gather_sampler
+from lightning_marl.api.settings import CALLBACKS
+from lightning_marl.api.sweeps.names import cell_name, safe
+from lightning_marl.api.sweeps.plan import Plan, Request
+from lightning_marl.api.sweeps.worker import Task
+from lightning_marl.api.training import quiet_lightning, resumed_setup
+from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.runtime.run_folder import RunFolder
+
+CELLS, LOGS = "cells", "logs"
+BUDGET, ACCELERATOR = "trainer.max_steps", "trainer.accelerator"
+# What may change under a cell that has begun: the budget, and options that leave its results as they are.
+CHANGEABLE = (BUDGET, ACCELERATOR, "trainer.enable_progress_bar", "checkpoint.every", "wandb.")
+MAX_PROBLEMS = 5
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a sweep. `settings` are all of its settings, resolved, and `point` those that a grid varies."""
+
+    task: Task
+    settings: Flat
+    point: Flat
+
+    @property
+    def name(self) -> str:
+        return self.task.path.name
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for cells that give the same results."""
+        kept = {key: value for key, value in self.settings.items() if key == BUDGET or not key.startswith(CHANGEABLE)}
+        return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
+
+    @property
+    def has_begun(self) -> bool:
+        return RunFolder(self.task.path).config.exists()
+
+    def status(self) -> str:
+        """One of new, unfinished, failed, diverged and finished."""
+        try:
+            summary = RunFolder(self.task.path).read_summary()
+        except RunError:  # resuming is what can mend the summary, or else name the damage
+            summary = {}
+        if summary.get("status") == "diverged":
+            return "diverged"
+        if summary.get("status") == "finished" and summary["steps"] == self.settings[BUDGET]:
+            return "finished"
+        return "failed" if self.task.error() else "unfinished" if self.has_begun else "new"
+
+
+def check_cells(plan: Plan, out: Path, elsewhere: bool) -> list[Cell]:
+    """Build every cell as `fit` would, without training. `elsewhere` means that other machines will train them."""
+    for algorithm, game in dict.fromkeys((request.algorithm, request.game) for request in plan.requests):
+        catalogue.algorithm(_located(algorithm, plan.folder))
+        catalogue.game(_located(game, plan.folder))
+    cells: dict[str, Cell] = {}
+    problems: dict[str, str] = {}
+    failures = 0
+    for request in plan.requests:
+        try:
+            cell = _checked(request, plan.folder, out, elsewhere)
+            if twin := cells.get(cell.fingerprint) or next((c for c in cells.values() if c.name == cell.name), None):
+                raise ConfigError(f"it repeats the cell {twin.name}. {_list_advice(request)}".rstrip())
+            cells[cell.fingerprint] = cell
+        except ConfigError as error:
+            problems.setdefault(str(error), _describe(request))
+            if (failures := failures + 1) == MAX_PROBLEMS:
+                break
+    if problems:
+        raise ConfigError("\n".join(f"{where}: {problem}" for problem, where in problems.items()))
+    return list(cells.values())
+
+
+def refuse_stale(cells: Sequence[Cell]) -> None:
+    """A folder that was trained with other settings must not pass for the file's cell."""
+    stale = [f"  {cell.task.path}: {reason}" for cell in cells if cell.has_begun and (reason := _why_stale(cell))]
+    if stale:
+        more = [f"  and {len(stale) - MAX_PROBLEMS} more"] * (len(stale) > MAX_PROBLEMS)
+        advice = "Undo the change, move or delete those folders, or choose another --out."
+        raise ConfigError("\n".join(["some cells began with other settings:", *stale[:MAX_PROBLEMS], *more, advice]))
+
+
+def _checked(request: Request, folder: Path, out: Path, elsewhere: bool) -> Cell:
+    algorithm, game = _located(request.algorithm, folder), _located(request.game, folder)
+    given = gather_sampler(request.settings, folder)
+    for key in given.keys() & code_keys(game_class(game)):
+        given[key] = imports.absolute(given[key], folder) if isinstance(given[key], str) else given[key]
+    if CALLBACKS in given:
+        given[CALLBACKS] = _located(given[CALLBACKS], folder)
+    # A login node may lack the GPUs that the jobs will have.
+    remote = {ACCELERATOR: given[ACCELERATOR]} if elsewhere and given.get(ACCELERATOR) in ("cuda", "gpu") else {}
+    with quiet_lightning(), imports.withholding_consent():
+        setup = setup_from(algorithm, game, (), given | dict.fromkeys(remote, "cpu"))
+    settings = _flat(setup.settings) | remote
+    if settings["trainer.num_nodes"] > 1:
+        raise ConfigError("a cell trains on one node, so trainer.num_nodes must be 1.")
+    given |= {key: settings[key] for key in given.keys() & {CALLBACKS}}  # a worker needs classes by reference
+    point = {key: _grid_value(key, value, settings) for key, value in request.point.items()}
+    name = cell_name(catalogue.algorithm(algorithm).name, catalogue.game(game).name, point)
+    in_wandb = {"wandb.name": name, "wandb.group": safe(out.absolute().name) or None}
+    in_wandb = {key: value for key, value in in_wandb.items() if settings[key] is None}
+    changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
+    path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
+    return Cell(Task(algorithm, game, given | in_wandb, changes, devices, path, log), settings, point)
+
+
+def _located(value: Any, folder: Path) -> Any:
+    """With the paths of Python files as seen from `folder`."""
+    if isinstance(value, list | tuple):
+        return [_located(each, folder) for each in value]
+    return imports.absolute(value, folder) if isinstance(value, str) and imports.is_file(value) else value
+
+
+def _grid_value(key: str, given: Any, settings: Flat) -> Any:
+    """As resolved, so that 1e-1 and 0.1 name the same cell, unless that can expand a short form or a path."""
+    resolved = settings.get(key, given)
+    items = resolved if isinstance(resolved, list) else [resolved]
+    if any(isinstance(item, dict) for item in items):
+        return given
+    if isinstance(resolved, list) and not isinstance(given, list | tuple) and "${" not in str(given):
+        raise ConfigError(
+            f"{key} takes a list, so each of its values in a grid needs brackets of its own, as in "
+            f"[[{given}], [{given}, {given}]]. One list for all cells goes under settings."
+        )
+    return given if any(isinstance(item, str) for item in items) else resolved
+
+
+def _list_advice(request: Request) -> str:
+    return "A grid makes a cell of each value; one list for all cells goes under settings." if request.point else ""
+
+
+def _describe(request: Request) -> str:
+    return ", ".join([f"{request.algorithm} on {request.game}", *(f"{k} {v}" for k, v in request.point.items())])
+
+
+def _why_stale(cell: Cell) -> str | None:
+    run, wanted = Run(cell.task.path), cell.settings
+    held = _flat(run.config)
+    # An option that neither the folder nor the file names is newer than the folder, and has its default.
+    for key in (*held, *cell.task.settings):
+        if held.get(key) != wanted.get(key) and not key.startswith(CHANGEABLE):
+            reason = f"{key} was {held.get(key)!r} and is now {wanted.get(key)!r}."
+            follows_budget = key.endswith(".steps") and key not in cell.task.settings and wanted.get(key) is not None
+            advice = f" To train on without stretching that schedule, set {key}: {held.get(key)}."
+            return reason + advice * (follows_budget and held.get(key) == held[BUDGET])
+    if wanted[BUDGET] < held[BUDGET]:
+        try:
+            with quiet_lightning():
+                resumed_setup(run, {BUDGET: wanted[BUDGET], ACCELERATOR: "cpu"})
+        except (ConfigError, RunError) as error:
+            return str(error)
+    return None
+
+
+def _flat(settings: dict[str, Any]) -> Flat:
+    return gather_sampler(flatten(settings))

@@ -1,0 +1,153 @@
+"""What a sweep makes of its file and its folder, before any process starts."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import lightning_marl as lm
+from lightning_marl import imports
+from lightning_marl.api.sweeps.local import share
+from lightning_marl.api.sweeps.sweep import sweep
+from lightning_marl.cli import main
+from lightning_marl.runtime.run_folder import RunFolder
+from tests.api.sweeps.parts import EXAMPLES, OUT, statuses, toy_sweep
+from tests.toys import toy_fit
+
+CELL = OUT / "cells/gda-pennies"
+
+
+def test_a_dry_run_lists_the_cells_and_writes_nothing(capsys):
+    assert main(["sweep", str(EXAMPLES / "grid.yaml"), "--dry-run"]) == 0
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert lines[1] == ["gda-ipd,lr=0.1", "0-4", "100", "new"]
+    assert lines[4][0] == "gda-coin_two,hidden=32+32,lr=0.1"
+    assert lines[10][0] == "lola-ipd,lookahead_lr=2.0,lr=0.3"
+    assert lines[-1][:5] == ["Cells:", "10,", "with", "50", "seeds"]
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(("name", "cells", "seeds"), [("ipd", 4, 10), ("slurm", 6, 8)])
+def test_the_examples_are_accepted(name, cells, seeds):
+    assert sweep(EXAMPLES / f"{name}.yaml", dry_run=True)["seeds"].tolist() == [seeds] * cells
+
+
+def test_a_grid_holds_numbers_however_spelled_and_lists_per_agent():
+    table = sweep(toy_sweep(grid={"model.lr": ["1e-1", [0.1, 0.2]]}), dry_run=True)
+    assert table["cell"].tolist() == ["gda-pennies,lr=0.1", "gda-pennies,lr=0.1+0.2"]
+    assert table["model.lr"].tolist() == [0.1, [0.1, 0.2]]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"algorithms": ["gda", "lolla"]}, "Did you mean 'lola'"),
+        ({"grid": {"model.learning_rate": [1, 2]}}, "Did you mean model.lr"),
+        ({"grid": {"model.lr": [0.1, -1]}}, "gda on pennies, model.lr -1: model.lr must be"),
+        ({"grid": {"model.lr": [0.1, "1e-1"]}}, "repeats the cell gda-pennies,lr=0.1"),
+        ({"games": ["coin"], "grid": {"model.hidden": [32, 64]}}, r"brackets of its own, as in \[\[32\]"),
+        ({"algorithms": ["gda", "iql", "lio"], "games": ["lq"]}, "(?s)^iql on lq: .*\nlio on lq: "),
+        ({"seeds": 10**6}, "seeds must be a whole number, from 1"),
+        ({"settings": {"trainer.num_nodes": 2}}, "one node"),
+    ],
+)
+def test_one_bad_cell_keeps_all_from_training(keys, message):
+    with pytest.raises(lm.ConfigError, match=message):
+        sweep(toy_sweep(**keys))
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--model.lr", "1"], "go in the file"),
+        (["--workers", "0"], "workers must be"),
+        (["--launcher", "slrum"], "Did you mean 'slurm'"),
+        (["--detach"], "detach has no effect"),
+        (["--out", "."], "neither empty nor a sweep's folder"),
+        (["--out", "study.yaml/in"], "cannot create"),
+    ],
+)
+def test_bad_usage_exits_with_2(flags, message, capsys):
+    assert main(["sweep", toy_sweep(), *flags]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_slurm_says_what_it_lacks(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(lm.ConfigError, match="sbatch is missing"):
+        sweep(toy_sweep(slurm={}))
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    with pytest.raises(lm.ConfigError, match=r"pip install 'lightning-marl\[slurm\]'"):
+        sweep(toy_sweep(), launcher="slurm")
+
+
+def test_a_login_node_needs_no_gpu():
+    assert statuses(toy_sweep({"trainer.accelerator": "cuda"}, slurm={})) == {"gda-pennies": "new"}
+
+
+def test_a_file_alone_is_no_consent_and_its_paths_start_beside_it():
+    Path("in").mkdir()
+    Path("in/own.py").write_text(
+        "import pathlib, lightning_marl as lm\npathlib.Path('imported').touch()\nclass Own(lm.GDA): pass\n"
+    )
+    for keys in ({"algorithms": ["own.py:Own"]}, {"settings": {"callbacks": ["own.py:Own"]}}):
+        file = shutil.move(toy_sweep(**keys), "in/study.yaml")
+        with pytest.raises(lm.ConfigError, match=r"--allow \S+/in/own.py"):
+            statuses(file)
+    assert not Path("imported").exists()
+    with imports.consent_scope():
+        imports.allow("in/own.py")
+        (name,) = statuses(shutil.move(toy_sweep(algorithms=["own.py:Own"]), "in/study.yaml"))
+    assert name.startswith("own-pennies")
+
+
+def test_an_edited_file_never_passes_an_old_cell_off_as_its_own():
+    held = {"lr.end": 0.01, "lr.steps": 6}
+    toy_fit("gda", "pennies", held, seeds=2, out=CELL)
+    assert statuses(toy_sweep(held)) == statuses(toy_sweep({"lr.end": "1e-2"})) == {"gda-pennies": "finished"}
+    assert statuses(toy_sweep(held | {"checkpoint.every": 7, "wandb.name": "x"})) == {"gda-pennies": "finished"}
+    assert statuses(toy_sweep(held | {"trainer.max_steps": 9})) == {"gda-pennies": "unfinished"}
+    refused = {
+        "model.num_envs was 8 and is now 4": held | {"model.num_envs": 4},
+        "evaluation.episodes was 8 and is now 9": held | {"evaluation.episodes": 9},
+        "opponents.agent_1 was None": held | {"opponents.agent_1": "uniform"},
+        "lr.end was 0.01 and is now None": {},
+        "must be above 6": held | {"trainer.max_steps": 4},
+        "without stretching that schedule, set lr.steps: 6": {"lr.end": 0.01, "trainer.max_steps": 9},
+    }
+    for message, settings in refused.items():
+        with pytest.raises(lm.ConfigError, match=f"(?s){CELL}: .*{message}"):
+            sweep(toy_sweep(settings))
+    with pytest.raises(lm.ConfigError, match="seeds was 2 and is now 3"):
+        sweep(toy_sweep(held, seeds=3))
+    with pytest.warns(UserWarning, match="no longer has 1 cell, kept but not reported: gda-pennies"):
+        assert statuses(toy_sweep(grid={"model.lr": [1]})) == {"gda-pennies,lr=1.0": "new"}
+
+    summary = RunFolder(CELL).summary
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"status": "running"}))
+    assert statuses(toy_sweep(held)) == {"gda-pennies": "unfinished"}
+
+
+@pytest.mark.parametrize(
+    ("base", "asked", "expected"),
+    [
+        ({}, {}, [(1, None)] * 8),
+        ({}, {"cells": 3}, [(2, None)] * 3),
+        ({}, {"workers": 2}, [(4, None)] * 2),
+        ({}, {"workers": 9}, [(1, None)] * 9),
+        ({}, {"devices": 2}, [(1, None)] * 4),
+        ({"OMP_NUM_THREADS": "4"}, {}, [(4, None)] * 2),
+        ({}, {"gpus": 1}, [(8, "0")]),
+        ({}, {"gpus": 4}, [(2, "0"), (2, "1"), (2, "2"), (2, "3")]),
+        ({}, {"gpus": 2, "workers": 3}, [(2, "0"), (2, "1"), (2, "0")]),
+        ({}, {"gpus": 5, "devices": 2}, [(2, "0,1"), (2, "2,3")]),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-c1,GPU-7e"}, {"gpus": 2}, [(4, "GPU-c1"), (4, "GPU-7e")]),
+    ],
+)
+def test_workers_share_the_cores_and_the_gpus(base, asked, expected):
+    slots = share(base | {"KEPT": "1"}, **{"cells": 20, "workers": None, "devices": 1, "cores": 8, "gpus": 0} | asked)
+    assert [(int(slot["OMP_NUM_THREADS"]), slot.get("CUDA_VISIBLE_DEVICES")) for slot in slots] == expected
+    assert all(slot["KEPT"] == "1" for slot in slots)

@@ -37,18 +37,19 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         step = self.algorithm.iteration
-        if (self.keep_every and step % self.keep_every == 0) or self._scored_high():
+        if (self.keep_every and step % self.keep_every == 0) or self._scored_high(trainer):
             self._save(trainer, f"step_{step}.ckpt")
         if self.algorithm.finished or trainer.should_stop or (self.every and step % self.every == 0):
             self._save(trainer, LAST)
             self._saved_step = step
 
-    def _scored_high(self) -> bool:
-        # Every process evaluates alike, so all agree on whether to save.
+    def _scored_high(self, trainer: Trainer) -> bool:
         report = self.algorithm.pending_report
         if self.keep_above is None or report is None or "eval/team_return" not in report.metrics:
             return False
-        return bool((report.metrics["eval/team_return"][~report.diverged] >= self.keep_above).any())
+        high = bool((report.metrics["eval/team_return"][~report.diverged] >= self.keep_above).any())
+        # All processes must save together, and an outside simulator may give each another score. Rank 0's is logged.
+        return bool(trainer.strategy.broadcast(high))
 
     def _save(self, trainer: Trainer, name: str) -> None:
         self.algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first

@@ -5,6 +5,7 @@ Here the ranks meet through a file and talk over loopback only.
 """
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -105,4 +106,5 @@ def _wait(children: Sequence[subprocess.Popen[bytes]]) -> None:
 
 def _exit_with_parent() -> None:
     os.read(sys.stdin.fileno(), 1)  # returns when the parent's end of the pipe closes
+    shutil.rmtree(Path(os.environ[STORE_VARIABLE]).parent, ignore_errors=True)  # the ranks race to do this
     os._exit(1)

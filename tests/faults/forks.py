@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import multiprocessing
 import os
+import re
 import signal
 import socket
 import struct
@@ -41,7 +42,8 @@ class Fork:
 
     @property
     def output(self):
-        return self._log.read_text() if self._log.exists() else ""
+        """Without the warning of PyTorch's store that it has no name server."""
+        return re.sub(r".*\[c10d\] The hostname.*\n", "", self._log.read_text()) if self._log.exists() else ""
 
     @property
     def alive(self):

@@ -12,7 +12,7 @@ import torch.distributed.run
 import lightning_marl as lm
 from lightning_marl.runtime.run_folder import RunFolder
 from tests.faults.forks import children, command, running, wait_until
-from tests.faults.runs import METHODS, assert_nothing_lost, fit, words
+from tests.faults.runs import assert_nothing_lost, fit, words
 from tests.toys import StopAt
 
 pytestmark = pytest.mark.system
@@ -36,6 +36,10 @@ def statuses(ranks):
     return [rank.wait() for rank in ranks]
 
 
+def start_torchrun(arguments):
+    torch.distributed.run.main(arguments)
+
+
 def finish(srun, line):
     ranks = srun((command, line), (command, line))
     assert statuses(ranks) == [0, 0], [rank.output for rank in ranks]
@@ -49,7 +53,7 @@ def test_the_built_in_launcher_torchrun_and_srun_end_with_the_same_bits(fork, ne
     line = [word for word in words("iql", None, NODES) if word != "--auto_resume"]
     flags = ["--nnodes=2", "--nproc-per-node=1", "--master-addr=127.0.0.1", "--master-port=29500"]
     torchrun = [[*flags, f"--node-rank={node}", "-m", "lightning_marl", *line] for node in range(2)]
-    nodes = [fork(torch.distributed.run.main, arguments, network=network) for arguments in torchrun]
+    nodes = [fork(start_torchrun, arguments, network=network) for arguments in torchrun]
     assert statuses(nodes) == [0, 0], [node.output for node in nodes]
     (agreed,) = Path("runs/iql-ipd").iterdir()
     assert_nothing_lost(agreed, "built_in")
@@ -84,9 +88,28 @@ def test_the_built_in_launcher_stops_on_any_signal_and_leaves_no_rank_behind(for
     assert_nothing_lost("run", "unbroken")
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_one_command_carries_a_job_through_the_loss_of_either_rank(method, srun):
-    line = words(method, "run", NODES)
+KILLED_ONCE = """
+import os, signal, sys
+from tests.faults.forks import command
+
+step = 4 if (os.environ["RANK"], os.environ["TORCHELASTIC_RESTART_COUNT"]) == ("1", "0") else None
+sys.exit(command(sys.argv[1:], step, lambda: signal.raise_signal(signal.SIGKILL)))
+"""
+
+
+def test_torchrun_restarts_a_run_that_lost_a_rank(fork, network, srun):
+    Path("script.py").write_text(KILLED_ONCE)
+    flags = ["--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29500", "--max-restarts=1"]
+    line = [*flags, "--start-method=fork", "--run-path", "script.py", *words("ippo", "run", DEVICES)]
+    torchrun = fork(start_torchrun, line, network=network)
+    assert torchrun.wait() == 0, torchrun.output
+    assert "exitcode: -9" in torchrun.output or "lost contact" in torchrun.output
+    finish(srun, words("ippo", "unbroken", NODES))
+    assert_nothing_lost("run", "unbroken")
+
+
+def test_one_command_carries_a_job_through_the_loss_of_either_rank(srun):
+    line = words("iql", "run", NODES)
 
     def disturb(rank, step, number):
         calls = [(command, line)] * 2
@@ -104,7 +127,7 @@ def test_one_command_carries_a_job_through_the_loss_of_either_rank(method, srun)
     assert (found, status) == ([-9, 1], "running")
     assert output.startswith("error: lost contact with another process")
     finish(srun, line)
-    finish(srun, words(method, "unbroken", NODES))
+    finish(srun, words("iql", "unbroken", NODES))
     assert_nothing_lost("run", "unbroken")
     assert "The run finished at step 6" in finish(srun, line)[0].output
 
@@ -134,7 +157,10 @@ def test_a_second_job_on_the_folder_is_refused_on_every_rank(srun):
 
 
 def test_divergence_and_a_failed_write_exit_with_1_on_every_rank(srun):
-    ranks = srun(*[(command, ["fit", "gda", "chicken", "--model.lr=3e38", "--trainer.num_nodes=2", "--out=wild"])] * 2)
+    quick = ["--recording.plots=false", "--trainer.accelerator=cpu"]
+    ranks = srun(
+        *[(command, ["fit", "gda", "chicken", "--model.lr=3e38", "--trainer.num_nodes=2", "--out=wild", *quick])] * 2
+    )
     assert statuses(ranks) == [1, 1]
     assert all("turned non-finite" in rank.output for rank in ranks)
     assert lm.load("wild").summary["status"] == "diverged"

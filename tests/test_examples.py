@@ -14,8 +14,9 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl import imports
+from lightning_marl.api.request import setup_from
 from lightning_marl.cli import main
-from tests.toys import saved_state, train
+from tests.toys import ALGORITHMS, saved_state, toy_sizes, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 QUICK = "--seed=100 --out=run --recording.plots=false --evaluation.episodes=128 --trainer.accelerator=cpu"
@@ -100,3 +101,29 @@ def test_of_two_learners_in_one_game_the_frozen_one_keeps_its_weights(words, lea
     early, late = (saved_state(lm.load(f"run{steps}")) for steps in (1, 4))
     moved = {name: torch.ne(early[name], late[name]).any(-1)[0].tolist() for name in learners}
     assert moved == learners
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("copies", [1, 3])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_algorithm_trains_on_a_users_game_with_one_copy_and_with_many(algorithm, copies):
+    """On the first of the two that it accepts. The other must have been refused at the start, for its actions."""
+    refusals = []
+    for reference, options in (
+        ("examples/my_game.py:PublicGoods", {"env.num_agents": 2}),
+        ("examples/my_scenario.py:Rendezvous", {"env.actions": "force", "env.horizon": 5}),
+    ):
+        game = imports.named(reference)
+        sizes = toy_sizes(algorithm, game) | {"model.num_envs": copies}
+        sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
+        try:
+            model = setup_from(algorithm, game, (), options, saved=sizes).model
+            break
+        except lm.ConfigError as refusal:
+            refusals.append(str(refusal))
+    assert len(refusals) < 2, refusals
+    assert all("actions" in refusal for refusal in refusals)
+    before = [weights.clone() for weights in model.parameters()]
+    train(model, 3)
+    assert not all(map(torch.equal, before, model.parameters()))
+    assert not model.diverged.any()

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from lightning_marl.api.reporting import report
     from lightning_marl.api.responses import best_response
     from lightning_marl.api.run import Run, load
+    from lightning_marl.api.sweeps.sweep import sweep
     from lightning_marl.api.training import fit, resume
     from lightning_marl.data import Collector, DiscretePolicy, Policy
     from lightning_marl.data.fixed import scripted
@@ -56,6 +57,12 @@ if TYPE_CHECKING:
         Outcome,
         Soccer,
     )
+    from lightning_marl.envs.adapters.gymnasium import GymnasiumGame
+    from lightning_marl.envs.adapters.openspiel import OpenSpielGame
+    from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
+    from lightning_marl.envs.adapters.torchrl import TorchRLGame
+    from lightning_marl.envs.adapters.unity.game import UnityGame
+    from lightning_marl.envs.adapters.vmas import VMASGame
     from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
     from lightning_marl.imports import allow
     from lightning_marl.networks.architectures import mlp
@@ -93,13 +100,16 @@ __all__ = [
     "ExplicitDDP",
     "Finite",
     "Game",
+    "GymnasiumGame",
     "InequityAversion",
     "Interrupted",
     "LOLADiCE",
     "LinearQuadratic",
     "Lineup",
     "MatrixGame",
+    "OpenSpielGame",
     "Outcome",
+    "PettingZooGame",
     "Policy",
     "Reinforce",
     "Run",
@@ -108,6 +118,9 @@ __all__ = [
     "Soccer",
     "SoftmaxPolicy",
     "SteinTeam",
+    "TorchRLGame",
+    "UnityGame",
+    "VMASGame",
     "allow",
     "best_response",
     "check_game",
@@ -122,6 +135,7 @@ __all__ = [
     "report",
     "resume",
     "scripted",
+    "sweep",
 ]
 
 # The games and the algorithms are listed by their own packages.
@@ -134,10 +148,17 @@ _HOMES = {
     "api.reporting": ("report",),
     "api.responses": ("best_response",),
     "api.run": ("Run", "load"),
+    "api.sweeps.sweep": ("sweep",),
     "api.training": ("fit", "resume"),
     "data": ("Collector", "DiscretePolicy", "Policy"),
     "data.fixed": ("scripted",),
     "data.softmax_policy": ("SoftmaxPolicy",),
+    "envs.adapters.gymnasium": ("GymnasiumGame",),
+    "envs.adapters.openspiel": ("OpenSpielGame",),
+    "envs.adapters.pettingzoo": ("PettingZooGame",),
+    "envs.adapters.torchrl": ("TorchRLGame",),
+    "envs.adapters.unity.game": ("UnityGame",),
+    "envs.adapters.vmas": ("VMASGame",),
     "errors": ("ConfigError", "DivergedError", "Interrupted", "RunError"),
     "imports": ("allow",),
     "networks.architectures": ("mlp",),

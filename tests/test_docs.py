@@ -29,6 +29,10 @@ def test_an_example_of_the_api_page_trains(example):
         assert not names["model"].diverged.any()
 
 
+def test_every_public_name_leads_to_what_it_says():
+    assert [getattr(lm, name).__name__ for name in lm.__all__] == lm.__all__
+
+
 def test_the_api_page_covers_every_public_name():
     quoted = " ".join(re.findall(r"`([^`\n]+)`", API))
     assert {*lm.__all__, *callbacks.__all__} <= set(re.findall(r"\w+", quoted))

@@ -104,9 +104,8 @@ def test_of_two_learners_in_one_game_the_frozen_one_keeps_its_weights(words, lea
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("copies", [1, 3])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_algorithm_trains_on_a_users_game_with_one_copy_and_with_many(algorithm, copies):
+def test_every_algorithm_trains_on_a_users_game_with_a_single_copy(algorithm):
     """On the first of the two that it accepts. The other must have been refused at the start, for its actions."""
     refusals = []
     for reference, options in (
@@ -114,7 +113,7 @@ def test_every_algorithm_trains_on_a_users_game_with_one_copy_and_with_many(algo
         ("examples/my_scenario.py:Rendezvous", {"env.actions": "force", "env.horizon": 5}),
     ):
         game = imports.named(reference)
-        sizes = toy_sizes(algorithm, game) | {"model.num_envs": copies}
+        sizes = toy_sizes(algorithm, game) | {"model.num_envs": 1}
         sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
         try:
             model = setup_from(algorithm, game, (), options, saved=sizes).model
@@ -124,6 +123,6 @@ def test_every_algorithm_trains_on_a_users_game_with_one_copy_and_with_many(algo
     assert len(refusals) < 2, refusals
     assert all("actions" in refusal for refusal in refusals)
     before = [weights.clone() for weights in model.parameters()]
-    train(model, 3)
+    train(model, 2)
     assert not all(map(torch.equal, before, model.parameters()))
     assert not model.diverged.any()

@@ -14,7 +14,7 @@ from lightning_marl.api.request import setup_from
 from lightning_marl.api.training import fit, quiet_lightning
 
 COMMON = {"seeds": 8, "trainer.accelerator": "cpu", "trainer.enable_progress_bar": False, "wandb.mode": "offline"}
-# Light updates, so that anything that grows shows. The buffer is small enough to be full long before the default length.
+# Light updates, so that anything that grows shows. The buffer is full long before the default length.
 PAIRS: dict[tuple[str, str], dict[str, Any]] = {
     ("gda", "pennies"): {"model.num_envs": 100},
     ("ddpg", "max_of_two"): {"model.buffer_size": 1000, "model.updates_per_step": 2},

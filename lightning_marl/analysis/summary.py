@@ -2,6 +2,7 @@
 
 import math
 import platform
+from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -44,7 +45,7 @@ def write_summary(
             },
             "notes": algorithm.notes,
             "headline": [name for name in headline(algorithm) if name in metrics],
-            "seeds": [_seed(seed, metrics[metrics["seed"] == seed], status) for seed in algorithm.seeds],
+            "seeds": _seeds(algorithm.seeds, metrics, status),
         }
     )
     if plots and status != "finished":
@@ -71,11 +72,15 @@ def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _seed(seed: int, rows: pd.DataFrame, status: str) -> dict[str, Any]:
-    evaluations = rows.filter(regex="^(eval|exact|probe|probe_stderr)/").dropna(how="all")
-    latest = evaluations.iloc[-1].to_dict() if len(evaluations) else {}
-    return {
-        "seed": seed,
-        "status": "diverged" if len(rows) and rows["train/diverged"].iloc[-1] else status,
-        "metrics": {name: value if math.isfinite(value) else None for name, value in latest.items()},
-    }
+def _seeds(seeds: Sequence[int], metrics: pd.DataFrame, status: str) -> list[dict[str, Any]]:
+    evaluations = metrics.filter(regex="^(eval|exact|probe|probe_stderr)/").dropna(how="all")
+    latest = evaluations.set_index(metrics["seed"][evaluations.index]).groupby(level=0).tail(1).to_dict("index")
+    diverged = metrics.groupby("seed")["train/diverged"].last() if len(metrics) else pd.Series()
+    return [
+        {
+            "seed": seed,
+            "status": "diverged" if diverged.get(seed) else status,
+            "metrics": {name: x if math.isfinite(x) else None for name, x in latest.get(seed, {}).items()},
+        }
+        for seed in seeds
+    ]

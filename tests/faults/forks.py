@@ -2,6 +2,7 @@
 
 import ctypes
 import fcntl
+import gc
 import multiprocessing
 import os
 import re
@@ -68,6 +69,7 @@ class Fork:
 
 
 def _run(log, function, arguments, environment, network):
+    gc.freeze()  # a collection would copy every page that this process shares with the server
     os.environ.clear()
     os.environ.update(environment)
     for stream in (1, 2):

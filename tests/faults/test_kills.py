@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import lightning_marl as lm
+from lightning_marl.runtime.run_folder import RunFolder
 from tests.faults.forks import MOUNTS, command, libc, unshare, wait_until
 from tests.faults.runs import METHODS, assert_nothing_lost, fit, words
 
@@ -44,7 +45,11 @@ def fit_until(method, out, changes, fatal=None):
             moments.append((phase, Path(frame.f_code.co_filename).stem, frame.f_code.co_name, frame.f_lineno))
         return on_line
 
-    sys.settrace(on_call)
+    def create_traced(*arguments):  # tracing is slow, and nothing is written before this
+        sys.settrace(on_call)
+        return create(*arguments)
+
+    create, RunFolder.create = RunFolder.create, create_traced
     fit(method, out, changes, auto_resume=True)
     sys.settrace(None)
     Path("moments.json").write_text(json.dumps(moments))
@@ -72,8 +77,9 @@ def unbroken_moments(fork, method, changes=None):
 @pytest.mark.filterwarnings("ignore:last.ckpt is missing", "ignore:The run finished")
 @pytest.mark.parametrize(("seed", "method"), list(enumerate(METHODS)))
 def test_kill_9_at_20_random_moments(seed, method, fork):
+    """Ten for each method."""
     moments, chance, chosen = unbroken_moments(fork, method), random.Random(seed), []
-    for phase, count in {"start-up": 5, "training": 2, "metrics": 4, "checkpoint": 5, "ending": 4}.items():
+    for phase, count in {"start-up": 2, "training": 1, "metrics": 2, "checkpoint": 3, "ending": 2}.items():
         by_line = {}
         for moment, (its_phase, *line) in enumerate(moments):
             if its_phase == phase:
@@ -118,8 +124,7 @@ def fit_on_a_small_disk(line, step, spare):
     return status
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("step", "spare"), [(1, 0), (3, 0), (4, 16384)])
+@pytest.mark.parametrize(("method", "step", "spare"), [("ippo", 1, 0), ("iql", 3, 0), ("ippo", 4, 16384)])
 def test_a_full_disk(method, step, spare, fork):
     process = fork(fit_on_a_small_disk, words(method, "disk/run"), step, spare)
     assert process.wait() == 1

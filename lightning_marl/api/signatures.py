@@ -45,7 +45,9 @@ def signature(kind: type, section: str) -> Signature:
         default = REQUIRED if parameter.default is inspect.Parameter.empty else parameter.default
         if name in supplied or (name.startswith("_") and default is not REQUIRED):
             continue
-        argument = f"the argument {name!r} of {_located(parameter.parent or kind)}"
+        argument = (
+            f"the argument {name!r} of {_located(parameter.parent if isinstance(parameter.parent, type) else kind)}"
+        )
         if hint is inspect.Parameter.empty:
             guess = type(default).__name__ if type(default) in SCALARS[:-1] else "int"
             raise ConfigError(f"{argument} has no type, which an option needs. Annotate it, as in {name}: {guess}.")

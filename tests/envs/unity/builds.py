@@ -24,9 +24,12 @@ class Build:
         self.path.chmod(0o755)
 
     def records(self):
-        """A list of records for each process that was started, by its id."""
-        files = sorted(self.journal.iterdir(), key=lambda file: file.stat().st_mtime_ns)
-        return {int(file.stem): [json.loads(line) for line in file.read_text().splitlines()] for file in files}
+        """A list of records for each process in the order that they started, by its id."""
+        files = sorted(self.journal.iterdir(), key=lambda file: int(file.name.partition("-")[0]))
+        return {
+            int(file.stem.partition("-")[2]): [json.loads(line) for line in file.read_text().splitlines()]
+            for file in files
+        }
 
     def values(self, key):
         """For each process, all that it recorded under `key`."""

@@ -42,7 +42,7 @@ SETTINGS = {
     "fault": None,  # raise, nan, shape, hang, die, quit or mute
     "fault_at": 0,  # the number of steps before it
     "child": False,  # whether it starts a process of its own
-    "journal": None,  # a folder in which to record, as PID.jsonl, what was received
+    "journal": None,  # a folder in which to record, as TIME-PID.jsonl, what was received
 }
 
 
@@ -205,7 +205,7 @@ SETTINGS |= json.loads(sys.argv[1])
 GREETING = {
     "rl_initialization_output": {"communication_version": "1.5.0", "capabilities": {"baseRLCapabilities": True}}
 }
-journal = SETTINGS["journal"] and Path(SETTINGS["journal"], f"{os.getpid()}.jsonl").open("w")  # noqa: SIM115
+journal = SETTINGS["journal"] and Path(SETTINGS["journal"], f"{time.monotonic_ns()}-{os.getpid()}.jsonl").open("w")  # noqa: SIM115
 record(arguments=sys.argv[2:])
 if SETTINGS["child"]:
     record(child=subprocess.Popen(["sleep", "600"]).pid)

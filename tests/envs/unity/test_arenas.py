@@ -213,6 +213,8 @@ def test_a_scene_that_grows_falls_silent_or_changes_is_an_error():
 def test_agents_that_first_ask_a_little_later_are_counted_and_waited_for():
     messages = [[], [cat(0)], [dog(1), dog(2)], [cat(0, ended=True), cat(3)]]
     assert survey(Script(*messages), {}) == {CAT: 1, DOG: 2}
+    emptied = Script([cat(0)], [cat(0, ended=True)])
+    assert (survey(emptied, {}), len(emptied.received)) == ({CAT: 1}, 1)
     assert started((CAT, DOG, DOG), 1, *messages).view().present.all()
 
 

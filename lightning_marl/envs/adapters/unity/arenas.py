@@ -31,6 +31,8 @@ def survey(engine: Engine, parameters: Mapping[str, float]) -> dict[Behaviour, i
     roll, most = _Roll(engine, parameters), Counter[str]()
     roll.wait(lambda: bool(roll.counts), lambda: "no agent asked for a decision")
     for _ in range(SURVEY_STEPS):
+        if not roll.counts:  # an empty scene may never send again
+            break
         most |= roll.counts
         roll.hear(engine.step({}))
     return {engine.behaviours[name]: count for name, count in most.items()}

@@ -7,6 +7,7 @@ from lightning_marl import checks
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.adapters.simulator import Request, Simulator
 from lightning_marl.envs.adapters.unity.launcher import Launcher
+from lightning_marl.envs.game import MAX_HORIZON
 from lightning_marl.errors import IdleOptionError, OptionError
 
 EDITOR_PORT = 5004
@@ -30,7 +31,7 @@ class UnityGame(OutsideGame):
 
     code_options = ("task",)
     inference_options: ClassVar[Mapping[str, object]] = {"time_scale": 1.0}
-    takes_parameters = draws_itself = True
+    takes_parameters = draws_itself = seeded_once = True
 
     def __init__(
         self,
@@ -48,6 +49,7 @@ class UnityGame(OutsideGame):
             raise IdleOptionError("graphics", "has no effect on the Editor, which always draws.")
         if task is not None and port != EDITOR_PORT:
             raise IdleOptionError("port", "has no effect on a build, which takes a free port.")
+        checks.count("horizon", horizon, high=MAX_HORIZON)  # as below, but before Unity is started
         launcher = Launcher(
             task,
             None if arenas is None else checks.count("arenas", arenas),

@@ -10,6 +10,7 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl import imports
+from lightning_marl.cli import main
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.fixed import UNIFORM, scripted
 from tests.envs.unity.builds import Build, free_port, wait_until
@@ -84,6 +85,11 @@ def test_a_missing_package_gives_the_install_commands(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "lightning_marl.envs.adapters.unity.descriptors", raising=False)
     with pytest.raises(lm.ConfigError, match=r"mlagents_envs is not installed.*make unity.*--ignore-requires-python"):
         lm.make_game("unity", task=str(Build(tmp_path).path))
+
+
+def test_help_lists_the_options(capsys):
+    assert main(["fit", "ippo", "unity", "--help"]) == 0
+    assert "--env.time_scale" in capsys.readouterr().out
 
 
 def test_a_config_file_alone_launches_nothing(tmp_path):

@@ -95,8 +95,8 @@ class Arenas:
             if any(seat.alive and seat.heard for seat in playing):
                 self._warn_of_rhythms()
         frame = self.view()
-        frame.reward.flat = [seat.reward for seat in self._seats]
-        frame.terminated.flat = [
+        frame.reward.flat[:] = [seat.reward for seat in self._seats]
+        frame.terminated.flat[:] = [
             bool(seat.heard and seat.ending and not seat.ending.interrupted) for seat in self._seats
         ]
         frame.ended[:] = ~frame.present.any(1)

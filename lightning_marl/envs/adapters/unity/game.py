@@ -26,7 +26,7 @@ class UnityGame(OutsideGame):
         time_scale: the speed of Unity's clock. In play and evaluate it is 1, unless it is given there.
         graphics: let a build draw, which its window and any camera sensor need.
         timeout: seconds to wait for Unity to connect, and for each answer.
-        port: where the Editor connects. Builds take free ports.
+        port: where the Editor connects; by default 5004. Builds take free ports.
     """
 
     code_options = ("task",)
@@ -43,11 +43,11 @@ class UnityGame(OutsideGame):
         time_scale: float = 20.0,
         graphics: bool = False,
         timeout: float = 60.0,
-        port: int = EDITOR_PORT,
+        port: int | None = None,
     ) -> None:
         if task is None and graphics:
             raise IdleOptionError("graphics", "has no effect on the Editor, which always draws.")
-        if task is not None and port != EDITOR_PORT:
+        if task is not None and port is not None:
             raise IdleOptionError("port", "has no effect on a build, which takes a free port.")
         checks.count("horizon", horizon, high=MAX_HORIZON)  # as below, but before Unity is started
         launcher = Launcher(
@@ -57,7 +57,7 @@ class UnityGame(OutsideGame):
             checks.number("time_scale", time_scale, 1, MAX_TIME_SCALE),
             checks.flag("graphics", graphics),
             checks.positive("timeout", timeout),
-            checks.count("port", port, high=65_535),
+            EDITOR_PORT if port is None else checks.count("port", port, high=65_535),
         )
         super().__init__(lambda _: launcher.scenes(1, launcher.cast.arenas, horizon), horizon, discount)
         self._launcher, self.tunable = launcher, dict(launcher.parameters)

@@ -44,7 +44,7 @@ class Scenes(Simulator):
         return any(self._scenes[number].resets != resets for number, resets in self._resets.items())
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
-        anew = which.reshape(self._first.shape).all(1)
+        anew = np.asarray(which.reshape(self._first.shape).all(1))
         self._first[anew], self._steps[anew] = True, 0
 
         def restart(number: int, rows: slice) -> Frame:

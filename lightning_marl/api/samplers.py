@@ -42,7 +42,7 @@ def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: M
     game.sampler = None if description is None else Sampler(description, game.tunable)
     own = {key: options[key] for key in options.keys() - {option.name for option in EVERY_GAME}}
     for name, extremes in game.sampler.extremes.items() if game.sampler else ():
-        for value in extremes:
+        for value in extremes if name in own else ():
             try:
                 type(game)(**{**own, name: value})
             except IdleOptionError as error:

@@ -75,7 +75,7 @@ class _Host(EnvBase):  # type: ignore[misc]
         return getattr(find(call.simulator), call.method)(*arguments)
 
     def _reset(self, tensordict: TensorDictBase | None = None, **_: object) -> TensorDict:
-        return self.observation_spec.zero()
+        return TensorDict(observation=torch.zeros(1))
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         raise TypeError("a host is not stepped")

@@ -206,6 +206,14 @@ def test_torchrl_follows_an_agent_that_leaves():
     assert torch.equal(theirs["next", "truncated"], ours["next", "truncated"])
 
 
+def test_torchrl_reads_unequal_agents_in_one_group():
+    def together(num_envs):
+        group = {"agents": ["speaker_0", "listener_0"]}
+        return VmasEnv("simple_speaker_listener", num_envs=num_envs, group_map=group)
+
+    assert (played(TorchRLGame(together, horizon=2), 3) == played(real("torchrl", 2, "continuous"), 3)).all()
+
+
 def test_torchrl_reads_action_masks():
     batch = played(TorchRLGame(lambda num_envs: lm.make_env("speaker_listener", num_envs, horizon=6)))
     assert batch["agents", "action_mask"][0, 0, 0].sum(-1).tolist() == [3, 5]

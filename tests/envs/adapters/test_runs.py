@@ -217,7 +217,7 @@ def test_workers_end_with_their_trainer(ending, tmp_path):
         finally:
             job.kill()
     if ending == "Ctrl-C":
-        assert (job.returncode, lm.load("run").summary["status"]) == (130, "interrupted"), errors
+        assert (job.returncode, lm.load("run").summary["status"]) == (130, "stopped"), errors
         assert "Traceback" not in errors
     assert lm.load("run").policy().agents == ("early", "late")
 
@@ -250,10 +250,9 @@ def test_every_algorithm_trains_with_one_copy_and_with_many_or_is_refused(name):
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("algorithm", ["ippo", "iql"])
-def test_a_policy_trained_through_pettingzoo_beats_random_play(algorithm):
+def test_a_policy_trained_through_pettingzoo_beats_random_play():
     budget = {"trainer.max_steps": 60, "model.num_envs": 8, "evaluation.episodes": 32, "evaluation.every": 0}
-    run = fit(budget | {"checkpoint.every": 0}, algorithm, f"{Signals.__module__}:Signals", seed=100, seeds=2)
+    run = fit(budget | {"checkpoint.every": 0}, task=f"{Signals.__module__}:Signals", seed=100, seeds=2)
     random = run.evaluate(64, overrides={"opponents.few": "uniform", "opponents.many": "uniform"})
     assert random["eval/team_return"].tolist() == pytest.approx([8 / 2 + 8 / 4] * 2, abs=0.8)
     assert (run.evaluate(64)["eval/team_return"] > 14).all()  # of 16

@@ -134,7 +134,7 @@ class OutsideCopies:
         self.memories = [select(done, blank, memory) for blank, memory in zip(blanks, self.memories, strict=True)]
 
     def _reset(self, which: Flags, seeds: Seeds) -> View:
-        self._draw(which.all(1))
+        self._draw(np.all(which, axis=1))
         parameters = {name: values.repeat(self._shape[1]) for name, values in self.drawn.items()}
         with self._calling("in reset"):
             frame = self._checked(self.simulator.reset(which.ravel(), seeds, parameters), which.ravel(), "in reset")
@@ -195,4 +195,4 @@ class OutsideCopies:
 
     def _tensor(self, array: Any) -> Tensor:
         dtype = torch.bool if array.dtype == bool else self.game.dtype
-        return torch.tensor(array, device=self.game.device, dtype=dtype).unflatten(0, self._shape)
+        return torch.unflatten(torch.tensor(array, device=self.game.device, dtype=dtype), 0, self._shape)

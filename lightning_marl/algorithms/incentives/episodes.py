@@ -40,7 +40,8 @@ class WholeEpisodes(Rollout):
             by_seat = {name: take_seats(x.flatten(1, 2), rows).transpose(1, 2) for name, x in memory.items()}
             samples.inputs = with_context(samples.inputs, by_seat)
         self.joint_action: Tensor = batch["agents", "action"].flatten(1, 2)
-        self.per_episode = batch["collector", "mask"][:, None].to(self.reward.dtype) / (batch.shape[1] * processes.size)
+        unpadded: Tensor = batch["collector", "mask"][:, None]
+        self.per_episode = unpadded.to(self.reward.dtype) / (batch.shape[1] * processes.size)
         self._horizon = collector.game.horizon
 
     def total(self, x: Tensor) -> Tensor:

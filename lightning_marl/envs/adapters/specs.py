@@ -103,7 +103,7 @@ class Member:
         if isinstance(spec, MultiCategorical):
             return list(spec.nvec.expand(spec.shape).reshape(self._copies, -1)[0].tolist())
         if isinstance(spec, OneHot):
-            return list(map(int, getattr(spec, "nvec", [spec.shape[-1]]))) * (count // spec.shape[-1])
+            return list(map(int, getattr(spec, "nvec", [spec.shape[-1]]))) * int(count // spec.shape[-1])
         return [int(spec.space.n)] * count
 
     def _limit(self, spec: Any, end: str) -> Numbers:

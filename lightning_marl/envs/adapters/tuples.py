@@ -1,6 +1,6 @@
 """A Gymnasium environment of tuples behind PettingZoo's parallel interface."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Env, spaces
@@ -23,13 +23,14 @@ class TupleEnv:
             raise ConfigError(f"the spaces must be tuples with an entry per agent; they are {seen} and {done}.")
         self.possible_agents = [f"agent_{seat}" for seat in range(len(seen))]
         self.agents: list[str] = []
-        self._env, self._spaces = env, dict(zip(self.possible_agents, zip(seen, done, strict=True), strict=True))
+        pairs: list[tuple[Space, Space]] = list(zip(seen, done, strict=True))
+        self._env, self._spaces = env, dict(zip(self.possible_agents, pairs, strict=True))
         self.render, self.render_mode, self.close = env.render, env.render_mode, env.close
-        self._bare: Any = env.unwrapped
-        homes = {kind.__module__.partition(".")[0] for kind in type(self._bare).__mro__}
+        self._bare = bare = cast("Any", env.unwrapped)
+        homes = {kind.__module__.partition(".")[0] for kind in type(bare).__mro__}
         self._foraging, self._warehouse = "lbforaging" in homes, "rware" in homes
-        own = self._bare._max_episode_steps if self._foraging else self._bare.max_steps if self._warehouse else None
-        self.horizon: int | None = min(filter(None, (own, env.spec and env.spec.max_episode_steps)), default=None)
+        own = bare._max_episode_steps if self._foraging else bare.max_steps if self._warehouse else None
+        self.horizon: int | None = min(filter(None, (own, getattr(env.spec, "max_episode_steps", None))), default=None)
 
     def observation_space(self, agent: str) -> Space:
         return self._spaces[agent][0]

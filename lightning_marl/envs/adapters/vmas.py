@@ -16,7 +16,7 @@ from lightning_marl.envs.adapters.faults import numbers, require
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.adapters.simulator import Flags, Frame, Layout, Parameters, Request, Seeds, Simulator
 from lightning_marl.envs.adapters.tasks import Arguments, Task, checked_arguments, checked_task
-from lightning_marl.envs.game import Image
+from lightning_marl.envs.game import Box, Discrete, Image
 from lightning_marl.errors import ConfigError
 
 RESERVED = (
@@ -62,7 +62,7 @@ class _World(Simulator):
         self._random = np.random.default_rng(0)
         agents = tuple(agent.name for agent in env.agents)
         self._bounds = [Bounds(space.low, space.high) for space in env.action_space if continuous]
-        spaces = [each.space for each in self._bounds] or [
+        spaces: list[Discrete | Box] = [each.space for each in self._bounds] or [
             joint_choice(agent, [int(space.n)]) for agent, space in zip(agents, env.action_space, strict=True)
         ]
         shapes = tuple((_flat(seen).shape[1],) for seen in self._observe())

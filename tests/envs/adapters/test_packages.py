@@ -8,6 +8,7 @@ import pyspiel
 import pytest
 import torch
 import vmas
+from gymnasium.envs.registration import EnvSpec
 from mpe2 import simple_adversary_v3, simple_tag_v4
 from torch.testing import assert_close
 from torchrl.envs import PettingZooWrapper, VmasEnv
@@ -109,6 +110,31 @@ def test_foraging_terminates_when_the_food_is_gone_and_a_warehouse_when_it_is_id
     assert played(idle)["next", "terminated"][:, :, 2].all()
 
 
+class Pair(gymnasium.Env):
+    """One reward for both, and a flag and a mask for each. The first agent terminates at once."""
+
+    observation_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2), gymnasium.spaces.Box(0, 1, (3,))])
+    action_space = gymnasium.spaces.Tuple([gymnasium.spaces.Discrete(2, start=5), gymnasium.spaces.Discrete(3)])
+
+    def reset(self, seed=None, options=None):
+        return (1, np.ones(3)), {"action_mask": ([1, 1], [0, 0, 1])}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        observations, info = self.reset()
+        return observations, float(action[1]), [True, False], False, info
+
+
+def test_gymnasium_takes_an_id_that_a_module_registers(monkeypatch):
+    monkeypatch.setitem(gymnasium.registry, "Pair-v0", EnvSpec("Pair-v0", Pair, max_episode_steps=3))
+    with imports.consent_scope():
+        batch = played(lm.make_game("gymnasium", task=f"{Relay.__module__}:Pair-v0"))[0, 0]
+    assert batch["agents", "mask"].T.tolist() == [[True, False, False], [True] * 3]
+    assert batch["agents", "observation"][0].tolist() == [[0, 1, 0], [1, 1, 1]]
+    assert batch["next", "agents", "reward"][:, 1, 0].tolist() == [2] * 3
+    assert batch["next", "truncated"][:, 0].tolist() == [False, False, True]
+
+
 @pytest.mark.parametrize("name", ["vmas", "torchrl"])
 def test_vmas_plays_as_its_package_does(name):
     game = real(name, 9, "continuous")
@@ -207,11 +233,12 @@ def test_torchrl_follows_an_agent_that_leaves():
 
 
 def test_torchrl_reads_unequal_agents_in_one_group():
-    def together(num_envs):
-        group = {"agents": ["speaker_0", "listener_0"]}
-        return VmasEnv("simple_speaker_listener", num_envs=num_envs, group_map=group)
+    def adversary(num_envs, **options):
+        return VmasEnv("simple_adversary", num_envs=num_envs, **options)
 
-    assert (played(TorchRLGame(together, horizon=2), 3) == played(real("torchrl", 2, "continuous"), 3)).all()
+    together = TorchRLGame(adversary, {"group_map": {"agents": ["adversary_0", "agent_0", "agent_1"]}}, horizon=2)
+    assert together.observation_shapes == [(8,), (10,), (10,)]
+    assert (played(together, 3) == played(TorchRLGame(adversary, horizon=2), 3)).all()
 
 
 def test_torchrl_reads_action_masks():

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -98,6 +99,16 @@ def test_a_saved_run_acts_without_its_environment_and_plays_a_fixed_seat(tmp_pat
     seen = {"early": [1, 0.5]}
     expected = lm.load(run.path).policy().probabilities(seen)["early"]
     assert lm.load(guest.path).policy().probabilities(seen)["early"] == pytest.approx(expected)
+
+
+@pytest.mark.system
+def test_the_manuals_example_trains():
+    names = {}
+    exec(
+        re.search(r"^```python\n(.*?)^```", (ROOT / "docs/outside.md").read_text(), re.MULTILINE | re.DOTALL)[1], names
+    )
+    assert names["game"].agents == ("adversary_0", "adversary_1", "adversary_2", "agent_0")
+    assert list(Path().glob("lightning_logs/*"))
 
 
 def test_an_environment_that_has_changed_is_refused():

@@ -19,7 +19,7 @@ from lightning_marl.runtime.run_folder import RunFolder
 
 FEW, MANY, SEEDS = 10, 100, 5
 # As many rows of metrics as the preset logs, from fewer copies.
-TRAINING = {"model.num_envs": 8, "evaluation.episodes": 8, "trainer.enable_progress_bar": False}
+TRAINING: dict[str, Any] = {"model.num_envs": 8, "evaluation.episodes": 8, "trainer.enable_progress_bar": False}
 TRAINING |= {"recording.plots": False, "wandb.mode": "disabled", "trainer.accelerator": "cpu"}
 
 

@@ -1,10 +1,10 @@
 """Cross-play of saved runs: in full when it is asked for, and within bounds for a report."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -26,6 +26,7 @@ from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.files import expanded
 
+T = TypeVar("T")
 EPISODES, OUTSIDE_EPISODES, MAX_EPISODES = 128, 16, 100_000
 MAX_METHODS = 40
 # A report tries these numbers of seeds per method in turn, until one fits its time for a game.
@@ -97,7 +98,7 @@ def tournaments(
     for comparison in study.comparisons:
         methods = [method for method in comparison.methods if method.scored]
         if len(methods) > MAX_METHODS:
-            raise ConfigError(f"{comparison.title} has {len(methods)} methods, and cross-play takes {MAX_METHODS}.")
+            raise ConfigError(f"{comparison.title} has {len(methods)} methods; give the runs of at most {MAX_METHODS}.")
         if saved := [SavedMethod(method, max_seeds) for method in methods]:
             for note in (note for method in saved for note in method.notes):
                 warnings.warn(note, stacklevel=3)
@@ -110,8 +111,8 @@ def tournaments(
 
 def chapters(games: Mapping[str, Tournament]) -> list[Chapter]:
     with paper_style():
-        sections = [crossplay_section(tournament) for tournament in games.values()]
-    return [Chapter(*names, [each]) for *names, each in zip(games, prefixes(list(games)), sections, strict=True)]
+        named = zip(games, prefixes(list(games)), strict=True)
+        return [Chapter(title, prefix, [crossplay_section(games[title])]) for title, prefix in named]
 
 
 def write(folder: OutputFolder, played: Sequence[Chapter]) -> None:
@@ -140,7 +141,7 @@ def reported_sections(methods: Sequence[Method], asked: bool, remark: str) -> li
 def _bounded(methods: Sequence[Method], asked: bool, notes: list[str]) -> Tournament:
     """Adds to `notes` whatever it leaves out."""
 
-    def each_that_can(act: Any, candidates: Sequence[Any]) -> list[Any]:
+    def each_that_can(act: Callable[[Any], T], candidates: Sequence[Method | SavedMethod]) -> list[T]:
         done, errors = [], {}
         for candidate in candidates:
             try:

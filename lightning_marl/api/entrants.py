@@ -38,6 +38,7 @@ class SavedMethod:
             states.append({name: value[rows] for name, value in snapshot["state"].items()})
             self.seeds += seeds
         self.settings, self._find_opponent = runs[0]._saved_settings, runs[0]._held_opponent
+        self.layout = runs[0]._snapshot["layout"]
         self._state = {name: torch.cat([state[name] for state in states]) for name in states[0]}
 
     @property
@@ -70,8 +71,10 @@ class SavedMethod:
 
 def shared_game(methods: Sequence[SavedMethod], overrides: Mapping[str, Any]) -> Game:
     """The game that all can play, in the highest of their precisions."""
-    trained = {repr(method.settings["env"]): method.settings for method in methods}
-    games = [saved_game(settings, overrides) for settings in trained.values()]  # each checks the overrides
+    trained = {repr(method.settings["env"]): method for method in methods}
+    games = [
+        saved_game(each.settings, overrides, each.layout) for each in trained.values()
+    ]  # each checks the overrides
     wide = any(method.settings["trainer"]["precision"] == 64 for method in methods)
     return games[0].to(torch.float64 if wide else torch.float32)
 

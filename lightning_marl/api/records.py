@@ -146,8 +146,8 @@ def _on_checkpoint(record: Record) -> list[str]:
 def _tables(rows: pd.DataFrame | None = None, kept: Sequence[Any] = ()) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A record's `metrics` and `finals`."""
     rows = pd.DataFrame(columns=list(INDEX_COLUMNS), dtype=float) if rows is None else rows
-    metrics = rows[[*INDEX_COLUMNS, *(name for name in kept if name not in INDEX_COLUMNS)]].copy()
+    metrics = rows[[*INDEX_COLUMNS, *kept]].copy()
     metrics["evaluated"] = rows.filter(regex="^eval/").notna().any(axis=1)
     last = metrics[metrics["evaluated"]].drop_duplicates("seed", keep="last").set_index("seed")
     others = [name for name in kept if not name.startswith(EVALUATED)]
-    return metrics, last.assign(**metrics.groupby("seed")[others].last().to_dict("series")).drop(columns="evaluated")
+    return metrics, last.drop(columns=["evaluated", *others]).join(metrics.groupby("seed")[others].last())

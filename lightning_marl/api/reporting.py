@@ -97,7 +97,7 @@ def _on_few_seeds(study: Study) -> list[str]:
     if any(MIN_SEEDS <= count < FEW_SEEDS for count in counts):
         cautions.append(
             f"With fewer than {FEW_SEEDS} seeds, intervals are too narrow: on normal data, a 95% interval holds "
-            "the true value 75% of the time with 3 seeds, and 89% with 5."
+            "the true value about 75% of the time with 3 seeds, and 90% with 5."
         )
     return cautions
 

@@ -49,7 +49,8 @@ def run(arguments: list[str]) -> None:
     for chapter in played:
         (section,) = chapter.sections
         print(printable(f"{chapter.title}: {' '.join(section.notes)}"), end="\n\n")
-        print(*(table.text(width, not table.folded) for table in section.tables), sep="\n\n", end="\n\n")
+        returns, *values = section.tables
+        print(returns.text(width), *(table.text(width, intervals=False) for table in values), sep="\n\n", end="\n\n")
     print("A method meets its other seeds on the diagonal, and its own agents under self-play.")
     write(folder, played)
     print(*(f"Heat map: {folder.path / chapter.prefix}crossplay.png" for chapter in played), sep="\n")

@@ -38,7 +38,7 @@ def test_its_interval_is_scipys_percentile_bootstrap(seeds):
     assert interquartile_mean(scores)[1:] == pytest.approx((low, high), abs=0.04 * (high - low))
 
 
-@pytest.mark.parametrize(("seeds", "expected"), [(3, 0.75), (5, 0.89), (10, 0.93), (30, 0.94)])
+@pytest.mark.parametrize(("seeds", "expected"), [(3, 0.75), (5, 0.90), (10, 0.94), (30, 0.94)])
 def test_coverage_on_normal_data_is_what_the_page_says(seeds, expected):
     studies = np.random.default_rng(100).normal(size=(seeds, 2000))
     assert coverage(interquartile_curve(studies).T, 0) == pytest.approx(expected, abs=0.02)

@@ -112,6 +112,8 @@ def test_users_text_stays_text():
 def test_many_methods_are_all_in_the_tables_and_the_best_are_compared():
     for k in range(12):
         write_run(f"runs/{k}", [k, k + 1, k + 2], settings={"model.lr": k})
+    longer = Path("runs/11/metrics.jsonl")  # which calls for a logarithmic axis
+    longer.write_text(longer.read_text().replace('"frames": 1000', '"frames": 100000'))
     assert "Only the best 10 of 12 methods by team return" in Page(report("runs", crossplay=False)).text
     assert pd.read_csv("report/ipd-returns.csv")["method"].nunique() == 12
     pairs = pd.read_csv("report/ipd-improvement.csv").query("metric == 'eval/team_return'")

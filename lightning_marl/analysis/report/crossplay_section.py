@@ -20,11 +20,15 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
     returns, values = (_grids(results, labels, measure) for measure in ("return", "value"))
 
     def table(suffix: str, what: str, grids: dict[str, list[list[Estimate]]], data: pd.DataFrame | None) -> Table:
-        rows = [[seat, label, *row] for seat, grid in grids.items() for label, row in zip(labels, grid, strict=True)]
-        rows = [row for row in rows if any(np.isfinite(cell.value) for cell in row[2:])]  # type: ignore[union-attr]
+        rows = [
+            [seat, label, *row]
+            for seat, grid in grids.items()
+            for label, row in zip(labels, grid, strict=True)
+            if np.isfinite(row).any()
+        ]
         caption = f"{what} of the row's policy in that seat, with the column's in {others}."
         decimals = decimals_for(cell.value for grid in grids.values() for row in grid for cell in row)
-        return Table(name + suffix, caption, ["Seat", "Policy", *columns], rows, 2, decimals, data, folded=bool(suffix))
+        return Table(name + suffix, caption, ["Seat", "Policy", *columns], rows, 2, decimals, data, folded=True)
 
     tables = [table("", "Mean return", returns, results)]
     if results["exact"].any():

@@ -82,7 +82,7 @@ def _differences(name: str, kind: str, groups: Mapping[str, Sequence[Settings]])
     partial = [key for key, values in cells.items() if key not in varied and not all(values)]
 
     def table(keys: list[str], suffix: str, caption: str) -> Table:
-        grid = [["Setting", *groups], *([key, *map(_cell, cells[key])] for key in keys)]
+        grid: list[list[object]] = [["Setting", *groups], *([key, *map(_cell, cells[key])] for key in keys)]
         if len(groups) > max(len(keys), 6):
             grid = [list(column) for column in zip([kind, *groups], *grid[1:], strict=True)]
         return Table(name + suffix, caption, list(map(str, grid[0])), grid[1:], folded=len(grid) > MAX_OPEN_ROWS)

@@ -22,7 +22,7 @@ from lightning_marl.analysis.report.tables import decimals_for, number, printabl
 from lightning_marl.analysis.statistics import Estimate
 from lightning_marl.functional.exact import Array
 
-COLUMN, PAGE = 3.25, 6.75  # inches
+COLUMN, PAGE, PAGE_HEIGHT = 3.25, 6.75, 8.5  # inches
 DPI = 300
 LABEL_WIDTH = 30  # characters on a line
 CHARACTER = 0.058  # the width of one, in inches
@@ -67,11 +67,11 @@ class Picture:
 
 
 class Row(NamedTuple):
-    """One line of an interval plot: an estimate, the seeds behind it, and the number of its look."""
+    """One line of an interval plot: an estimate, the seeds behind it, and the number of its look, or None for grey."""
 
     estimate: Estimate
     seeds: Array
-    look: int
+    look: int | None
 
 
 class Curve(NamedTuple):
@@ -105,21 +105,25 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bo
     across = max(1, min(len(names), int(width / (_label_width(names) + 0.5))))
     legend_rows = math.ceil(len(names) / across)
     legend_lines = legend_rows * max(name.count("\n") + 1 for name in names)
-    figure, grid = _grid(list(panels), width, 1.75, 0.1 + 0.15 * legend_lines)
+    if beside := len(panels) == 1 and legend_lines > 3:
+        figure, grid = _grid(list(panels), PAGE, max(2.4, 0.17 * len("\n".join(names).splitlines())), 0)
+    else:
+        figure, grid = _grid(list(panels), width, 1.75, 0.1 + 0.15 * legend_lines)
     ends = [curve.x[-1] for lines in panels.values() for curve in lines.values() if curve.x[-1] > 0]
-    logarithmic = bool(ends) and max(ends) > BUDGET_SPAN * min(ends)
+    logarithmic = bool(ends and max(ends) > BUDGET_SPAN * min(ends))
     for axes, lines in zip(grid, panels.values(), strict=True):
         for place, curve in enumerate(lines.values()):
             x, (value, low, high) = curve.x, curve.y
             # Staggered, so that lines which coincide all show.
             spacing = (0.25 * (place + 0.5) / len(lines), 0.25) if len(x) > 4 else 1
             (line,) = axes.plot(x, value, markevery=spacing, **_look(curve.look))
-            axes.fill_between(x, low, high, color=line.get_color(), alpha=0.18, linewidth=0)
+            axes.fill_between(x, low, high, color=line.get_color(), alpha=min(0.18, 0.7 / len(lines)), linewidth=0)
         axes.set_xlabel(xlabel)
         if logarithmic:  # linear at first, so that step 0 shows
             first = min(curve.x[curve.x > 0].min(initial=max(ends)) for curve in lines.values())
-            axes.set_xscale("symlog", linthresh=10 ** math.ceil(math.log10(first)), linscale=0.6)
-            axes.set_xlim(0, 1.1 * max(ends))
+            bend = 10 ** min(math.ceil(math.log10(first)), math.floor(math.log10(max(ends))))
+            axes.set_xscale("symlog", linthresh=bend, linscale=0.6, subs=range(2, 10))
+            axes.set(xlim=(0, 1.1 * max(ends)), xlabel=f"{xlabel} (log above {EngFormatter(sep='')(bend)})")
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
@@ -130,8 +134,9 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bo
         axes.grid()
     _match_scales(grid, list(panels))
     handles = [Line2D([], [], **_look(look)) for look in looks.values()]
-    columns = math.ceil(len(names) / legend_rows)
-    figure.legend(handles, names, loc="outside lower center", ncols=columns, handlelength=3, columnspacing=1.4)
+    columns = 1 if beside else math.ceil(len(names) / legend_rows)
+    placed: dict[str, Any] = {"loc": "outside right center" if beside else "outside lower center", "ncols": columns}
+    figure.legend(handles, names, handlelength=3, columnspacing=1.4, **placed)
     return figure
 
 
@@ -144,7 +149,7 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
     figure, grid = _grid(list(panels), _width(len(panels)), height, 0, across, _label_width(labels))
     for axes, rows in zip(grid, panels.values(), strict=True):
         for place, ((value, low, high), seeds, look) in enumerate(rows.values()):
-            colour, marker = ("#444444", "o") if chances else (_look(look)["color"], _look(look)["marker"])
+            colour, marker = ("#555555", "o") if look is None else (_look(look)["color"], _look(look)["marker"])
             axes.plot([low, high], [place, place], color=colour, alpha=0.45, linewidth=5, solid_capstyle="butt")
             axes.plot(value, place, marker, color=colour, markersize=5, markeredgecolor="white", markeredgewidth=0.5)
             axes.plot(seeds, np.full(len(seeds), place + 0.36), "|", color=colour, markersize=3, markeredgewidth=0.6)
@@ -177,16 +182,21 @@ def heat_maps(
     rows, columns = ([_wrapped(label) for label in labels] for labels in (rows, columns))
     finite = np.concatenate([values[np.isfinite(values)] for values in panels.values()])
     limits = (0, 1) if chances or not finite.size else (finite.min(), finite.max())
-    colours = ScalarMappable(Normalize(*limits), "RdBu" if chances else "viridis")
+    scale = Normalize(*limits)
+    colours = ScalarMappable(scale, "RdBu" if chances else "viridis")
     decimals = 2 if chances else max(0, decimals_for(finite) - 1)
     cell = CHARACTER * max((len(number(value, decimals)) for value in finite), default=1) + 0.02
     labelling = _label_width(rows)
     room = PAGE - labelling - 1  # the rest is for the axis label and the colour bar
-    across = min(max(1, int(room / (cell * len(columns) + 0.1))), len(panels), 3)
-    size = min(6.5, 5.8 * room / across / len(columns) / cell)
+    across = min(max(1, int(room / (0.9 * cell * len(columns) + 0.1))), len(panels), 3)
+    down = math.ceil(len(panels) / across)
+    across = math.ceil(len(panels) / down)
+    size = min(6.5, 5.7 * room / across / len(columns) / cell)
     lines = max(label.count("\n") + 1 for label in rows)
-    height = min(len(rows) * (0.13 + 0.11 * lines), 6) + 0.65 * labelling + 0.55
-    figure, grid = _grid(list(panels), PAGE, height, 0, across, labelling + 1)
+    below = 0.65 * labelling + 0.3
+    height = min(len(rows) * (0.11 + 0.11 * lines) + 0.25, (PAGE_HEIGHT - below) / down)
+    size = min(size, 60 * (height - 0.25) / len(rows))
+    figure, grid = _grid(list(panels), PAGE, height, below, across, labelling + 1)
     bar = figure.colorbar(colours, ax=grid, label=quantity, fraction=0.02, pad=0.015, aspect=30)
     bar.ax.spines[:].set_visible(False)
     split, gap = len(columns) - apart, 0.2 * bool(apart)
@@ -194,17 +204,24 @@ def heat_maps(
     centres = np.arange(len(columns)) + 0.5 + gap * (np.arange(len(columns)) >= split)
     for axes, values in zip(grid, panels.values(), strict=True):
         blocks = np.insert(values, split, np.nan, 1)  # a blank column is the gap
-        axes.pcolormesh(edges, range(len(rows) + 1), blocks, cmap=colours.cmap, norm=colours.norm, ec="white", lw=0.5)
+        axes.pcolormesh(edges, range(len(rows) + 1), blocks, cmap=colours.cmap, norm=scale, ec="white", lw=0.5)
         for (row, column), value in np.ndenumerate(values) if size >= MIN_TYPE else ():
             dark = np.isfinite(value) and np.dot(colours.to_rgba(value)[:3], [0.3, 0.59, 0.11]) < 0.5
-            text = axes.text(centres[column], row + 0.5, number(value, decimals), color="white" if dark else "black")
+            text = axes.text(
+                centres.item(column), row + 0.5, number(value, decimals), color="white" if dark else "black"
+            )
             text.set(ha="center", va="center_baseline", size=size, in_layout=False)
         axes.set_xticks(centres, columns, rotation=40, ha="right", rotation_mode="anchor")
         axes.set_yticks(np.arange(len(rows)) + 0.5, rows)
-        axes.set(ylim=(len(rows), 0), xlabel=axis_labels[1])
+        axes.set_ylim(len(rows), 0)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        axes.set_ylabel(axis_labels[0] if axes.get_subplotspec().is_first_col() else "")  # type: ignore[union-attr]
+    for axes in grid[::across]:
+        axes.set_ylabel(axis_labels[0])
+    for axes in grid[-across:]:
+        axes.set_xlabel(axis_labels[1])
+    for axes in grid[:-across]:
+        axes.tick_params(labelbottom=False)
     return figure
 
 

@@ -16,6 +16,7 @@ from lightning_marl.analysis.statistics import (
     interquartile_mean,
     probability_of_improvement,
 )
+from lightning_marl.functional.exact import Array
 
 RETURN, TEAM = "eval/return/", "eval/team_return"
 # Lower is better in these.
@@ -51,8 +52,7 @@ class Scores:
         self._reasons = list(dict.fromkeys(n for record in records for n in record.notes if n.startswith("No exact")))
         self._criteria = [*self._team, *self._exploitability[:1], *self._agents]
         self._ranking = sorted((method for method in self._methods if method.scored), key=self._standing)
-        usual = dict.fromkeys([*self.leaders(MAX_CURVES), *self._methods])
-        self._looks = {method: looks.get(method.label, place) for place, method in enumerate(usual)}
+        self._looks = {method: looks.get(method.label, place) for place, method in enumerate(self.leaders(MAX_CURVES))}
 
     def leaders(self, count: int) -> list[Method]:
         """The best so many methods, in their usual order."""
@@ -87,8 +87,8 @@ class Scores:
         self._add_curves(section, f"{name}-curves", drawn, cut)
         panels = {
             _title(metric): {
-                _counted(m): plots.Row(estimates[m, metric], m.scores(metric), self._looks[m])
-                for m in self.leaders(MAX_ROWS)
+                _counted(m): plots.Row(estimates[m, metric], m.scores(metric), self._looks.get(m))
+                for m in (self._methods if len(self._methods) <= MAX_ROWS else self.leaders(MAX_ROWS))
             }
             for metric in drawn
         }
@@ -140,7 +140,9 @@ class Scores:
         caption += self.selection(MAX_CURVES)
         if len(pairs) <= MAX_LISTED_PAIRS:
             panels = {
-                titles[metric]: {f"{x.label} > {y.label}": plots.Row(p, np.empty(0), 0) for (x, y), p in each.items()}
+                titles[metric]: {
+                    f"{x.label} > {y.label}": plots.Row(p, np.empty(0), None) for (x, y), p in each.items()
+                }
                 for metric, each in chances.items()
             }
             figure = plots.intervals(panels, chances=True)
@@ -192,7 +194,7 @@ def _title(metric: str, lower: bool = False) -> str:
     return EXPLOITABILITY.get(metric, title)
 
 
-def _merit(method: Method, metric: str) -> np.ndarray:
+def _merit(method: Method, metric: str) -> Array:
     return method.scores(metric) * (-1 if metric in EXPLOITABILITY else 1)
 
 
@@ -214,7 +216,7 @@ def _counted(method: Method) -> str:
     return _flagged(method) + f" ({_seeds(method)} seeds)" * (len(method.scored) < len(method.sources))
 
 
-def _matrix(methods: Sequence[Method], chances: Mapping[tuple[Method, Method], Estimate]) -> np.ndarray:
+def _matrix(methods: Sequence[Method], chances: Mapping[tuple[Method, Method], Estimate]) -> Array:
     matrix = np.full((len(methods), len(methods)), np.nan)
     for (x, y), chance in chances.items():
         row, column = methods.index(x), methods.index(y)

@@ -2,10 +2,14 @@
 
 import os
 import secrets
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal, cast, get_args
 
 import wandb
 from lightning.pytorch import LightningModule, Trainer
+from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
 from lightning_marl import checks, imports
 from lightning_marl.algorithms.reporting import Report
@@ -82,13 +86,15 @@ class WeightsAndBiases(AlgorithmCallback):
         if self._run is not None:
             means, spreads = report.over_seeds()
             place = {"step": report.step, "frames": report.frames.mean(), "seconds": report.seconds}
-            self._run.log(place | means | {f"{name}_std": spread for name, spread in spreads.items()})
+            with self._outliving_service():
+                self._run.log(place | means | {f"{name}_std": spread for name, spread in spreads.items()})
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._run is not None:
             plots = sorted(RunFolder(trainer.default_root_dir).plots.glob("*.png"))
             images = {f"plots/{path.stem}": wandb.Image(str(path)) for path in plots}
-            self._run.log({"step": self.algorithm.iteration, **images})
+            with self._outliving_service():
+                self._run.log({"step": self.algorithm.iteration, **images})
         self._finish(0)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
@@ -97,7 +103,17 @@ class WeightsAndBiases(AlgorithmCallback):
     def _finish(self, exit_code: int) -> None:
         run, self._run = self._run, None
         if run is not None:
-            run.finish(exit_code)
+            with self._outliving_service():
+                run.finish(exit_code)
+
+    @contextmanager
+    def _outliving_service(self) -> Iterator[None]:
+        """Slurm's SIGTERM reaches W&B's own process too, which must not cost the run its checkpoint."""
+        try:
+            yield
+        except (ConnectionError, HandleAbandonedError, MailboxClosedError) as error:
+            self._run = None
+            warnings.warn(f"W&B's process has ended ({error!r}). Only metrics.jsonl has the rest.", stacklevel=3)
 
 
 def _run_id(folder: RunFolder) -> str:

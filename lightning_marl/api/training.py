@@ -322,7 +322,8 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
     if source is not None and source._checkpoint is not None:
         write_atomically(folder.checkpoints / LAST, source._checkpoint[0].read_bytes())
         if source._folder is not None:
-            write_atomically(folder.metrics.path, source._folder.metrics.content_until(_step(source)))
+            step = _step(Run(folder.checkpoints / LAST))  # a source that is still training may have saved again
+            write_atomically(folder.metrics.path, source._folder.metrics.content_until(step))
     _claim(folder, setup)
 
 

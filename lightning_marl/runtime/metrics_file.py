@@ -66,14 +66,16 @@ class MetricsFile:
         return b"".join(line for line, _ in self._lines_until(step))
 
     def table(self) -> pd.DataFrame:
-        rows, chunks = (row for _, row in self._lines()), []
-        # As dicts, the rows take some twenty times the memory of their table.
-        while chunk := list(itertools.islice(rows, ROWS_PER_CHUNK)):
-            chunks.append(_numeric(pd.DataFrame(chunk)))
         # The copy joins the columns into one block; pandas warns when one is added to many separate ones.
-        return (
-            pd.concat(chunks, ignore_index=True) if chunks else _numeric(pd.DataFrame(columns=[*INDEX_COLUMNS]))
-        ).copy()
+        return pd.concat(self._chunks(), ignore_index=True).copy()
+
+    def _chunks(self) -> Iterator[pd.DataFrame]:
+        """At least one. As dicts, the rows take some twenty times the memory of their table."""
+        rows = (row for _, row in self._lines())
+        chunk = list(itertools.islice(rows, ROWS_PER_CHUNK))
+        yield _numeric(pd.DataFrame(chunk) if chunk else pd.DataFrame(columns=list(INDEX_COLUMNS)))
+        while chunk := list(itertools.islice(rows, ROWS_PER_CHUNK)):
+            yield _numeric(pd.DataFrame(chunk))
 
     def _append(self, lines: Sequence[str]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:

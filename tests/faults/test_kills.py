@@ -14,7 +14,7 @@ import pytest
 
 import lightning_marl as lm
 from lightning_marl.runtime.run_folder import RunFolder
-from tests.faults.forks import MOUNTS, command, libc, unshare, wait_until
+from tests.faults.forks import MOUNTS, children, command, libc, running, unshare, wait_until
 from tests.faults.runs import METHODS, assert_nothing_lost, fit, words
 
 pytestmark = pytest.mark.system
@@ -120,7 +120,7 @@ def fit_on_a_small_disk(line, step, spare):
     mounted = unshare(MOUNTS) and libc.mount(b"tmpfs", b"disk", b"tmpfs", 0, b"size=2m") == 0
     status = command(line, step, fill if mounted else limit_files)
     resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
-    shutil.copytree("disk/run", "run")
+    shutil.copytree("disk/run", "run", symlinks=True)
     return status
 
 
@@ -133,6 +133,31 @@ def test_a_full_disk(method, step, spare, fork):
     assert not list(Path("run").rglob("*.partial"))
     lm.resume("run")
     assert_nothing_lost("run", fit(method, "unbroken").path)
+
+
+def test_a_full_disk_with_offline_wandb(fork):
+    process = fork(fit_on_a_small_disk, words("ippo", "disk/run", {"wandb.mode": "offline"}), 3, 0)
+    assert process.wait() == 1
+    assert process.output.splitlines()[-1].startswith("error: cannot write disk/run/"), process.output
+    lm.resume("run", overrides={"wandb.mode": "disabled"})
+    assert_nothing_lost("run", fit("ippo", "unbroken").path)
+
+
+def terminate_every_process():
+    for pid in children(os.getpid()):
+        os.kill(pid, signal.SIGTERM)
+        wait_until(lambda pid=pid: not running([pid]))
+    signal.raise_signal(signal.SIGTERM)
+
+
+def test_a_signal_that_ends_wandbs_process_too_still_saves(fork):
+    """Slurm signals every process of a job."""
+    process = fork(command, words("ippo", "run", {"wandb.mode": "offline"}), 3, terminate_every_process)
+    assert process.wait() == 128 + signal.SIGTERM, process.output
+    assert "W&B's process has ended" in process.output
+    assert (lm.load("run").summary["status"], lm.load("run").summary["steps"]) == ("stopped", 3)
+    lm.resume("run", overrides={"wandb.mode": "disabled"})
+    assert_nothing_lost("run", fit("ippo", "unbroken").path)
 
 
 def pause_until(path):

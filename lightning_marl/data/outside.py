@@ -58,7 +58,8 @@ class OutsideCopies:
         fresh = request != self._request or not self.game.holds(self._simulator)
         if fresh:
             self.release()
-            self._simulator, self._request = self.game.borrow(len(self.seeds), request), request
+            with self._calling("to start"):
+                self._simulator, self._request = self.game.borrow(len(self.seeds), request), request
         self._key, self._period, self._shape = key, period, (len(self.seeds), num_envs)
         noise = Stream(self.seeds, *key, "episodes", batch, dtype=torch.float64).uniform(1 + (steps or 0), num_envs)
         self._episode_seeds = choose(noise, 2**31).transpose(0, 1).flatten(1).numpy()

@@ -25,7 +25,7 @@ def write_summary(
         status: running, finished, stopped, interrupted, diverged or failed.
         progress: `steps`, `frames` and `train_seconds`; by default those of the last row of metrics.
     """
-    metrics = folder.metrics.table()
+    metrics = folder.metrics.thinned_table()
     evaluated = metrics["step"][metrics.filter(like="eval/").notna().any(axis=1)]
     settings = algorithm.settings or {}
     plots = plots and not metrics.empty

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import os
+import random
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from lightning_marl.runtime.files import writing
 
 INDEX_COLUMNS = ("step", "frames", "seconds", "seed")
 ROWS_PER_CHUNK = 256
+THINNED_STEPS = 500  # about the width of a figure's panel, in pixels
 
 
 class MetricsFile:
@@ -66,16 +68,17 @@ class MetricsFile:
         return b"".join(line for line, _ in self._lines_until(step))
 
     def table(self) -> pd.DataFrame:
-        # The copy joins the columns into one block; pandas warns when one is added to many separate ones.
-        return pd.concat(self._chunks(), ignore_index=True).copy()
+        return _table(row for _, row in self._lines())
 
-    def _chunks(self) -> Iterator[pd.DataFrame]:
-        """At least one. As dicts, the rows take some twenty times the memory of their table."""
-        rows = (row for _, row in self._lines())
-        chunk = list(itertools.islice(rows, ROWS_PER_CHUNK))
-        yield _numeric(pd.DataFrame(chunk) if chunk else pd.DataFrame(columns=list(INDEX_COLUMNS)))
-        while chunk := list(itertools.islice(rows, ROWS_PER_CHUNK)):
-            yield _numeric(pd.DataFrame(chunk))
+    def thinned_table(self) -> pd.DataFrame:
+        """All that a summary and a figure need, in memory that does not grow with the run.
+
+        It has the rows of about `THINNED_STEPS` evaluations and as many other steps, with the first and last of each.
+        """
+        evaluated = {row["step"]: b'"eval/' in line for line, row in self._lines()}
+        kinds = ([step for step, flag in evaluated.items() if flag is kind] for kind in (True, False))
+        kept = set().union(*map(_spread, kinds))
+        return _table(row for _, row in self._lines() if row["step"] in kept)
 
     def _append(self, lines: Sequence[str]) -> None:
         with writing(self.path), self.path.open("a", encoding="utf-8") as file:
@@ -98,6 +101,24 @@ class MetricsFile:
                     yield line, json.loads(line)
                 except ValueError as error:
                     raise RunError(f"line {number} of {self.path} is not JSON. Mend or delete that line.") from error
+
+
+def _spread(steps: list[int]) -> set[int]:
+    """One from each stretch, at random: a fixed stride could always miss a metric that has a period of its own."""
+    chance, stretch = random.Random(0), len(steps) / THINNED_STEPS
+    if stretch <= 1:
+        return set(steps)
+    # A crash can leave the very last step without some seeds.
+    return {steps[0], *steps[-2:], *(steps[int((k + chance.random()) * stretch)] for k in range(THINNED_STEPS))}
+
+
+def _table(rows: Iterator[dict[str, Any]]) -> pd.DataFrame:
+    # In chunks, since as dicts the rows take some twenty times the memory of their table.
+    chunks = map(_numeric, map(pd.DataFrame, iter(lambda: list(itertools.islice(rows, ROWS_PER_CHUNK)), [])))
+    if (first := next(chunks, None)) is None:
+        return pd.DataFrame(columns=list(INDEX_COLUMNS), dtype=float)
+    # The copy joins the columns into one block; pandas warns when one is added to many separate ones.
+    return pd.concat([first, *chunks], ignore_index=True).copy()
 
 
 def _numeric(table: pd.DataFrame) -> pd.DataFrame:

@@ -10,7 +10,6 @@ import torch
 import yaml
 
 import lightning_marl as lm
-from lightning_marl.api.sweeps.sweep import sweep
 from tests.toys import TOY, saved_state, toy_fit, without_times
 
 EXAMPLES = Path(__file__).parents[3] / "examples/sweeps"
@@ -27,7 +26,7 @@ def toy_sweep(settings=None, **keys):
 
 
 def statuses(file="study.yaml"):
-    return sweep(file, dry_run=True).set_index("cell")["status"].to_dict()
+    return lm.sweep(file, dry_run=True).set_index("cell")["status"].to_dict()
 
 
 def log_of(name):

@@ -10,7 +10,6 @@ import pytest
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.api.sweeps.local import share
-from lightning_marl.api.sweeps.sweep import sweep
 from lightning_marl.cli import main
 from lightning_marl.runtime.run_folder import RunFolder
 from tests.api.sweeps.parts import EXAMPLES, OUT, statuses, toy_sweep
@@ -31,11 +30,11 @@ def test_a_dry_run_lists_the_cells_and_writes_nothing(capsys):
 
 @pytest.mark.parametrize(("name", "cells", "seeds"), [("ipd", 4, 10), ("slurm", 6, 8)])
 def test_the_examples_are_accepted(name, cells, seeds):
-    assert sweep(EXAMPLES / f"{name}.yaml", dry_run=True)["seeds"].tolist() == [seeds] * cells
+    assert lm.sweep(EXAMPLES / f"{name}.yaml", dry_run=True)["seeds"].tolist() == [seeds] * cells
 
 
 def test_a_grid_holds_numbers_however_spelled_and_lists_per_agent():
-    table = sweep(toy_sweep(grid={"model.lr": ["1e-1", [0.1, 0.2]]}), dry_run=True)
+    table = lm.sweep(toy_sweep(grid={"model.lr": ["1e-1", [0.1, 0.2]]}), dry_run=True)
     assert table["cell"].tolist() == ["gda-pennies,lr=0.1", "gda-pennies,lr=0.1+0.2"]
     assert table["model.lr"].tolist() == [0.1, [0.1, 0.2]]
 
@@ -55,7 +54,7 @@ def test_a_grid_holds_numbers_however_spelled_and_lists_per_agent():
 )
 def test_one_bad_cell_keeps_all_from_training(keys, message):
     with pytest.raises(lm.ConfigError, match=message):
-        sweep(toy_sweep(**keys))
+        lm.sweep(toy_sweep(**keys))
     assert not Path("runs").exists()
 
 
@@ -78,10 +77,10 @@ def test_bad_usage_exits_with_2(flags, message, capsys):
 def test_slurm_says_what_it_lacks(monkeypatch):
     monkeypatch.setenv("PATH", "")
     with pytest.raises(lm.ConfigError, match="sbatch is missing"):
-        sweep(toy_sweep(slurm={}))
+        lm.sweep(toy_sweep(slurm={}))
     monkeypatch.setitem(sys.modules, "submitit", None)
     with pytest.raises(lm.ConfigError, match=r"pip install 'lightning-marl\[slurm\]'"):
-        sweep(toy_sweep(), launcher="slurm")
+        lm.sweep(toy_sweep(), launcher="slurm")
 
 
 def test_a_login_node_needs_no_gpu():
@@ -120,9 +119,9 @@ def test_an_edited_file_never_passes_an_old_cell_off_as_its_own():
     }
     for message, settings in refused.items():
         with pytest.raises(lm.ConfigError, match=f"(?s){CELL}: .*{message}"):
-            sweep(toy_sweep(settings))
+            lm.sweep(toy_sweep(settings))
     with pytest.raises(lm.ConfigError, match="seeds was 2 and is now 3"):
-        sweep(toy_sweep(held, seeds=3))
+        lm.sweep(toy_sweep(held, seeds=3))
     with pytest.warns(UserWarning, match="no longer has 1 cell, kept but not reported: gda-pennies"):
         assert statuses(toy_sweep(grid={"model.lr": [1]})) == {"gda-pennies,lr=1.0": "new"}
 

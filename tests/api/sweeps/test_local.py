@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import lightning_marl as lm
-from lightning_marl.api.sweeps.sweep import sweep
 from lightning_marl.cli import main
 from tests.api.sweeps.parts import (
     ENDLESS,
@@ -85,7 +84,7 @@ def test_a_killed_cell_is_named_and_a_diverged_one_is_not_trained_again():
         meanwhile(kill_the_worker),
         pytest.raises(lm.RunError, match=r"gda-pennies: .*killed by signal 9.*\n.*\n  gda-lq: every seed diverged"),
     ):
-        sweep(toy_sweep(games={"pennies": {"settings": ENDLESS}, "lq": {"settings": wild}}))
+        lm.sweep(toy_sweep(games={"pennies": {"settings": ENDLESS}, "lq": {"settings": wild}}))
     assert statuses() == {"gda-pennies": "failed", "gda-lq": "diverged"}
     assert log_of("gda-lq") == ""
 

@@ -56,6 +56,7 @@ def test_a_slurm_section_may_be_empty():
     assert plan_of(PAIR).slurm is None
     assert plan_of(PAIR + "slurm:").slurm == SlurmOptions()
     assert plan_of(PAIR + "slurm: {mem: 8G, timeout_min: 3}").slurm == SlurmOptions(timeout_min=3, mem="8G")
+    assert plan_of(PAIR + "slurm: {mem: 4000}").slurm.mem == "4000"
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,6 @@ import pytest
 import lightning_marl as lm
 from lightning_marl.api.sweeps.cells import check_cells
 from lightning_marl.api.sweeps.plan import read_plan
-from lightning_marl.api.sweeps.sweep import sweep
 from lightning_marl.cli import main
 from tests.api.sweeps.cluster import one_node_slurm, why_no_cluster
 from tests.api.sweeps.parts import (
@@ -51,9 +50,11 @@ def release(cluster, job):
     return step
 
 
-def test_a_cell_survives_its_time_limit_preemption_and_cancelling(cluster, capsys):
+def test_a_cell_survives_its_time_limit_preemption_and_cancelling(cluster, capsys, monkeypatch):
     file = toy_sweep(ENDLESS, algorithms=["gda", "lola"], slurm={"cpus_per_task": 2})
-    assert sweep(file, detach=True)["status"].tolist() == ["queued", "queued"]
+    with monkeypatch.context() as patch:
+        patch.setenv("WANDB_MODE", "offline")  # Slurm's signals reach W&B's process too
+        assert lm.sweep(file, detach=True)["status"].tolist() == ["queued", "queued"]
     job = "1_0"
     wait_for_progress(CELL)
     assert cluster.run("ip", "-brief", "link").split()[::4] == ["lo"]
@@ -74,9 +75,10 @@ def test_a_cell_survives_its_time_limit_preemption_and_cancelling(cluster, capsy
         assert main(["sweep", file]) == 128 + signal.SIGTERM
     assert "submitted" not in capsys.readouterr().err.partition("2 queued")[2]
     assert cluster.jobs() == []
+    assert statuses() == {CELL: "unfinished", "lola-pennies": "new"}
     assert 0 < first < second < step_saved(CELL)
 
-    table = sweep(toy_sweep(ENDLESS | {"trainer.max_steps": step_saved(CELL) + 5}, slurm={}))
+    table = lm.sweep(toy_sweep(ENDLESS | {"trainer.max_steps": step_saved(CELL) + 5}, slurm={}))
     assert table["status"].tolist() == ["finished"]
     assert table.attrs["report"].is_file()
     assert_equals_unbroken(CELL, settings=ENDLESS)
@@ -90,17 +92,17 @@ def test_a_queued_cell_is_neither_submitted_twice_nor_changed(cluster, capsys, m
     for _ in range(2):
         with monkeypatch.context() as patch:
             patch.setenv("SQUEUE_PARTITION", "main")
-            sweep(file, detach=True)
+            lm.sweep(file, detach=True)
         assert sorted(cluster.jobs("%i %l %m")) == ["1 7:00 100M", "2_0 7:00 100M", "2_1 7:00 100M"]
     with pytest.raises(lm.ConfigError, match="Slurm still has jobs"):
-        sweep(file, launcher="local")
+        lm.sweep(file, launcher="local")
 
     cluster.run("scancel", "2_0")
     assert statuses() == {CELL: "queued", "lola-pennies": "new", "cgd-pennies": "queued"}
     with pytest.raises(lm.RunError, match=r"Slurm refused the jobs: .*nvalid partition"):
-        sweep(toy_sweep(algorithms=["gda", "lola", "cgd"], slurm={"partition": "nowhere"}))
+        lm.sweep(toy_sweep(algorithms=["gda", "lola", "cgd"], slurm={"partition": "nowhere"}))
     with pytest.raises(lm.ConfigError, match=r"Slurm has \S+ with other settings. Wait, or: scancel (1 2_1|2_1 1)$"):
-        sweep(toy_sweep({"model.lr": 0.123}, algorithms=["gda", "cgd"], slurm=slurm))
+        lm.sweep(toy_sweep({"model.lr": 0.123}, algorithms=["gda", "cgd"], slurm=slurm))
 
 
 def test_a_job_that_vanishes_fails_its_cell(cluster):
@@ -109,7 +111,7 @@ def test_a_job_that_vanishes_fails_its_cell(cluster):
         cluster.run("scancel", "1")
 
     with meanwhile(cancel), pytest.raises(lm.RunError, match=f"{CELL}: its job ended early"):
-        sweep(toy_sweep(slurm={"partition": "closed"}))
+        lm.sweep(toy_sweep(slurm={"partition": "closed"}))
 
 
 def test_submitits_local_executor_requeues_a_job_until_it_has_timed_out_too_often():

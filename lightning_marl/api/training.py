@@ -67,7 +67,8 @@ def fit(
         raise ConfigError("auto_resume needs --out, the folder in which a restarted job finds its run.")
 
     def requested(run: Run | None = None) -> Setup:
-        setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen}, held=run and run._held_opponents)
+        held = None if run is None else run._held_opponents
+        setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen}, held=held)
         if run is not None:
             _check_resumable(run, setup, "Choose another --out.")
         return setup

@@ -12,7 +12,8 @@ from typing import TypeVar
 
 import torch
 import torch.distributed as dist
-from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
+from torch._C._distributed_c10d import PrefixStore, Store, TCPStore  # where a type checker finds them
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.launcher import loopback_interface
@@ -36,7 +37,7 @@ class Place:
 class Job:
     """The processes that run one command: by default this one alone. All must make the same calls in turn."""
 
-    def __init__(self, rank: int = 0, size: int = 1, local_rank: int = 0, store: dist.Store | None = None) -> None:
+    def __init__(self, rank: int = 0, size: int = 1, local_rank: int = 0, store: Store | None = None) -> None:
         self.rank, self.size, self._store = rank, size, store
         self._local_ranks = self.gather(local_rank)
 
@@ -93,7 +94,7 @@ class Job:
             torch.cuda.set_device(device)
             dist.barrier()
             dist.destroy_process_group()
-            store = dist.PrefixStore("nccl", self._store)
+            store = PrefixStore("nccl", self._store)
             dist.init_process_group(
                 "nccl", store=store, rank=self.rank, world_size=self.size, timeout=TIMEOUT, device_id=device
             )
@@ -171,16 +172,16 @@ def _number(name: str, default: int | None = None) -> int:
 
 
 @cache  # a script's later runs meet in the same store
-def _store(place: Place) -> dist.Store:
+def _store(place: Place) -> Store:
     hosts = place.rank == 0 and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True"
     # Left to itself, the store listens on every interface.
     listener = socket.create_server((LOOPBACK, place.port)).detach() if hosts and place.address == LOOPBACK else None
-    return dist.TCPStore(
+    return TCPStore(
         place.address, place.port, is_master=hosts, timeout=TIMEOUT, wait_for_workers=False, master_listen_fd=listener
     )
 
 
-def _unused_part(store: dist.Store, place: Place) -> dist.Store:
+def _unused_part(store: Store, place: Place) -> Store:
     """Keys under a prefix that rank 0 hands out afresh.
 
     torchrun keeps its store when it restarts the ranks, and gloo would dial the addresses of the dead ones.
@@ -190,7 +191,7 @@ def _unused_part(store: dist.Store, place: Place) -> dist.Store:
         store.set(f"asks/{place.rank}", token)
         token = store.get(f"answer/{token}").decode()
         store.add(f"heard/{token}", 1)
-        return dist.PrefixStore(token, store)
+        return PrefixStore(token, store)
     deadline = time.monotonic() + TIMEOUT.total_seconds()
     while store.add(f"heard/{token}", 0) < place.size - 1:
         if time.monotonic() > deadline:
@@ -199,4 +200,4 @@ def _unused_part(store: dist.Store, place: Place) -> dist.Store:
             if store.check([key]):
                 store.set(f"answer/{store.get(key).decode()}", token)
         time.sleep(0.05)
-    return dist.PrefixStore(token, store)
+    return PrefixStore(token, store)

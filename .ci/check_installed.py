@@ -23,13 +23,14 @@ def builds(algorithm: str, game: str) -> bool:
 
 
 algorithms, games = catalogue.entries("alg"), catalogue.entries("env")
+built_in = [name for name, entry in games.items() if ".adapters." not in entry.class_path]
 shipped = Path(sys.argv[1]).with_name("conf")
 for folder, installed in (("alg", algorithms), ("env", games), ("preset", catalogue.presets())):
     assert set(installed) == {path.stem for path in (shipped / folder).glob("*.yaml")}, folder
 with quiet_lightning():
     for algorithm in algorithms:
-        assert any(builds(algorithm, game) for game in games), f"{algorithm} accepts no game"
-    for game in games:
+        assert any(builds(algorithm, game) for game in built_in), f"{algorithm} accepts no game"
+    for game in built_in:
         assert any(builds(algorithm, game) for algorithm in algorithms), f"no algorithm accepts {game}"
 
 readme = Path(sys.argv[1]).read_text()

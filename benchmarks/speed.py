@@ -11,6 +11,7 @@ import torch
 
 from benchmarks import peers
 from benchmarks.buffer_cost import buffer_cost
+from benchmarks.memory import flat_memory
 from benchmarks.same_update import same_update
 from benchmarks.turns import Program, Timing, in_turn
 from lightning_marl import checks
@@ -118,6 +119,7 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "seeds": seed_axis,
     "cores_mavpg": partial(second_core, "mavpg", "coin"),
     "cores_maddpg": partial(second_core, "maddpg", "spread"),
+    "memory": flat_memory,
 }
 
 

@@ -30,6 +30,8 @@ class _Generator(torch.Generator):
 
 class _Placement(TorchFunctionMode):
     def __torch_function__(self, function, types, args=(), kwargs=None):
+        if not all(issubclass(kind, Tensor) for kind in types):  # a TensorDict comes back with each of its tensors
+            return NotImplemented
         kwargs, name = dict(kwargs or {}), function.__name__
         if name == "__get__" and (attribute := function.__self__.__name__) in ("device", "is_cpu", "is_cuda"):
             there = _is_there(args[0])

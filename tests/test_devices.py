@@ -10,7 +10,9 @@ from tests.simulated_gpu import simulated_gpu
 from tests.toys import GAMES, SMALL_COIN, Batches, saved_state, toy_fit
 
 pytestmark = pytest.mark.system
-REAL = pytest.param("real", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")])
+REAL = pytest.param(
+    "real", marks=[pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
+)
 
 
 @pytest.fixture(params=["simulated", REAL])

@@ -14,10 +14,11 @@ settings:
     critic_lr: 0.005
     entropy_coef: 0.04
   entropy_coef:
-    end: 0.004
+    end: 0.006
     shape: exponential
   lr:
-    end: 0.00005
+    end: 0.0001
+    shape: exponential
   critic_lr:
     end: 0.0005
   trainer:

@@ -13,7 +13,7 @@ def print_results(run: Run) -> None:
     names = summary["headline"]
     healthy = [seed["metrics"] for seed in summary["seeds"] if seed["status"] != "diverged"]
     final = pd.DataFrame(healthy, columns=names, dtype=float)
-    metrics = run.metrics.reindex(columns=["step", *names])
+    metrics = run._whole_folder.metrics.thinned_table().reindex(columns=["step", *names])
     end = final.agg(["mean", "median", "min", "max"]).T if len(final) > 1 else final.mean().rename("end")
     table = pd.concat([metrics[metrics["step"] == 0][names].mean().rename("start"), end], axis=1)
 

@@ -64,6 +64,7 @@ class PolicyGradient(Algorithm):
         initial_log_std: where the log deviations of continuous actions start.
         initial_gain: where every entry of a `linear` policy starts, or a list with one per agent; by default random.
         trace_decay: policies and critics also see each agent's rewards so far, fading by this factor per step.
+        split_traces: trace gains and losses apart. In one sum, mutual harm can look like a fresh start.
         share_weights: use one policy and one critic for all agents.
         num_envs: copies of the game per seed, over all processes.
         rollout_steps: steps per copy and iteration; by default one whole episode.
@@ -104,6 +105,7 @@ class PolicyGradient(Algorithm):
         initial_log_std: float = -0.5,
         initial_gain: float | list[float] | None = None,
         trace_decay: float | None = None,
+        split_traces: bool = False,
         share_weights: bool = False,
         num_envs: int = 128,
         rollout_steps: int | None = None,
@@ -130,9 +132,13 @@ class PolicyGradient(Algorithm):
 
         self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std)
         self.trace_decay = None if trace_decay is None else checks.number("trace_decay", trace_decay, 0, 1)
+        self.split_traces = checks.flag("split_traces", split_traces)
+        if trace_decay is None:
+            self.refuse_changed("without trace_decay", split_traces=split_traces)
         self.view = self._view(critic, critic_clock)
         self._require_weights_fit((math.prod(game.observation_shape), *hidden))
-        copies, traces = 1 if share_weights else learners, game.num_agents * self.view.traces
+        copies = 1 if share_weights else learners
+        traces = game.num_agents * self.view.traces * (1 + split_traces)
         if game.discrete:
             self.refuse_changed("on discrete actions", initial_log_std=initial_log_std)
         log_std = None if game.discrete else checks.number("initial_log_std", initial_log_std, -20, 20)
@@ -169,7 +175,8 @@ class PolicyGradient(Algorithm):
     def policy_with(self, weights: Tensor | None, greedy: bool = False) -> Policy:
         """The policy under other weights, or under its own if None."""
         if self.trace_decay is not None:
-            return RewardTracePolicy(self.actor, self.seats, greedy, weights, self.game.num_agents, self.trace_decay)
+            traces = self.game.num_agents, self.trace_decay, self.split_traces
+            return RewardTracePolicy(self.actor, self.seats, greedy, weights, *traces)
         if self.game.discrete:
             return SoftmaxPolicy(self.actor, self.seats, greedy, weights)
         kind = LinearPolicy if self.architecture.kind == "linear" else GaussianPolicy

@@ -44,7 +44,11 @@ def run(arguments: list[str]) -> None:
     if options.get("scripts") == ["none"]:
         options["scripts"] = []
     folder = OutputFolder(expanded(options.pop("out", "crossplay")), "crossplay")
-    played = chapters(tournaments(words.names, **options))
+    games = tournaments(words.names, **options)
+    for title, tournament in games.items():
+        if not tournament.fits(seconds=60):
+            print(printable(f"Playing {title}: {tournament.describe_size()}."), flush=True)
+    played = chapters(games)
     width = shutil.get_terminal_size((120, 0)).columns
     for chapter in played:
         (section,) = chapter.sections

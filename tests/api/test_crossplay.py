@@ -100,6 +100,7 @@ def test_the_command_prints_the_table_and_writes_the_heat_map(tmp_path_factory, 
     scripted_dilemma(tmp_path_factory)
     printed = command(capsys, "crossplay dilemma.ckpt --scripts tit_for_tat --max_seeds 1 --labels L --env.horizon 50")
     rows = [" ".join(line.split()) for line in printed.out.splitlines()]
+    assert b"/Subtype /Image" not in Path("crossplay/ipd-crossplay.pdf").read_bytes()
     assert {"Seat Policy L tit_for_tat self-play", "agent_0 L - -50.0 -150.0", "agent_1 L - -48.00 0.00"} <= set(rows)
     assert {f"ipd-crossplay.{kind}" for kind in ("pdf", "png", "csv", "tex")} < {
         p.name for p in Path("crossplay").iterdir()

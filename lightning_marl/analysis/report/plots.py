@@ -199,6 +199,8 @@ def heat_maps(
     figure, grid = _grid(list(panels), PAGE, height, below, across, labelling + 1)
     bar = figure.colorbar(colours, ax=grid, label=quantity, fraction=0.02, pad=0.015, aspect=30)
     bar.ax.spines[:].set_visible(False)
+    for strip in bar.ax.collections:
+        strip.set(rasterized=False, edgecolor="face")
     split, gap = len(columns) - apart, 0.2 * bool(apart)
     edges = np.concatenate([np.arange(split + 1), np.arange(split, len(columns) + 1) + gap])
     centres = np.arange(len(columns)) + 0.5 + gap * (np.arange(len(columns)) >= split)

@@ -13,7 +13,7 @@ import pandas as pd
 from lightning_marl.analysis.statistics import Estimate
 
 MISSING = "\N{EN DASH}"
-LATEX_COLUMNS = 4  # of estimates, beside the labels, that fit the width of a page
+LATEX_WIDTH = 108  # characters of \small type on a page of 6.75 inches
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -67,31 +67,35 @@ class Table:
         """Bare tabulars, to be input into a float. A wide table continues below itself."""
         lines = [f"% {' '.join(self.caption.split())}", r"% Needs \usepackage{booktabs}."]
         rows = [[(name, "") for name in self.header], *self.cells()]
-        estimated = any(interval for row in rows for _, interval in row)
-        step = LATEX_COLUMNS if estimated else 2 * LATEX_COLUMNS
-        for start in range(self.labels, max(len(self.header), self.labels + 1), step):
-            kept = [*range(self.labels), *range(start, min(start + step, len(self.header)))]
+        for place, kept in enumerate(self._blocks([list(map(_joined, row)) for row in rows], LATEX_WIDTH)):
             head, *body = (" & ".join(_latex_cell(*row[k]) for k in kept) + r" \\" for row in rows)
             alignment = "l" * self.labels + "r" * (len(kept) - self.labels)
-            lines += [r"\par\medskip"] * (start > self.labels)
+            lines += [r"\par\medskip"] * (place > 0)
             lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body]
             lines += [r"\bottomrule", r"\end{tabular}"]
         return "\n".join([*lines, ""]).encode(errors="replace")
 
     def text(self, width: int, intervals: bool = True) -> str:
         """For a terminal of that width. A wider table continues below itself."""
-        body = ([" ".join(filter(None, cell[: 1 + intervals])) for cell in row] for row in self.cells())
-        columns = []
-        for k, column in enumerate(zip(map(printable, self.header), *body, strict=True)):
-            size = max(map(len, column))
-            columns.append([cell.ljust(size) if k < self.labels else cell.rjust(size) for cell in column])
-        blocks = [columns[: self.labels + 1]]
-        for column in columns[self.labels + 1 :]:
-            if sum(len(each[0]) + 2 for each in blocks[-1]) + len(column[0]) > width:
-                blocks.append(columns[: self.labels])
-            blocks[-1].append(column)
-        parts = ("\n".join(map("  ".join, zip(*block, strict=True))) for block in blocks)
+        rows = [list(map(printable, self.header))]
+        rows += [[_joined(cell[: 1 + intervals]) for cell in row] for row in self.cells()]
+        sizes = [max(map(len, column)) for column in zip(*rows, strict=True)]
+
+        def line(row: list[str], kept: list[int]) -> str:
+            return "  ".join(row[k].ljust(sizes[k]) if k < self.labels else row[k].rjust(sizes[k]) for k in kept)
+
+        parts = ("\n".join(line(row, kept) for row in rows) for kept in self._blocks(rows, width))
         return "\n\n".join([printable(self.caption), *parts]).replace("−", "-").replace(MISSING, "-")
+
+    def _blocks(self, rows: Sequence[Sequence[str]], width: int) -> list[list[int]]:
+        """The columns, in groups that fit so many characters. Each group repeats the labels."""
+        sizes = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+        blocks = [list(range(min(self.labels + 1, len(sizes))))]
+        for column in range(self.labels + 1, len(sizes)):
+            if sum(sizes[k] for k in (*blocks[-1], column)) > width + 2:
+                blocks.append(list(range(self.labels)))
+            blocks[-1].append(column)
+        return blocks
 
 
 def decimals_for(values: Iterable[float]) -> int:
@@ -139,6 +143,10 @@ def _cell(value: Any, decimals: int) -> tuple[str, str]:
         return MISSING if value is None else f"{value:,}" if type(value) is int else printable(str(value)), ""
     bounds = f"[{number(value.low, decimals)}, {number(value.high, decimals)}]"
     return number(value.value, decimals), bounds if math.isfinite(value.low) else ""
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return " ".join(filter(None, parts))
 
 
 def _latex_cell(text: str, interval: str) -> str:

@@ -27,12 +27,11 @@ def test_in_csv_no_text_is_a_formula_and_numbers_stay_numbers():
 def test_in_latex_no_text_is_a_command():
     lines = awkward_table().latex().decode().splitlines()
     assert lines[0] == "% 50% of all"
-    assert lines[6] == r"=1+1 & $-$1.500 {\scriptsize {[}$-$2.000, $-$1.000]} & -3 & -- & -- \\"
+    assert lines[6] == r"=1+1 & $-$1.500 {\scriptsize {[}$-$2.000, $-$1.000]} & -3 & -- & -- & -- & -- \\"
     assert lines[10].startswith(
         r"{[}a]\_b \& 5\% \$\#\{\}\textasciitilde{}\textasciicircum{}\textbackslash{}input\{x\} &"
     )
     assert lines[11].startswith(r"{*}\textless{}b\textgreater{}\textbar{}-{}- &")
-    assert lines.count(r"\toprule") == 2  # seven columns are too many for one
 
 
 @pytest.mark.system
@@ -55,7 +54,9 @@ def test_a_column_has_the_decimals_that_show_its_intervals():
     ]
 
 
-def test_a_wide_table_fits_the_terminal():
+def test_a_wide_table_continues_below_itself():
+    wide = Table("t", "", ["name", *"abcdefgh"], [["x", *[Estimate(-100, -101, -99)] * 8]])
+    assert wide.latex().count(rb"\begin{tabular}{lrrrr}") == 2
     lines = awkward_table().text(width=60).splitlines()
     assert max(map(len, lines)) <= 60
     assert sum(line.startswith("=name") for line in lines) == 2

@@ -14,6 +14,8 @@ import lightning_marl as lm
 from benchmarks.turns import Pacer
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.training import quiet_lightning
+from lightning_marl.envs.episodes import advance, restart
+from lightning_marl.envs.table import state_table
 from lightning_marl.runtime.allocator import keep_freed_memory
 
 WARM_UP = 3
@@ -50,13 +52,23 @@ def collect(algorithm: str, game: str, overrides: dict[str, Any]) -> None:
     Pacer(WARM_UP).repeat(collector.collect, collector.frames_per_batch)
 
 
-def step(game: str, copies: int) -> None:
-    """Uniform play on the game's own rules, without a state table, with observations, restarts and the record."""
+@torch.inference_mode()
+def step(game: str, copies: int, tabulate: bool) -> None:
+    """Uniform play with observations and restarts, on the game's rules or on its state table."""
     keep_freed_memory()
-    played = lm.make_game(game)
-    policies = [lm.scripted(played, "uniform", seat) for seat in range(played.num_agents)]
-    collector = lm.Collector(played, lambda: policies, [0], copies, rollout_steps=25)
-    Pacer(WARM_UP).repeat(collector.collect, collector.frames_per_batch)
+    table = state_table(lm.make_game(game)) if tabulate else None
+    played = table or lm.make_game(game)
+    observations = None if table is None else table.observations.contiguous()
+    state, step_count = played.reset(torch.rand(copies, played.reset_noise)), torch.zeros(copies, dtype=torch.long)
+    pacer = Pacer(WARM_UP)
+    while True:
+        action = torch.randint(played.action_size, (copies, played.num_agents))
+        taken = advance(played, state, step_count, action, torch.rand(copies, played.step_noise))
+        state, step_count = taken.outcome.state, taken.step_count.masked_fill(taken.done, 0)
+        if taken.done.any():
+            state = restart(played, state, taken.done, torch.rand(copies, played.reset_noise))
+        played.observe(state) if observations is None else observations.index_select(0, state["row"])
+        pacer.tick(copies)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import torch
 from benchmarks import peers
 from benchmarks.buffer_cost import buffer_cost
 from benchmarks.memory import flat_memory
+from benchmarks.report_scaling import report_scaling
 from benchmarks.same_update import same_update
 from benchmarks.turns import Program, Timing, in_turn
 from lightning_marl import checks
@@ -72,11 +73,16 @@ def beside_benchmarl(algorithm: str) -> Row:
     return versus(f"{algorithm} on spread", ours, "BenchMARL", theirs, 5)
 
 
-def stepping(game: str, package: str, target: float) -> Row:
-    own = Program("benchmarks.ours", {"work": "step", "game": game, "copies": 1024})
+def stepping(game: str, package: str, target: float, finite: bool = False) -> Row:
+    """A finite game is judged on its state table, which is what training steps."""
+    own = [
+        Program("benchmarks.ours", {"work": "step", "game": game, "copies": 1024, "tabulate": flag})
+        for flag in ((True, False) if finite else (False,))
+    ]
     peer = Program("benchmarks.peers.games", {"game": game}, peers.python_of("games"))
-    ours, theirs = in_turn([own, peer], seconds=0.5)
-    return versus(f"Stepping {game}", ours, package, theirs, target)
+    theirs, ours, *by_rules = in_turn([peer, *own], seconds=0.5)
+    line, met = versus(f"Stepping {game}{', tabulated' * finite}", ours, package, theirs, target)
+    return line + "".join(f"; {each.over(theirs):.2f}x {described('by its rules', each)}" for each in by_rules), met
 
 
 def tabulation() -> Row:
@@ -112,7 +118,7 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     **{algorithm: partial(beside_benchmarl, algorithm) for algorithm in AS_BENCHMARL},
     "spread": partial(stepping, "spread", "mpe2", 100),
     "foraging": partial(stepping, "foraging", "lbforaging", 100),
-    "soccer": partial(stepping, "soccer", "open_spiel", 20),
+    "soccer": partial(stepping, "soccer", "open_spiel", 20, finite=True),
     "tabulation": tabulation,
     "frame": frame_cost,
     "buffer": partial(buffer_cost, REPLAY),
@@ -120,6 +126,7 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "cores_mavpg": partial(second_core, "mavpg", "coin"),
     "cores_maddpg": partial(second_core, "maddpg", "spread"),
     "memory": flat_memory,
+    "report": report_scaling,
 }
 
 

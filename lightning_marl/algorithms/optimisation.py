@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam as adam_update
 
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.targets import clip_rows
@@ -16,7 +15,7 @@ ADAM_DEFAULTS: dict[str, Any] = {
     "beta1": 0.9,
     "beta2": 0.999,
     "eps": 1e-8,
-    "weight_decay": 0,
+    "weight_decay": 0.0,
     "amsgrad": False,
     "maximize": False,
 }
@@ -43,17 +42,8 @@ def _adam_step(state: dict[str, Tensor], weights: Tensor, gradient: Tensor, lr: 
     if not state:
         state["step"] = torch.zeros((), dtype=torch.float32, device=weights.device)
         state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
-    adam_update(
-        [weights],
-        [gradient],
-        [state["exp_avg"]],
-        [state["exp_avg_sq"]],
-        [],
-        [state["step"]],
-        fused=True,
-        lr=lr,
-        **ADAM_DEFAULTS,
-    )
+    moments = [state["exp_avg"]], [state["exp_avg_sq"]]
+    torch._fused_adam_([weights], [gradient], *moments, [], [state["step"].add_(1)], lr=lr, **ADAM_DEFAULTS)
 
 
 def target_of(module: M) -> M:

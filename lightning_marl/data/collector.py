@@ -15,7 +15,7 @@ from lightning_marl.data.outside import OutsideCopies
 from lightning_marl.data.policy import Memory, Policy, Seating
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.envs.adapters.outside import OutsideGame
-from lightning_marl.envs.episodes import advance, legal_actions, select
+from lightning_marl.envs.episodes import advance, legal_actions, restart, select
 from lightning_marl.envs.game import TUNED_PREFIX, Game, State
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.streams import Stream
@@ -34,12 +34,12 @@ class _Copies:
     episodes: Tensor
     memories: list[Memory]
 
-    def restart(self, done: Tensor, fresh: State, seating: Seating, sampler_interval: int) -> None:
+    def restart(self, game: Game, done: Tensor, noise: Tensor, redrawn: State, seating: Seating) -> None:
         self.episodes = self.episodes + done
-        held = {name: value for name, value in self.state.items() if name.startswith(TUNED_PREFIX)}
-        if held:
-            fresh = fresh | select(self.episodes % sampler_interval == 0, fresh, held)
-        self.state, self.step_count = select(done, fresh, self.state), self.step_count.masked_fill(done, 0)
+        self.state, self.step_count = restart(game, self.state, done, noise), self.step_count.masked_fill(done, 0)
+        if game.sampler is not None:
+            due = done & (self.episodes % game.sampler.interval == 0)
+            self.state |= select(due, redrawn, {name: self.state[name] for name in redrawn})
         blanks = seating.next_memories(self.memories, *done.shape)
         self.memories = [select(done, blank, memory) for blank, memory in zip(blanks, self.memories, strict=True)]
 
@@ -166,8 +166,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
             copies.state = following
             # Asking is free on a CPU; on a GPU it would wait for the device.
             if not step.done.is_cpu or step.done.any():
-                fresh = game.reset(reset_noise[offset]) | {name: values[:, t] for name, values in redrawn.items()}
-                copies.restart(step.done, fresh, seating, game.sampler.interval if game.sampler else 1)
+                draws = {name: values[:, t] for name, values in redrawn.items()}
+                copies.restart(game, step.done, reset_noise[offset], draws, seating)
                 observation, legal = game.observe(copies.state), legal_actions(game, copies.state, shape)
         return record
 

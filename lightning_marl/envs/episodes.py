@@ -8,6 +8,9 @@ from torch import Tensor
 
 from lightning_marl.envs.game import TUNED_PREFIX, Game, Outcome, State
 
+# With fewer noise numbers than this, resetting every copy is cheaper than picking out those that have ended.
+MUCH_NOISE = 4096
+
 
 class Transition(NamedTuple):
     outcome: Outcome
@@ -38,6 +41,16 @@ def advance(game: Game, state: State, step_count: Tensor, action: Tensor, noise:
     step_count = step_count + 1
     done = outcome.terminated | (step_count >= game.horizon)
     return Transition(outcome, step_count, done if game.terminal_horizon else outcome.terminated, done)
+
+
+def restart(game: Game, state: State, done: Tensor, noise: Tensor) -> State:
+    """`state`, with new episodes where `done`. Tuned values stay."""
+    if noise.numel() < MUCH_NOISE or not done.is_cpu or done.all():  # a GPU would wait for the count
+        fresh = game.reset(noise)
+        return state | select(done, fresh, {name: state[name] for name in fresh})
+    ended = done.nonzero(as_tuple=True)
+    fresh = game.reset(noise[ended])
+    return state | {name: state[name].index_put(ended, value.to(state[name].dtype)) for name, value in fresh.items()}
 
 
 def select(where: Tensor, chosen: State, otherwise: State) -> State:

@@ -123,3 +123,13 @@ def test_replaying_across_episode_borders_gives_the_probabilities_seen_when_acti
     played = torch.stack(seen, 2).gather(-1, batch["agents", "action"][..., None])[..., 0].log()
     replayed, _ = Rollout(batch, algorithm.seats, algorithm.collector, algorithm.processes).scores(algorithm.actor)
     assert_close(replayed.movedim(1, 3), played, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["foraging", "coin"])
+def test_resetting_only_the_copies_that_ended_gives_the_same_batches(name, monkeypatch):
+    game, batches = lm.make_game(name, horizon=9), []
+    for limit in (0, 10**9):
+        monkeypatch.setattr("lightning_marl.envs.episodes.MUCH_NOISE", limit)
+        batches.append(lm.Collector(game, lambda: [Uniform(game)], [3, 4], 64, rollout_steps=30).collect())
+    assert 0 < batches[0]["next", "terminated"].sum() < batches[0]["next", "done"].sum()
+    assert (batches[0] == batches[1]).all()

@@ -25,9 +25,14 @@ from lightning_marl.envs.table import state_table
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.exact import value_and_best_response
 
-MAX_EPISODES = 10**7
+USUAL_EPISODES, MAX_EPISODES = 1024, 10**7
 # Per seed; more episodes are played in several batches.
 FRAMES_PER_BATCH, NUMBERS_PER_BATCH = 2**17, 2**23
+
+
+def usual_episodes(game: Game, in_training: int) -> int:
+    """How many judge a saved run by default. An outside environment may be slow, so there they are as in training."""
+    return in_training if isinstance(game, OutsideGame) else USUAL_EPISODES
 
 
 def sampled_metrics(

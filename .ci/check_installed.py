@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -38,10 +39,13 @@ commands = re.findall(r"^lightning-marl (.*)", readme, re.MULTILINE)
 programs = re.findall(r"^```python\n(.*?)^```", readme, re.MULTILINE | re.DOTALL)
 assert commands
 assert programs
+shutil.copytree(shipped.with_name("examples"), "examples")
 for command in commands:
     words = shlex.split(command, comments=True)
     if words[0] == "fit":
         words += ["--trainer.max_steps", "3" if "--resume" in words else "2"]
+    if words[0] == "sweep":  # `make reproduce` trains it
+        words += ["--dry_run"]
     assert main(words) == 0, command
 for program in programs:
     exec(program)

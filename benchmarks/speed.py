@@ -5,6 +5,7 @@ import statistics
 import sys
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -110,6 +111,18 @@ def second_core(algorithm: str, game: str) -> Row:
     return versus(f"Two cores for {algorithm} on {game}", two, "one core", one, 0.95)
 
 
+def throughput() -> Row:
+    """Frames per second against seeds and copies, on a GPU if there is one. More of both must not be slower."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    seeds, copies = ((1, 8, 64), (128, 2048, 8192)) if device == "cuda" else ((1, 8), (128, 2048))
+    rates = {}
+    for size in product(seeds, copies):  # one at a time, as they would share the GPU's memory
+        work = HIDDEN | {"seeds": size[0], "model.num_envs": size[1], "trainer.accelerator": device}
+        rates[size] = in_turn([training("lola", "coin_two", work)], rounds=3, seconds=1)[0].rate
+    listed = ", ".join(f"{size[0]} x {size[1]}: {rate:,.0f}" for size, rate in rates.items())
+    return f"LOLA on coin_two on {device}, frames/s by seeds x copies: {listed}", rates[max(rates)] > rates[min(rates)]
+
+
 BENCHMARKS: dict[str, Callable[[], Row]] = {
     "same_update": same_update,
     "jax": partial(beside_jax, 1, 512, True, 2),
@@ -125,6 +138,7 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "seeds": seed_axis,
     "cores_mavpg": partial(second_core, "mavpg", "coin"),
     "cores_maddpg": partial(second_core, "maddpg", "spread"),
+    "throughput": throughput,
     "memory": flat_memory,
     "report": report_scaling,
 }

@@ -29,7 +29,7 @@ def maddpg_here_and_in_mpe2() -> Verdict:
 
 def returns_in_mpe2(policy: lm.SavedPolicy) -> np.ndarray:
     """Each episode's mean return per agent."""
-    from mpe2 import simple_spread_v4  # type: ignore[import-untyped]
+    from mpe2 import simple_spread_v4
 
     env, returns = simple_spread_v4.parallel_env(), np.zeros(MPE2_EPISODES)
     for episode in range(MPE2_EPISODES):

@@ -150,8 +150,8 @@ def iterate(learner: Learner, noise: Noise, tabulate: bool) -> Learner:
 
 def fresh(actor: Array, critic: Array) -> Learner:
     """From weights `[seed, agent, weight]`."""
-    zeros = (jnp.zeros_like(like) for like in (actor, critic, critic))
-    return Learner(jnp.asarray(actor), jnp.asarray(critic), *zeros, jnp.zeros(len(actor), actor.dtype))
+    steps = jnp.zeros(len(actor), actor.dtype)
+    return Learner(*map(jnp.array, (actor, critic, 0 * actor, 0 * critic, 0 * critic, steps)))
 
 
 def replay(given: str, out: str, tabulate: bool) -> None:

@@ -1,7 +1,9 @@
 """Every shipped pair trains or is refused with a reason. All are built, and a covering share is trained."""
 
 import math
+import re
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -120,3 +122,17 @@ def test_a_game_trains_with_one_copy_and_with_many(game):
         assert all(values.isfinite().all() for values in losses), algorithm
         assert model.played()[0] >= 2 * copies, algorithm
         assert not model.diverged.any(), algorithm
+
+
+def test_the_manuals_table_of_pairings_is_true():
+    page = (Path(__file__).parents[2] / "docs/methods.md").read_text()
+    rows = [line.split("|")[1:-1] for line in page.splitlines() if "| yes |" in line]
+    stated = {
+        name: [cell.strip() == "yes" for cell in row[1:]] for row in rows for name in re.findall(r"`(\w+)`", row[0])
+    }
+    assert sorted(stated) == ALGORITHMS
+    for algorithm, claims in stated.items():
+        games = ("coin", "max_of_two", "lq", "speaker_listener", "spread")
+        # A line-up decides once it knows its members.
+        learner = setup_from(algorithm, "coin", (), {}).model if algorithm == "lineup" else algorithm_class(algorithm)
+        assert claims == [*(expected_refusal(algorithm, game) is None for game in games), learner.masks_absent_agents]

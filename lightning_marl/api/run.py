@@ -15,6 +15,7 @@ from lightning_marl.analysis.evaluation import (
     exact_metrics,
     metrics_by_episode,
     sampled_metrics,
+    usual_episodes,
     why_not_exact,
 )
 from lightning_marl.api import catalogue
@@ -73,16 +74,17 @@ class Run:
         return SavedPolicy(combine(players) if len(players) > 1 else players[0], algorithm.game, algorithm.seeds[0])
 
     def evaluate(
-        self, episodes: int = 1024, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
+        self, episodes: int | None = None, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         """A row per seed with its `status` and metrics, on episodes that training never saw.
 
         Args:
+            episodes: per seed; by default 1,024, or in an outside environment as many as the run's own evaluation.
             overrides: changes to the game, such as {"env.horizon": 50} or {"sampler": None}, and other players
                 for some seats, such as {"opponents.agent_1": "uniform"}.
         """
-        checks.count("episodes", episodes, high=MAX_EPISODES)
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
+        episodes = checks.count("episodes", self._episodes(algorithm, episodes), high=MAX_EPISODES)
         game, seeds, policies = algorithm.game, algorithm.seeds, self._players(algorithm, greedy, overrides)
         metrics = sampled_metrics(game, policies, seeds, episodes, step=-1)
         if why_not_exact(game, policies) is None:
@@ -93,16 +95,21 @@ class Run:
         return table
 
     def episodes(
-        self, episodes: int = 1024, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
+        self, episodes: int | None = None, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         """A row per seed and episode, with the seed's `status`, of the same episodes that `evaluate` would average."""
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
-        checks.count("episodes", episodes, high=MAX_EPISODE_ROWS // len(algorithm.seeds))
+        most = MAX_EPISODE_ROWS // len(algorithm.seeds)
+        episodes = checks.count("episodes", self._episodes(algorithm, episodes), high=most)
         policies = self._players(algorithm, greedy, overrides)
         metrics = metrics_by_episode(algorithm.game, policies, algorithm.seeds, episodes, step=-1)
         rows = pd.MultiIndex.from_product([algorithm.seeds, range(episodes)], names=["seed", "episode"])
         columns = {name: x.flatten().numpy() for name, x in metrics.items()}
         return pd.DataFrame({"status": np.repeat(statuses(algorithm), episodes), **columns}, rows).reset_index()
+
+    def _episodes(self, algorithm: Algorithm, wanted: int | None) -> int:
+        in_training = self._saved_settings["evaluation"]["episodes"]
+        return usual_episodes(algorithm.game, in_training) if wanted is None else wanted
 
     def _greedy(self, wanted: bool | None) -> bool | None:
         saved: bool | None = self._saved_settings["evaluation"]["greedy"]

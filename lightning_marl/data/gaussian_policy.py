@@ -1,11 +1,12 @@
 """A network's means and log deviations as a policy."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from lightning_marl.data.policy import Memory
+from lightning_marl.data.policy import Memory, Policy
 from lightning_marl.data.softmax_policy import NetworkPolicy
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.functional.streams import normal
@@ -41,11 +42,16 @@ class GaussianPolicy(NetworkPolicy):
         self._limits = self._limits.to(device, dtype)
 
 
-class LinearPolicy(GaussianPolicy):
-    """A Gaussian policy whose mean is a matrix times the observation."""
+class LinearPolicy(Policy):
+    """Plays a Gaussian whose mean is a matrix times the observation."""
 
+    @abstractmethod
     def law(self, seeds: int) -> tuple[Tensor, Tensor]:
         """The gains and deviations `[seed, seat]`, where observations and actions are single numbers."""
+
+
+class LinearGaussianPolicy(GaussianPolicy, LinearPolicy):
+    def law(self, seeds: int) -> tuple[Tensor, Tensor]:
         outputs, _ = self.outputs(self.network.weights.new_ones(seeds, 1, len(self.seats), 1), {})
         gain, log_std = outputs[:, 0].unbind(-1)
         return gain, torch.zeros_like(gain) if self.greedy else log_std.exp()

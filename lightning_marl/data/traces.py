@@ -19,34 +19,21 @@ def own_first(x: Tensor, seats: Sequence[int], axis: int) -> Tensor:
 
 
 class RewardTracePolicy(SoftmaxPolicy):
-    """Beside its observation each seat sees e ← `decay` e + r for every agent, starting with itself.
-
-    If `split`, it sees such a trace of every agent's gains, and then one of their losses.
-    """
+    """Beside its observation each seat sees e ← `decay` e + r for every agent, starting with itself."""
 
     watches_rewards = records_next_memory = True
 
     def __init__(
-        self,
-        network: Network,
-        seats: Sequence[int],
-        greedy: bool,
-        weights: Tensor | None,
-        agents: int,
-        decay: float,
-        split: bool = False,
+        self, network: Network, seats: Sequence[int], greedy: bool, weights: Tensor | None, agents: int, decay: float
     ) -> None:
         super().__init__(network, seats, greedy, weights)
-        self.width, self.decay, self.split = agents * (1 + split), decay, split
+        self.agents, self.decay = agents, decay
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
-        return {REWARD_TRACES: self.network.weights.new_zeros(seeds, envs, len(self.seats), self.width)}
+        return {REWARD_TRACES: self.network.weights.new_zeros(seeds, envs, len(self.seats), self.agents)}
 
     def outputs(self, observation: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         return super().outputs(torch.cat([observation.flatten(3), memory[REWARD_TRACES]], -1), memory)
 
     def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
-        seen = own_first(reward, self.seats, 2)
-        if self.split:
-            seen = torch.cat([seen.clamp_min(0), seen.clamp_max(0)], -1)
-        return {REWARD_TRACES: seen.add(memory[REWARD_TRACES], alpha=self.decay)}
+        return {REWARD_TRACES: own_first(reward, self.seats, 2).add(memory[REWARD_TRACES], alpha=self.decay)}

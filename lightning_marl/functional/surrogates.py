@@ -29,7 +29,8 @@ def discounted_past(advantage: Tensor, done: Tensor, gamma: float) -> Tensor:
     return gae(advantage.flip(-1), done.roll(1, -1).flip(-1), gamma, 1).flip(-1) - advantage
 
 
-def mean_past(advantage: Tensor, episodes: Episodes) -> Tensor:
-    """The mean of A_k over k < t within the episode; 0 at its first step."""
-    earlier_steps = episodes.sum_until(torch.ones_like(advantage)) - 1
-    return (episodes.sum_until(advantage) - advantage) / earlier_steps.clamp_min(1)
+def mean_past(advantage: Tensor, episodes: Episodes, counted: Tensor | None = None) -> Tensor:
+    """The mean of A_k over the `counted` steps k < t within the episode; 0 until there is one."""
+    counts = torch.ones_like(advantage) if counted is None else counted.to(advantage.dtype)
+    total, steps = (episodes.sum_until(x) - x for x in (advantage * counts, counts))
+    return total / steps.clamp_min(1)

@@ -265,6 +265,14 @@ def test_who_cooperates_in_the_prisoners_dilemma(algorithm, changes, low, high):
     assert low <= (0.02 * (values["exact/value/agent_0"] + values["exact/value/agent_1"])).median() <= high
 
 
+@pytest.mark.system
+def test_tiny_batches_and_unscaled_steps_stay_finite_on_coin():
+    model = lm.MAVPG(lm.CoinGame(), rule="lookahead", lr=0.5, num_envs=10, seed=100, seeds=2)
+    before = model.actor.weights.detach().clone()
+    assert not train(model, 151).diverged.any()
+    assert (model.actor.weights != before).any(-1).all()
+
+
 @pytest.mark.parametrize(
     ("game", "options", "message"),
     [
@@ -276,6 +284,7 @@ def test_who_cooperates_in_the_prisoners_dilemma(algorithm, changes, low, high):
         (lm.MatrixGame, {"policy": "table", "critic": "all"}, "no effect"),
         (lm.CoinGame, {"share_weights": True}, "Use gda"),
         (lm.CoinGame, {"policy": "table"}, "needs one-hot observations"),
+        (lambda: lm.MatrixGame(actions="mixed"), {"policy": "table"}, "needs discrete actions"),
         (lm.MatrixGame, {"policy": "conv"}, "needs planes"),
         (lm.CoinGame, {"policy": "lstm", "tabulate": True}, "has memory"),
         (lambda: lm.CoinGame(num_agents=3), {"objective": "zero_sum"}, "needs 2 agents"),

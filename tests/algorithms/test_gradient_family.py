@@ -94,18 +94,8 @@ def test_each_seat_sees_its_own_reward_trace_first():
     assert traces[0, 0].tolist() == [[2, 2, 3], [2, 3, 2], [3, 2, 2]]
 
 
-def test_split_traces_keep_gains_and_losses_from_cancelling():
-    policy = lm.GDA(lm.CoinGame(), trace_decay=0.5, split_traces=True).policy()
-    memory = policy.rewarded(policy.initial_memory(1, 1), torch.tensor([[[-2.0, 1]]]))
-    (traces,) = policy.rewarded(memory, torch.tensor([[[1.0, -2]]])).values()
-    assert traces[0, 0].tolist() == [[1, 0.5, -1, -2], [0.5, 1, -2, -1]]
-    with pytest.raises(lm.ConfigError, match="split_traces has no effect without trace_decay"):
-        lm.GDA(lm.CoinGame(), split_traces=True)
-
-
-@pytest.mark.parametrize("split", [False, True])
-def test_scores_under_traces_are_those_of_play(split):
-    model = lm.GDA(lm.make_game("ipd", horizon=4), trace_decay=0.9, split_traces=split, num_envs=3)
+def test_scores_under_traces_are_those_of_play():
+    model = lm.GDA(lm.make_game("ipd", horizon=4), trace_decay=0.9, num_envs=3)
     batch = model.collector.collect()
     last = batch[:, :, -1]
     played, _ = model.policy().probabilities(last["agents", "observation"], None, dict(last["memory", "seat_0"]))

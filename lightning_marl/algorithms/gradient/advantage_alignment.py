@@ -39,8 +39,18 @@ class AdvantageAlignment(PPO):
 
     def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         advantage = super().objective_advantage(rollout, advantage)
+        if rollout.present is None:
+            others = advantage.sum(1, keepdim=True) - advantage
+            return advantage + self.alignment_coef * self._past(rollout, advantage) * others
+        # Each other agent is answered only for the steps at which it acted.
+        answers = (
+            self._past(rollout, advantage, rollout.present.roll(offset, 1)) * advantage.roll(offset, 1)
+            for offset in range(1, len(self.seats))
+        )
+        return advantage + self.alignment_coef * sum(answers)
+
+    def _past(self, rollout: Rollout, advantage: Tensor, counted: Tensor | None = None) -> Tensor:
         if self.align_sum == "mean":
-            past = mean_past(advantage, rollout.episodes)
-        else:
-            past = self.gamma * discounted_past(advantage, rollout.done, self.gamma)
-        return advantage + self.alignment_coef * past * (advantage.sum(1, keepdim=True) - advantage)
+            return mean_past(advantage, rollout.episodes, counted)
+        advantage = advantage if counted is None else advantage * counted
+        return self.gamma * discounted_past(advantage, rollout.done, self.gamma)

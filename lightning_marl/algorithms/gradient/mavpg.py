@@ -62,7 +62,8 @@ class MAVPG(PolicyGradient):
             checks.count("solver_max_iterations", solver_max_iterations, high=1000),
         )
         sos = checks.number("sos_a", sos_a, 0, 1), checks.number("sos_b", sos_b, 0, 1)
-        self.rules = Rules(names, self.objective == "zero_sum", tolerance, *sos)
+        # Agents that come and go average over different steps, so their objectives no longer cancel.
+        self.rules = Rules(names, self.objective == "zero_sum" and not game.agents_leave, tolerance, *sos)
         self.lookahead_lr = None if lookahead_lr is None else checks.number("lookahead_lr", lookahead_lr, 0)
         self.rms_decay = checks.decay("rms_decay", rms_decay)
         scaled = [rms or name == "rcgd" for name in names]
@@ -72,6 +73,10 @@ class MAVPG(PolicyGradient):
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
             raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
+        solver = {"solver_rtol": solver_rtol, "solver_max_iterations": solver_max_iterations}
+        if len(self.seats) == 1:
+            second_order = {"lookahead_lr": lookahead_lr, "sos_a": sos_a, "sos_b": sos_b, "solver_reuse": solver_reuse}
+            self.refuse_changed("without another learner", **second_order, **solver)
         if set(names) == {"gda"}:
             self.refuse_changed("under rule 'gda'", lookahead_lr=lookahead_lr)
         if "sos" not in names:
@@ -79,7 +84,6 @@ class MAVPG(PolicyGradient):
         if not any(scaled):
             self.refuse_changed("unless rms is true or a rule is 'rcgd'", rms_decay=rms_decay)
         if not solves:
-            solver = {"solver_rtol": solver_rtol, "solver_max_iterations": solver_max_iterations}
             self.refuse_changed("unless a rule is 'cgd' or 'rcgd'", solver_reuse=solver_reuse, **solver)
 
         blank = torch.zeros_like(self.actor.weights)

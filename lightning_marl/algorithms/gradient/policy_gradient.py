@@ -13,7 +13,7 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.gradient.exact import ExactValues
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.algorithms.gradient.views import View, ViewedRollout
-from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearPolicy
+from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.data.memory import sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
@@ -62,9 +62,8 @@ class PolicyGradient(Algorithm):
         conv_filters: the number of 3×3 filters.
         table_std: the deviation of a table's initial logits.
         initial_log_std: where the log deviations of continuous actions start.
-        initial_gain: where every entry of a `linear` policy starts, or a list with one per agent; by default random.
+        initial_gain: where every entry of a `linear` policy starts, or a list over all seats; by default random.
         trace_decay: policies and critics also see each agent's rewards so far, fading by this factor per step.
-        split_traces: trace gains and losses apart. In one sum, mutual harm can look like a fresh start.
         share_weights: use one policy and one critic for all agents.
         num_envs: copies of the game per seed, over all processes.
         rollout_steps: steps per copy and iteration; by default one whole episode.
@@ -105,7 +104,6 @@ class PolicyGradient(Algorithm):
         initial_log_std: float = -0.5,
         initial_gain: float | list[float] | None = None,
         trace_decay: float | None = None,
-        split_traces: bool = False,
         share_weights: bool = False,
         num_envs: int = 128,
         rollout_steps: int | None = None,
@@ -132,13 +130,9 @@ class PolicyGradient(Algorithm):
 
         self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std)
         self.trace_decay = None if trace_decay is None else checks.number("trace_decay", trace_decay, 0, 1)
-        self.split_traces = checks.flag("split_traces", split_traces)
-        if trace_decay is None:
-            self.refuse_changed("without trace_decay", split_traces=split_traces)
         self.view = self._view(critic, critic_clock)
         self._require_weights_fit((math.prod(game.observation_shape), *hidden))
-        copies = 1 if share_weights else learners
-        traces = game.num_agents * self.view.traces * (1 + split_traces)
+        copies, traces = 1 if share_weights else learners, game.num_agents * self.view.traces
         if game.discrete:
             self.refuse_changed("on discrete actions", initial_log_std=initial_log_std)
         log_std = None if game.discrete else checks.number("initial_log_std", initial_log_std, -20, 20)
@@ -175,11 +169,10 @@ class PolicyGradient(Algorithm):
     def policy_with(self, weights: Tensor | None, greedy: bool = False) -> Policy:
         """The policy under other weights, or under its own if None."""
         if self.trace_decay is not None:
-            traces = self.game.num_agents, self.trace_decay, self.split_traces
-            return RewardTracePolicy(self.actor, self.seats, greedy, weights, *traces)
+            return RewardTracePolicy(self.actor, self.seats, greedy, weights, self.game.num_agents, self.trace_decay)
         if self.game.discrete:
             return SoftmaxPolicy(self.actor, self.seats, greedy, weights)
-        kind = LinearPolicy if self.architecture.kind == "linear" else GaussianPolicy
+        kind = LinearGaussianPolicy if self.architecture.kind == "linear" else GaussianPolicy
         return kind(self.actor, self.seats, self.game, greedy, weights)
 
     def rollout(self, batch: TensorDictBase) -> Rollout:
@@ -195,7 +188,8 @@ class PolicyGradient(Algorithm):
         errors = td_errors(rollout.reward, value.detach(), next_value, rollout.terminated, self.gamma)
         errors = errors.masked_fill(~rollout.valid, 0)
         advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda)
-        return value, advantage, advantage if self.critic_target == "gae" else errors
+        shortfall = advantage if self.critic_target == "gae" else errors
+        return value, rollout.fill_absence(advantage, value.detach(), self.gamma), shortfall
 
     def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
         """Step the critics. Returns the advantages and the critics' targets, both from before the step."""
@@ -226,17 +220,13 @@ class PolicyGradient(Algorithm):
         """Each agent's advantage in its own objective."""
         if self._mixing is not None:
             advantage = torch.einsum("ij,sjbt->sibt", advantage.new_tensor(self._mixing), advantage)
-        if self.standardize_advantages:
-            centred = advantage - self.processes.sum((advantage * rollout.share).sum((2, 3), keepdim=True))
-            variance = self.processes.sum((centred.square() * rollout.share).sum((2, 3), keepdim=True))
-            advantage = centred / (variance.sqrt() + 1e-8)
-        return rollout.where_present(advantage)
+        return rollout.standardised(advantage) if self.standardize_advantages else advantage
 
     def step_weights(self, rollout: Rollout) -> Tensor:
         """Each step's weight under the `reduction`."""
         if self.reduction == "steps":
-            return rollout.share
-        return rollout.valid * self.gamma ** rollout.step_count.to(rollout.share.dtype) / self.num_envs
+            return rollout.stake
+        return rollout.played * self.gamma ** rollout.step_count.to(rollout.share.dtype) / self.num_envs
 
     def objective_terms(
         self, rollout: Rollout, advantage: Tensor, weights: Tensor | None = None, entropy_of: Tensor | None = None
@@ -335,6 +325,8 @@ class PolicyGradient(Algorithm):
         )
         if kind != "table":
             self.refuse_changed("without a table", table_std=table_std)
+        if kind == "table" and not self.game.discrete:
+            raise OptionError("policy", "'table' needs discrete actions. Use 'mlp'.")
         if kind == "table" and not self.game.one_hot_observations:
             raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
         if kind == "linear" and self.game.discrete:

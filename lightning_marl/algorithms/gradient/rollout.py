@@ -12,7 +12,7 @@ from lightning_marl.data.tabulation import Samples
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
 from lightning_marl.functional.processes import Processes
-from lightning_marl.functional.returns import Episodes
+from lightning_marl.functional.returns import Episodes, gae
 from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network, RecurrentNetwork
 
@@ -22,6 +22,7 @@ class Rollout:
 
     Attributes:
         share: each valid step's share in the mean over all processes' steps; 0 on padding.
+        played: false on padding. Unlike `valid`, it holds while a seat is away.
         present: where each seat acted, if agents can leave. Elsewhere its steps are not valid, and its scores are 0.
         own_done: where a seat's own episode ends; `done` is where everyone's does.
     """
@@ -42,13 +43,13 @@ class Rollout:
         self.reward = per_seat(following["agents", "reward"][..., 0])
         self.done, self.terminated = shared(following["done"]), shared(following["terminated"])
         self.step_count = shared(batch["step_count"])
-        self.valid = shared(batch["collector", "mask"][..., None])
+        self.valid = self.played = shared(batch["collector", "mask"][..., None])
         self.own_done, self.present = self.done, None
         if collector.game.agents_leave:
             self.own_done, self.terminated = (per_seat(following["agents", x][..., 0]) for x in ("done", "terminated"))
             self.valid = self.present = per_seat(batch["agents", "mask"])
-        steps = processes.sum(self.valid.sum((2, 3), keepdim=True))
-        self.share = self.valid.to(self.reward.dtype) / steps.clamp_min(1)
+        self._steps = processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
+        self.share = self.valid.to(self.reward.dtype) / self._steps
         self.episodes = Episodes(None if collector.rollout_steps is None else self.done)
         self._memory = batch.get(memory_key(seats), None)
         self._tabulated, self._processes = table is not None, processes
@@ -64,6 +65,31 @@ class Rollout:
         weights = counts.clamp_min(1) ** -power
         weights /= (weights * counts).sum(1, keepdim=True)
         self.share = (weights.gather(1, rows) * valid).view_as(self.share)
+
+    @property
+    def stake(self) -> Tensor:
+        """`share`, continued while a seat is away: what the others do then can still change its objective."""
+        return self.share if self.present is None else self.played.to(self.share.dtype) / self._steps
+
+    def fill_absence(self, advantage: Tensor, value: Tensor, gamma: float) -> Tensor:
+        """While a seat is away, its advantage is the discounted return that awaits it, less the mean of that."""
+        if self.present is None:
+            return advantage
+        ahead = gae((value + advantage) * self.present, self.present | self.done, gamma, 1)
+        away, has_acted = self.played & ~self.present, self.episodes.sum_until(self.present.long()) > 0
+        advantage = advantage * self.present
+        for steps in (away & ~has_acted, away & has_acted):  # one who has left may have nothing to come back to
+            advantage = torch.where(steps, ahead - self._mean_over(steps, ahead), advantage)
+        return advantage
+
+    def standardised(self, advantage: Tensor) -> Tensor:
+        """With mean 0 and variance 1 over each seat's own steps."""
+        centred = advantage - self.where_present(self._total(advantage * self.share))
+        variance = self._total(centred.square() * self.share)
+        if self.present is not None:  # a few steps of its own, all alike, must not blow up the others
+            overall = self._mean_over(self.played, centred.square())
+            variance = torch.where(self.present, variance, variance.maximum(overall))
+        return centred / (variance.sqrt() + 1e-8)
 
     def mean(self, x: Tensor) -> Tensor:
         """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
@@ -95,6 +121,12 @@ class Rollout:
         with torch.no_grad():
             following = self.next.read(value if self._tabulated else self._judge(self.next, critic, weights))
         return self.now.read(value), following
+
+    def _total(self, x: Tensor) -> Tensor:
+        return self._processes.sum(x.sum((2, 3), keepdim=True))
+
+    def _mean_over(self, steps: Tensor, x: Tensor) -> Tensor:
+        return self._total(x * steps) / self._total(steps).clamp_min(1)
 
     def _judge(self, samples: Samples, critic: Network, weights: Tensor | None) -> Tensor:
         value: Tensor = critic(self._critic_inputs.get(samples, samples.inputs), weights)

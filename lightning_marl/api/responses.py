@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from lightning_marl import checks, imports
-from lightning_marl.analysis.evaluation import metrics_by_episode
+from lightning_marl.analysis.evaluation import metrics_by_episode, usual_episodes
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.run import MAX_EPISODE_ROWS, Run, statuses
 from lightning_marl.api.saved import OPPONENTS, Snapshot
 from lightning_marl.api.training import quiet_lightning, train_here
+from lightning_marl.data.fixed import acts_together
 from lightning_marl.data.policy import Policy
 from lightning_marl.errors import ConfigError
 from lightning_marl.runtime.run_folder import RunFolder
@@ -28,7 +29,11 @@ QUIET |= {"evaluation.every": 0, "evaluation.episodes": 1, "evaluation.exact": F
 
 
 def best_response(
-    path: str | Path, algorithm: str = "ippo", *, episodes: int = 1024, overrides: Mapping[str, Any] | None = None
+    path: str | Path,
+    algorithm: str = "ippo",
+    *,
+    episodes: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """For each learned seat in turn, train a newcomer against the run's other seats, and see what it gains.
 
@@ -37,13 +42,17 @@ def best_response(
 
     Args:
         algorithm: the newcomer's, with its preset for the game.
-        episodes: per seed, for each return.
+        episodes: per seed, for each return; by default as in `Run.evaluate`.
         overrides: settings of the newcomer's training, such as {"trainer.max_steps": 100}.
     """
     run, given = Run(path), flatten(dict(overrides or {}))
     assessed = run._algorithm(every_seed=True)
     game, seeds = assessed.game, assessed.seeds
+    if episodes is None:
+        episodes = max(2, usual_episodes(game, run._saved_settings["evaluation"]["episodes"]))
     checks.count("episodes", episodes, 2, MAX_EPISODE_ROWS // len(seeds))
+    if len(assessed.seats) > 1 and acts_together(assessed.policy()):
+        raise ConfigError("this run's agents act together, so a best response cannot take one's seat.")
     for key in given:
         if key.partition(".")[0] in INHERITED or key in ("weights", "trainer.devices", "trainer.num_nodes"):
             raise ConfigError(f"{key} cannot be set: a response starts afresh, on one device, in the run's own game.")

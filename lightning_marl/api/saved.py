@@ -9,6 +9,7 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat
+from lightning_marl.api.declared import as_declared
 from lightning_marl.api.environments import interface, saved_game
 from lightning_marl.api.values import read_value
 from lightning_marl.data.fixed import UNIFORM, excerpt, script_names, scripted
@@ -33,6 +34,7 @@ def rebuild(snapshot: Snapshot, game: Game, rows: list[int], opponents: Sequence
     options = {name: value for name, value in settings["model"].items() if name not in ("tabulate", "state_balance")}
     if options.get("gamma", 0) is None and game.discount != settings["env"].get("discount", game.discount):
         options["gamma"] = settings["env"]["discount"]  # a policy may depend on it
+    options = as_declared(kind, options)
     algorithm: Algorithm = kind(game, seed=snapshot["seeds"][rows[0]], seeds=len(rows), opponents=opponents, **options)
     algorithm.to(float_type(settings["trainer"]["precision"]))
     algorithm.load_state_dict({name: value[rows] for name, value in snapshot["state"].items()})

@@ -50,6 +50,10 @@ class Combined(Policy):
     def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
         return self._update(lambda part, kept: part.rewarded(kept, reward), memory) if self.watches_rewards else memory
 
+    def to(self, device: torch.device, dtype: torch.dtype) -> None:
+        for part in self.parts.values():
+            part.to(device, dtype)
+
     def _places(self, part: Policy) -> list[int]:
         return [self.seats.index(seat) for seat in part.seats]
 

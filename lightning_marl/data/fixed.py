@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from lightning_marl import checks
+from lightning_marl.data.gaussian_policy import LinearPolicy
+from lightning_marl.data.gifts import Giver
 from lightning_marl.data.policy import DiscretePolicy, Memory, Policy, take_seats
 from lightning_marl.envs.game import Game, Strategy
 from lightning_marl.errors import ConfigError
@@ -105,8 +107,27 @@ class DiscreteExcerpt(Excerpt, DiscretePolicy):
         return take_seats(probabilities, self._places), memory
 
 
+class LinearExcerpt(Excerpt, LinearPolicy):
+    """The same of a linear policy, so that `lq` keeps its exact values."""
+
+    whole: LinearPolicy
+
+    def law(self, seeds: int) -> tuple[Tensor, Tensor]:
+        gain, std = self.whole.law(seeds)
+        return gain[:, self._places], std[:, self._places]
+
+
+def acts_together(policy: Policy) -> bool:
+    """Whether its seats cannot be split up. A giver needs only the joint action, which an excerpt sees too."""
+    if isinstance(policy, Excerpt):
+        return acts_together(policy.whole)
+    return policy.needs_all_agents and not isinstance(policy, Giver)
+
+
 def excerpt(whole: Policy, seats: Sequence[int], owner: nn.Module) -> Excerpt:
     """Those seats of the policy. Any gifts that it would make are left out."""
-    if whole.needs_all_agents and tuple(seats) != whole.seats:
+    if acts_together(whole) and tuple(seats) != whole.seats:
         raise ConfigError("that run's agents act together, so they cannot be split up.")
+    if isinstance(whole, LinearPolicy):
+        return LinearExcerpt(whole, seats, owner)
     return (DiscreteExcerpt if isinstance(whole, DiscretePolicy) else Excerpt)(whole, seats, owner)

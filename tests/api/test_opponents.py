@@ -77,6 +77,28 @@ def test_a_saved_seat_plays_as_in_its_own_run(policy):
             source.act(seen)
 
 
+def test_a_saved_linear_seat_keeps_the_exact_values_of_lq():
+    first = toy_fit("copg", "lq", {"trainer.max_steps": 1, "model.lr": 0.001})
+    theirs = first.evaluate(1)
+    assert first.evaluate(1, overrides={"opponents.agent_1": first.path}).equals(theirs)
+    model = setup_from("gda", "lq", (), {"opponents.agent_1": first.path}).model
+    ours = exact_metrics(model.game, [model.policy(), *model.opponents], 1)
+    assert [ours[f"exact/gain/agent_{seat}"].item() for seat in range(2)] == pytest.approx(
+        [0.1, theirs["exact/gain/agent_1"].item()]
+    )
+
+
+def test_a_saved_giver_can_be_seated_alone_but_a_team_cannot():
+    run = toy_fit("lio", "escape_room", {"trainer.max_steps": 1})
+    whole, split = (run.evaluate(64, overrides=each) for each in ({}, {"opponents.agent_1": run.path}))
+    assert split.filter(like="eval/return/").equals(whole.filter(like="eval/return/"))
+    team = toy_fit("ccf", "max_of_three", {"trainer.max_steps": 1})
+    with pytest.raises(lm.ConfigError, match="cannot be split up"):
+        team.evaluate(1, overrides={"opponents.agent_1": "uniform"})
+    with pytest.raises(lm.ConfigError, match=r"^this run's agents act together"):
+        lm.best_response(team.path)
+
+
 def test_a_run_outlives_the_run_that_it_plays_against():
     toy_fit("ippo", "coin_lola", SHORT | {"model.trace_decay": 0.9}, out="source")
     against = SHORT | {"opponents.agent_0": "source", "model.rollout_steps": 3}
@@ -125,6 +147,12 @@ def test_refusals(game, settings, message):
         toy_fit("gda", "ipd", SHORT | {"opponents.agent_1": "uniform"}, out="run")
     with pytest.raises(lm.ConfigError, match=message):
         setup_from("gda", game, (), settings)
+
+
+@pytest.mark.parametrize(("algorithm", "option"), [("lola", "lookahead_lr"), ("sos", "sos_a"), ("cgd", "solver_rtol")])
+def test_a_lone_learner_refuses_second_order_options(algorithm, option):
+    with pytest.raises(lm.ConfigError, match=f"{option} has no effect without another learner"):
+        setup_from(algorithm, "ipd", (), {"opponents.agent_1": "uniform", f"model.{option}": 0.25})
 
 
 def test_a_seat_cannot_be_fixed_on_resuming():

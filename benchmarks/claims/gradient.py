@@ -1,9 +1,16 @@
 """Competitive gradients and opponent shaping."""
 
 from functools import partial
+from typing import Any
+
+import lightning
+import torch
 
 import lightning_marl as lm
-from benchmarks.claims import Check, Claim, Verdict, final_metrics, mean_of, metric, train
+from benchmarks.claims import FIRST_SEED, Check, Claim, Verdict, final_metrics, mean_of, metric, train
+from lightning_marl.analysis.evaluation import exact_metrics
+from lightning_marl.api.training import quiet_lightning
+from lightning_marl.functional.rules import Rule
 
 NASH_CONV = "NashConv", metric("exact/nash_conv")
 PER_STEP = "reward per step", mean_of("eval/reward_per_step/")
@@ -15,14 +22,19 @@ TO_NASH = "distance to the Nash gains", metric("exact/equilibrium_distance")
 EXACT = {"model.exact": True, "model.lr": 0.5, "model.table_std": 0.5**0.5, "model.num_envs": 1, "env.horizon": 2}
 EXACT |= {"evaluation.every": 0, "evaluation.episodes": 1, "recording.plots": False, "trainer.log_every_n_steps": 200}
 EXACT_LOOKAHEAD = {"model.lookahead_lr": 0.5}
-UNSEEN = {"seed": 101}  # a run of seed 100 helped to choose the soccer preset
-EQUAL_FRAMES = UNSEEN | {"trainer.max_steps": 500, "evaluation.every": 0}
+UNSEEN = {"seed": 103}  # runs of seeds 100 to 102 were in view while the soccer preset was chosen
+EQUAL_FRAMES = {"seed": 101, "trainer.max_steps": 500, "evaluation.every": 0}
+UNRECORDED: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
+UNRECORDED |= {"enable_model_summary": False}
+SMALL_LQ = {"model.num_envs": 1000, "trainer.max_steps": 600}
+SLOW_LQ = SMALL_LQ | {"model.lr": 0.01}
+FAR_AHEAD = {"model.lookahead_lr": 3.0, "trainer.max_steps": 150}
 
 
-def looking_ahead_on_coin(team: bool) -> Verdict:
+def small_batches_on_coin(rule: Rule, steps: int, team: bool = False) -> Verdict:
     """Selfish agents race for any coin; a team leaves each coin to its owner."""
-    small = {"model.num_envs": 128, "trainer.max_steps": 300, "evaluation.every": 0}
-    final = final_metrics(train("mavpg", "coin", 3, LOOKAHEAD | small | (TEAM if team else {})))
+    small = {"model.num_envs": 128, "trainer.max_steps": steps, "evaluation.every": 0}
+    final = final_metrics(train("mavpg", "coin", 3, {"model.rule": rule} | small | (TEAM if team else {})))
     length, share = (final[f"eval/{name}"].median(skipna=False) for name in ("episode_length", "own_coin_share"))
     earned = PER_AGENT[1](final).median(skipna=False)
     met = share > 0.7 and earned > 0.15 if team else length < 6 and 0.4 < share < 0.6
@@ -59,14 +71,33 @@ def brief_soccer(algorithm: str) -> Verdict:
     return Verdict(wins > 0.75, f"NashConv {nash_conv:.3f}; beats uniform play in {wins:.3f}; {cost}")
 
 
+def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None, required: bool = True) -> Verdict:
+    """Few whole episodes, constant rates and no entropy bonus. It is built by hand, so that no preset applies."""
+    game, network = lm.Soccer(horizon=200), {"hidden": [64, 32], "activation": "tanh"}
+    options = {"rms": True, "lr": 0.003, "num_envs": 32, "objective": "zero_sum"}
+    model = lm.MAVPG(game, seed=FIRST_SEED, seeds=3, rule=rule, lookahead_lr=lookahead_lr, **options, **network)
+
+    def wins() -> torch.Tensor:
+        found = exact_metrics(game, [model.policy()], 3)
+        return torch.stack([found[f"exact/win_rate_against_uniform/{agent}"] for agent in game.agents])
+
+    before = wins()
+    with quiet_lightning():
+        lightning.Trainer(max_steps=steps, accelerator="cpu", **UNRECORDED).fit(model)
+    after = wins()
+    text = f"wins against uniform play {before.mean():.3f} -> mean {after.mean():.3f}"
+    spread = f"{after.min():.3f} to {after.max():.3f} over both seats of 3 seeds"
+    return Verdict(bool(after.mean() > 0.75), f"{text} ({spread}); above 0.75; {model.seconds:.0f} s", required)
+
+
 def reciprocity() -> Verdict:
     """The agents share their weights and see the game alike, so one seat speaks for both."""
-    run = train("advantage_alignment", "coin_lola", 3, {})
+    run = train("advantage_alignment", "coin_lola", 5, {})
     together = PER_STEP[1](run.evaluate(256))
     alone = run.evaluate(256, overrides={"opponents.agent_1": "greedy"})["eval/reward_per_step/agent_0"]
     text = f"per step {together.round(3).tolist()} in self-play, and {alone.round(3).tolist()} against greedy"
-    met = together.median() >= 0.25 and alone.median() >= -0.05
-    return Verdict(met, f"{text}; {run.summary['train_seconds']:.0f} s", required=False)
+    met = (together >= 0.25).all() and (alone >= -0.05).all()
+    return Verdict(bool(met), f"{text}; {run.summary['train_seconds']:.0f} s")
 
 
 CLAIMS: dict[str, Check] = {
@@ -74,12 +105,14 @@ CLAIMS: dict[str, Check] = {
     "gda-coin": Claim("gda", "coin", 3, *NASH_CONV, 120, high=0.15, at_least=3),
     "team-coin": Claim("gda", "coin", 3, "own-coin share", metric("eval/own_coin_share"), 120, low=0.7, overrides=TEAM),
     "lola-ipd": Claim("lola", "ipd", 8, *PER_STEP, 60, low=-1.2),
+    "far_lola-ipd": Claim("lola", "ipd", 5, *PER_STEP, 60, low=-1.2, overrides=FAR_AHEAD),
     "sos-ipd": Claim("sos", "ipd", 8, *PER_STEP, 60, low=-1.2),
     "gda-ipd": Claim("gda", "ipd", 8, *PER_STEP, 60, high=-1.9),
     "cgd-ipd": Claim("cgd", "ipd", 8, *PER_STEP, 60, high=-1.9),
     "lookahead-ipd": Claim("mavpg", "ipd", 8, *PER_STEP, 60, high=-1.9, overrides=LOOKAHEAD),
-    "lookahead-coin": partial(looking_ahead_on_coin, team=False),
-    "lookahead_team-coin": partial(looking_ahead_on_coin, team=True),
+    "lookahead-coin": partial(small_batches_on_coin, "lookahead", 300),
+    "lookahead_team-coin": partial(small_batches_on_coin, "lookahead", 300, team=True),
+    "rcgd-coin": partial(small_batches_on_coin, "rcgd", 200),
     "team-ipd": Claim("gda", "ipd", 8, *PER_STEP, 60, low=-1.1, overrides=TEAM),
     "cgd-pennies": Claim("cgd", "pennies", 8, *NASH_CONV, 60, high=0.1),
     "gda-pennies": Claim("gda", "pennies", 8, *NASH_CONV, 60, low=1),
@@ -92,11 +125,17 @@ CLAIMS: dict[str, Check] = {
     "exact_cycling": partial(exact_learning, "imp", 0.25, 1, "gda"),
     "exact_damping": partial(exact_learning, "imp", -1, 0.1, "lookahead", "cgd", "lola", "sos"),
     "copg-lq": Claim("copg", "lq", 5, *TO_NASH, 300, high=0.03, at_least=5),
+    "small_copg-lq": Claim("copg", "lq", 5, *TO_NASH, 300, high=0.03, overrides=SMALL_LQ),
     "gda-lq": gda_diverges_on_lq,
-    "slow_gda-lq": Claim("gda", "lq", 3, *TO_NASH, 300, high=0.04, overrides={"model.num_envs": 1000}),
+    "slow_gda-lq": Claim("gda", "lq", 3, *TO_NASH, 300, high=0.04, overrides=SLOW_LQ),
+    "slow_copg-lq": Claim("copg", "lq", 3, *TO_NASH, 300, high=0.04, overrides=SLOW_LQ),
     "ippo-spread": Claim("ippo", "spread", 2, *PER_AGENT, 300, low=-17.5),
     "ippo-soccer": Claim("ippo", "soccer", 1, *NASH_CONV, 300, high=0.2, overrides=UNSEEN),
     "mavpg-soccer": Claim("mavpg", "soccer", 1, *NASH_CONV, 300, high=0.5, overrides=UNSEEN, required=False),
     **{f"{name}-soccer_brief": partial(brief_soccer, name) for name in ("gda", "mavpg", "lola", "ippo")},
+    "gda-soccer_plain": partial(plain_soccer, "gda", 100),
+    "lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, required=False),  # some seeds collapse
+    "near_lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, lookahead_lr=0.001),
+    "cgd-soccer_plain": partial(plain_soccer, "cgd", 60),
     "reciprocity": reciprocity,
 }

@@ -1,13 +1,16 @@
 import random
+from dataclasses import replace
 
 import numpy as np
 import pyspiel
 import pytest
 import torch
+from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
 from lightning_marl.envs.table import state_table
+from lightning_marl.functional.exact import total_reward
 from tests.toys import Fixed
 
 
@@ -81,6 +84,28 @@ def test_known_figures_of_uniform_play(horizon, wins):
         [wins, wins], abs=1e-4
     )
     assert (exact["exact/value/agent_0"], exact["exact/nash_conv"]) == pytest.approx((0, 1.9), abs=0.005)
+
+
+def test_the_mean_length_of_uniform_play():
+    rules = state_table(lm.Soccer()).markov_game
+    counting = replace(rules, reward=np.ones_like(rules.reward))
+    assert total_reward(counting, np.full(rules.legal.shape, 0.2), 0, 3000) == pytest.approx(104.67, abs=0.01)
+
+
+def test_a_half_turn_of_the_pitch_swaps_the_players():
+    game = lm.Soccer()
+    states = state_table(game).states
+    states = {name: value[states["ball"][:, 0] < 4] for name, value in states.items()}
+
+    def turned(state):
+        return {"players": 19 - state["players"].flip(-1), "ball": state["ball"] ^ 1}
+
+    for moves in torch.cartesian_prod(torch.arange(5), torch.arange(5)):
+        opposite = torch.tensor([1, 0, 3, 2, 4])[moves.flip(0)]
+        ours = game.step(states, moves, torch.tensor([0.25]))
+        theirs = game.step(turned(states), opposite, torch.tensor([0.75]))
+        assert_close((turned(ours.state), ours.reward.flip(-1)), (theirs.state, theirs.reward))
+    assert_close(turned(game.reset(torch.tensor([0.25]))), game.reset(torch.tensor([0.75])))
 
 
 def test_sampled_win_rates_sum_to_one_and_agree_with_the_exact_ones():

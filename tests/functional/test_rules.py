@@ -120,13 +120,14 @@ def test_exact_pennies(rule, end, within):
 
 
 def learn_exactly(rule, payoffs, gamma):
-    """Reward per step `[start, agent]` after 200 steps from each of 200 starts."""
+    """Reward per step `[start, agent]` and the policies after 200 steps from each of 200 starts."""
 
     def objectives(logits):
         return iterated_values(logits.sigmoid(), payoffs, gamma)
 
     starts = torch.randn(200, 2, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(100))
-    return (1 - gamma) * objectives(ascend(rule, objectives, starts, 1.0, steps=200))
+    logits = ascend(rule, objectives, starts, 1.0, steps=200)
+    return (1 - gamma) * objectives(logits), logits.sigmoid()
 
 
 # The published means come from 200 other starts; the margins are three standard errors of the difference.
@@ -142,7 +143,10 @@ def learn_exactly(rule, payoffs, gamma):
     ],
 )
 def test_only_shaping_cooperates_in_the_exact_prisoners_dilemma(rule, mean, share):
-    reward = learn_exactly(rule, PRISONERS, 0.96).mean(1)
+    rewards, policies = learn_exactly(rule, PRISONERS, 0.96)
+    reward = rewards.mean(1)
+    if share > 0.5:  # the median policy is tit-for-tat
+        assert policies.flatten(0, 1).median(0).values.round().tolist() == [1, 0, 1, 0, 1]
     assert reward.mean().item() == pytest.approx(mean, abs=0.08)
     assert (reward > -1.2).double().mean().item() == pytest.approx(share, abs=0.09)
 
@@ -151,4 +155,4 @@ def test_only_shaping_cooperates_in_the_exact_prisoners_dilemma(rule, mean, shar
     ("rule", "spread"), [("gda", 0.43), ("lookahead", 0.04), ("cgd", 0.03), ("lola", 0.04), ("sos", 0.0)]
 )
 def test_second_order_rules_settle_exact_iterated_pennies(rule, spread):
-    assert learn_exactly(rule, PENNIES, 0.9)[:, 0].std().item() == pytest.approx(spread, abs=0.04, rel=0.2)
+    assert learn_exactly(rule, PENNIES, 0.9)[0][:, 0].std().item() == pytest.approx(spread, abs=0.04, rel=0.2)

@@ -18,5 +18,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("CACHE", "CONFIG", "DATA", "ARTIFACT"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / ".wandb"))
+    # A test that forgets its port gets a free one, and never meets a Unity Editor.
+    monkeypatch.setattr("lightning_marl.envs.adapters.unity.game.EDITOR_PORT", 0)
     with quiet_lightning():
         yield

@@ -7,6 +7,7 @@ In each arena a Seeker sees which of its three doors pays 1, and must also raise
 earn 1 − |action − target|. The parameter `prize` scales every reward. Agents start again by themselves.
 """
 
+import io
 import json
 import os
 import random
@@ -39,6 +40,7 @@ SETTINGS = {
     "new_ids": False,  # whether each episode brings a new agent
     "continuous": False,
     "hybrid": False,
+    "camera": None,  # "also" or "only": whether the Pointer sends a picture beside its vector, or in place of it
     "fault": None,  # raise, nan, shape, hang, die, quit or mute
     "fault_at": 0,  # the number of steps before it
     "child": False,  # whether it starts a process of its own
@@ -79,6 +81,9 @@ class Agent:
         sign = [self.target] if SETTINGS["continuous"] else [2.0 * self.side - 1]
         doors = [[float(self.door == k) for k in range(3)]] if self.behaviour == SEEKER else []
         sensors = [*doors, [*sign, self.age / 10]]
+        observations = [{"shape": [len(sensor)], "float_data": {"data": sensor}} for sensor in sensors]
+        if SETTINGS["camera"] and self.behaviour == POINTER:
+            observations = [camera(), *observations * (SETTINGS["camera"] == "also")]
         masked = self.behaviour == SEEKER and not done and not SETTINGS["continuous"]
         return {
             "id": self.number,
@@ -86,7 +91,7 @@ class Agent:
             "group_reward": 0.25 * reward,
             "done": done,
             "max_step_reached": done and SETTINGS["interrupted"],
-            "observations": [{"shape": [len(sensor)], "float_data": {"data": sensor}} for sensor in sensors],
+            "observations": observations,
             "action_mask": [k == self.locked for k in range(3)] + [False, False] if masked else [],
         }
 
@@ -159,6 +164,12 @@ class Scene:
                 self.parameters[name.decode()] = value
             elif channel == ENGINE and first == TIME_SCALE:
                 record(time_scale=struct.unpack("<if", payload)[1])
+
+
+def camera():
+    file = io.BytesIO()
+    import_module("PIL.Image").new("RGB", (6, 4), "white").save(file, "png")
+    return {"shape": [3, 4, 6], "compression_type": "PNG", "compressed_data": file.getvalue()}
 
 
 def brain(name, branches):

@@ -146,6 +146,13 @@ def test_check_plays_the_scene_and_explains_a_fault(tmp_path):
 
 
 @system
+def test_a_camera_is_left_out_with_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match=r"Pointer\?team=1 learns from its vector sensors, without .*\(3, 4, 6\)"):
+        filmed = random_segment(Build(tmp_path, "filmed", camera="also"), 3)
+    assert (filmed == random_segment(Build(tmp_path), 3)).all()
+
+
+@system
 def test_one_arena_can_hold_all_the_agents(tmp_path):
     game = lm.make_game("unity", task=str(Build(tmp_path).path), arenas=1, timeout=120)
     assert game.agents == ("Pointer_0", "Pointer_1", "Seeker_0", "Seeker_1")
@@ -222,6 +229,7 @@ def test_each_seed_gets_whole_scenes_on_ports_of_their_own(tmp_path):
         ({}, {}, 65, "takes 65 Unity processes"),
         ({}, {"env.arenas": 3}, 1, r"env\.arenas cannot be 3.*These fit: 1, 2"),
         ({"hybrid": True}, {}, 1, "mixes continuous and discrete"),
+        ({"camera": "only"}, {}, 1, r"Pointer\?team=1 has only visual sensors"),
     ],
 )
 def test_a_scene_that_cannot_serve_the_request_is_refused_at_the_start(tmp_path, settings, overrides, seeds, message):

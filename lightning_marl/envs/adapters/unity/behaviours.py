@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from lightning_marl.envs.adapters.actions import joint_choice
 from lightning_marl.envs.adapters.simulator import Layout
-from lightning_marl.envs.game import Box, Discrete
+from lightning_marl.envs.game import Box, Discrete, Shape
 from lightning_marl.errors import ConfigError, OptionError
 
 Array = NDArray[Any]
@@ -21,16 +22,23 @@ Array = NDArray[Any]
 
 @dataclass(frozen=True)
 class Behaviour:
-    """Its sensors are flattened into one vector, and its branches into one choice among all their combinations."""
+    """Its vector sensors are joined into one, and its branches into one choice among all their combinations.
+
+    Attributes:
+        visual_shapes: of its camera and grid sensors, which are left out.
+    """
 
     name: str
     observation_size: int
     continuous_size: int
     branches: tuple[int, ...]
+    visual_shapes: tuple[Shape, ...] = ()
 
     def __post_init__(self) -> None:
         if self.continuous_size and self.branches:
             raise ConfigError(f"the behaviour {self.name} mixes continuous and discrete actions; give it one kind.")
+        if self.visual_shapes and not self.observation_size:
+            raise ConfigError(f"the behaviour {self.name} has only visual sensors; give it a vector or ray sensor.")
 
     @property
     def space(self) -> Discrete | Box:
@@ -91,6 +99,9 @@ class Cast:
             raise OptionError("arenas", f"must be given, as the scene has {found}. These fit: {fitting}.")
         if common % (arenas := arenas or common):
             raise OptionError("arenas", f"cannot be {arenas}, as the scene has {found}. These fit: {fitting}.")
+        for each in (each for each in behaviours if each.visual_shapes):
+            shapes = ", ".join(map(str, each.visual_shapes))
+            warnings.warn(f"{each.name} learns from its vector sensors, without the visual {shapes}.", stacklevel=2)
         return cls(arenas, tuple(each for each in behaviours for _ in range(counts[each] // arenas)))
 
     @cached_property

@@ -24,7 +24,7 @@ class UnityGame(OutsideGame):
         horizon: the most steps between two resets of the scene.
         discount: the learners' default discount.
         time_scale: the speed of Unity's clock. In play and evaluate it is 1, unless it is given there.
-        graphics: let a build draw, which its window and any camera sensor need.
+        graphics: let a build draw in its window.
         timeout: seconds to wait for Unity to connect, and for each answer.
         port: where the Editor connects; by default 5004. Builds take free ports.
     """

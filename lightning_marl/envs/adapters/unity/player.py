@@ -29,6 +29,7 @@ from lightning_marl.envs.adapters.unity.communicator import Communicator
 from lightning_marl.errors import OptionError, RunError
 
 QUIT_SECONDS = 5
+VISUAL_AXES = 3
 LOG_BYTES, LOG_LINES = 4096, 8
 
 
@@ -143,9 +144,7 @@ class Player:
         endings: list[Report] = []
         for name, spec in self._client.behavior_specs.items():
             if name not in self.behaviours:
-                size = sum(math.prod(sensor.shape) for sensor in spec.observation_specs)
-                actions = spec.action_spec
-                self.behaviours[name] = Behaviour(name, size, actions.continuous_size, actions.discrete_branches)
+                self.behaviours[name] = _behaviour(name, spec)
             decisions, terminals = self._client.get_steps(name)
             endings += _read(self.behaviours[name], terminals, ended=True)
             self._requests[name] = _read(self.behaviours[name], decisions, ended=False)
@@ -176,12 +175,20 @@ class _Client(UnityEnvironment):  # type: ignore[misc]
         self._side_channel_manager.process_side_channel_message(output.side_channel)
 
 
+def _behaviour(name: str, spec: Any) -> Behaviour:
+    shapes, actions = [tuple(sensor.shape) for sensor in spec.observation_specs], spec.action_spec
+    size = sum(math.prod(shape) for shape in shapes if len(shape) != VISUAL_AXES)
+    visual = tuple(shape for shape in shapes if len(shape) == VISUAL_AXES)
+    return Behaviour(name, size, actions.continuous_size, actions.discrete_branches, visual)
+
+
 def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[Report]:
     masks = None if ended else steps.action_mask
+    sensors = [sensor for sensor in steps.obs if sensor.ndim - 1 != VISUAL_AXES]
     return [
         Report(
             AgentId(behaviour.name, int(number)),
-            np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in steps.obs)]),
+            np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in sensors)]),
             float(steps.reward[row] + steps.group_reward[row]),
             None if masks is None else joint_mask([~forbidden[row] for forbidden in masks]),
             ended,

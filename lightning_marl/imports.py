@@ -9,7 +9,7 @@ import os
 import shlex
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module, invalidate_caches
@@ -23,9 +23,8 @@ from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 
 VARIABLE = "LIGHTNING_MARL_ALLOW"
-ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rware", "torchrl.envs")
-# Where an allowlisted class may be defined. TorchRL's other wrappers import or launch what their arguments name.
-HOMES = (*ALLOWLIST[:-1], *(f"torchrl.envs.libs.{name}" for name in ("openspiel", "pettingzoo", "vmas")))
+# Not TorchRL, whose wrappers import or launch what their arguments name.
+ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rware")
 FACTORY = "parallel_env"  # the one function that needs no consent, as a function's kind cannot be checked
 _withheld = ContextVar("withheld", default=False)
 _under_way = ContextVar("under_way", default="")
@@ -58,9 +57,9 @@ def consent_scope() -> Iterator[None]:
         _used.clear()
 
 
-def named(target: str | type) -> str:
+def named(target: str | Callable[..., Any]) -> str:
     """Take the user's own naming of code as consent. Returns a reference that holds from any folder."""
-    reference = _reference_to(target) if isinstance(target, type) else absolute(target)
+    reference = absolute(target) if isinstance(target, str) else _reference_to(target)
     if not _withheld.get():
         allow(reference)
     return reference
@@ -87,10 +86,10 @@ def require_consent(*targets: str | Path) -> None:
     _use_consent([each if isinstance(each, Path) else _relocated(each) for each in targets if each not in listed])
 
 
-def load(reference: str, kind: type | None = None) -> Any:
+def load(reference: str, kind: type | None = None, advice: str = "") -> Any:
     """The module or object that `reference` names, which must be a subclass of `kind` if that is given.
 
-    Without consent, a class loads only if `kind` is given.
+    Without consent, a class loads only if `kind` is given. `advice` ends the refusal of another kind.
     """
     place, name = _split(reference)
     if not (is_file(place) or _is_module(place)) or not (name is None or name.isidentifier()):
@@ -103,12 +102,12 @@ def load(reference: str, kind: type | None = None) -> Any:
     found = module if name is None else getattr(module, name)
     if kind is not None and not (isinstance(found, type) and issubclass(found, kind)):
         problem = "is not a subclass" if name else f"names no class. Write {place}:Name, for a subclass"
-        raise ConfigError(f"{reference} {problem} of {kind.__name__}. {_choices(module, kind, name)}".rstrip())
+        raise ConfigError(f"{reference} {problem} of {kind.__name__}. {_choices(module, kind, name) or advice}".strip())
     # An allowlisted module's attributes include all that it has imported.
     if isinstance(found, ModuleType):
         trusted = _within(found.__name__, ALLOWLIST, public=True)
     else:
-        trusted = (kind is not None or name == FACTORY) and _within(getattr(found, "__module__", ""), HOMES)
+        trusted = (kind is not None or name == FACTORY) and _within(getattr(found, "__module__", ""), ALLOWLIST)
     if not trusted:
         _use_consent([reference])
     return found
@@ -148,16 +147,16 @@ def refuse_during_import() -> None:
         raise ConfigError(f'{place} starts a run when it is imported. Put that under if __name__ == "__main__":')
 
 
-def _reference_to(kind: type) -> str:
-    module = sys.modules.get(kind.__module__)
+def _reference_to(code: Callable[..., Any]) -> str:
+    module, name = sys.modules.get(code.__module__), getattr(code, "__qualname__", repr(code))
     file = getattr(module, "__file__", None) or ""
-    if getattr(module, kind.__name__, None) is not kind or not (file.endswith(".py") and Path(file).is_file()):
+    if getattr(module, name, None) is not code or not (file.endswith(".py") and Path(file).is_file()):
         raise ConfigError(
-            f"a saved run could not find {kind.__qualname__} again. "
+            f"a saved run could not find {name} again. "
             "Define it at the top level of a file, or train it with a Trainer of your own."
         )
-    in_package = kind.__module__ != "__main__" and getattr(module, "__package__", None)
-    return f"{kind.__module__ if in_package else _resolved(file)}:{kind.__name__}"
+    in_package = code.__module__ != "__main__" and getattr(module, "__package__", None)
+    return f"{code.__module__ if in_package else _resolved(file)}:{name}"
 
 
 def _split(reference: str) -> tuple[str, str | None]:

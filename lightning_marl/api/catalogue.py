@@ -13,6 +13,7 @@ from lightning_marl.errors import ConfigError
 
 Flat = dict[str, Any]
 BASES = {"algorithm": "lightning_marl.algorithms.base.Algorithm", "game": "lightning_marl.envs.game.Game"}
+ADAPTER_ADVICE = "Another library's environment goes through its adapter, as in: pettingzoo --env.task my.py:MyEnv"
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,15 @@ def import_class(class_path: str) -> Any:
     return imports.load(class_path, object)
 
 
-def concrete_class(reference: str, base: type) -> Any:
-    kind = imports.load(reference, base)
+def concrete_class(reference: str, base: type, advice: str = "") -> Any:
+    kind = imports.load(reference, base, advice)
     if inspect.isabstract(kind):
         raise ConfigError(f"{reference} must implement {', '.join(sorted(kind.__abstractmethods__))}.")
     return kind
+
+
+def is_outside(kind: object) -> bool:
+    return not kind.__module__.startswith("lightning_marl.")
 
 
 def is_reference(name: str) -> bool:
@@ -127,7 +132,7 @@ def presets() -> dict[str, dict[str, Any]]:
 
 def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, Entry]) -> Entry:
     if is_reference(name):
-        concrete_class(name, import_class(BASES[what]))
+        concrete_class(name, import_class(BASES[what]), ADAPTER_ADVICE * (what == "game"))
         return Entry(imports.label(name), "", name, {})
     if name not in known:
         order = " The algorithm comes first, then the game." if name in other_kind else ""

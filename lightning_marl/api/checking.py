@@ -77,7 +77,7 @@ def _outside_findings(game: OutsideGame) -> Iterator[Finding]:
         ended, terminated = (int(first["next", flag].sum()) for flag in ("done", "terminated"))
         endings = f"{terminated} episodes terminated and {ended - terminated} were truncated"
         yield "ok", f"shapes, finite numbers and legal actions in {first.numel():,} random steps; {endings}"
-        if getattr(game, "seeded_once", False):
+        if game.seeded_once:
             yield "skipped", "equal seeds: it takes one seed, when it starts"
         elif (first == play("collect", 2, steps)).all():
             yield "ok", "equal seeds give equal episodes"

@@ -1,15 +1,15 @@
 """Arguments typed as tuples or paths. Settings hold them as lists and text, and a constructor gets what it declared."""
 
 import collections.abc
-import operator
 import types
 from collections.abc import Mapping
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
 from typing import Any, Union, get_args, get_origin
 
 from jsonargparse._parameter_resolvers import get_signature_parameters
 
+from lightning_marl.api.catalogue import is_outside
 from lightning_marl.api.values import checked_value
 from lightning_marl.errors import OptionError
 
@@ -18,12 +18,10 @@ UNIONS, LISTS = (Union, types.UnionType), (list, collections.abc.Sequence)
 
 def stored_hint(hint: Any) -> Any:
     """The type in which settings hold a value of this one."""
-    origin, parts = get_origin(hint), [stored_hint(part) for part in get_args(hint) if part is not ...]
-    if origin in UNIONS:
-        return reduce(operator.or_, parts)
-    if origin in (tuple, *LISTS) and parts:
-        return (list if origin is tuple else origin)[reduce(operator.or_, parts)]
-    return str if hint is Path else hint
+    if hint is Path or not _is_converted(hint):
+        return str if hint is Path else hint
+    any_part: Any = Union[tuple(stored_hint(part) for part in get_args(hint) if part is not ...)]  # noqa: UP007
+    return any_part if get_origin(hint) in UNIONS else list[any_part]
 
 
 def stored_value(value: object) -> object:
@@ -34,7 +32,7 @@ def stored_value(value: object) -> object:
 
 def as_declared(kind: Any, options: Mapping[str, Any]) -> dict[str, Any]:
     """A constructor's arguments from its settings."""
-    hints = {} if kind.__module__.startswith("lightning_marl.") else _converted_hints(kind)
+    hints = _converted_hints(kind) if is_outside(kind) else {}
     return {name: _restored(name, value, hints[name]) if name in hints else value for name, value in options.items()}
 
 
@@ -45,8 +43,10 @@ def _converted_hints(kind: type) -> dict[str, Any]:
 
 
 def _is_converted(hint: object) -> bool:
-    origin = get_origin(hint)
-    return hint is Path or origin is tuple or (origin in (*UNIONS, *LISTS) and any(map(_is_converted, get_args(hint))))
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin in (*UNIONS, *LISTS):
+        return any(map(_is_converted, parts))
+    return hint is Path or (origin is tuple and bool(parts))
 
 
 def _restored(name: str, value: Any, hint: Any) -> Any:

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_marl import checks, imports
 from lightning_marl.api import catalogue
+from lightning_marl.api.catalogue import is_outside
+from lightning_marl.api.declared import as_declared
 from lightning_marl.api.options import EVERY_GAME, REQUIRED
 from lightning_marl.api.samplers import attach_sampler, gather_sampler
-from lightning_marl.api.signatures import is_outside, signature
+from lightning_marl.api.signatures import signature
 from lightning_marl.api.values import checked_value, constructor_hints, gather_entries, read_value
 from lightning_marl.envs.adapters.outside import known_layout
 from lightning_marl.envs.game import Game
@@ -62,7 +64,7 @@ def _named_game(name: str, options: dict[str, Any]) -> Game:
 def build_game(kind: Callable[..., Game], /, **options: Any) -> Game:
     """A game from its own options and those of every game."""
     shared = {option.name: options.pop(option.name, option.default) for option in EVERY_GAME}
-    game = kind(**options)
+    game = kind(**as_declared(kind, options))
     game.global_reward = checks.flag("global_reward", shared["global_reward"])
     return game
 
@@ -97,7 +99,7 @@ def saved_game(
     with known_layout(layout):
         trained = _named_game(name, settings["env"])
     options = read_changes(type(trained), changes, settings["env"])
-    kept = dict(settings["env"]) | getattr(trained, "inference_options", {})
+    kept = dict(settings["env"]) | dict(trained.inference_options)
     with known_layout(None if options else layout):
         game = _built(type(trained), kept, options)
     if interface(game) != interface(trained):

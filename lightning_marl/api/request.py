@@ -54,6 +54,8 @@ def setup_from(
     has_members = issubclass(catalogue.import_class(catalogue.algorithm(algorithm).class_path), Lineup)
     for key in code_keys(game_class(game)) & given.keys():
         given[key] = imports.absolute(given[key], folders[key]) if isinstance(given[key], str) else given[key]
+    for key in code_keys(game_class(game)) & own.keys():
+        own[key] = imports.named(own[key]) if callable(own[key]) else own[key]
     given |= allow_code(game_class(game), own, "env.")
     # A callback that is left out takes its saved options with it.
     gone = {*map(imports.label, saved.get(CALLBACKS, ()))} - {*map(imports.label, callbacks)}

@@ -14,13 +14,14 @@ from lightning.pytorch.loggers import Logger
 from lightning_marl import checks, imports
 from lightning_marl.algorithms.base import MAX_SEEDS, Algorithm
 from lightning_marl.api import catalogue
-from lightning_marl.api.catalogue import Flat, flatten, import_class, nest
+from lightning_marl.api.catalogue import Flat, flatten, import_class, is_outside, nest
+from lightning_marl.api.declared import as_declared
 from lightning_marl.api.environments import build_game
-from lightning_marl.api.options import EVERY_GAME, SUPPLIED
+from lightning_marl.api.options import EVERY_GAME, REQUIRED, SUPPLIED
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import attach_sampler
 from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, split_opponents
-from lightning_marl.api.signatures import is_outside, signature
+from lightning_marl.api.signatures import Signature, signature
 from lightning_marl.api.values import checked_value, gather_entries, interpolate, is_text, read_value
 from lightning_marl.data.policy import Policy
 from lightning_marl.envs.contract import require_no_state, require_shapes
@@ -76,9 +77,7 @@ class Setup(LightningCLI):
         self._callback_classes = self._find_callbacks()
         self._classes = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
         self._classes |= self._callback_classes
-        self._fixed = {
-            section: signature(kind, section).fixed for section, kind in self._classes.items() if is_outside(kind)
-        }
+        self._signatures = {name: signature(kind, name) for name, kind in self._classes.items() if is_outside(kind)}
         super().__init__(
             self._algorithm_class,
             trainer_class=Trainer,
@@ -95,7 +94,12 @@ class Setup(LightningCLI):
         parser.add_argument("--seeds", type=int, default=1)
         parser.add_argument("--weights", type=str | None)
         for section, kind in self._classes.items():
-            parser.add_class_arguments(kind, section, skip={*SUPPLIED.get(section, ()), *self._fixed.get(section, ())})
+            own = self._signatures.get(section, Signature())
+            skipped = {*SUPPLIED.get(section, ()), *own.fixed, *(option.name for option in own.converted)}
+            parser.add_class_arguments(kind, section, skip=skipped)
+            for option in own.converted:
+                usual = {"required": True} if option.default is REQUIRED else {"default": option.default}
+                parser.add_argument(f"--{section}.{option.name}", type=own.hints[option.name], **usual)
         taken = {action.dest for action in parser._actions}
         for option in EVERY_GAME:
             if f"env.{option.name}" in taken:
@@ -139,9 +143,7 @@ class Setup(LightningCLI):
         require_shapes(game, float_type(self._flat["trainer.precision"]))
         require_no_state(game)
         # A Unity scene fixes the number of copies, which is known only once it is built.
-        if "model.num_envs" in self._flat.keys() - self._chosen.keys() and (
-            usual := getattr(game, "usual_copies", None)
-        ):
+        if "model.num_envs" in self._flat.keys() - self._chosen.keys() and (usual := game.usual_copies):
             self._chosen["model.num_envs"] = self._flat["model.num_envs"] = usual
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
         run = seeds | {OPPONENTS: self._fixed_seats(game)}
@@ -164,7 +166,7 @@ class Setup(LightningCLI):
         return catalogue.shipped_settings(self._names["algorithm"], self._names["game"], chosen)
 
     def build_model(self, game: Game, **options: Any) -> Algorithm:
-        model: Algorithm = self._algorithm_class(game, **options)
+        model: Algorithm = self._algorithm_class(game, **as_declared(self._algorithm_class, options))
         return model
 
     @property
@@ -222,7 +224,7 @@ class Setup(LightningCLI):
                     self.parse_arguments(self.parser, None)
 
     def _attached(self, section: str, factory: Callable[..., Any]) -> Callback:
-        callback = self._build(section, factory)
+        callback = self._build(section, lambda **options: factory(**as_declared(factory, options)))
         if hasattr(callback, "attach"):
             with _naming(section):
                 callback.attach(self.model)
@@ -257,8 +259,8 @@ class Setup(LightningCLI):
 
     def _explain_unknown(self, key: str, known: list[str]) -> str:
         section, _, name = key.rpartition(".")
-        if name in self._fixed.get(section, ()):
-            return f"{key} cannot be set: {self._fixed[section][name]}"
+        if name in (fixed := self._signatures.get(section, Signature()).fixed):
+            return f"{key} cannot be set: {fixed[name]}"
         if key in ELSEWHERE:
             return f"{key} is not a setting. {ELSEWHERE[key]}"
         same_name = [each for each in known if each.rpartition(".")[2] == SYNONYMS.get(name, name)]

@@ -9,11 +9,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from jsonargparse._parameter_resolvers import get_signature_parameters
 
+from lightning_marl.api.declared import stored_hint, stored_value
 from lightning_marl.api.options import REQUIRED, SUPPLIED, Option
 from lightning_marl.errors import ConfigError
 
 SCALARS = (bool, int, float, str, type(None))
-TYPES = "bool, int, float, str, Literal, None, and lists, Sequences and unions of those (str with None alone)"
+TYPES = "bool, int, float, str, Path, Literal, None, and their lists, tuples and unions (text with None alone)"
 
 
 @dataclass
@@ -22,15 +23,13 @@ class Signature:
 
     Attributes:
         fixed: why each argument that settings cannot hold keeps its default.
+        converted: the options that settings hold in another type than the one declared.
     """
 
     options: list[Option] = field(default_factory=list)
     hints: dict[str, Any] = field(default_factory=dict)
     fixed: dict[str, str] = field(default_factory=dict)
-
-
-def is_outside(kind: type) -> bool:
-    return not kind.__module__.startswith("lightning_marl.")
+    converted: list[Option] = field(default_factory=list)
 
 
 @cache
@@ -51,11 +50,14 @@ def signature(kind: type, section: str) -> Signature:
         if hint is inspect.Parameter.empty:
             guess = type(default).__name__ if type(default) in SCALARS[:-1] else "int"
             raise ConfigError(f"{argument} has no type, which an option needs. Annotate it, as in {name}: {guess}.")
-        if _is_settable(hint) and (default is REQUIRED or _is_plain(default)):
-            found.hints[name] = hint | None if default is None else hint
-            found.options.append(Option(name, default, _choices(hint), " ".join((parameter.doc or "").split())))
+        stored, usual = stored_hint(hint), stored_value(default)
+        if _is_settable(stored) and (default is REQUIRED or _is_plain(usual)):
+            found.hints[name] = stored | None if default is None else stored
+            found.options.append(Option(name, usual, _choices(stored), " ".join((parameter.doc or "").split())))
+            if stored != hint:
+                found.converted.append(found.options[-1])
             continue
-        problem = f"the default {default!r}" if _is_settable(hint) else f"the type {inspect.formatannotation(hint)}"
+        problem = f"the default {default!r}" if _is_settable(stored) else f"the type {inspect.formatannotation(hint)}"
         found.fixed[name] = f"{argument} has {problem}, and settings hold only {TYPES}."
         if default is REQUIRED:
             raise ConfigError(f"{found.fixed[name]} Change its type, or give it a default.")

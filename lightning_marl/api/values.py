@@ -4,6 +4,7 @@ import collections.abc
 import re
 import types
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -114,7 +115,7 @@ def read_value(key: str, value: Any, hint: object, is_item: bool = False) -> Any
     if isinstance(value, str) and "${" in value and not is_text(hint):
         return str(value)
     if isinstance(value, dict) and _is_mapping(hint):  # its owner reads it
-        return value
+        return _plain(key, value)
     if str in members:
         value = str(value) if isinstance(value, Path) else value
         if isinstance(value, Typed) and value in ("null", "~"):
@@ -125,6 +126,7 @@ def read_value(key: str, value: Any, hint: object, is_item: bool = False) -> Any
     item = next((get_args(each)[0] for each in members if get_origin(each) in (list, collections.abc.Sequence)), None)
     if isinstance(value, str):
         value = _parse(key, value, members, item)
+        value = _plain(key, value) if _is_mapping(hint) else value
     if not (is_item or isinstance(value, list | tuple | None)) and all(map(_is_list_or_null, members)):
         value = [value]
     if isinstance(value, list | tuple) and item is not None:
@@ -162,7 +164,7 @@ def gather_entries(settings: Flat, hints: Mapping[str, object], usual: Mapping[s
             entries = checked_value(option, gathered.get(option, (usual or {}).get(option)), hints[option])
             del gathered[key]
             entry = read_value(key, value, bool | object) if isinstance(value, Typed) else value
-            gathered[option] = (entries or {}) | {name: entry}
+            gathered[option] = (entries or {}) | {name: _plain(key, entry)}
     return gathered
 
 
@@ -178,6 +180,24 @@ def constructor_hints(kind: type) -> dict[str, Any]:
         if hints.pop("kwargs", None) is None:
             break
     return {name: hint for name, hint in hints.items() if name != "return"}
+
+
+def _plain(key: str, value: Any) -> Any:
+    """A mapping's content as config.yaml gives it back, and as a checkpoint can hold it."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {_plain(key, name): _plain(f"{key}.{name}", each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(key, each) for each in value]
+    if isinstance(value, str | Path | date):  # YAML 1.1 reads 2030-01-31 as a date, and 1e-3 as text
+        return float(text) if re.fullmatch(r"[-+]?\d+\.?\d*[eE][-+]?\d+", text := str(value)) else text
+    if type(value) not in (bool, int, float, type(None)):
+        raise ConfigError(
+            f"{key} cannot be a {type(value).__name__}, as a run saves only numbers, text, lists and mappings. "
+            "Build it in a function of your own, and name that as the task."
+        )
+    return value
 
 
 def _parse(key: str, text: str, members: tuple[Any, ...], item: object) -> Any:

@@ -11,7 +11,7 @@ usage: lightning-marl evaluate RUN [options]
 
 Plays fresh episodes with every seed of a run folder or a checkpoint, and prints each agent's return.
 
-  --episodes N      per seed (default: 1024)
+  --episodes N      per seed (default: 1024, or in an outside environment as many as the run's own evaluation)
   --greedy BOOL     play the likeliest action, or sample (default: as in the run's own evaluation)
   --env.NAME VALUE  change an option of the game
   --sampler FILE    use another sampler, or null for none

@@ -201,6 +201,39 @@ class Steady(lm.GDA): ...
     assert setup_from("my.py:Steady", "ipd", (), {"model.optimizer": "sgd"}).settings["model"]["optimizer"] == "sgd"
 
 
+@pytest.mark.system
+def test_tuples_and_paths_reach_constructors_as_declared_in_a_run_and_after_it():
+    append("""
+from pathlib import Path
+SEEN = []
+
+class Board(PublicGoods):
+    def __init__(self, size: tuple[int, int] = (1, 2), walls: list[tuple[int, float]] | None = None,
+                 level: Path = Path("a.txt")):
+        super().__init__()
+        SEEN.append((size, walls, level))
+
+class Deep(Prosocial):
+    def __init__(self, game, widths: tuple[int, ...] = (), **rest):
+        super().__init__(game, **rest)
+        SEEN.append(widths)
+
+class Note(lightning.Callback):
+    def __init__(self, file: Path | None = None):
+        SEEN.append(file)
+""")
+    flags = "--env.size 3,4 --env.walls [[1,0.5]] --model.widths 8 --callback my.py:Note --Note.file n.txt --out run"
+    assert main(["fit", "my.py:Deep", "my.py:Board", *flags.split(), *FLAGS]) == 0
+    lm.allow("my.py")
+    seen, expected = imports.load("my.py").SEEN, [((3, 4), [(1, 0.5)], Path("a.txt")), (8,), Path("n.txt")]
+    assert seen == expected
+    seen.clear()
+    assert lm.resume("run", overrides={"trainer.max_steps": 7}).config["env"]["size"] == [3, 4]
+    assert seen == expected
+    lm.load("run").evaluate(2, overrides={"env.level": Path("b.txt")})
+    assert seen[-2:] == [((3, 4), [(1, 0.5)], Path("b.txt")), (8,)]
+
+
 def test_a_saved_callback_can_be_left_out():
     saved = {"callbacks": ["gone.py:Tally"], "Tally.by": 2}
     assert not {"callbacks", "Tally"} & setup_from("gda", "ipd", (), {"callbacks": None}, saved).settings.keys()
@@ -245,7 +278,12 @@ class Mine(PublicGoods):
         (GAME.format("size=3"), "gda my.py:Mine --help", "has no type, which an option needs"),
         (GAME.format("size: int"), "gda my.py:Mine", "env.size has no default"),
         (GAME.format("board: np.ndarray"), "gda my.py:Mine", "has the type numpy.ndarray"),
-        (GAME.format("size: tuple[int, int] = (1, 2)"), "gda my.py:Mine --env.size 3,4", "env.size cannot be set"),
+        (GAME.format("size: tuple[int, int] = (1, 2)"), "gda my.py:Mine --env.size 3", "env.size takes 2 values"),
+        (GAME.format("size: tuple[int, float] = (1, 2)"), "gda my.py:Mine --env.size 3.5,4", "takes a whole number"),
+        (GAME.format("size: tuple[int, int]"), "gda my.py:Mine", "env.size has no default"),
+        (GAME.format("size: tuple[str, int] = ('a', 2)"), "gda my.py:Mine --env.size b,4", "env.size cannot be set"),
+        ("\nclass Mine: ...", "gda my.py:Mine", "is not a subclass of Game"),
+        ("", "gda json:JSONDecoder", "through its adapter, as in: pettingzoo --env.task"),
         (GAME.format("size: int | str = 3"), "gda my.py:Mine --env.size 4", "env.size cannot be set"),
         (GAME.format("global_reward: bool = True"), "gda my.py:Mine", "which every game has"),
         (GAME.format("") + "        self.register_buffer('pay', torch.ones(2))", "gda my.py:Mine", "persistent=False"),

@@ -43,11 +43,12 @@ class OutsideGame(Game):
         evaluation_copies: the most episodes per seed that an evaluation plays at once.
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
+        seeded_once: whether it takes one seed as it starts, and none with later resets.
     """
 
     agents_leave = masks_actions = True
     evaluation_copies = 32
-    takes_parameters = draws_itself = False
+    takes_parameters = draws_itself = seeded_once = False
 
     def __init__(
         self, open_simulator: Opener, horizon: int | None = None, discount: float = 0.99, workers: int = 0

@@ -151,6 +151,13 @@ def test_overlapping_agents_repel_unless_they_coincide(half_gap, speed):
     assert outcome.reward.tolist() == pytest.approx([-0.5 * 2 * half_gap - 0.5] * 2)
 
 
+@pytest.mark.parametrize("kind", [Spread, SpreadAssigned])
+def test_agents_resting_on_separate_landmarks_earn_exactly_zero(kind):
+    """No agent collides with itself."""
+    game, points = kind(), [(-0.7, 0.1), (0.0, 0.6), (0.7, -0.3)]
+    assert step(game, start(game, points, points), [STAY] * 3).reward.tolist() == [0, 0, 0]
+
+
 def test_assigned_agents_pay_for_their_own_landmark_and_touches():
     game = SpreadAssigned()
     state = start(game, [(0, 0), (0.2, 0), (-0.8, 0)], [(0.3, 0.4), (0.2, 0), (0, 0)])

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from lightning_marl import checks
 from lightning_marl.envs.adapters.faults import numbers
 from lightning_marl.envs.adapters.simulator import Flags, Numbers
 from lightning_marl.envs.game import Box, Discrete, Shape
@@ -47,7 +48,7 @@ class Bounds:
         self._low, self._high = np.asarray(low, np.float64), np.asarray(high, np.float64)
         size, widths = len(self._low), self._high - self._low
         self._stretched = False
-        if not np.isfinite(widths).all():
+        if not (np.abs([self._low, self._high]) < checks.MAX_FLOAT32).all():  # the largest float stands for no limit
             self.space = Box(size, -math.inf, math.inf)
         elif np.ptp(self._low) or np.ptp(self._high) or not widths.all():
             self.space, self._stretched = Box(size), True

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from lightning_marl import checks, imports
 from lightning_marl.envs.adapters.simulator import Flags, Frame, Layout, Numbers
-from lightning_marl.envs.game import Shape
+from lightning_marl.envs.game import Image, Shape
 from lightning_marl.errors import ConfigError, RunError
 
 
@@ -33,6 +34,16 @@ def blamed(doing: str, kind: type[Exception] = RunError) -> Iterator[None]:
         raise kind(f"the environment failed {doing}:\n{imports.describe(error)}") from error
 
 
+@contextmanager
+def closed_on_failure(env: Any) -> Iterator[None]:
+    """For an environment that nothing else holds yet, and that may have started processes."""
+    try:
+        yield
+    except BaseException:
+        env.close()
+        raise
+
+
 def numbers(key: str, value: object, shape: Shape) -> Numbers:
     """`value` as an array, which must have that shape."""
     try:
@@ -42,6 +53,17 @@ def numbers(key: str, value: object, shape: Shape) -> Numbers:
     if array.shape != shape:
         raise RunError(f"the environment's {key} has shape {array.shape}, but should have shape {shape}.")
     return array
+
+
+def picture(value: object) -> Image:
+    """Fractions are refused, as they would all turn black."""
+    array = np.asarray(value)
+    if array.shape[2:] != (3,) or not np.issubdtype(array.dtype, np.integer):
+        raise RunError(
+            f"the environment's picture has shape {array.shape} and type {array.dtype}, "
+            "but should have shape (height, width, 3) and type uint8."
+        )
+    return array.astype(np.uint8)
 
 
 def check_frame(frame: Frame, layout: Layout, which: Flags, doing: str) -> None:

@@ -1,13 +1,14 @@
 """Gymnasium environments with a tuple entry per agent, such as RWARE and Level-Based Foraging."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from lightning_marl import imports
 from lightning_marl.envs.adapters.copies import Copies, Copy
-from lightning_marl.envs.adapters.faults import require
+from lightning_marl.envs.adapters.faults import closed_on_failure, require
 from lightning_marl.envs.adapters.outside import OutsideGame
-from lightning_marl.envs.adapters.tasks import Arguments, Task, checked_arguments, checked_task, takes
+from lightning_marl.envs.adapters.tasks import Arguments, Task, checked_arguments, checked_task, with_pictures
 from lightning_marl.errors import ConfigError
 
 # The packages that register ids with these beginnings. Neither can draw without a display.
@@ -45,19 +46,18 @@ def _copy(task: Task, arguments: Arguments, watched: bool) -> Copy:
     from lightning_marl.envs.adapters.parallel import ParallelCopy
     from lightning_marl.envs.adapters.tuples import TupleEnv
 
-    make: Any = _factory(gymnasium, task) if isinstance(task, str) else task
+    make: Any = _factory(gymnasium, task, arguments) if isinstance(task, str) else task
     env = make(**arguments)
     if not isinstance(env, gymnasium.Env):
         raise ConfigError(f"the task must make a Gymnasium Env, not a {type(env).__name__}.")
     needs_display = type(env.unwrapped).__module__.partition(".")[0] in PACKAGES.values()
-    if watched and not needs_display and "rgb_array" in env.metadata["render_modes"] and takes(make, "render_mode"):
-        env.close()
-        env = make(**arguments, render_mode="rgb_array")
-    by_agent = TupleEnv(env)
-    return ParallelCopy(by_agent, by_agent.horizon)
+    env = with_pictures(env, make, arguments) if watched and not needs_display else env
+    with closed_on_failure(env):
+        by_agent = TupleEnv(env)
+        return ParallelCopy(by_agent, by_agent.horizon)
 
 
-def _factory(gymnasium: Any, task: str) -> Any:
+def _factory(gymnasium: Any, task: str, arguments: Arguments) -> Any:
     place, _, name = task.rpartition(":")
     if place:
         imports.load(place)
@@ -69,5 +69,7 @@ def _factory(gymnasium: Any, task: str) -> Any:
         spec = gymnasium.spec(name)
     except gymnasium.error.Error as error:
         raise ConfigError(f"{error} If a module registers it, give the task as MODULE:ID.") from error
+    # `make` keeps max_episode_steps for its wrapper, which could only shorten a limit of that name, such as LBF's.
+    spec = replace(spec, kwargs={name: arguments.get(name, value) for name, value in spec.kwargs.items()})
     # Gymnasium's own checker expects one reward, and would warn at a list of them.
     return partial(gymnasium.make, spec, disable_env_checker=True)

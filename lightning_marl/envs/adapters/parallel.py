@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lightning_marl.envs.adapters.actions import MASK
 from lightning_marl.envs.adapters.copies import Copy
-from lightning_marl.envs.adapters.faults import numbers
+from lightning_marl.envs.adapters.faults import numbers, picture
 from lightning_marl.envs.adapters.simulator import Frame, Layout
 from lightning_marl.envs.adapters.spaces import Actions, Observations
 from lightning_marl.envs.game import Discrete, Image
@@ -41,6 +41,9 @@ class ParallelCopy(Copy):
         names = "observations", "rewards", "terminations", "truncations", "infos"
         observations, rewards, terminations, truncations, infos = _dictionaries("step", result, *names)
         self._present = [agent for agent in self._env.agents if not (terminations.get(agent) or truncations.get(agent))]
+        for flags in (terminations, truncations) if self._present else ():
+            for agent in filter(flags.get, flags):
+                self._seat(agent)  # such as RLlib's "__all__", which would end nothing here
         shown = list(self._present)
         for agent, seat in acted.items():
             if agent in self._present:
@@ -57,7 +60,7 @@ class ParallelCopy(Copy):
 
     def render(self) -> Image | None:
         image = self._env.render() if getattr(self._env, "render_mode", None) == "rgb_array" else None
-        return None if image is None else np.array(image, np.uint8)
+        return None if image is None else picture(image)
 
     def close(self) -> None:
         self._env.close()

@@ -6,9 +6,9 @@ from typing import Any
 
 from lightning_marl import imports
 from lightning_marl.envs.adapters.copies import Copies, Copy
-from lightning_marl.envs.adapters.faults import require
+from lightning_marl.envs.adapters.faults import closed_on_failure, require
 from lightning_marl.envs.adapters.outside import OutsideGame
-from lightning_marl.envs.adapters.tasks import Arguments, Task, checked_arguments, checked_task, takes
+from lightning_marl.envs.adapters.tasks import Arguments, Task, checked_arguments, checked_task, with_pictures
 from lightning_marl.errors import ConfigError
 
 
@@ -45,9 +45,11 @@ def _copy(task: Task, arguments: Arguments, watched: bool) -> Copy:
     if isinstance(task, str):
         make = imports.load(task)
         make = imports.load(f"{task}:parallel_env") if isinstance(make, ModuleType) else make
-    env = make(**arguments, **({"render_mode": "rgb_array"} if watched and takes(make, "render_mode") else {}))
+    env = make(**arguments)
     if not isinstance(env, pettingzoo.ParallelEnv):
         turns = " Convert it with pettingzoo.utils.aec_to_parallel." * isinstance(env, pettingzoo.AECEnv)
         raise ConfigError(f"the task must make a PettingZoo ParallelEnv, not a {type(env).__name__}.{turns}")
-    limit = getattr(env.unwrapped, "max_cycles", None)
-    return ParallelCopy(env, limit if isinstance(limit, int) and limit > 0 else None)
+    env = with_pictures(env, make, arguments) if watched else env
+    with closed_on_failure(env):
+        limit = getattr(env.unwrapped, "max_cycles", None)
+        return ParallelCopy(env, limit if isinstance(limit, int) and limit > 0 else None)

@@ -21,6 +21,8 @@ class Observations:
     """One agent's observations as vectors. Discrete parts become one-hot, and an "action_mask" is left out."""
 
     def __init__(self, agent: str, space: Space) -> None:
+        if not isinstance(space, spaces.Space):
+            raise ConfigError(f"{agent}'s observation space must be one of gymnasium.spaces; got {space!r}.")
         if isinstance(space, spaces.Dict):
             space = spaces.Dict([(name, part) for name, part in space.items() if name != MASK])
         if not space.is_np_flattenable:

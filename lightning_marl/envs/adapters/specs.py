@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, OneHot, TensorSpec, Unbounded
-from torchrl.envs import EnvBase
+from torchrl.envs import EnvBase, TransformedEnv
+from torchrl.envs.batched_envs import BatchedEnvBase
 
 from lightning_marl.envs.adapters.actions import MASK, Bounds, joint_choice, mask_of
 from lightning_marl.envs.adapters.faults import numbers
@@ -22,17 +23,19 @@ Key = tuple[str, ...]
 
 def members(env: EnvBase) -> list["Member"]:
     """The agents, group by group. A group is an entry at the root that holds actions."""
-    keys = list(map(_tuple, env.action_keys))
+    keys = list(map(as_tuple, env.action_keys))
     if any(len(key) < 2 for key in keys):
         raise ConfigError(f"the environment must keep its actions in groups, as in ('agents', 'action'); got {keys}.")
-    named = getattr(env, "group_map", None) or {}
+    # SerialEnv and ParallelEnv would pass the question on to their copies, even before those exist.
+    base = env.base_env if isinstance(env, TransformedEnv) else env
+    named = {} if isinstance(base, BatchedEnvBase) else getattr(env, "group_map", None) or {}
     found = []
     for group in dict.fromkeys(
         [*(name for name in named if any(key[0] == name for key in keys)), *(k[0] for k in keys)]
     ):
         if group not in env.observation_spec:
             raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
-        if not {(group, "reward"), ("reward",)} & set(map(_tuple, env.reward_keys)):
+        if not {(group, "reward"), ("reward",)} & set(map(as_tuple, env.reward_keys)):
             raise ConfigError(f"the environment has no 'reward', in the group {group!r} or at the root.")
         seen, done = env.observation_spec[group], env.full_action_spec[group]
         if len(done.shape) == len(env.batch_size):
@@ -50,8 +53,8 @@ class Member:
     def __init__(self, name: str, group: str, index: int | None, seen: Composite, done: Composite) -> None:
         self.name, self.group, self.index = str(name), (group,), index
         self._batch, self._copies = tuple(done.shape), done.shape.numel()
-        leaves = {_tuple(key): spec for key, spec in seen.items(True, True)}
-        self._mask = next((key for key in leaves if key[-1] == MASK and key[0] != "info"), None)
+        leaves = {as_tuple(key): spec for key, spec in seen.items(True, True)}
+        self._mask = next((key for key in leaves if key[-1] == MASK and key[0] != "info"), (MASK,))
         self._seen = {key: tuple(x.shape) for key, x in leaves.items() if key[0] == "observation" and key != self._mask}
         if not self._seen:
             raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
@@ -75,7 +78,7 @@ class Member:
         return np.concatenate([part.reshape(self._copies, -1) for part in parts], 1)
 
     def legal(self, own: TensorDictBase) -> Flags | bool:
-        if self._mask is None or isinstance(self.space, Box):
+        if own.get(self._mask, None) is None or isinstance(self.space, Box):
             return True
         return mask_of(
             f"{(*self.group, *self._mask)} for {self.name}", own[self._mask].cpu(), self._all_branches, self._batch
@@ -112,5 +115,5 @@ class Member:
         return np.asarray(getattr(spec.space, end).expand(spec.shape).reshape(self._copies, -1)[0].cpu(), np.float64)
 
 
-def _tuple(key: str | Key) -> Key:
+def as_tuple(key: str | Key) -> Key:
     return (key,) if isinstance(key, str) else key

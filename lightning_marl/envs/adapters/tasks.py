@@ -31,7 +31,12 @@ def checked_arguments(arguments: object, *reserved: str) -> Arguments:
     return dict(arguments)
 
 
-def takes(make: Callable[..., Any], name: str) -> bool:
-    """Whether a factory accepts this keyword."""
-    parameters = inspect.signature(make).parameters.values()
-    return any(each.name == name or each.kind is each.VAR_KEYWORD for each in parameters)
+def with_pictures(env: Any, make: Callable[..., Any], arguments: Arguments) -> Any:
+    """`env`, made anew in the mode "rgb_array" if it has one. `**kwargs` alone is no sign of that."""
+    parameters = inspect.signature(make).parameters
+    named, modes = "render_mode" in parameters, getattr(env, "metadata", {}).get("render_modes")
+    accepted = named or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if not (accepted and "rgb_array" in modes if modes else named):
+        return env
+    env.close()
+    return make(**arguments, render_mode="rgb_array")

@@ -12,10 +12,10 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 from lightning_marl import imports
-from lightning_marl.envs.adapters.faults import numbers
+from lightning_marl.envs.adapters.faults import closed_on_failure, numbers
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.adapters.simulator import Flags, Frame, Joined, Layout, Parameters, Request, Seeds, Simulator
-from lightning_marl.envs.adapters.specs import members
+from lightning_marl.envs.adapters.specs import as_tuple, members
 from lightning_marl.envs.adapters.tasks import Arguments, Task, checked_arguments, checked_task
 from lightning_marl.envs.game import Image
 from lightning_marl.errors import ConfigError, RunError
@@ -64,16 +64,13 @@ class _Batch(Simulator):
         self._env = env = make()
         if not isinstance(env, EnvBase):
             raise ConfigError(f"the task must make a TorchRL EnvBase, not a {type(env).__name__}.")
-        try:
+        with closed_on_failure(self):
             if env.batch_size.numel() != request.copies or len(env.batch_size) > 1:
                 raise ConfigError(
                     f"the task made a batch of shape {tuple(env.batch_size)} when asked for {request.copies}. "
                     "It must make one copy, or as many as a parameter `num_envs` says."
                 )
             self._members = members(env)
-        except BaseException:
-            self.close()
-            raise
         modules = env.transform.modules() if isinstance(env, TransformedEnv) else ()
         horizon = min((x.max_steps for x in modules if isinstance(x, StepCounter) and x.max_steps), default=None)
         each = [(member.name, (member.size,), member.space) for member in self._members]
@@ -87,7 +84,10 @@ class _Batch(Simulator):
         if which.all():
             self._now = self._env.reset()
         else:
-            self._now = self._env.reset(self._now.set("_reset", torch.tensor(which[:, None], device=self._env.device)))
+            for key in self._env.reset_keys:  # one beside each "done", of which the root need have none
+                shape = self._env.full_done_spec[(*as_tuple(key)[:-1], "done")].shape
+                self._now.set(key, self._flags(which).view(-1, *[1] * (len(shape) - 1)).expand(shape).clone())
+            self._now = self._env.reset(self._now)
         self._ended[which] = False
         frame = self._frame(self._own(self._now))
         self._present[which] = frame.present[which]
@@ -100,8 +100,9 @@ class _Batch(Simulator):
         for member in (member for member in self._members if not member.index):
             group = parts[member.group]
             self._now.set(member.group, group[0] if member.index is None else TensorDict.maybe_dense_stack(group, -1))
-        result = self._env.step(self._now)
-        following, self._now = result["next"], self._env.step_mdp(result)
+        # TorchRL's way to spare the copies that have ended. A batch that is one simulation may step them anyway.
+        result = self._env.step(self._now if which.all() else self._now.set("_step", self._flags(which)))
+        following, self._now = result["next"], self._env.step_mdp(result).exclude("_step")
         views, acted = self._own(following), self._present
         frame, all_terminated = self._frame(views), self._column("terminated", following) != 0
         for seat, (member, own) in enumerate(zip(self._members, views, strict=True)):
@@ -127,14 +128,20 @@ class _Batch(Simulator):
     def close(self) -> None:
         self._env.close(raise_if_closed=False)
 
+    def _flags(self, which: Flags) -> torch.Tensor:
+        return torch.tensor(which, device=self._env.device)
+
     def _own(self, step: TensorDictBase) -> list[TensorDictBase]:
         """Each agent's part."""
         groups = {member.group: step[member.group] for member in self._members}
         parts = {key: part.unbind(-1) if part.batch_dims > step.batch_dims else [part] for key, part in groups.items()}
         for member in self._members:
             if (member.index is None) != (groups[member.group].batch_dims == step.batch_dims):
-                found = tuple(groups[member.group].shape)
-                raise RunError(f"the environment's {member.group} has batch shape {found}, unlike its spec.")
+                found, declared = groups[member.group].shape, self._env.full_action_spec[member.group].shape
+                raise RunError(
+                    f"the environment's group {member.group[0]!r} has batch shape {tuple(found)}, but its spec has "
+                    f"{tuple(declared)}. Both should end in the number of its agents."
+                )
         return [parts[member.group][member.index or 0] for member in self._members]
 
     def _frame(self, views: list[TensorDictBase]) -> Frame:

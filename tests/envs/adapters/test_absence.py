@@ -41,6 +41,23 @@ def test_one_who_leaves_is_masked_until_the_next_episode(continuous):
     assert not batch["agents", "action"][absent].any()
 
 
+def test_one_who_comes_back_starts_a_return_of_its_own():
+    class Returning(Relay):
+        def step(self, actions):
+            observations, *rest = super().step(actions)
+            if self._time == 2:
+                self.agents, self._leaves["early"] = list(self.possible_agents), (4, "terminated")
+                observations["early"] = [2, 0]
+            return observations, *rest
+
+    model = learner("ippo", PettingZooGame(Returning, {"early": 1}), gamma=0.5, gae_lambda=1.0, num_envs=1)
+    batch = model.collector.collect()
+    assert by_time(batch, "agents", "mask")[0] == [1, 0, 1, 1]
+    assert by_time(batch, "next", "agents", "terminated")[0] == [1, 0, 0, 1]
+    value, advantage, _ = model.estimate(model.rollout(batch))
+    assert (value + advantage)[0, 0, 0, [0, 2, 3]].tolist() == pytest.approx([1, 3 + 0.5 * 4, 4])
+
+
 def test_an_environment_that_only_empties_its_agent_list_has_terminated_and_is_reset():
     batch = played(relay(early=2, steps=2, how=("silently", "silently")), 5)
     assert by_time(batch, "next", "terminated") == [[0, 1, 0, 1, 0]]

@@ -1,6 +1,7 @@
 """Each adapter against its real package."""
 
 import sys
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -11,7 +12,7 @@ import vmas
 from gymnasium.envs.registration import EnvSpec
 from mpe2 import simple_adversary_v3, simple_tag_v4
 from torch.testing import assert_close
-from torchrl.envs import PettingZooWrapper, VmasEnv
+from torchrl.envs import PettingZooWrapper, SerialEnv, StepCounter, VmasEnv
 from vmas.scenarios.mpe.simple import Scenario
 
 import lightning_marl as lm
@@ -22,6 +23,7 @@ from lightning_marl.envs.adapters.simulator import Request
 from lightning_marl.envs.adapters.torchrl import TorchRLGame
 from lightning_marl.envs.adapters.vmas import VMASGame
 from tests.envs.adapters.parts import ADAPTERS, Relay, Signals, played, real, relay
+from tests.envs.adapters.torchrl_parts import Countdown
 from tests.toys import OUTSIDE
 
 pytestmark = pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
@@ -158,9 +160,13 @@ class Eastwards(Scenario):
 @pytest.mark.parametrize("name", ["vmas", "torchrl"])
 def test_one_copy_of_a_batch_terminates_and_restarts_alone(name):
     def in_torchrl(num_envs):
-        return VmasEnv(Eastwards(), num_envs=num_envs)
+        return VmasEnv(Eastwards(), num_envs=num_envs).append_transform(StepCounter(99))
 
-    batch = played(VMASGame(Eastwards) if name == "vmas" else TorchRLGame(in_torchrl), 5, copies=6)[0]
+    game = VMASGame(Eastwards) if name == "vmas" else TorchRLGame(in_torchrl)
+    whole = played(game, copies=6)[0]
+    assert torch.equal(whole["next", "terminated"].sum((1, 2)), whole["next", "done"].sum((1, 2)))
+    assert len(whole["collector", "mask"].sum(1).unique()) > 1
+    batch = played(game, 5, copies=6)[0]
     now, following = (step["agents", "observation"][:, :, 0] for step in (batch, batch["next"]))
     ended = batch["next", "terminated"][:, :, 0]
     assert torch.equal(ended, following[..., 0] > 0)
@@ -239,6 +245,39 @@ def test_torchrl_reads_unequal_agents_in_one_group():
     together = TorchRLGame(adversary, {"group_map": {"agents": ["adversary_0", "agent_0", "agent_1"]}}, horizon=2)
     assert together.observation_shapes == [(8,), (10,), (10,)]
     assert (played(together, 3) == played(TorchRLGame(adversary, horizon=2), 3)).all()
+
+
+@pytest.mark.parametrize("root_done", [True, False])
+def test_torchrl_restarts_only_the_copy_that_has_ended_wherever_its_flags_are(root_done):
+    batch = played(TorchRLGame(lambda num_envs: Countdown([2, 3][:num_envs], root_done)), 5)[0]
+    assert batch["agents", "observation"][:, :, 0, 0].tolist() == [[2, 1, 2, 1, 2], [3, 2, 1, 3, 2]]
+    assert torch.equal(batch["next", "terminated"], batch["agents", "observation"][:, :, 0] == 1)
+
+
+@pytest.mark.parametrize("counted", [False, True])
+def test_torchrl_steps_no_ended_copy_of_a_serial_env(counted):
+    def make(num_envs):
+        env = SerialEnv(num_envs, [partial(Countdown, 1 + 2 * k, declared=True) for k in range(num_envs)])
+        return env.append_transform(StepCounter(9)) if counted else env
+
+    assert played(TorchRLGame(make))["next", "agents", "reward"][0, :, :, 0, 0].tolist() == [[1, 0, 0], [1, 1, 1]]
+    assert played(TorchRLGame(make), 4)["agents", "observation"][0, :, :, 0, 0].tolist() == [[1] * 4, [3, 2, 1, 3]]
+
+
+def test_torchrl_names_both_shapes_of_a_group_that_lacks_its_agent_axis():
+    class Flat(Countdown):
+        def _shown(self):
+            shown = super()._shown()
+            shown["agents"].batch_size = ()
+            return shown
+
+    with pytest.raises(lm.RunError, match=r"group 'agents' has batch shape \(\), but its spec has \(2,\)"):
+        played(TorchRLGame(Flat))
+
+
+def test_foraging_takes_a_longer_limit():
+    game = lm.make_game("gymnasium", task="Foraging-8x8-2p-2f-coop-v3", arguments={"max_episode_steps": 55})
+    assert played(game, copies=1)["next", "truncated"].flatten().nonzero().tolist() == [[54]]
 
 
 def test_torchrl_reads_action_masks():

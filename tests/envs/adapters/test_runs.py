@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -17,7 +18,10 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.analysis.evaluation import sampled_metrics
+from lightning_marl.api.request import setup_from
+from lightning_marl.api.values import Typed
 from lightning_marl.callbacks.evaluation import Evaluation
+from lightning_marl.cli import main
 from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
 from tests.algorithms.test_pairs import REFUSES
 from tests.envs.adapters.parts import ADAPTERS, RELAY, Relay, Signals, learner, played, real, relay, uniform_collector
@@ -109,6 +113,95 @@ def test_the_manuals_example_trains():
     )
     assert names["game"].agents == ("adversary_0", "adversary_1", "adversary_2", "agent_0")
     assert list(Path().glob("lightning_logs/*"))
+
+
+def test_a_class_and_arguments_from_python_are_saved_so_that_the_run_resumes_and_evaluates():
+    arguments = {"how": ("truncated", "terminated"), "steps": np.int64(3)}
+    run = fit({"env.arguments": arguments, "trainer.max_steps": 1, "evaluation.episodes": 3}, task=Relay)
+    run = lm.resume(run.path, overrides={"trainer.max_steps": 2})
+    assert run.config["env"]["task"] == RELAY
+    assert run.episodes()["eval/episode_length"].tolist() == [3] * 3  # as many as in training, not 1,024
+    with pytest.raises(lm.ConfigError, match=r"env\.arguments\.steps cannot be a function"):
+        fit({"env.arguments": {"steps": lambda: 3}})
+    with pytest.raises(lm.ConfigError, match=r"could not find .*lambda"):
+        fit(task=lambda: Relay())
+
+
+def anything(**arguments):
+    return Relay()
+
+
+@pytest.mark.parametrize(
+    ("key", "text"), [("env.arguments", "{all: [1e-3, 2030-01-31]}"), ("env.arguments.all", "[1e-3, 2030-01-31]")]
+)
+def test_arguments_are_read_as_people_mean_them(key, text):
+    setup = setup_from("ippo", "pettingzoo", (), {"env.task": anything, key: Typed(text)})
+    assert setup.settings["env"]["arguments"] == {"all": [0.001, "2030-01-31"]}
+
+
+@pytest.mark.system
+def test_a_torchrl_environment_in_a_file_serves_every_command(capsys):
+    Path("mine.py").write_text("from tests.envs.adapters.torchrl_parts import Countdown as Mine")
+    task = "torchrl --env.task mine.py:Mine --env.arguments.start 3"
+    for words in (
+        f"check {task} --env.horizon 5",
+        f"fit iql {task} --model.num_envs 2 --trainer.max_steps 1 --recording.plots false --out run",
+        "fit --resume run --trainer.max_steps 2 --allow mine.py",
+        "evaluate run --allow mine.py",
+        "play run --episodes 1 --allow mine.py",
+    ):
+        assert main(words.split()) == 0, capsys.readouterr().err
+    assert "episode 1: agent_0 3.000  agent_1 3.000" in capsys.readouterr().out
+    assert main(["evaluate", "run"]) == 2
+
+
+def test_an_environment_that_is_refused_is_closed():
+    class Wordy(Relay):
+        def observation_space(self, agent):
+            return "two numbers"
+
+    env = Wordy()
+    with pytest.raises(lm.ConfigError, match=r"early's observation space must be one of gymnasium\.spaces"):
+        PettingZooGame(lambda: env)
+    assert env.closed
+
+
+class Drawn(Relay):
+    def __init__(self, render_mode=None, modes=(), image=None):
+        super().__init__()
+        assert render_mode is None or render_mode in (modes or ["rgb_array"])
+        self.render_mode, self.metadata, self.render = render_mode, {"render_modes": modes}, lambda: image
+
+
+@pytest.mark.parametrize(
+    ("task", "modes", "verdict"),
+    [
+        (lambda **arguments: Relay(), (), "skipped"),
+        (lambda modes, image, **arguments: Relay(**arguments), (), "skipped"),
+        (Drawn, ["human"], "skipped"),
+        (Drawn, (), "ok"),
+        (lambda **arguments: Drawn(**arguments), ["rgb_array"], "ok"),
+    ],
+)
+def test_only_an_environment_that_can_draw_is_asked_to(task, modes, verdict):
+    game = PettingZooGame(task, {"modes": modes, "image": np.ones((4, 4, 3), int)}, horizon=1)
+    assert lm.check_game(game)[-1][0] == verdict
+
+
+@pytest.mark.parametrize("image", [np.full((4, 4, 3), 0.5), np.ones((3, 4, 4), np.uint8), "text"])
+def test_a_picture_that_is_no_rgb_image_is_named(image):
+    with pytest.raises(lm.RunError, match=r"picture has shape .* should have shape \(height, width, 3\)"):
+        lm.check_game(PettingZooGame(Drawn, {"image": image}, horizon=1))
+
+
+def test_an_ending_for_no_agent_is_not_ignored():
+    class Everyone(Relay):
+        def step(self, actions):
+            observations, rewards, _, truncations, infos = super().step(actions)
+            return observations, rewards, {"__all__": self._time == 1}, truncations, infos
+
+    with pytest.raises(lm.RunError, match="'__all__' that is not among its possible_agents"):
+        played(PettingZooGame(Everyone))
 
 
 def test_an_environment_that_has_changed_is_refused():

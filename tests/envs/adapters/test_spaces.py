@@ -44,6 +44,8 @@ def test_boxes_keep_their_units_where_they_can():
     assert Actions("a", differing).native(np.array([0, 0.5])).tolist() == [0.5, 2.5]
     half_open = Actions("a", spaces.Box(0, np.inf, (2,)))
     assert (half_open.space.bounded, half_open.native(np.array([-3, 7.0])).tolist()) == (False, [0, 7])
+    largest = np.finfo(np.float32).max
+    assert not Actions("a", spaces.Box(-largest, largest, (2,))).space.bounded
 
 
 @pytest.mark.parametrize(

@@ -73,9 +73,9 @@ def brief_soccer(algorithm: str) -> Verdict:
 
 def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None, required: bool = True) -> Verdict:
     """Few whole episodes, constant rates and no entropy bonus. It is built by hand, so that no preset applies."""
-    game, network = lm.Soccer(horizon=200), {"hidden": [64, 32], "activation": "tanh"}
-    options = {"rms": True, "lr": 0.003, "num_envs": 32, "objective": "zero_sum"}
-    model = lm.MAVPG(game, seed=FIRST_SEED, seeds=3, rule=rule, lookahead_lr=lookahead_lr, **options, **network)
+    game = lm.Soccer(horizon=200)
+    options: dict[str, Any] = {"rms": True, "lr": 0.003, "num_envs": 32, "objective": "zero_sum", "activation": "tanh"}
+    model = lm.MAVPG(game, seed=FIRST_SEED, seeds=3, rule=rule, lookahead_lr=lookahead_lr, hidden=[64, 32], **options)
 
     def wins() -> torch.Tensor:
         found = exact_metrics(game, [model.policy()], 3)

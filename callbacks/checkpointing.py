@@ -36,8 +36,11 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
             self._save(trainer, LAST)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        step = self.algorithm.iteration
-        if (self.keep_every and step % self.keep_every == 0) or self._scored_high(trainer):
+        step, high = self.algorithm.iteration, self._scored_high(trainer)
+        # Callbacks may have asked to stop on one process alone: only rank 0's hear the report.
+        self.algorithm.send_report()
+        trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
+        if high or (self.keep_every and step % self.keep_every == 0):
             self._save(trainer, f"step_{step}.ckpt")
         if self.algorithm.finished or trainer.should_stop or (self.every and step % self.every == 0):
             self._save(trainer, LAST)

@@ -15,9 +15,8 @@
 # Slurm requeues a pre-empted job itself, but not one that runs out of time. This signal reaches only the ranks.
 trap 'out_of_time=1; scancel --signal=TERM "$SLURM_JOB_ID"' USR1
 
-srun --kill-on-bad-exit lightning-marl fit "$@" \
-    --trainer.num_nodes "$SLURM_JOB_NUM_NODES" --trainer.devices "$SLURM_NTASKS_PER_NODE" \
-    --out "runs/job-$SLURM_JOB_ID" --auto_resume &
+srun --kill-on-bad-exit lightning-marl fit --out "runs/job-$SLURM_JOB_ID" --auto_resume \
+    --trainer.num_nodes "$SLURM_JOB_NUM_NODES" --trainer.devices "$SLURM_NTASKS_PER_NODE" "$@" &
 wait $!
 status=$?
 

@@ -38,6 +38,7 @@ class Entrant:
         seats: those that it plays itself. Any other is a fixed seat of its run, and only comes along with it.
         policies: given places in `seeds` and some seats, policies for those seats with those seeds as their seed axis.
         splits: whether its agents can play apart from each other.
+        caveat: follows its label if some of its seeds are missing.
     """
 
     label: str
@@ -45,6 +46,7 @@ class Entrant:
     seats: tuple[int, ...]
     policies: Callable[[tuple[int, ...], tuple[int, ...]], list[Policy]]
     splits: bool = True
+    caveat: str = ""
 
 
 class Match(NamedTuple):

@@ -12,7 +12,7 @@ from lightning_marl import checks
 from lightning_marl.analysis.crossplay import MAX_PAIRINGS, MAX_SECONDS, Entrant, Tournament
 from lightning_marl.analysis.report.crossplay_section import crossplay_section
 from lightning_marl.analysis.report.folder import OutputFolder
-from lightning_marl.analysis.report.labels import as_names
+from lightning_marl.analysis.report.labels import Labels, as_names
 from lightning_marl.analysis.report.page import Chapter, Section, prefixes
 from lightning_marl.analysis.report.plots import paper_style
 from lightning_marl.analysis.report.study import ACTIONS, Method, Settings, game_settings, grouped, pool
@@ -42,7 +42,7 @@ def crossplay(
     max_seeds: int | None = None,
     scripts: Sequence[str] | None = None,
     greedy: bool | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Labels = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Play every policy against every other. Returns a row per game, seat, policy and partner.
@@ -55,14 +55,14 @@ def crossplay(
         max_seeds: only each method's first so many seeds play.
         scripts: the game's strategies that take part; by default all.
         greedy: play the likeliest action, or sample; by default as in each run's own evaluation.
-        labels: a name for each method, in the order of the usual ones.
+        labels: a name for each method, in the order of the usual ones; or for algorithms, as in {"lola": "LOLA"}.
         overrides: changes to the game, such as {"env.horizon": 50}.
     """
     checks.flag("by_seed", by_seed)
     folder = None if out is None else OutputFolder(expanded(out), "crossplay")
     games = tournaments(runs, episodes, max_seeds, scripts, greedy, labels, overrides)
     if folder is not None:
-        write(folder, chapters(games))
+        write(folder, chapters(games, folder))
     tables = {title: each.by_seed() if by_seed else each.table() for title, each in games.items()}
     return pd.concat(tables, names=["game"]).reset_index("game").reset_index(drop=True)
 
@@ -73,7 +73,7 @@ def tournaments(
     max_seeds: int | None = None,
     scripts: Sequence[str] | None = None,
     greedy: bool | None = None,
-    labels: Sequence[str] | None = None,
+    labels: Labels = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Tournament]:
     """One for each game, by its title: checked, and not yet played."""
@@ -99,8 +99,9 @@ def tournaments(
         methods = [method for method in comparison.methods if method.scored]
         if len(methods) > MAX_METHODS:
             raise ConfigError(f"{comparison.title} has {len(methods)} methods; give the runs of at most {MAX_METHODS}.")
-        if saved := [SavedMethod(method, max_seeds) for method in methods]:
-            for note in (note for method in saved for note in method.notes):
+        notes: list[str] = []
+        if saved := _each_that_can(lambda method: SavedMethod(method, max_seeds), methods, notes, (RunError,)):
+            for note in (*notes, *(note for method in saved for note in method.notes)):
                 warnings.warn(note, stacklevel=3)
             game = shared_game(saved, changes)
             entrants = _with_scripts(game, [method.entrant(game, greedy) for method in saved], scripts)
@@ -109,9 +110,11 @@ def tournaments(
     return games
 
 
-def chapters(games: Mapping[str, Tournament]) -> list[Chapter]:
+def chapters(games: Mapping[str, Tournament], folder: OutputFolder) -> list[Chapter]:
+    """Plays them, which can take an hour, once it is clear that `folder` can take the results."""
+    named = list(zip(games, prefixes(list(games)), strict=True))
+    folder.claim(f"{prefix}crossplay.{kind}" for _, prefix in named for kind in ("pdf", "png", "csv", "tex"))
     with paper_style():
-        named = zip(games, prefixes(list(games)), strict=True)
         return [Chapter(title, prefix, [crossplay_section(games[title])]) for title, prefix in named]
 
 
@@ -140,25 +143,14 @@ def reported_sections(methods: Sequence[Method], asked: bool, remark: str) -> li
 
 def _bounded(methods: Sequence[Method], asked: bool, notes: list[str]) -> Tournament:
     """Adds to `notes` whatever it leaves out."""
-
-    def each_that_can(act: Callable[[Any], T], candidates: Sequence[Method | SavedMethod]) -> list[T]:
-        done, errors = [], {}
-        for candidate in candidates:
-            try:
-                done.append(act(candidate))
-            except (ConfigError, RunError) as error:
-                errors[candidate.label] = error
-        if errors and (asked or not done):
-            raise next(iter(errors.values()))
-        notes.extend(f"{label} is left out: {error}" for label, error in errors.items())
-        return done
-
-    saved = each_that_can(lambda method: SavedMethod(method, REPORTED_SEEDS[0]), methods)
+    excused = () if asked else (ConfigError, RunError)
+    saved = _each_that_can(lambda method: SavedMethod(method, REPORTED_SEEDS[0]), methods, notes, excused)
     if not asked and any(method.is_outside for method in saved):
         raise ConfigError("it would start an outside environment. Ask for it with --crossplay true.")
     notes += [note for method in saved for note in method.notes]
     game = shared_game(saved, {})
-    entrants = _with_scripts(game, each_that_can(lambda method: method.entrant(game, None), saved), None)
+    entrants = _each_that_can(lambda method: method.entrant(game, None), saved, notes, excused)
+    entrants = _with_scripts(game, entrants, None)
     for seeds in REPORTED_SEEDS:
         tournament = Tournament(game, [replace(e, seeds=e.seeds[:seeds]) for e in entrants], _usual_episodes(game))
         if tournament.fits(MAX_SECONDS if asked else REPORT_SECONDS):
@@ -167,6 +159,25 @@ def _bounded(methods: Sequence[Method], asked: bool, notes: list[str]) -> Tourna
                 notes.append(f"To bound the time, only each method's {first}. The crossplay command takes them all.")
             return tournament
     raise ConfigError(f"one seed of each method makes {tournament.describe_size()}. Use the crossplay command.")
+
+
+def _each_that_can(
+    act: Callable[[Any], T],
+    candidates: Sequence[Method | SavedMethod],
+    notes: list[str],
+    excused: tuple[type[Exception], ...],
+) -> list[T]:
+    """A method that meets an `excused` error is left out with a note, unless all do."""
+    done, errors = [], {}
+    for candidate in candidates:
+        try:
+            done.append(act(candidate))
+        except excused as error:
+            errors[candidate.label] = error
+    if errors and not done:
+        raise next(iter(errors.values()))
+    notes.extend(f"{label} is left out: {error}" for label, error in errors.items())
+    return done
 
 
 def _with_scripts(game: Game, entrants: list[Entrant], scripts: Sequence[str] | None) -> list[Entrant]:

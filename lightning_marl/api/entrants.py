@@ -26,7 +26,7 @@ class SavedMethod:
 
     def __init__(self, method: Method, max_seeds: int | None) -> None:
         self.label, self.seeds, self.notes = method.label, list[int](), list[str]()
-        runs, states = [], []
+        self._caveat, runs, states = method.caveat, [], []
         for record, seeds in method.by_run(method.scored[:max_seeds]).items():
             runs.append(run := Run(record.path))
             snapshot, step = run._snapshot, run._required_checkpoint[CHECKPOINT_KEY]["iteration"]
@@ -66,15 +66,14 @@ class SavedMethod:
         # A giver needs the others only to see what they did, and any partner shows it that.
         splits = isinstance(learned, Giver) or not learned.needs_all_agents
         splits &= not any(opponent.needs_all_agents for opponent in first.opponents)
-        return Entrant(self.label, self.seeds, first.seats, policies, splits)
+        return Entrant(self.label, self.seeds, first.seats, policies, splits, self._caveat)
 
 
 def shared_game(methods: Sequence[SavedMethod], overrides: Mapping[str, Any]) -> Game:
     """The game that all can play, in the highest of their precisions."""
     trained = {repr(method.settings["env"]): method for method in methods}
-    games = [
-        saved_game(each.settings, overrides, each.layout) for each in trained.values()
-    ]  # each checks the overrides
+    # Building each one checks the overrides against it.
+    games = [saved_game(each.settings, overrides, each.layout) for each in trained.values()]
     wide = any(method.settings["trainer"]["precision"] == 64 for method in methods)
     return games[0].to(torch.float64 if wide else torch.float32)
 

@@ -8,7 +8,7 @@ import torch
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.run import Run
 from lightning_marl.api.training import quiet_lightning, start_from_weights, train_here
-from lightning_marl.errors import DivergedError, Interrupted, RunError
+from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.launcher import join_ranks
 from lightning_marl.runtime.run_folder import RunFolder
 from lightning_marl.runtime.strategy import explaining_lost_ranks
@@ -28,7 +28,7 @@ def main(path: str, checkpoint: str) -> int:
             return 128 + stop.signal_number
         except DivergedError:
             return 1  # the parent reads it from the summary
-        except RunError as error:
+        except (ConfigError, RunError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
         finally:

@@ -1,5 +1,6 @@
 """Finding runs, and reading what their files say. Nothing here builds a game or imports a user's code."""
 
+import math
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -82,10 +83,16 @@ def _below(top: Path) -> Iterator[Path]:
     for place, inner, names in os.walk(top, onerror=refuse, followlinks=True):
         folder, again = RunFolder(place), os.path.realpath(place) in seen
         seen.add(os.path.realpath(place))
-        is_run = folder.config.name in names or folder.metrics.path.name in names
-        if is_run:
+        if folder.metrics.path.name in names or (folder.config.name in names and _is_a_runs(folder.config)):
             yield folder.path
-        inner[:] = [] if is_run or again else sorted((name for name in inner if name[0] != "."), key=_naturally)
+            own = {each.name for each in (folder.checkpoints, folder.plots, folder.frames, folder.gifs, folder.wandb)}
+            inner[:] = set(inner) - own
+        inner[:] = [] if again else sorted((name for name in inner if name[0] != "."), key=_naturally)
+
+
+def _is_a_runs(config: Path) -> bool:
+    """Users and other tools name their files config.yaml too. One that cannot be read is for `read_records` to name."""
+    return not os.access(config, os.R_OK) or re.search(rb"(?m)^format:", config.read_bytes()) is not None
 
 
 def _naturally(name: str) -> list[Any]:
@@ -119,9 +126,11 @@ def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[st
         raise RunError("a row of its metrics has no step or no seed")
     headline = summary.get("headline", [])
     kept = [name for name in rows if any(selects(each, str(name)) for each in (*ALWAYS_KEPT, *headline, *wanted))]
-    metrics, finals = _tables(rows[rows["step"] <= settings.get("step", float("inf"))], kept)
+    metrics, finals = _tables(rows[rows["step"] <= settings.get("step", math.inf)], kept)
     if run.path.is_dir():
         status = {"finished": "finished", "failed": "failed"}.get(summary.get("status", ""), "unfinished")
+        if status == "finished" and summary.get("steps", math.inf) < settings.get("trainer.max_steps", 0):
+            status = "unfinished"  # it is being extended, and its settings no longer describe these results
         diverged = set(rows["seed"][rows["train/diverged"] == 1])
         last = summary.get("evaluated_step") if status == "finished" else None
         if last is not None and set(_seeds(settings)) - set(finals.index[finals["step"] >= last]):

@@ -7,7 +7,7 @@ from pathlib import Path
 from lightning_marl import checks
 from lightning_marl.analysis.report import inventory
 from lightning_marl.analysis.report.folder import OutputFolder
-from lightning_marl.analysis.report.labels import as_names
+from lightning_marl.analysis.report.labels import Labels, as_names
 from lightning_marl.analysis.report.page import Chapter, prefixes, render
 from lightning_marl.analysis.report.plots import paper_style
 from lightning_marl.analysis.report.scores import MAX_CURVES, X_AXES, Scores
@@ -27,7 +27,7 @@ def report(
     runs: Runs,
     out: str | Path | None = None,
     *,
-    labels: Sequence[str] | None = None,
+    labels: Labels = None,
     metrics: Sequence[str] = (),
     x: str = "frames",
     crossplay: bool | None = None,
@@ -39,7 +39,7 @@ def report(
     Args:
         runs: run folders, checkpoints, or folders of runs.
         out: the report's folder; by default ./report.
-        labels: a name for each method, in the order of the usual ones.
+        labels: a name for each method, in the order of the usual ones; or for algorithms, as in {"lola": "LOLA"}.
         metrics: further metrics to show; "train/entropy" stands for every agent's.
         x: what curves run along: frames, step or seconds.
         crossplay: whether to include it; by default unless it is slow or would start an outside environment.

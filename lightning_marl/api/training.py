@@ -15,12 +15,12 @@ from lightning.pytorch.loggers import Logger
 from lightning_marl import checks, imports
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
 from lightning_marl.analysis.summary import write_summary
-from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.catalogue import flatten
 from lightning_marl.api.environments import interface
+from lightning_marl.api.preflight import agreed_setup
 from lightning_marl.api.request import Paths, setup_from
+from lightning_marl.api.resuming import check_resumable, process_count, resumed_setup, step_reached
 from lightning_marl.api.run import Run
-from lightning_marl.api.samplers import gather_sampler
-from lightning_marl.api.saved import OPPONENTS
 from lightning_marl.api.settings import Setup
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
@@ -29,10 +29,6 @@ from lightning_marl.runtime.cluster import Job, joined
 from lightning_marl.runtime.files import expanded, write_atomically
 from lightning_marl.runtime.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.runtime.run_folder import RunFolder
-
-# What a resumed run may change: none of it alters the weights that a step leads to.
-FREE_SECTIONS = ("trainer", "evaluation", "frames", "recording", "checkpoint", "wandb")
-FIXED = ("trainer.precision",)
 
 
 def fit(
@@ -70,7 +66,7 @@ def fit(
         held = None if run is None else run._held_opponents
         setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen}, held=held)
         if run is not None:
-            _check_resumable(run, setup, "Choose another --out.")
+            check_resumable(run, setup, "Choose another --out.")
         return setup
 
     with quiet_lightning(), joined() as job:
@@ -78,7 +74,7 @@ def fit(
             with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
                 _continue(job, folder, locks, requested, callbacks, loggers)
             return Run(folder.path)
-        setup = _agreed(job, requested, callbacks, loggers)
+        setup = agreed_setup(job, requested, callbacks, loggers)
         with job.together():
             start_from_weights(setup)
         with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
@@ -109,20 +105,12 @@ def resume(
             with _locked(job, lambda: RunFolder(run.path)) as (folder, locks):
                 _continue(job, folder, locks, lambda run: resumed_setup(run, overrides or {}), callbacks, loggers)
         else:
-            setup = _agreed(job, lambda: resumed_setup(run, overrides or {}), callbacks, loggers)
+            setup = agreed_setup(job, lambda: resumed_setup(run, overrides or {}), callbacks, loggers)
             with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
                 job.lead(lambda: _begin(folder, setup, run))
                 del run._checkpoint  # a cache, which can hold a whole replay buffer
                 _continue(job, folder, locks, lambda _: setup, callbacks, loggers)
     return Run(folder.path)
-
-
-def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
-    """The run's own settings with `overrides`, which may not change what it learns."""
-    saved = gather_sampler(flatten(run.config))
-    setup = setup_from(None, None, (), overrides, saved=saved, held=run._held_opponents)
-    _check_resumable(run, setup, "Start a new run with --config and the run's config.yaml.")
-    return setup
 
 
 def start_from_weights(setup: Setup) -> None:
@@ -183,19 +171,6 @@ def quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def _agreed(job: Job, build: Callable[[], Setup], callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> Setup:
-    """The setup that every rank has built alike and can run. Nothing is written."""
-    with job.together():
-        setup = build()
-        _check_launch(job, setup, callbacks, loggers)
-    first, *others = job.gather(flatten(setup.settings) | {"the device": setup.device_type})
-    for rank, other in enumerate(others, 1):
-        for key in first | other:
-            if first.get(key) != other.get(key):
-                raise ConfigError(f"{key} is {first.get(key)!r} on rank 0, but {other.get(key)!r} on rank {rank}.")
-    return setup
-
-
 @contextmanager
 def _locked(job: Job, find: Callable[[], RunFolder]) -> Iterator[tuple[RunFolder, list[int]]]:
     """The folder that rank 0 finds or creates, and there the descriptor of its lock."""
@@ -227,7 +202,7 @@ def _continue(
     """Take the run in a locked folder from wherever it stands to its end."""
     with job.together():
         run = Run(folder.path)
-    setup = _agreed(job, partial(build, run), callbacks, loggers)
+    setup = agreed_setup(job, partial(build, run), callbacks, loggers)
     with job.together():
         if run._checkpoint is None:
             start_from_weights(setup)
@@ -245,12 +220,13 @@ def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
     else:
         folder.make_last(run._checkpoint[0])
     _claim(folder, setup)
-    if run._checkpoint is None or _step(run) < setup.settings["trainer"]["max_steps"]:
+    step = step_reached(run)
+    if run._checkpoint is None or step < setup.settings["trainer"]["max_steps"]:
         return True
     checkpoint, summary = run._checkpoint[1], folder.read_summary()
-    folder.metrics.keep_until(_step(run), checkpoint["callbacks"].get("Recording", {}).get("last_lines", ()))
-    if summary.get("status") == "finished" and summary["steps"] == _step(run):
-        warnings.warn(f"The run finished at step {_step(run)}. Raise trainer.max_steps to train on.", stacklevel=2)
+    folder.metrics.keep_until(step, checkpoint["callbacks"].get("Recording", {}).get("last_lines", ()))
+    if summary.get("status") == "finished" and summary["steps"] == step:
+        warnings.warn(f"The run finished at step {step}. Raise trainer.max_steps to train on.", stacklevel=2)
     else:  # it was cut off between its last checkpoint and its summary
         setup.model.notes = list(dict.fromkeys([*checkpoint[CHECKPOINT_KEY]["notes"], *setup.model.notes]))
         write_summary(folder, setup.model, "finished", plots=setup.settings["recording"]["plots"])
@@ -266,7 +242,7 @@ def _train(
     callbacks: Sequence[Callback],
     loggers: Sequence[Logger],
 ) -> None:
-    if _processes(flatten(setup.settings)) == job.size:
+    if process_count(flatten(setup.settings)) == job.size:
         job.use_device(setup.device_type)
         train_here(setup, folder, checkpoint, callbacks, loggers)
         return
@@ -283,26 +259,6 @@ def _train(
         raise RunError(
             f"the training processes ended with statuses {statuses}. The run in {folder.path} can be resumed."
         )
-
-
-def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
-    trainer = setup.settings["trainer"]
-    job.require_shape(trainer["num_nodes"], trainer["devices"])
-    if trainer["devices"] > job.size and (callbacks or loggers):
-        raise ConfigError(
-            "callbacks and loggers cannot be sent to other processes. "
-            'Name their classes in overrides={"callbacks": [...]}, or start this script with torchrun.'
-        )
-    for name, extras, kind in (("callbacks", callbacks, Callback), ("loggers", loggers, Logger)):
-        checks.instance(name, extras, Sequence)
-        for extra in extras:
-            checks.instance(name, extra, kind)
-            if hasattr(extra, "attach"):
-                extra.attach(setup.model)
-    setup.model.check_trainer(setup.build_trainer(Path(), callbacks, loggers))
-    for callback in (*setup.callbacks, *callbacks):
-        if hasattr(callback, "check_resources"):
-            callback.check_resources(torch.device(setup.device_type))
 
 
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:
@@ -323,33 +279,6 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
     if source is not None and source._checkpoint is not None:
         write_atomically(folder.checkpoints / LAST, source._checkpoint[0].read_bytes())
         if source._folder is not None:
-            step = _step(Run(folder.checkpoints / LAST))  # a source that is still training may have saved again
+            step = step_reached(Run(folder.checkpoints / LAST))  # a source that is still training may have saved again
             write_atomically(folder.metrics.path, source._folder.metrics.content_until(step))
     _claim(folder, setup)
-
-
-def _step(run: Run) -> int:
-    return 0 if run._checkpoint is None else int(run._checkpoint[1][CHECKPOINT_KEY]["iteration"])
-
-
-def _processes(settings: Flat) -> int:
-    return int(settings.get("trainer.num_nodes", 1) * settings["trainer.devices"])
-
-
-def _check_resumable(run: Run, setup: Setup, remedy: str) -> None:
-    if run._checkpoint is None and run.summary.get("status") in ("finished", "stopped"):
-        raise RunError(f"{run.path} has lost its checkpoints. Train it afresh with --config {run.path / 'config.yaml'}")
-    trained = gather_sampler(flatten(run.config if run._checkpoint is None else run._saved_settings))
-    wanted = gather_sampler(flatten(setup.settings))
-    newly_fixed = dict.fromkeys(key for key in wanted if key.startswith(f"{OPPONENTS}."))
-    for key, value in (newly_fixed | trained).items():
-        if wanted.get(key) != value and (key in FIXED or key.partition(".")[0] not in FREE_SECTIONS):
-            raise ConfigError(f"{key} cannot change from {value!r} to {wanted.get(key)!r} on resuming. {remedy}")
-    if _processes(wanted) != _processes(trained):
-        raise ConfigError(
-            f"trainer.num_nodes × trainer.devices cannot change from {_processes(trained)} to {_processes(wanted)} "
-            f"on resuming. {remedy}"
-        )
-    step, budget = _step(run), wanted["trainer.max_steps"]
-    if budget < step or budget == step != trained["trainer.max_steps"]:
-        raise ConfigError(f"trainer.max_steps must be above {step}, which the run has reached; got {budget}.")

@@ -48,7 +48,7 @@ def run(arguments: list[str]) -> None:
     for title, tournament in games.items():
         if not tournament.fits(seconds=60):
             print(printable(f"Playing {title}: {tournament.describe_size()}."), flush=True)
-    played = chapters(games)
+    played = chapters(games, folder)
     width = shutil.get_terminal_size((120, 0)).columns
     for chapter in played:
         (section,) = chapter.sections

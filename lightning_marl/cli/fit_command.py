@@ -31,7 +31,7 @@ def run(words: list[str]) -> None:
     if resumed is None and game is None and not arguments.configs:
         raise ConfigError("fit needs an algorithm and a game, as in: lightning-marl fit mavpg coin")
 
-    from lightning_marl.api import request, training
+    from lightning_marl.api import request, resuming, training
     from lightning_marl.api.run import load
     from lightning_marl.api.values import Typed
     from lightning_marl.cli.results import print_results
@@ -49,7 +49,7 @@ def run(words: list[str]) -> None:
                 setup = (
                     request.setup_from(algorithm, game, arguments.configs, overrides)
                     if resumed is None
-                    else training.resumed_setup(load(resumed), overrides)
+                    else resuming.resumed_setup(load(resumed), overrides)
                 )
             print(as_yaml(setup.settings), end="")
             return

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
+from lightning_marl.networks.sketch import leave_blank
 
 Matrices = list[list[Tensor]]
 
@@ -27,8 +28,11 @@ class Network(nn.Module):
         # With gradients, the optimiser's moments and an update's copies, a weight takes about eight floats.
         needed = 8 * 4 * stream.size * agents * sum(widths)
         require_memory(needed, torch.device("cpu"), "the model", "Lower seeds or the widths of its layers.")
-        parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
-        self.weights = nn.Parameter(torch.cat(parts, -1))
+        if leave_blank(shape := (stream.size, agents, sum(widths))):
+            self.weights = nn.Parameter(torch.empty(shape))
+        else:
+            parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
+            self.weights = nn.Parameter(torch.cat(parts, -1))
         self._views: Matrices | None = None
 
     def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:

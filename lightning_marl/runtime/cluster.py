@@ -132,6 +132,12 @@ def is_first_rank() -> bool:
     return place is None or place.rank == 0
 
 
+def leave_job() -> None:
+    """For a process that trains by itself, although it inherited the variables of a job with several."""
+    for name in ("WORLD_SIZE", "SLURM_STEP_NUM_TASKS"):
+        os.environ.pop(name, None)
+
+
 def launcher_place() -> Place | None:
     """None unless a launcher started this process as one of several."""
     # First, as srun may have started torchrun.

@@ -31,6 +31,11 @@ class ExplicitDDP(DDPStrategy):
         for parameter in self.model.parameters():
             torch.distributed.broadcast(parameter.detach(), src=0)
 
+    def on_train_start(self) -> None:
+        assert self.lightning_module is not None
+        trainer = self.lightning_module.trainer  # only rank 0's callbacks have heard the report of step 0
+        trainer.should_stop = self.reduce_boolean_decision(trainer.should_stop, all=False)
+
     def on_train_end(self) -> None:
         self.barrier()  # once any rank exits, a launcher may kill rank 0 in its final writes
 

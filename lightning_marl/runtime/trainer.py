@@ -9,6 +9,7 @@ import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities import rank_zero_only
 
 from lightning_marl import checks
 from lightning_marl.errors import OptionError
@@ -80,3 +81,5 @@ class Trainer(pl.Trainer):
             enable_model_summary=False,
             default_root_dir=default_root_dir,
         )
+        # Lightning guesses this from RANK or SLURM_PROCID, and would mute the loggers of a task that trains alone.
+        rank_zero_only.rank = self.global_rank

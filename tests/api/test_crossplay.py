@@ -6,8 +6,10 @@ import pytest
 import torch
 
 import lightning_marl as lm
+from lightning_marl.analysis.crossplay import Tournament
 from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.api.crossplay import crossplay, tournaments
+from lightning_marl.api.entrants import script_entrant
 from tests.algorithms.replay.parts import small_fit
 from tests.cli.saved_runs import SHORT, command, saved_run, scripted_dilemma
 from tests.toys import toy_fit
@@ -33,6 +35,29 @@ def test_scripts_and_seeds_get_their_known_returns(tmp_path_factory):
     np.testing.assert_allclose(table.loc[list(known), ["return", "value"]], list(known.values()), atol=0.01)
 
 
+def test_the_coin_games_scripts_get_their_known_rewards_per_step():
+    game = lm.make_game("coin_lola")
+    table = Tournament(game, [script_entrant(game, name, name) for name in ("greedy", "own_coins")], 2).table()
+    crossed = table.query("play == 'cross'")
+    assert crossed["exact"].all()
+    np.testing.assert_allclose(crossed["return"] / game.horizon, [0, 0.625, -0.262, 0.335] * 2, atol=0.005)
+
+
+def test_a_run_that_has_not_saved_yet_is_named_and_the_others_play(tmp_path_factory):
+    scripted_dilemma(tmp_path_factory)
+    begun = shutil.copytree(saved_run("table", tmp_path_factory), "begun", ignore=shutil.ignore_patterns("*.ckpt"))
+    with pytest.warns(UserWarning, match="is left out: begun has no checkpoint"):
+        assert set(crossplay([begun, "dilemma.ckpt"], scripts=[])["policy"]) == {"lola step=2"}
+
+
+def test_a_file_in_the_way_is_refused_before_anything_is_played(tmp_path_factory, monkeypatch):
+    scripted_dilemma(tmp_path_factory)
+    Path("ipd-crossplay.tex").write_text("mine")
+    monkeypatch.delattr(Tournament, "table")
+    with pytest.raises(lm.ConfigError, match=r"ipd-crossplay\.tex is in the way"):
+        crossplay("dilemma.ckpt", out=".")
+
+
 def test_each_pair_of_seeds_has_a_row_and_self_play_is_not_cross_play(tmp_path_factory):
     scripted_dilemma(tmp_path_factory)
     rows = crossplay("dilemma.ckpt", by_seed=True, scripts=[], greedy=True)
@@ -51,7 +76,8 @@ def test_each_pair_of_seeds_has_a_row_and_self_play_is_not_cross_play(tmp_path_f
 def test_a_diverged_seed_does_not_play_and_is_named(tmp_path_factory):
     scripted_dilemma(tmp_path_factory, diverged=(True, False))
     with pytest.warns(UserWarning, match=r"left out 1 of 2 seeds \(diverged: seed 3\)"):
-        assert set(crossplay("dilemma.ckpt", by_seed=True)["seed"].dropna()) == {4}
+        assert set(crossplay("dilemma.ckpt", "out", by_seed=True, scripts=[])["seed"]) == {4}
+    assert "lola (1 of 2 seeds)" in Path("out/ipd-crossplay.tex").read_text()
     scripted_dilemma(tmp_path_factory, diverged=(True, True))
     with pytest.warns(UserWarning, match="left out 2"), pytest.raises(lm.RunError, match="no seed can play"):
         crossplay("dilemma.ckpt")

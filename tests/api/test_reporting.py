@@ -58,7 +58,12 @@ def test_known_scores_reach_the_page_and_its_files(capsys):
     assert pd.read_csv("report/scores-by-seed.csv")["scored"].tolist() == [*[True] * 4, False, *[True] * 4]
 
     page = Page("report/index.html")
-    for text in ("gda 4 of 5 3.500", "intervals are too narrow", "Left out: runs/a has no checkpoint"):
+    for text in (
+        "gda 4 of 5 3.500",
+        "lola gda (4 of 5 seeds)",
+        "intervals are too narrow",
+        "Left out: runs/a has no checkpoint",
+    ):
         assert text in page.text
     assert all(each.startswith(("data:image/png", "#")) or Path("report", each).is_file() for each in page.addresses)
     figure = Path("report/ipd-returns-curves.pdf").read_bytes()

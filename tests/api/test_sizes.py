@@ -5,9 +5,12 @@ import resource
 from pathlib import Path
 
 import pytest
+import torch
 
 import lightning_marl as lm
 from lightning_marl.functional import capacity
+from lightning_marl.networks import layers, sketch
+from tests.toys import saved_state, toy_fit
 
 FAMILIES = [
     ("mavpg", "coin"),
@@ -96,3 +99,16 @@ def test_the_estimate_names_what_cannot_fit(algorithm, game, overrides, what, re
 )
 def test_stated_limits(game, overrides, message, refusal):
     assert message in refusal("gda", game, overrides)
+
+
+def test_large_weights_are_not_drawn_for_a_request_that_is_refused(refusal, monkeypatch):
+    monkeypatch.delattr(layers.Dense, "initial")
+    overrides = {"model.hidden": [2048, 2048], "model.num_envs": 10**6}
+    assert estimate_for("an iteration").match(refusal("gda", "coin", overrides))
+
+
+def test_a_request_that_passes_trains_on_drawn_weights(monkeypatch):
+    usual = toy_fit(overrides={"model.policy": "mlp", "trainer.max_steps": 1})
+    monkeypatch.setattr(sketch, "LARGE", 0)
+    sketched = toy_fit(overrides={"model.policy": "mlp", "trainer.max_steps": 1})
+    torch.testing.assert_close(saved_state(sketched), saved_state(usual), rtol=0, atol=0)

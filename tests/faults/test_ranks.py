@@ -6,6 +6,7 @@ import signal
 from functools import partial
 from pathlib import Path
 
+import lightning
 import pytest
 import torch.distributed.run
 
@@ -81,7 +82,8 @@ def test_the_built_in_launcher_stops_on_any_signal_and_leaves_no_rank_behind(for
     sparse = {"evaluation.every": 0}
     assert disturb(lambda launcher, ranks: launcher, signal.SIGTERM) == (143, "stopped", True)
     assert disturb(lambda launcher, ranks: ranks[1], signal.SIGTERM) == (143, "stopped", True)
-    assert disturb(lambda launcher, ranks: launcher, signal.SIGKILL) == (-9, "running", False)
+    # Rank 0 may notice that rank 1 has gone before it notices that the launcher has.
+    assert disturb(lambda launcher, ranks: launcher, signal.SIGKILL) in ((-9, "running", False), (-9, "failed", False))
     ending = NODES | sparse | {"trainer.max_steps": logged() + 3}  # two nodes take over from two devices
     for out in ("run", "unbroken"):
         finish(srun, words("ippo", out, ending))
@@ -190,3 +192,33 @@ def test_a_script_trains_twice_and_on_one_node_listens_on_loopback_only(srun):
     assert statuses(ranks) == [0, 0], [rank.output for rank in ranks]
     assert set(ranks[0].output.split()) == {"0100007F"}
     assert_nothing_lost("second", "first")
+
+
+class Disagreeing(lightning.Callback):
+    """Only rank 0 scores high, as it may in an outside environment, and only rank 0 hears reports."""
+
+    def __init__(self, last_step):
+        self.last_step = last_step
+
+    def on_train_batch_end(self, trainer, module, *_):
+        if module.iteration == 3 and trainer.is_global_zero:
+            module.pending_report.metrics["eval/team_return"] += 1000
+
+    def on_fit_start(self, trainer, module):
+        self.trainer = trainer
+
+    def on_report(self, report):
+        self.trainer.should_stop = report.step >= self.last_step
+
+
+def disagree():
+    for step in (0, 4):
+        fit("ippo", f"until_{step}", DEVICES | {"checkpoint.keep_above": 100}, callbacks=[Disagreeing(step)])
+
+
+def test_ranks_save_and_stop_together_when_only_one_wants_to(srun):
+    ranks = srun((disagree,), (disagree,), nodes=1)
+    assert statuses(ranks) == [0, 0], [rank.output for rank in ranks]
+    for step in (0, 4):
+        assert {"status": "stopped", "steps": step}.items() <= lm.load(f"until_{step}").summary.items()
+    assert [path.name for path in Path("until_4").glob("checkpoints/step_*")] == ["step_3.ckpt"]

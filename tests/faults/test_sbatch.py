@@ -34,9 +34,10 @@ def test_a_job_saves_and_is_requeued_at_its_time_limit_and_when_preempted(monkey
     if reason := why_no_cluster():
         pytest.skip(reason)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
-    folder = RunFolder("runs/job-1")
+    folder = RunFolder("mine")
     with one_node_slurm() as cluster:
-        cluster.run("sbatch", "--nodes=1", "--ntasks-per-node=2", SCRIPT, *FIT.split(), "--checkpoint.every=0")
+        flags = *FIT.split(), "--checkpoint.every=0", "--out=mine"
+        cluster.run("sbatch", "--nodes=1", "--ntasks-per-node=2", SCRIPT, *flags)
         first = interrupt(0, "scancel", "--batch", "--signal=USR1", "1")
         cluster.run("scontrol", "update", "JobId=1", "StartTime=now")
         second = interrupt(first, "sbatch", "--partition=urgent", "--cpus-per-task=2", "--wrap=true")

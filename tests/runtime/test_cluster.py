@@ -2,8 +2,11 @@
 
 import os
 import pty
+from pathlib import Path
 
 import pytest
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.utilities import rank_zero_only
 
 import lightning_marl as lm
 from lightning_marl.runtime.cluster import Place, launcher_place
@@ -53,9 +56,11 @@ def test_an_interactive_shell_is_no_rank(enter):
             os.close(descriptor)
 
 
-def test_a_batch_script_trains_alone_in_a_larger_allocation(enter):
-    enter(ALLOCATION)
-    assert toy_fit().summary["status"] == "finished"
+def test_a_task_trains_and_logs_alone_in_a_larger_allocation(enter, monkeypatch):
+    enter(ALLOCATION | {"SLURM_PROCID": 5})
+    monkeypatch.setattr(rank_zero_only, "rank", 5)  # as Lightning sets it when it is imported there
+    assert toy_fit(loggers=[CSVLogger("logs")]).summary["status"] == "finished"
+    assert "eval/team_return" in Path("logs/lightning_logs/version_0/metrics.csv").read_text()
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ MAX_PANELS = 6
 def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name: str = "crossplay") -> Section:
     game, results = tournament.game, tournament.table()
     labels = [entrant.label for entrant in tournament.entrants]
+    flagged = [entrant.label + entrant.caveat for entrant in tournament.entrants]
     columns, others = [*labels, SELF_PLAY], "the other seat" if game.num_agents == 2 else "all other seats"
     returns, values = (_grids(results, labels, measure) for measure in ("return", "value"))
 
@@ -23,7 +24,7 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
         rows = [
             [seat, label, *row]
             for seat, grid in grids.items()
-            for label, row in zip(labels, grid, strict=True)
+            for label, row in zip(flagged, grid, strict=True)
             if np.isfinite(row).any()
         ]
         caption = f"{what} of the row's policy in that seat, with the column's in {others}."
@@ -34,7 +35,7 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
     if results["exact"].any():
         tables.append(table("-values", f"Exact value, discounted by {game.discount:g},", values, None))
     panels = {f"Return as {seat}": np.array(grid)[..., 0] for seat, grid in list(returns.items())[:MAX_PANELS]}
-    figure = plots.heat_maps(panels, labels, columns, ("Policy", f"Partner in {others}"), "Return", apart=1)
+    figure = plots.heat_maps(panels, flagged, columns, ("Policy", f"Partner in {others}"), "Return", apart=1)
     caption = "Mean return over all pairs of seeds. On the diagonal a method meets its other seeds; in the last column "
     caption += "each seed plays with the agents that it trained with."
     caption += f" The table has all {len(returns)} seats." * (len(returns) > MAX_PANELS)

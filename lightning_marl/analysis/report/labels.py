@@ -7,13 +7,16 @@ from typing import Any
 
 from lightning_marl import checks, imports
 
+Labels = Sequence[str] | Mapping[str, str] | None
 MAX_VALUE_LENGTH = 24
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
 
 
-def distinguish(rivals: Sequence[Mapping[str, Any]], name_key: str) -> list[str]:
+def distinguish(
+    rivals: Sequence[Mapping[str, Any]], name_key: str, renamed: Mapping[str, str] | None = None
+) -> list[str]:
     """For each, its name, and as few settings as tell it from the others of that name."""
-    names = [imports.label(str(settings[name_key])) for settings in rivals]
+    names = [(renamed or {}).get(name) or imports.label(name) for name in (str(each[name_key]) for each in rivals)]
     labels = list(names)
     for name in set(names):
         places = [place for place, each in enumerate(names) if each == name]

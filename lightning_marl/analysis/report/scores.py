@@ -96,7 +96,7 @@ class Scores:
         figure = plots.intervals(panels, distances=metrics[0] in EXPLOITABILITY)
         section.pictures.append(plots.finish(figure, name, caption + self.selection(MAX_ROWS) + cut))
         header = ["Method", "Seeds", *map(_title, metrics)]
-        rows = [[_flagged(m), _seeds(m), *(estimates[m, metric] for metric in metrics)] for m in self._methods]
+        rows = [[_flagged(m), m.seed_count, *(estimates[m, metric] for metric in metrics)] for m in self._methods]
         data = pd.DataFrame(
             [(m.label, metric, *each, _finite(m, metric), len(m.sources)) for (m, metric), each in estimates.items()],
             columns=["method", "metric", "iqm", "low", "high", "seeds_scored", "seeds"],
@@ -141,17 +141,17 @@ class Scores:
         if len(pairs) <= MAX_LISTED_PAIRS:
             panels = {
                 titles[metric]: {
-                    f"{x.label} > {y.label}": plots.Row(p, np.empty(0), None) for (x, y), p in each.items()
+                    f"{_counted(x)} > {_counted(y)}": plots.Row(p, np.empty(0), None) for (x, y), p in each.items()
                 }
                 for metric, each in chances.items()
             }
             figure = plots.intervals(panels, chances=True)
             figure.supxlabel("Probability of improvement, P(X > Y)", size="medium")
         else:
-            labels = [method.label for method in methods]
+            labels = list(map(_counted, methods))
             matrices = {titles[metric]: _matrix(methods, each) for metric, each in chances.items()}
             figure = plots.heat_maps(matrices, labels, labels, ("X", "Y"), "P(X better than Y)", chances=True)
-        rows = [[x.label, y.label, *(chances[metric][x, y] for metric in metrics)] for x, y in pairs]
+        rows = [[_counted(x), _counted(y), *(chances[metric][x, y] for metric in metrics)] for x, y in pairs]
         data = pd.DataFrame(
             [(x.label, y.label, metric, *p) for metric, each in chances.items() for (x, y), p in each.items()],
             columns=["x", "y", "metric", "probability", "low", "high"],
@@ -202,18 +202,12 @@ def _finite(method: Method, metric: str) -> int:
     return int(np.isfinite(method.scores(metric)).sum())
 
 
-def _seeds(method: Method) -> str:
-    scored, given = len(method.scored), len(method.sources)
-    return f"{scored} of {given}" if scored < given else f"{given}"
-
-
 def _flagged(method: Method) -> str:
     return method.label + " (unfinished)" * method.provisional
 
 
 def _counted(method: Method) -> str:
-    """A figure may travel without its page, so it says itself when seeds are missing."""
-    return _flagged(method) + f" ({_seeds(method)} seeds)" * (len(method.scored) < len(method.sources))
+    return method.label + method.caveat
 
 
 def _matrix(methods: Sequence[Method], chances: Mapping[tuple[Method, Method], Estimate]) -> Array:

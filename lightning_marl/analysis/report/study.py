@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from lightning_marl.analysis.report.labels import as_names, distinguish
+from lightning_marl import checks
+from lightning_marl.analysis.report.labels import Labels, as_names, distinguish
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.exact import Array
 
@@ -80,6 +81,17 @@ class Method:
         finished = [seed for seed, status in self.statuses.items() if status == "finished"]
         begun = (seed for seed, record in self.sources.items() if seed in record.finals.index)
         return finished or [seed for seed in begun if self.statuses[seed] == "unfinished"]
+
+    @property
+    def seed_count(self) -> str:
+        """Such as "10", or "9 of 10"."""
+        scored, given = len(self.scored), len(self.sources)
+        return f"{scored} of {given}" if scored < given else f"{given}"
+
+    @property
+    def caveat(self) -> str:
+        """What follows its label in a figure, which may travel without its page."""
+        return " (unfinished)" * self.provisional + f" ({self.seed_count} seeds)" * (self.scored != list(self.sources))
 
     @cached_property
     def finals(self) -> pd.DataFrame:
@@ -153,25 +165,24 @@ class Study:
         return [method for comparison in self.comparisons for method in comparison.methods]
 
 
-def pool(
-    records: Sequence[Record], game_of: Callable[[Settings], Settings], labels: Sequence[str] | None = None
-) -> Study:
+def pool(records: Sequence[Record], game_of: Callable[[Settings], Settings], labels: Labels = None) -> Study:
     """The study that these runs make up.
 
     Args:
         game_of: picks out the settings that methods must share to be compared.
-        labels: in place of the usual ones, in the order in which those first appear.
+        labels: in place of the usual ones, in the order in which those first appear; or new names for algorithms.
     """
+    renamed = _new_names(records, labels) if isinstance(labels, Mapping) else {}
     methods = [_method(same) for same in grouped(records, lambda run: _key(_identity(run.settings))).values()]
     by_game = grouped(methods, lambda method: _key(game_of(method.settings)))
     study = Study([Comparison(game_of(same[0].settings), same) for same in by_game.values()])
     games = [comparison.settings for comparison in study.comparisons]
     for comparison, title in zip(study.comparisons, distinguish(games, "game"), strict=True):
         comparison.title = title
-        usual = distinguish([_identity(method.settings) for method in comparison.methods], "algorithm")
+        usual = distinguish([_identity(method.settings) for method in comparison.methods], "algorithm", renamed)
         for method, label in zip(comparison.methods, usual, strict=True):
             method.label = label
-    if labels is not None:
+    if not isinstance(labels, Mapping | None):
         _relabel(study.methods, as_names("labels", labels))
     if len(games) > 1:
         titles = [comparison.title for comparison in study.comparisons]
@@ -240,6 +251,15 @@ def _method(records: list[Record]) -> Method:
         return STATUSES.index(record.statuses[seed]), -record.finals["step"].get(seed, -1)
 
     return Method(records, {seed: min(holders[seed], key=rank)[1] for seed in sorted(holders)})
+
+
+def _new_names(records: Sequence[Record], labels: Mapping[str, str]) -> Mapping[str, str]:
+    algorithms = list(dict.fromkeys(str(record.settings["algorithm"]) for record in records))
+    for algorithm, label in zip(labels, as_names("labels", list(labels.values())), strict=True):
+        checks.choice("an algorithm in labels", algorithm, algorithms)
+        if not label.strip():
+            raise OptionError("labels", f"must not be blank; got {label!r} for {algorithm}.")
+    return labels
 
 
 def _relabel(methods: Sequence[Method], labels: Sequence[str]) -> None:

@@ -122,7 +122,7 @@ def csv_file(table: pd.DataFrame) -> bytes:
 def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
     def field(value: Any) -> Any:
         if isinstance(value, str):  # a spreadsheet would run text that starts like a formula
-            return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+            return "'" * printable(value).lstrip().startswith(("=", "+", "-", "@")) + printable(value)
         return "" if pd.isna(value) else value
 
     text = io.StringIO()

@@ -11,15 +11,18 @@ from lightning_marl import imports
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.environments import code_keys, game_class
+from lightning_marl.api.preflight import check_callbacks
 from lightning_marl.api.request import setup_from
+from lightning_marl.api.resuming import resumed_setup
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.settings import CALLBACKS
 from lightning_marl.api.sweeps.names import cell_name, safe
 from lightning_marl.api.sweeps.plan import Plan, Request
 from lightning_marl.api.sweeps.worker import Task
-from lightning_marl.api.training import quiet_lightning, resumed_setup
+from lightning_marl.api.training import quiet_lightning, start_from_weights
 from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.networks.sketch import sketching
 from lightning_marl.runtime.run_folder import RunFolder
 
 CELLS, LOGS = "cells", "logs"
@@ -31,11 +34,16 @@ MAX_PROBLEMS = 5
 
 @dataclass(frozen=True)
 class Cell:
-    """One run of a sweep. `settings` are all of its settings, resolved, and `point` those that a grid varies."""
+    """One run of a sweep. `settings` are all of its settings, resolved, and `point` those that a grid varies.
+
+    Attributes:
+        label: its algorithm's name in the report, if the file gives one.
+    """
 
     task: Task
     settings: Flat
     point: Flat
+    label: str | None
 
     @property
     def name(self) -> str:
@@ -44,8 +52,11 @@ class Cell:
     @property
     def fingerprint(self) -> str:
         """Equal for cells that give the same results."""
-        kept = {key: value for key, value in self.settings.items() if key == BUDGET or not key.startswith(CHANGEABLE)}
-        return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
+        return _digest(self.settings)
+
+    @property
+    def seeds(self) -> range:
+        return range(self.settings["seed"], self.settings["seed"] + self.settings["seeds"])
 
     @property
     def has_begun(self) -> bool:
@@ -70,14 +81,17 @@ def check_cells(plan: Plan, out: Path, elsewhere: bool) -> list[Cell]:
         catalogue.algorithm(_located(algorithm, plan.folder))
         catalogue.game(_located(game, plan.folder))
     cells: dict[str, Cell] = {}
+    methods: dict[str, list[Cell]] = {}  # cells that differ only in their seeds
     problems: dict[str, str] = {}
     failures = 0
     for request in plan.requests:
         try:
-            cell = _checked(request, plan.folder, out, elsewhere)
-            if twin := cells.get(cell.fingerprint) or next((c for c in cells.values() if c.name == cell.name), None):
+            cell = _checked(request, plan, out, elsewhere)
+            siblings = methods.setdefault(_digest(cell.settings | {"seed": None, "seeds": None}), [])
+            if twin := cells.get(cell.name) or next((each for each in siblings if each.seeds == cell.seeds), None):
                 raise ConfigError(f"it repeats the cell {twin.name}. {_list_advice(request)}".rstrip())
-            cells[cell.fingerprint] = cell
+            _refuse_shared_seeds(cell, siblings)
+            siblings.append(cells.setdefault(cell.name, cell))
         except ConfigError as error:
             problems.setdefault(str(error), _describe(request))
             if (failures := failures + 1) == MAX_PROBLEMS:
@@ -96,7 +110,8 @@ def refuse_stale(cells: Sequence[Cell]) -> None:
         raise ConfigError("\n".join(["some cells began with other settings:", *stale[:MAX_PROBLEMS], *more, advice]))
 
 
-def _checked(request: Request, folder: Path, out: Path, elsewhere: bool) -> Cell:
+def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
+    folder = plan.folder
     algorithm, game = _located(request.algorithm, folder), _located(request.game, folder)
     given = gather_sampler(request.settings, folder)
     for key in given.keys() & code_keys(game_class(game)):
@@ -105,8 +120,9 @@ def _checked(request: Request, folder: Path, out: Path, elsewhere: bool) -> Cell
         given[CALLBACKS] = _located(given[CALLBACKS], folder)
     # A login node may lack the GPUs that the jobs will have.
     remote = {ACCELERATOR: given[ACCELERATOR]} if elsewhere and given.get(ACCELERATOR) in ("cuda", "gpu") else {}
-    with quiet_lightning(), imports.withholding_consent():
+    with quiet_lightning(), imports.withholding_consent(), sketching():
         setup = setup_from(algorithm, game, (), given | dict.fromkeys(remote, "cpu"))
+        check_callbacks(setup)
     settings = _flat(setup.settings) | remote
     if settings["trainer.num_nodes"] > 1:
         raise ConfigError("a cell trains on one node, so trainer.num_nodes must be 1.")
@@ -117,7 +133,26 @@ def _checked(request: Request, folder: Path, out: Path, elsewhere: bool) -> Cell
     in_wandb = {key: value for key, value in in_wandb.items() if settings[key] is None}
     changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
     path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
-    return Cell(Task(algorithm, game, given | in_wandb, changes, devices, path, log), settings, point)
+    task = Task(algorithm, game, given | in_wandb, changes, devices, path, log)
+    cell = Cell(task, settings, point, plan.labels.get(request.algorithm))
+    if not cell.has_begun:
+        with imports.withholding_consent():
+            start_from_weights(setup)
+    return cell
+
+
+def _refuse_shared_seeds(cell: Cell, siblings: Sequence[Cell]) -> None:
+    for other in siblings:
+        if (shared := max(cell.seeds.start, other.seeds.start)) < min(cell.seeds.stop, other.seeds.stop):
+            raise ConfigError(
+                f"it would train seed {shared} again, as the cell {other.name} does. "
+                "A cell trains `seeds` seeds from `seed` on, so space a grid's `seed` values that far apart."
+            )
+
+
+def _digest(settings: Flat) -> str:
+    kept = {key: value for key, value in settings.items() if key == BUDGET or not key.startswith(CHANGEABLE)}
+    return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _located(value: Any, folder: Path) -> Any:
@@ -161,7 +196,7 @@ def _why_stale(cell: Cell) -> str | None:
             return reason + advice * (follows_budget and held.get(key) == held[BUDGET])
     if wanted[BUDGET] < held[BUDGET]:
         try:
-            with quiet_lightning():
+            with quiet_lightning(), sketching():
                 resumed_setup(run, {BUDGET: wanted[BUDGET], ACCELERATOR: "cpu"})
         except (ConfigError, RunError) as error:
             return str(error)

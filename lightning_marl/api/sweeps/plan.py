@@ -65,12 +65,17 @@ class Request:
 
 @dataclass(frozen=True)
 class Plan:
-    """`folder` is where the file's relative paths start, and `name` is None if there was no file."""
+    """`folder` is where the file's relative paths start, and `name` is None if there was no file.
+
+    Attributes:
+        labels: the report's names for some of the algorithms.
+    """
 
     requests: list[Request]
     slurm: SlurmOptions | None
     folder: Path
     name: str | None
+    labels: dict[str, str]
 
 
 @dataclass
@@ -81,6 +86,7 @@ class _Section:
     values: dict[str, list[Any]] = field(default_factory=dict)
     varied: set[str] = field(default_factory=set)
     games: "dict[str, _Section] | None" = None
+    label: str | None = None
 
 
 def read_plan(file: str | Path | Mapping[str, Any]) -> Plan:
@@ -94,12 +100,14 @@ def read_plan(file: str | Path | Mapping[str, Any]) -> Plan:
     if {"method", "parameters"} <= content.keys():
         raise ConfigError("this is a sweep file for W&B. Start it with: wandb sweep FILE")
     common = _section("the sweep file", content, ("algorithms", "games", "slurm"))
-    pairs = list(_pairs(common, _named("algorithms", content.get("algorithms"), ("games",))))
+    algorithms = _named("algorithms", content.get("algorithms"), ("games", "label"))
+    pairs = list(_pairs(common, algorithms))
     cells = sum(math.prod(len(section.values[key]) for key, section in owners.items()) for *_, owners in pairs)
     if cells > MAX_CELLS:
         raise ConfigError(f"this sweep has {cells:,} cells; the limit is {MAX_CELLS:,}. Split it, or thin its grid.")
     requests = [request for pair in pairs for request in _requests(*pair)]
-    return Plan(requests, _slurm(content["slurm"]) if "slurm" in content else None, folder, name)
+    labels = {algorithm: own.label for algorithm, own in algorithms.items() if own.label}
+    return Plan(requests, _slurm(content["slurm"]) if "slurm" in content else None, folder, name, labels)
 
 
 def _pairs(common: _Section, algorithms: dict[str, _Section]) -> Iterator[tuple[str, str, dict[str, _Section]]]:
@@ -149,7 +157,7 @@ def _named(title: str, content: object, more_keys: Collection[str] = ()) -> dict
     for name, section in entries:
         if not isinstance(name, str) or not name:
             raise ConfigError(f"{title} takes names; got {name!r}.")
-        if name in SECTION_KEYS:
+        if name in (*SECTION_KEYS, *more_keys):
             raise ConfigError(f"'{name}' stands among the {title}. Indent it under one, or not at all.")
         if name in sections:
             raise ConfigError(f"{title} lists {name} twice. To vary its options, give it a grid.")
@@ -172,6 +180,10 @@ def _section(title: str, content: dict[str, Any], more_keys: Collection[str]) ->
                 raise ConfigError(f"{key} is not an option of a cell. List names under algorithms and games.")
             section.values[key] = _axis(f"{key} in the grid of {title}", value) if part is grid else [value]
     section.varied = set(grid)
+    if "label" in content:
+        if not isinstance(label := content["label"], str) or not label.strip():
+            raise ConfigError(f"label in {title} takes a name, in quotes if need be; got {label!r}.")
+        section.label = label
     if "games" in content:
         section.games = _named("games" if "algorithms" in more_keys else f"{title}.games", content["games"])
     return section

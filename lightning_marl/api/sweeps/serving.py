@@ -60,8 +60,10 @@ def _train(task: Task) -> None:
     import torch
 
     from lightning_marl.api.training import fit, resume
+    from lightning_marl.runtime.cluster import leave_job
     from lightning_marl.runtime.run_folder import RunFolder
 
+    leave_job()
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
     place = f"process {os.getpid()} on {socket.gethostname()}, threads: {torch.get_num_threads()}"
     place += f", GPUs: {gpus}" if gpus else ""

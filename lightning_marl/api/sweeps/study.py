@@ -77,10 +77,12 @@ class Study:
         broken = [cell for cell in self.cells if cell.status() != "finished"]
         problems = [f"{_cells(len(broken))} of {len(self.cells)} did not finish:"] * bool(broken)
         problems += [f"  {cell.name}: {_cause(cell)}\n    log: {cell.task.log}" for cell in broken]
-        if begun := [cell.task.path for cell in self.cells if cell.has_begun]:
+        if begun := [cell for cell in self.cells if cell.has_begun]:
             notes = [f"{cell.name} did not finish: {_cause(cell)}" for cell in broken]
+            labels = {cell.settings["algorithm"]: cell.label for cell in begun if cell.label}
             try:
-                table.attrs["report"] = report(begun, self.out / "report", notes=notes)
+                paths = [cell.task.path for cell in begun]
+                table.attrs["report"] = report(paths, self.out / "report", labels=labels, notes=notes)
             except (ConfigError, RunError) as error:
                 raise RunError("\n".join([*problems, f"the report was not written: {error}"])) from error
             problems += [f"Report: {table.attrs['report']}"] * bool(broken)

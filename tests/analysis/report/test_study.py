@@ -152,3 +152,25 @@ def test_further_metrics_are_found_by_their_leading_parts():
 
 def test_names_of_files_are_plain_and_distinct():
     assert prefixes(["../a b", "A-B", "a_b_2", "雪"]) == ["a_b-", "a_b_2-", "a_b_2_3-", "game-"]
+
+
+def test_runs_are_found_below_a_users_own_config_and_below_another_run():
+    write_run("runs/a", [1])
+    write_run("runs/a/branch", [1], algorithm="lola")
+    Path("runs/config.yaml").write_text("{algorithm: gda, game: ipd, seed: 0, seeds: 9}")
+    assert [str(path) for path in find_runs("runs")] == ["runs/a", "runs/a/branch"]
+
+
+def test_a_run_whose_budget_was_raised_is_not_scored_among_those_that_used_it():
+    write_run("runs/a", [1], settings={"trainer.max_steps": 20})
+    assert study().methods[0].statuses == {0: "unfinished"}
+
+
+def test_an_algorithms_new_name_keeps_the_settings_that_tell_its_methods_apart():
+    for name, algorithm, rate in (("a", "gda", 1), ("b", "lola", 1), ("c", "lola", 2)):
+        write_run(f"runs/{name}", [1], algorithm=algorithm, settings={"model.lr": rate})
+    assert [each.label for each in study(labels={"lola": "L.A"}).methods] == ["gda", "L.A lr=1", "L.A lr=2"]
+    assert len({each.label for each in study(labels={"lola": "gda"}).methods}) == 3
+    for labels, message in (({"lolla": "L"}, "Did you mean 'lola'"), ({"lola": " "}, "blank"), ({"lola": 3}, "str")):
+        with pytest.raises(lm.ConfigError, match=message):
+            study(labels=labels)

@@ -13,8 +13,12 @@ def write_run(path, scores, seed=0, algorithm="gda", status="finished", diverged
     """The first agent's return rises evenly from 0 to each seed's score; the second's stays at 1."""
     folder, steps = RunFolder(Path(path)), STEPS if status == "finished" else STEPS[:-1]
     usual = {"algorithm": algorithm, "game": "ipd", "seed": seed, "seeds": len(scores), "env.horizon": 50}
-    folder.write_config(nest(usual | {"model.lr": 0.1, "trainer.max_steps": STEPS[-1]} | (settings or {})))
-    folder.write_summary({"status": status, "evaluated_step": steps[-1], "headline": [], "notes": []})
+    folder.write_config(
+        nest({"format": 1} | usual | {"model.lr": 0.1, "trainer.max_steps": STEPS[-1]} | (settings or {}))
+    )
+    folder.write_summary(
+        {"status": status, "steps": steps[-1], "evaluated_step": steps[-1], "headline": [], "notes": []}
+    )
     rows = [
         {
             "step": step,

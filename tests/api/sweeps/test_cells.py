@@ -11,6 +11,7 @@ import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.api.sweeps.local import share
 from lightning_marl.cli import main
+from lightning_marl.functional import capacity
 from lightning_marl.runtime.run_folder import RunFolder
 from tests.api.sweeps.parts import EXAMPLES, OUT, statuses, toy_sweep
 from tests.toys import toy_fit
@@ -49,6 +50,8 @@ def test_a_grid_holds_numbers_however_spelled_and_lists_per_agent():
         ({"games": ["coin"], "grid": {"model.hidden": [32, 64]}}, r"brackets of its own, as in \[\[32\]"),
         ({"algorithms": ["gda", "iql", "lio"], "games": ["lq"]}, "(?s)^iql on lq: .*\nlio on lq: "),
         ({"seeds": 10**6}, "seeds must be a whole number, from 1"),
+        ({"grid": {"seed": [0, 2, 3]}}, "seed 3: it would train seed 3 again, as the cell gda-pennies,seed=2"),
+        ({"settings": {"weights": "nowhere"}}, "no run at nowhere"),
         ({"settings": {"trainer.num_nodes": 2}}, "one node"),
     ],
 )
@@ -72,6 +75,12 @@ def test_one_bad_cell_keeps_all_from_training(keys, message):
 def test_bad_usage_exits_with_2(flags, message, capsys):
     assert main(["sweep", toy_sweep(), *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_an_evaluation_that_cannot_fit_is_refused_with_the_file(monkeypatch):
+    monkeypatch.setattr(capacity, "group_limits", lambda: [capacity.GIB])
+    with pytest.raises(lm.ConfigError, match="gda on ipd: an evaluation"):
+        statuses(toy_sweep({"model.num_envs": 1, "evaluation.episodes": 1024}, games=["ipd"], seeds=256))
 
 
 def test_slurm_says_what_it_lacks(monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import lightning_marl as lm
+from lightning_marl import imports
 from lightning_marl.cli import main
 from tests.api.sweeps.parts import (
     ENDLESS,
@@ -60,11 +61,11 @@ def test_a_sweep_outlives_failed_cells_and_run_again_does_only_what_is_left(caps
     Path("armed").unlink()
     untouched = log_of("gda-pennies")
     algorithms["lola"] = {"settings": {"trainer.max_steps": 12}}
-    toy_sweep({"checkpoint.every": 2}, algorithms=algorithms | {"sos": None})
+    toy_sweep({"checkpoint.every": 2}, algorithms=algorithms | {"sos": {"label": "Stable <shaping>"}})
     assert main(command) == 0
     shown = capsys.readouterr()
     assert "4 cells (1 finished, 1 unfinished, 1 failed, 1 new)" in shown.err
-    assert "sos" in Path(shown.out.removeprefix("Report: ").strip()).read_text()
+    assert "Stable &lt;shaping&gt;" in Path(shown.out.removeprefix("Report: ").strip()).read_text()
     assert log_of("gda-pennies") == untouched
     assert lm.load(OUT / "cells/lola-pennies").summary["steps"] == 12
     assert_equals_unbroken("lola-pennies", "lola")
@@ -114,3 +115,38 @@ def test_a_stopped_or_killed_sweep_saves_leaves_no_process_and_resumes_exactly(c
     assert 0 < first < step_saved("gda-pennies")
     lm.resume(OUT / "cells/gda-pennies", overrides={"trainer.max_steps": step_saved("gda-pennies") + 5})
     assert_equals_unbroken("gda-pennies", settings=ENDLESS)
+
+
+STUCK = """\
+import pathlib, signal, threading, lightning
+class Stuck(lightning.Callback):
+    def on_train_batch_start(self, trainer, module, *_):
+        if module.iteration == 3 and pathlib.Path("armed").exists():
+            signal.signal(signal.SIGTERM, lambda *_: pathlib.Path("asked").touch())
+            pathlib.Path("armed").unlink()
+            threading.Event().wait(600)
+"""
+
+
+def test_in_an_interactive_job_cells_train_alone_and_a_second_ctrl_c_ends_one_that_is_stuck(monkeypatch):
+    Path("own.py").write_text(STUCK)
+    Path("armed").touch()
+
+    def press_ctrl_c_twice():
+        wait_until(lambda: not Path("armed").exists() or "error: " in log_of("gda-pennies"))
+        assert not Path("armed").exists(), log_of("gda-pennies")
+        os.kill(os.getpid(), signal.SIGINT)
+        wait_until(Path("asked").exists)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    file = toy_sweep({"checkpoint.every": 2, "callbacks": ["own.py:Stuck"]})
+    with monkeypatch.context() as patch, meanwhile(press_ctrl_c_twice):
+        patch.setenv("SLURM_STEP_NUM_TASKS", "4")  # as in the shell of srun --pty --ntasks 4
+        assert main(["sweep", file, "--allow", "own.py"]) == 128 + signal.SIGINT
+    assert not is_alive(*workers_of("gda-pennies"))
+    with imports.consent_scope():
+        imports.allow("own.py")
+        assert statuses() == {"gda-pennies": "unfinished"}
+        assert lm.load(OUT / "cells/gda-pennies").summary["status"] == "running"
+        lm.resume(OUT / "cells/gda-pennies")
+    assert_equals_unbroken("gda-pennies")

@@ -75,6 +75,8 @@ def test_a_slurm_section_may_be_empty():
         ("algorithms: {gda: {seeds: 2}}\ngames: {ipd: {seeds: 3}}", "Settle it under algorithms.gda.games.ipd"),
         ("algorithms: {gda: {seeds: 2}}\ngames: ipd\nseeds: 3", "seeds in the sweep file has no effect"),
         ("method: bayes\nparameters: {}", "for W&B"),
+        ("algorithms: {gda: {label: 3}}\ngames: ipd", "label in algorithms.gda takes a name"),
+        ("algorithms: {gda: , label: GDA}\ngames: ipd", "'label' stands among the algorithms"),
         (PAIR + "grids: {}", "Did you mean 'grid'"),
         (PAIR + "seeds: [0, 1]", "a count, not a list"),
         (PAIR + "settings: [model.lr]", "must hold lines"),

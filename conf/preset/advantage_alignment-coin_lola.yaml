@@ -4,14 +4,14 @@ algorithms: [advantage_alignment]
 games: [coin_lola]
 settings:
   model:
-    trace_decay: 0.7
+    trace_decay: 0.62
     share_weights: true
     hidden: [64]
     rollout_steps: 16
     lr: 0.01
     entropy_coef: 0.1
     gae_lambda: 0.4
-    alignment_coef: 0.5
+    alignment_coef: 0.55
   trainer:
     max_steps: 600
   evaluation:

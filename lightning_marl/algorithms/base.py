@@ -192,7 +192,10 @@ class Algorithm(LightningModule, ABC):
         state = self._learned_state()
         before = [tensor.clone() for tensor in state]
         with self.window.timing("update"):
-            self.window.add(self.update(batch))
+            metrics = self.update(batch)
+            if self.iteration == 0:
+                self._check_metrics(metrics)
+            self.window.add(metrics)
         self.diverged.logical_or_(
             ~torch.stack([tensor.reshape(len(tensor), -1).sum(1) for tensor in state]).sum(0).isfinite()
         )
@@ -338,6 +341,18 @@ class Algorithm(LightningModule, ABC):
         totals = batch_totals(batch)
         self.window.add_totals(totals)
         self._played.add_(torch.stack([totals["steps"], totals["episodes"]]))
+
+    def _check_metrics(self, metrics: object) -> None:
+        method, seeds, seats = f"{type(self).__name__}.update", len(self.seeds), len(self.seats)
+        if not isinstance(metrics, Mapping):
+            raise ConfigError(f"{method} must return a dictionary of metrics, if only an empty one.")
+        for name, value in metrics.items():
+            if not (isinstance(value, Tensor) and value.shape in ((seeds,), (seeds, 1), (seeds, seats))):
+                found = f"has shape {list(value.shape)}" if isinstance(value, Tensor) else f"is {value!r}"
+                raise ConfigError(
+                    f"{method}: the metric {name!r} {found}, "
+                    f"but must be a tensor of shape [{seeds}] or [{seeds}, {seats}]: [seed] or [seed, seat]."
+                )
 
     def _refuse_absence(self, batch: TensorDictBase) -> None:
         absent = (batch["collector", "mask"][..., None] & ~batch["agents", "mask"]).flatten(0, 2).any(0)

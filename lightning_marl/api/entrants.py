@@ -1,6 +1,6 @@
 """Saved methods and scripts, made ready to take any seat of one game."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -13,9 +13,8 @@ from lightning_marl.api import catalogue
 from lightning_marl.api.environments import saved_game
 from lightning_marl.api.run import Run
 from lightning_marl.api.saved import OPPONENTS, fixed_seats, rebuild
-from lightning_marl.data.fixed import DiscreteExcerpt, Excerpt, scripted
-from lightning_marl.data.gifts import Giver
-from lightning_marl.data.policy import DiscretePolicy, Policy
+from lightning_marl.data.fixed import acts_together, excerpt, scripted
+from lightning_marl.data.policy import Policy
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import RunError
@@ -62,10 +61,7 @@ class SavedMethod:
             return _in_seats([algorithm.policy(greedy), *algorithm.opponents], seats, algorithm)
 
         first = built((0,))
-        learned = first.policy(greedy)
-        # A giver needs the others only to see what they did, and any partner shows it that.
-        splits = isinstance(learned, Giver) or not learned.needs_all_agents
-        splits &= not any(opponent.needs_all_agents for opponent in first.opponents)
+        splits = not any(map(acts_together, (first.policy(greedy), *first.opponents)))
         return Entrant(self.label, self.seeds, first.seats, policies, splits, self._caveat)
 
 
@@ -89,7 +85,6 @@ def _in_seats(policies: Sequence[Policy], seats: Sequence[int], owner: Algorithm
     """What those policies play of these seats. Gifts go unpaid: they are no part of a return, and nobody learns."""
     parts: list[Policy] = []
     for policy in policies:
-        kind: Callable[..., Policy] = DiscreteExcerpt if isinstance(policy, DiscretePolicy) else Excerpt
         if kept := [seat for seat in policy.seats if seat in seats]:
-            parts.append(kind(policy, kept, owner))
+            parts.append(excerpt(policy, kept, owner))
     return parts

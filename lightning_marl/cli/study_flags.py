@@ -1,4 +1,4 @@
-"""The words of the commands that take any number of runs."""
+"""The words of the commands that work on any number of runs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,17 +11,22 @@ GAME_FLAG = "env.NAME"
 
 
 def study_words(command: str, arguments: list[str], hints: Mapping[str, object]) -> Words:
-    """`GAME_FLAG` among the hints admits every option of a game."""
     words = split(arguments, max_names=len(arguments))
     if "help" in words.switches:
         return words
+    refuse_unknown_flags(command, words, hints)
+    if not words.names:
+        taken = "".join(f" {text!r} was read as the value of --{key}." for key, text in words.flags.items() if text)
+        raise ConfigError(f"{command} needs run folders, checkpoints, or a folder of runs.{taken}")
+    return words
+
+
+def refuse_unknown_flags(command: str, words: Words, hints: Mapping[str, object], advice: str = "") -> None:
+    """`GAME_FLAG` among the hints admits every option of a game."""
     for key in (*words.flags, *["config"] * bool(words.configs)):
         if (GAME_FLAG if key.startswith("env.") else key) not in hints:
-            advice = checks.suggestion(f"--{key}", [f"--{name}" for name in hints])
-            raise ConfigError(f"{command} has no flag --{key}. {advice}")
-    if not words.names:
-        raise ConfigError(f"{command} needs run folders, checkpoints, or a folder of runs.")
-    return words
+            choices = checks.suggestion(f"--{key}", [f"--{name}" for name in hints])
+            raise ConfigError(f"{command} has no flag --{key}. {choices}{advice}")
 
 
 def read_options(words: Words, hints: Mapping[str, object]) -> dict[str, Any]:

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
-from lightning_marl import checks
 from lightning_marl.cli.flags import split
+from lightning_marl.cli.study_flags import refuse_unknown_flags
 from lightning_marl.errors import ConfigError, Interrupted
 
 USAGE = """\
@@ -36,10 +36,7 @@ def run(arguments: list[str]) -> None:
     if "help" in words.switches:
         print(USAGE)
         return
-    for key in (*words.flags, *["config"] * bool(words.configs)):
-        if key not in HINTS:
-            choices = checks.suggestion(f"--{key}", [f"--{name}" for name in HINTS])
-            raise ConfigError(f"sweep has no flag --{key}. {choices} The options of a run go in the file.")
+    refuse_unknown_flags("sweep", words, HINTS, " The options of a run go in the file.")
     if not words.names:
         raise ConfigError("sweep needs a file. See one with: lightning-marl sweep --help")
 
@@ -60,6 +57,7 @@ def run(arguments: list[str]) -> None:
     for name, first, seeds, steps, status in cells[["cell", "seed", "seeds", "steps", "status"]].to_numpy():
         span = f"{first}-{first + seeds - 1}" if seeds > 1 else str(first)
         print(f"{name:<{width}}  {span:<12}{steps:>10,}  {status}")
-    print(f"\nCells: {len(cells):,}, with {cells['seeds'].sum():,} seeds in all. Folder: {cells.attrs['out']}")
+    total = int(cells["seeds"].sum())
+    print(f"\nCells: {len(cells):,}, with {total:,} seed{'s' * (total > 1)} in all. Folder: {cells.attrs['out']}")
     if not options.get("dry_run"):
         print("Run the command again without --detach to wait for the jobs and write the report.")

@@ -134,10 +134,17 @@ class Game(nn.Module, ABC):
         super().__init__()
         self.agents = tuple(f"agent_{i}" for i in range(agents)) if isinstance(agents, int) else tuple(agents)
         self.num_agents = len(self.agents)
+        if not self.agents or len(set(self.agents)) < self.num_agents:
+            raise ConfigError(f"a game needs agents with different names; got {list(self.agents)}.")
         shapes = observation_shape if isinstance(observation_shape, list) else [observation_shape] * self.num_agents
         self.observation_shapes: list[Shape] = checks.per_agent("observation_shape", shapes, self.num_agents)
+        if not all(isinstance(shape, Sequence) for shape in shapes):
+            raise ConfigError(f"observation_shape takes a tuple such as (3,), or a list of them; got {shapes[0]!r}.")
         self.observation_shape = tuple(map(max, zip(*shapes, strict=True)))
         self.action_spaces: list[Discrete | Box] = checks.per_agent("actions", actions, self.num_agents)
+        for space in (space for space in self.action_spaces if not isinstance(space, Discrete | Box)):
+            kind = f"{type(space).__module__}.{type(space).__name__}".removeprefix("builtins.")
+            raise ConfigError(f"a game's actions take lightning_marl.Discrete or lightning_marl.Box, not {kind}.")
         if len({type(space) for space in self.action_spaces}) > 1:
             raise ConfigError("a game cannot mix discrete and continuous actions.")
         self.discrete = isinstance(self.action_spaces[0], Discrete)

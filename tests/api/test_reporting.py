@@ -77,6 +77,7 @@ def test_known_scores_reach_the_page_and_its_files(capsys):
     ("words", "message"),
     [
         ("report", "needs run folders"),
+        ("report --crossplay runs", "'runs' was read as the value of --crossplay"),
         ("report nowhere", "no run at nowhere"),
         ("report runs --env.horizon 3", "no flag --env.horizon"),
         ("report runs --x time", "x cannot be 'time'"),

@@ -254,6 +254,7 @@ def test_a_scripts_own_classes_are_found_again(my):
 
 
 GAME = "\nclass Mine(PublicGoods):\n    def __init__(self, {}):\n        super().__init__()\n"
+DECLARED = "\nclass Mine(PublicGoods):\n    def __init__(self):\n        lm.Game.__init__(self, {}, horizon=2)\n"
 SHORT_REWARD = """
 class Mine(PublicGoods):
     def step(self, state, action, noise):
@@ -287,6 +288,9 @@ class Mine(PublicGoods):
         (GAME.format("size: int | str = 3"), "gda my.py:Mine --env.size 4", "env.size cannot be set"),
         (GAME.format("global_reward: bool = True"), "gda my.py:Mine", "which every game has"),
         (GAME.format("") + "        self.register_buffer('pay', torch.ones(2))", "gda my.py:Mine", "persistent=False"),
+        (DECLARED.format("['a', 'a'], (2,), lm.Discrete(2)"), "gda my.py:Mine", "agents with different names"),
+        (DECLARED.format("2, 2, lm.Discrete(2)"), "gda my.py:Mine", "takes a tuple such as (3,)"),
+        (DECLARED.format("2, (2,), 2"), "gda my.py:Mine", "lightning_marl.Box, not int"),
         (SHORT_REWARD.format("[..., :2]"), "maddpg my.py:Mine", "reward has shape [5, 6, 2], but must have [5, 6, 3]"),
         (SHORT_REWARD.format(".float()"), "gda my.py:Mine --trainer.precision 64", "must have torch.float64"),
         ("\nclass Mine(Prosocial):\n    def __init__(self, game): ...", "my.py:Mine ipd", "seed, seeds and opponents"),
@@ -298,6 +302,21 @@ def test_mistakes_are_explained_and_leave_nothing(text, words, message, capsys):
     assert main(["fit", *words.split()]) == 2
     assert message in capsys.readouterr().err
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("result", "message"),
+    [
+        ("None", "Mine.update must return a dictionary"),
+        ("{'loss': 0.5}", "'loss' is 0.5, but must be a tensor"),
+        ("{'loss': torch.zeros(())}", r"'loss' has shape \[\], but must be a tensor of shape \[4\] or \[4, 3\]"),
+    ],
+)
+def test_metrics_of_the_wrong_form_are_named_in_the_first_iteration(result, message):
+    append(f"\nclass Mine(Prosocial):\n    def update(self, batch):\n        return {result}\n")
+    model = imports.load(imports.named("my.py:Mine"))(lm.make_game("my.py:Shown"), seeds=4, num_envs=1)
+    with pytest.raises(lm.ConfigError, match=message):
+        model.iterate(model.collector.collect())
 
 
 def command(*words, cwd="."):

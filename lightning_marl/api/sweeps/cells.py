@@ -68,7 +68,8 @@ class Cell:
             summary = RunFolder(self.task.path).read_summary()
         except RunError:  # resuming is what can mend the summary, or else name the damage
             summary = {}
-        if summary.get("status") == "diverged":
+        # Under another budget it is tried again, or the report would not count it with the cells of its other seeds.
+        if summary.get("status") == "diverged" and _flat(Run(self.task.path).config)[BUDGET] == self.settings[BUDGET]:
             return "diverged"
         if summary.get("status") == "finished" and summary["steps"] == self.settings[BUDGET]:
             return "finished"
@@ -92,7 +93,7 @@ def check_cells(plan: Plan, out: Path, elsewhere: bool) -> list[Cell]:
                 raise ConfigError(f"it repeats the cell {twin.name}. {_list_advice(request)}".rstrip())
             _refuse_shared_seeds(cell, siblings)
             siblings.append(cells.setdefault(cell.name, cell))
-        except ConfigError as error:
+        except (ConfigError, RunError) as error:
             problems.setdefault(str(error), _describe(request))
             if (failures := failures + 1) == MAX_PROBLEMS:
                 break

@@ -200,7 +200,7 @@ def _slurm(content: object) -> SlurmOptions:
     options, hints = _mapping("slurm", content), get_type_hints(SlurmOptions)
     if "time" in options:
         raise ConfigError("slurm has no key 'time'. Give timeout_min, in minutes.")
-    if isinstance(options.get("mem"), int):  # megabytes, as for sbatch
+    if type(options.get("mem")) is int:  # megabytes, as for sbatch
         options["mem"] = str(options["mem"])
     _refuse_unknown("slurm", options, [each.name for each in fields(SlurmOptions)])
     return SlurmOptions(**{key: checked_value(f"slurm.{key}", value, hints[key]) for key, value in options.items()})

@@ -52,6 +52,7 @@ def test_a_grid_holds_numbers_however_spelled_and_lists_per_agent():
         ({"seeds": 10**6}, "seeds must be a whole number, from 1"),
         ({"grid": {"seed": [0, 2, 3]}}, "seed 3: it would train seed 3 again, as the cell gda-pennies,seed=2"),
         ({"settings": {"weights": "nowhere"}}, "no run at nowhere"),
+        ({"settings": {"weights": "study.yaml"}}, "gda on pennies: study.yaml is not a whole checkpoint"),
         ({"settings": {"trainer.num_nodes": 2}}, "one node"),
     ],
 )
@@ -137,6 +138,16 @@ def test_an_edited_file_never_passes_an_old_cell_off_as_its_own():
     summary = RunFolder(CELL).summary
     summary.write_text(json.dumps(json.loads(summary.read_text()) | {"status": "running"}))
     assert statuses(toy_sweep(held)) == {"gda-pennies": "unfinished"}
+
+
+def test_a_diverged_cell_follows_a_new_budget_so_that_it_is_counted_with_its_method():
+    wild, longer, cell = {"model.lr": 1e20}, {"trainer.max_steps": 9}, OUT / "cells/gda-lq"
+    with pytest.raises(lm.DivergedError):
+        toy_fit("gda", "lq", wild, seeds=2, out=cell)
+    assert statuses(toy_sweep(wild | longer, games=["lq"])) == {"gda-lq": "unfinished"}
+    with pytest.raises(lm.DivergedError):
+        lm.resume(cell, overrides=longer)
+    assert statuses() == {"gda-lq": "diverged"}
 
 
 @pytest.mark.parametrize(

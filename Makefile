@@ -53,5 +53,5 @@ reproduce: .venv/.dev
 	touch $@
 
 .venv/.dev: .venv/.unity
-	$(PIP) --editable '.[dev,gymnasium,openspiel,pettingzoo,slurm,vmas]'
+	$(PIP) --no-warn-conflicts --editable '.[dev,gymnasium,openspiel,pettingzoo,slurm,vmas]'
 	touch $@

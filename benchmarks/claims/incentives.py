@@ -1,54 +1,57 @@
 """LIO and its baselines. A seed succeeds at 90% of the best collective return."""
 
-from typing import Any
+import statistics
+from dataclasses import replace
 
-import pandas as pd
-
-from benchmarks.claims import Check, Claim, Verdict, final_metrics, metric, train
+from benchmarks.claims import Check, Claim, Measure, a_third_above_random, metric
+from benchmarks.results_table import Row, Target
 
 SEEDS, SECONDS = 16, 180
-TEAM_RETURN = "collective return", metric("eval/team_return")
+TEAM_RETURN = Measure("collective return", metric("eval/team_return"))
+PER_STEP = Measure("collective reward per step", lambda x: x["eval/team_return"] / x["eval/episode_length"], "−2")
 CLEANUP_SEEDS = 4
 
 
-def per_step(final: pd.DataFrame) -> "pd.Series[float]":
-    return final["eval/team_return"] / final["eval/episode_length"]
+def succeed(bar: float, at_least: int) -> Target:
+    """So many seeds pass the bar, or with 0 that none does."""
+    return Target(low=bar, at_least=at_least) if at_least else Target(high=bar, every_seed=True)
 
 
-def room(algorithm: str, agents: int, pullers: int, at_least: int | None, **how: Any) -> Claim:
-    """So many seeds succeed, or with None that none does."""
-    bar = 0.9 * (10 * (agents - pullers) - pullers)
-    bounds: dict[str, Any] = (
-        {"high": bar, "at_least": SEEDS} if at_least is None else {"low": bar, "at_least": at_least}
-    )
+def room(algorithm: str, agents: int, pullers: int, at_least: int) -> Claim:
+    best = 10 * (agents - pullers) - pullers
+    goal = replace(TEAM_RETURN, best=str(best)), succeed(0.9 * best, at_least)
     size = {"env.num_agents": agents, "env.min_at_lever": pullers}
-    options: dict[str, Any] = {"seconds": SECONDS} | bounds | how
-    return Claim(algorithm, "escape_room", SEEDS, *TEAM_RETURN, overrides=size, **options)
+    return Claim(algorithm, "escape_room", SEEDS, [goal], size, f"{pullers} of {agents} must pull", SECONDS)
 
 
-def lio_doubles_actor_critic_in_cleanup() -> Verdict:
-    runs = {algorithm: train(algorithm, "cleanup", CLEANUP_SEEDS, {}) for algorithm in ("lio", "actor_critic")}
-    lio, plain = (final_metrics(run) for run in runs.values())
-    text = "; ".join(
-        f"{name} {sorted(final['eval/team_return'].round(1))} in {run.summary['train_seconds']:.0f} s, {run.path}"
-        for (name, run), final in zip(runs.items(), (lio, plain), strict=True)
-    )
-    doubled = lio["eval/team_return"].median() >= 2 * plain["eval/team_return"].median()
-    return Verdict(bool(doubled), f"collective return by seed: {text}", required=False)
+def dilemma(algorithm: str, at_least: int) -> Claim:
+    return Claim(algorithm, "ipd_lio", SEEDS, [(PER_STEP, succeed(-2.2, at_least))], limit=SECONDS)
 
 
-ATTEMPT: dict[str, Any] = {"at_least": SEEDS // 2, "required": False, "seconds": float("inf")}
+def attempt(claim: Claim) -> Claim:
+    return replace(claim, required=False, limit=float("inf"))
+
+
+def cleanup() -> list[Row]:
+    """Gifts are to double the collective return of the same learners without them."""
+    (plain,) = attempt(Claim("actor_critic", "cleanup", CLEANUP_SEEDS, [(TEAM_RETURN, a_third_above_random)]))()
+    doubled = TEAM_RETURN, Target(low=2 * statistics.median(plain.values))
+    givers = Claim("lio", "cleanup", CLEANUP_SEEDS, [doubled]), Claim("gift_continuous", "cleanup", 1, [doubled])
+    return [plain, *(row for claim in givers for row in attempt(claim)())]
+
+
+ASYMMETRIC = replace(TEAM_RETURN, best="9"), succeed(8.1, SEEDS // 2)
 CLAIMS: dict[str, Check] = {
     "lio-room-2-1": room("lio", 2, 1, at_least=13),
     "lio-room-3-2": room("lio", 3, 2, at_least=12),
-    "lio-ipd_lio": Claim("lio", "ipd_lio", SEEDS, "collective reward per step", per_step, SECONDS, -2.2, at_least=14),
-    "pg-room-2-1": room("pg", 2, 1, at_least=None),
-    "pg-room-3-2": room("pg", 3, 2, at_least=None),
-    "pg-ipd_lio": Claim(
-        "pg", "ipd_lio", SEEDS, "collective reward per step", per_step, SECONDS, high=-2.2, at_least=SEEDS
-    ),
-    "lio_ac-room-2-1": room("lio_ac", 2, 1, **ATTEMPT),
-    "lio_decentralized-room-2-1": room("lio_decentralized", 2, 1, **ATTEMPT),
-    "lio-room-5-3": room("lio", 5, 3, **ATTEMPT),
-    "lio-cleanup": lio_doubles_actor_critic_in_cleanup,
+    "lio-ipd_lio": dilemma("lio", at_least=14),
+    "pg-room-2-1": room("pg", 2, 1, at_least=0),
+    "pg-room-3-2": room("pg", 3, 2, at_least=0),
+    "pg-ipd_lio": dilemma("pg", at_least=0),
+    "lio_ac-room-2-1": attempt(room("lio_ac", 2, 1, SEEDS // 2)),
+    "lio_decentralized-room-2-1": attempt(room("lio_decentralized", 2, 1, SEEDS // 2)),
+    "lio-room-5-3": attempt(room("lio", 5, 3, SEEDS // 2)),
+    "gift_discrete-asymmetric": attempt(Claim("gift_discrete", "escape_room_asymmetric", SEEDS, [ASYMMETRIC])),
+    "inequity_aversion-ipd_lio": attempt(dilemma("inequity_aversion", SEEDS // 2)),
+    "cleanup": cleanup,
 }

@@ -1,13 +1,22 @@
 """Opponent modelling, recursive reasoning and the soft methods, and published results that are only attempted."""
 
+from dataclasses import replace
 from typing import Any
 
-from benchmarks.claims import Check, Claim, mean_of, metric
+from benchmarks.claims import Check, Claim, Goal, Measure, mean_of, metric
+from benchmarks.results_table import Target
 
-SECONDS = 300
-GUESS = "mean guess", metric("eval/mean_guess")
-RETURN = "return", mean_of("eval/return/")
-DISTANCE = "distance to the equilibrium", metric("eval/equilibrium_distance")
+GUESS = Measure("mean guess", metric("eval/mean_guess"), "0")
+RISING_GUESS = replace(GUESS, best="100")
+RETURN = Measure("return per agent", mean_of("eval/return/"))
+HEIGHT = replace(RETURN, best="10")
+DISTANCE = Measure("distance to the equilibrium", metric("eval/equilibrium_distance"), "0")
+FALLS: Goal = GUESS, Target(high=5)
+RISES: Goal = RISING_GUESS, Target(low=90)
+CENTRES: Goal = DISTANCE, Target(high=0.1)
+HIGH_HILL: Goal = HEIGHT, Target(low=8.5)
+NARROW_HILL: Goal = HEIGHT, Target(low=9)
+LEARNS: Goal = RETURN, Target(low=-20)
 RISING, ROTATIONAL, NARROW = {"env.p": 1.1}, {"env.name": "wolf_05_05"}, {"env.s2": 1.5}
 
 
@@ -53,36 +62,39 @@ SLOW_COOLING = (
 BRIEF = steps(80) | {"evaluation.episodes": 256}
 
 
-def attempt(algorithm: str, game: str, seeds: int, measured: Any, overrides: dict[str, Any], **bounds: Any) -> Claim:
-    what, measure = measured
-    return Claim(algorithm, game, seeds, what, measure, SECONDS, overrides=overrides, required=False, **bounds)
+def attempt(algorithm: str, game: str, seeds: int, goal: Goal, overrides: dict[str, Any], variant: str) -> Claim:
+    return Claim(algorithm, game, seeds, [goal], overrides, variant, required=False)
 
 
 CLAIMS: dict[str, Check] = {
-    "gr2-beauty": Claim("gr2", "beauty", 8, *GUESS, SECONDS, high=5),
-    "maddpg-beauty": Claim("maddpg", "beauty", 8, *GUESS, SECONDS, high=2, overrides={"env.num_agents": 2}),
-    "maddpg-beauty_rising": Claim("maddpg", "beauty", 8, *GUESS, SECONDS, low=95, overrides=RISING),
-    "rommeo-max_of_two": Claim("rommeo", "max_of_two", 8, *RETURN, SECONDS, low=8.5, at_least=4),
-    "masql-max_of_two": Claim("masql", "max_of_two", 8, *RETURN, SECONDS, low=8.5, at_least=3),
-    "maddpg-max_of_two": Claim("maddpg", "max_of_two", 8, *RETURN, SECONDS, high=1),
+    "gr2-beauty": Claim("gr2", "beauty", 8, [FALLS]),
+    "maddpg-beauty": Claim("maddpg", "beauty", 8, [(GUESS, Target(high=2))], {"env.num_agents": 2}, "2 agents"),
+    "maddpg-beauty_rising": Claim("maddpg", "beauty", 8, [(RISING_GUESS, Target(low=95))], RISING, "`p` 1.1"),
+    "rommeo-max_of_two": Claim("rommeo", "max_of_two", 8, [(HEIGHT, Target(low=8.5, at_least=4))]),
+    "masql-max_of_two": Claim("masql", "max_of_two", 8, [(HEIGHT, Target(low=8.5, at_least=3))]),
+    "maddpg-max_of_two": Claim("maddpg", "max_of_two", 8, [(HEIGHT, Target(high=1))]),
+    "ddpg_om-differential": Claim(
+        "ddpg_om", "differential", 8, [(HEIGHT, Target(low=-3))], {"env.name": "two_hills"}, "`two_hills`"
+    ),
     **{
-        f"{name}-max_of_three": Claim(name, "max_of_three", 8, *RETURN, SECONDS, low=9, at_least=seeds)
+        f"{name}-max_of_three": Claim(name, "max_of_three", 8, [(HEIGHT, Target(low=9, at_least=seeds))])
         for name, seeds in {"jsql": 6, "agpf": 6, "ccf": 6, "accf": 6, "gpf": 2}.items()
     },
+    "masac-spread_assigned": Claim("masac", "spread_assigned", 1, [LEARNS]),
     **{
-        f"{name}-spread_assigned": Claim(name, "spread_assigned", 2, *RETURN, SECONDS, low=-20, overrides=BRIEF)
-        for name in ("ddpg_tom", "masac", "masql", "gr2", "rommeo", "ccf")
+        f"{name}-spread_assigned": Claim(name, "spread_assigned", 2, [LEARNS], BRIEF, "cut short")
+        for name in ("ddpg_tom", "masql", "gr2", "rommeo", "ccf")
     },
-    "gr2-beauty-accurate": attempt("gr2", "beauty", 4, GUESS, ACCURATE_CRITIC, high=5),
-    "gr2-beauty-paper": attempt("gr2", "beauty", 4, GUESS, GR2_PAPER, high=5),
-    "gr2-beauty_rising": attempt("gr2", "beauty", 4, GUESS, RISING, low=90),
-    "gr2-beauty_rising-paper": attempt("gr2", "beauty", 4, GUESS, RISING | GR2_PAPER, low=90),
-    "gr2-beauty_rising-tuned": attempt("gr2", "beauty", 4, GUESS, RISING | HOT_AND_QUICK, low=90),
-    "gr2-rotational": attempt("gr2", "matrix", 8, DISTANCE, ROTATIONAL, high=0.1),
-    "gr2-rotational-paper": attempt("gr2", "matrix", 8, DISTANCE, ROTATIONAL | GR2_PAPER, high=0.1),
-    "pr2-max_of_two": attempt("pr2", "max_of_two", 8, RETURN, {}, low=8.5),
-    "pr2-max_of_two-paper": attempt("pr2", "max_of_two", 4, RETURN, ROMMEO_PAPER, low=8.5),
-    "agpf-narrow": attempt("agpf", "max_of_three", 8, RETURN, NARROW, low=9),
-    "agpf-narrow-paper": attempt("agpf", "max_of_three", 4, RETURN, NARROW | SVNR_SCRIPT, low=9),
-    "agpf-narrow-tuned": attempt("agpf", "max_of_three", 8, RETURN, NARROW | SLOW_COOLING, low=9),
+    "gr2-beauty-accurate": attempt("gr2", "beauty", 4, FALLS, ACCURATE_CRITIC, "accurate critic"),
+    "gr2-beauty-paper": attempt("gr2", "beauty", 4, FALLS, GR2_PAPER, "as published"),
+    "gr2-beauty_rising": attempt("gr2", "beauty", 4, RISES, RISING, "`p` 1.1"),
+    "gr2-beauty_rising-paper": attempt("gr2", "beauty", 4, RISES, RISING | GR2_PAPER, "`p` 1.1, as published"),
+    "gr2-beauty_rising-tuned": attempt("gr2", "beauty", 4, RISES, RISING | HOT_AND_QUICK, "`p` 1.1, tuned"),
+    "gr2-rotational": attempt("gr2", "matrix", 8, CENTRES, ROTATIONAL, "`wolf_05_05`"),
+    "gr2-rotational-paper": attempt("gr2", "matrix", 8, CENTRES, ROTATIONAL | GR2_PAPER, "the same, as published"),
+    "pr2-max_of_two": attempt("pr2", "max_of_two", 8, HIGH_HILL, {}, ""),
+    "pr2-max_of_two-paper": attempt("pr2", "max_of_two", 4, HIGH_HILL, ROMMEO_PAPER, "as published"),
+    "agpf-narrow": attempt("agpf", "max_of_three", 8, NARROW_HILL, NARROW, "`s2` 1.5"),
+    "agpf-narrow-paper": attempt("agpf", "max_of_three", 4, NARROW_HILL, NARROW | SVNR_SCRIPT, "`s2` 1.5, as published"),
+    "agpf-narrow-tuned": attempt("agpf", "max_of_three", 8, NARROW_HILL, NARROW | SLOW_COOLING, "`s2` 1.5, tuned"),
 }

@@ -1,7 +1,8 @@
 """The replay learners and curiosity."""
 
 import math
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,30 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tensordict import TensorDictBase
 
 import lightning_marl as lm
-from benchmarks.claims import FIRST_SEED, Check, Claim, Verdict, mean_of, metric, train
+from benchmarks.claims import FIRST_SEED, Check, Claim, Goal, Measure, a_third_above_random, mean_of, metric
+from benchmarks.results_table import Row, Target
 
-PER_AGENT = "return per agent", mean_of("eval/return/")
-MADDPG_SPREAD = Claim("maddpg", "spread", 3, *PER_AGENT, 300, low=-17.5)
+RETURN = Measure("return per agent", mean_of("eval/return/"))
+FOOD = Measure("team return", metric("eval/team_return"), "1")
+MADDPG_SPREAD = Claim("maddpg", "spread", 3, [(RETURN, Target(low=-17.5))])
 MPE2_EPISODES = 2000
+FAR_CORNER_STATES = "14,641"
 
 
-def maddpg_here_and_in_mpe2() -> Verdict:
-    run = train(MADDPG_SPREAD.algorithm, MADDPG_SPREAD.game, MADDPG_SPREAD.seeds, {})
-    learned, text, _ = MADDPG_SPREAD.judge(run)
-    ours = PER_AGENT[1](run.evaluate(episodes=20_000)).iloc[0]
-    theirs = returns_in_mpe2(run.policy(FIRST_SEED))
-    error = theirs.std(ddof=1) / math.sqrt(len(theirs))
-    text += f"\n       seed {FIRST_SEED} scores {ours:.2f} here, and {theirs.mean():.2f} ± {error:.2f} inside mpe2"
-    return Verdict(learned and abs(theirs.mean() - ours) < 3 * error, text)
+def beats_uniform(agent: str, *rivals: str) -> list[Goal]:
+    """In self-play one side's gain is the other's loss, so returns there show no learning."""
+    name, against = f"`{agent}`'s return against uniform play", dict.fromkeys(rivals, "uniform")
+    return [(Measure(name, metric(f"eval/return/{agent}"), against=against), a_third_above_random)]
+
+
+def maddpg_here_and_in_mpe2() -> list[Row]:
+    """The first seed's policy must score in the real package what it scores here, within three standard errors."""
+    run = MADDPG_SPREAD.train()
+    (learned,) = MADDPG_SPREAD.judge(run)
+    ours, theirs = RETURN.read(run.evaluate(episodes=20_000)).iloc[0], returns_in_mpe2(run.policy(FIRST_SEED))
+    margin = 3 * theirs.std(ddof=1) / math.sqrt(len(theirs))
+    inside: dict[str, Any] = {"measure": "the same inside `mpe2`", "seeds": [FIRST_SEED], "values": [theirs.mean()]}
+    return [learned, replace(learned, target=Target(ours - margin, ours + margin), **inside)]
 
 
 def returns_in_mpe2(policy: lm.SavedPolicy) -> np.ndarray:
@@ -52,26 +62,36 @@ class Visits(Callback):
             seen.update(map(bytes, rows))
 
 
-@cache
-def states_visited(curiosity: str, seeds: int = 3) -> list[int]:
-    visits = Visits(seeds)
-    train("iql", "far_corner", seeds, {"model.curiosity": curiosity}, callbacks=[visits])
-    return sorted(map(len, visits.seen))
+def states_visited(curiosity: str, target: Target, required: bool = True) -> Row:
+    variant = f"curiosity `{curiosity}`"
+    claim = Claim("iql", "far_corner", 3, [], {"model.curiosity": curiosity}, variant, required=required)
+    visits = Visits(claim.seeds)
+    run = claim.train(callbacks=[visits])
+    return claim.row(run, "states visited", [len(seen) for seen in visits.seen], target, best=FAR_CORNER_STATES)
 
 
-def visits_more_states(curiosity: str, required: bool = True) -> Verdict:
-    curious, plain = states_visited(curiosity), states_visited("none")
-    return Verdict(
-        min(curious) > max(plain), f"distinct states by seed: {curious}, without curiosity {plain}", required
-    )
+def curiosity() -> list[Row]:
+    """Each seed with a bonus must visit more states than any seed without."""
+    plain = states_visited("none", Target(low=1000))
+    more = partial(states_visited, target=Target(low=max(plain.values), every_seed=True))
+    return [plain, more("count"), more("rnd"), more("icm", required=False)]
 
 
 CLAIMS: dict[str, Check] = {
     "maddpg-spread": maddpg_here_and_in_mpe2,
-    "iql-spread": Claim("iql", "spread", 3, *PER_AGENT, 300, low=-20),
-    "maddpg-speaker_listener": Claim("maddpg", "speaker_listener", 3, *PER_AGENT, 300, low=-12),
-    "seql-foraging": Claim("seql", "foraging", 3, "team return", metric("eval/team_return"), 300, low=0.85),
-    "curiosity-count": partial(visits_more_states, "count"),
-    "curiosity-rnd": partial(visits_more_states, "rnd"),
-    "curiosity-icm": partial(visits_more_states, "icm", required=False),
+    "iql-spread": Claim("iql", "spread", 3, [(RETURN, Target(low=-20))]),
+    "matd3-spread": Claim("matd3", "spread", 1, [(RETURN, Target(low=-20))]),
+    "maddpg-speaker_listener": Claim("maddpg", "speaker_listener", 3, [(RETURN, Target(low=-12))]),
+    "ddpg-tag": Claim("ddpg", "tag", 1, beats_uniform("adversary_0", "agent_0")),
+    "madpg-push": Claim("madpg", "push", 1, beats_uniform("agent_0", "adversary_0")),
+    "lineup-adversary": Claim(
+        "lineup",
+        "adversary",
+        1,
+        beats_uniform("agent_0", "adversary_0"),
+        {"model.methods": ["iql", "maddpg", "maddpg"]},
+        "`iql` against `maddpg`",
+    ),
+    "seql-foraging": Claim("seql", "foraging", 3, [(FOOD, Target(low=0.85))]),
+    "curiosity": curiosity,
 }

@@ -11,7 +11,8 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_marl.api.request import setup_from
-from lightning_marl.api.training import fit, quiet_lightning
+from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.training import fit
 
 COMMON = {"seeds": 8, "trainer.accelerator": "cpu", "trainer.enable_progress_bar": False, "wandb.mode": "offline"}
 # Light updates, so that anything that grows shows. The buffer is full long before the default length.

@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from lightning_marl.api.training import quiet_lightning
+from lightning_marl.api.quiet import quiet_lightning
 
 os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
 torch.set_num_threads(1)

@@ -13,7 +13,7 @@ import lightning_marl as lm
 from benchmarks.claims import FIRST_SEED, Check, Claim, Goal, Measure, mean_of, metric
 from benchmarks.results_table import Row, Target
 from lightning_marl.analysis.evaluation import exact_metrics
-from lightning_marl.api.training import quiet_lightning
+from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.data.fixed import scripted
 from lightning_marl.data.policy import Policy
 from lightning_marl.functional.rules import Rule

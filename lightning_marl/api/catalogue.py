@@ -1,6 +1,7 @@
 """The algorithms, games and presets in conf/, and users' classes by reference. Only those import PyTorch."""
 
 import inspect
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -97,32 +98,41 @@ def game(name: str) -> Entry:
 
 
 def shipped_settings(algorithm_name: str, game_name: str, chosen: Flat | None = None) -> Flat:
-    """The algorithm's file, the game's, then the presets that apply, the narrowest last.
-
-    A preset's `when` and `unless` list values of options, as those two files and `chosen` set them, and
-    the kind of `env.actions` that a preset without conditions has picked.
-    """
+    """The algorithm's file, the game's, then the presets that apply."""
     settings = algorithm(algorithm_name).settings | game(game_name).settings
-    current = settings | (chosen or {})
+    for name in applied_presets(algorithm_name, game_name, chosen or {}):
+        settings |= flatten(presets()[name]["settings"])
+    return settings
+
+
+def applied_presets(algorithm_name: str, game_name: str, chosen: Flat) -> Iterator[str]:
+    """Their names, the narrowest last.
+
+    A preset's `when` and `unless` list values of options, as the algorithm's file, the game's and `chosen` set
+    them, and the kind of `env.actions` that a preset without conditions has picked.
+    """
+    current = algorithm(algorithm_name).settings | game(game_name).settings | chosen
 
     def holds(key: str, listed: list[object]) -> bool:
         value = current.get(key)
         return any(each in listed for each in (value if isinstance(value, list) else [value]))
 
-    def breadth(preset: dict[str, Any]) -> tuple[int, int]:
+    def breadth(name: str) -> tuple[int, int]:
+        preset = presets()[name]
         conditions = len(preset.get("when", ())) + len(preset.get("unless", ()))
         return -conditions, len(preset["algorithms"]) * len(preset["games"])
 
-    for preset in sorted(presets().values(), key=breadth, reverse=True):
+    for name in sorted(presets(), key=breadth, reverse=True):
+        preset = presets()[name]
         if (
             algorithm_name in preset["algorithms"]
             and game_name in preset["games"]
             and all(holds(*condition) for condition in preset.get("when", {}).items())
             and not any(holds(*condition) for condition in preset.get("unless", {}).items())
         ):
-            settings |= flatten(preset["settings"])
-            current |= {key: (settings | (chosen or {}))[key] for key in settings.keys() & {"env.actions"}}
-    return settings
+            yield name
+            if "env.actions" in (settings := flatten(preset["settings"]) | chosen):
+                current["env.actions"] = settings["env.actions"]
 
 
 @cache

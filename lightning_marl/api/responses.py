@@ -16,7 +16,8 @@ from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.run import MAX_EPISODE_ROWS, Run, statuses
 from lightning_marl.api.saved import OPPONENTS, Snapshot
-from lightning_marl.api.training import quiet_lightning, train_here
+from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.training import train_here
 from lightning_marl.data.fixed import acts_together
 from lightning_marl.data.policy import Policy
 from lightning_marl.errors import ConfigError

@@ -1,6 +1,5 @@
 """Starting and resuming runs."""
 
-import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,6 +17,7 @@ from lightning_marl.analysis.summary import write_summary
 from lightning_marl.api.catalogue import flatten
 from lightning_marl.api.environments import interface
 from lightning_marl.api.preflight import agreed_setup
+from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.request import Paths, setup_from
 from lightning_marl.api.resuming import check_resumable, process_count, resumed_setup, step_reached
 from lightning_marl.api.run import Run
@@ -144,31 +144,6 @@ def train_here(
             raise
     if setup.model.stop_signal and not setup.model.finished:
         raise Interrupted(setup.model.stop_signal, folder.path)
-
-
-@contextmanager
-def quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's start-up notes, and its warnings about choices that are deliberate here.
-
-    Afterwards, undo its process-wide switch to deterministic kernels.
-    """
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    determinism = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "LightningCLI's args parameter")
-        warnings.filterwarnings("ignore", "You're resuming from a checkpoint that ended before the epoch ended")
-        warnings.filterwarnings("ignore", "The `srun` command is available")
-        warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="jsonargparse|lightning")
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
-        try:
-            yield
-        finally:
-            torch.use_deterministic_algorithms(determinism[0], warn_only=determinism[1])
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
 
 
 @contextmanager

@@ -31,7 +31,7 @@ def run(words: list[str]) -> None:
     if resumed is None and game is None and not arguments.configs:
         raise ConfigError("fit needs an algorithm and a game, as in: lightning-marl fit mavpg coin")
 
-    from lightning_marl.api import request, resuming, training
+    from lightning_marl.api import quiet, request, resuming, training
     from lightning_marl.api.run import load
     from lightning_marl.api.values import Typed
     from lightning_marl.cli.results import print_results
@@ -45,7 +45,7 @@ def run(words: list[str]) -> None:
         overrides["callbacks"] = callbacks
     try:
         if "print_config" in arguments.switches:
-            with training.quiet_lightning():
+            with quiet.quiet_lightning():
                 setup = (
                     request.setup_from(algorithm, game, arguments.configs, overrides)
                     if resumed is None

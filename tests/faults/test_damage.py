@@ -9,7 +9,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.api.training import quiet_lightning
+from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.runtime.checkpoints import DamagedCheckpointError, read_checkpoint
 from tests.faults.runs import METHODS, assert_nothing_lost, fit
 from tests.toys import StopAt

@@ -14,7 +14,7 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.incentives.episodes import WholeEpisodes
 from lightning_marl.algorithms.optimisation import adam, descend, follow, target_of
-from lightning_marl.data.memory import sample_bytes
+from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
 from lightning_marl.data.tabulation import decide_tabulation

@@ -1,7 +1,6 @@
 """What the maximum-entropy methods share: a temperature, a critic, and each agent's view of the others."""
 
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import torch
@@ -98,26 +97,23 @@ class SoftLearner(ReplayLearner):
         return Sampled(on_raw, width, self.seats, self.game, bool(greedy), noise)
 
     def add_critic(self, inputs: int, count: int | None = None, copies: int = 1) -> None:
-        self.critic, self._copies = self.mlp("critic", inputs, 1, copies * (count or len(self.seats))), copies
+        self.critic, self.critics_each = self.mlp("critic", inputs, 1, copies * (count or len(self.seats))), copies
         self.critic_optimizer = adam(self.critic.parameters())
         self.target_critic = target_of(self.critic) if self.bootstraps else None
 
     def value(self, *inputs: Tensor, by_target: bool = False) -> Tensor:
         """The least of a seat's critics, `[seed, seat, sample]`. Their weights get no gradient."""
         critic = (by_target and self.target_critic) or self.critic
-        values = self.frozen(critic, *map(self._per_copy, inputs))[..., 0]
-        return reduce(torch.minimum, values.chunk(self._copies, 1))
+        values = self.frozen(critic, *map(self.per_critic, inputs))[..., 0]
+        return self.over_critics(torch.minimum, values)
 
     def fit_critic(self, steps: Transitions, inputs: Sequence[Tensor], next_value: Callable[[], Tensor]) -> Metrics:
         """One step towards r + γV′."""
         with torch.no_grad():
             terminated = self.own_terminated(steps)
             target = td_target(steps.reward, next_value(), terminated, self.gamma) if self.bootstraps else None
-        values = self.run(self.critic, *map(self._per_copy, inputs))[..., 0]
-        errors = values - self._per_copy(steps.reward if target is None else target)
+        values = self.run(self.critic, *map(self.per_critic, inputs))[..., 0]
+        errors = values - self.per_critic(steps.reward if target is None else target)
         loss = self.where_present(errors, steps).square().mean(-1)
         self.descend(self.critic_optimizer, loss, self.critic_lr)
-        return {"loss/critic": reduce(torch.add, loss.chunk(self._copies, 1))}
-
-    def _per_copy(self, x: Tensor) -> Tensor:
-        return x if self._copies == 1 else torch.cat([x] * self._copies, 1)
+        return {"loss/critic": self.over_critics(torch.add, loss)}

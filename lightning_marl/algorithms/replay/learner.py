@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Literal, get_args
 
 import torch
@@ -21,7 +21,7 @@ from lightning_marl.algorithms.replay.policy_metrics import fixed_inputs, mean_a
 from lightning_marl.algorithms.replay.rewards import Mode, StoredRewards
 from lightning_marl.data.combined import Colleagues
 from lightning_marl.data.exploration import Head, Prefill
-from lightning_marl.data.memory import sample_bytes
+from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.policy import Policy, take_seats
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
 from lightning_marl.envs.game import Box, Game
@@ -120,6 +120,7 @@ class ReplayLearner(Algorithm):
         self.reward_scale = checks.positive("reward_scale", reward_scale)
         # Whether the bootstrap needs to know what the other agents would do next.
         self.reads_next_actions = False
+        self.critics_each = 1
         self.features = math.prod(game.observation_shape)
 
         self._frames_per_step = num_envs * rollout_steps
@@ -278,6 +279,13 @@ class ReplayLearner(Algorithm):
         """So many networks for each learned seat: all seats' first, then all seats' second."""
         stream = self.initial_stream(name)
         return mlp(inputs, self.hidden, outputs, copies * len(self.seats), stream, self.activation, last_bound)
+
+    def per_critic(self, x: Tensor) -> Tensor:
+        """Repeat the seat axis for each of a seat's `critics_each` critics."""
+        return x if self.critics_each == 1 else torch.cat([x] * self.critics_each, 1)
+
+    def over_critics(self, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
+        return reduce(combine, x.chunk(self.critics_each, 1))
 
     def own(self, x: Tensor) -> Tensor:
         return take_seats(x, self.seats, axis=1)

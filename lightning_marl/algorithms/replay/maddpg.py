@@ -1,6 +1,5 @@
 """MADDPG (Lowe et al. 2017). Its options also give DDPG, MADPG and MATD3 (Ackermann et al. 2019)."""
 
-from functools import reduce
 from typing import Any, ClassVar, Literal
 
 import torch
@@ -101,13 +100,13 @@ class MADDPG(ReplayLearner):
 
         widest = max([game.action_size, *(opponent.noise_size for opponent in self.opponents)])
         self._bootstrap_noise = widest if target_noise or self.opponents else 0
-        self._critics_each = 1 + twin_critics
+        self.critics_each = 1 + twin_critics
         critic_inputs = self.features * (game.num_agents if self._sees_state else 1)
         critic_inputs += game.action_size * (game.num_agents if self.central else 1)
         self.actor = self.network(
             "actor", self.actor_width, game.action_size, last_bound=None if game.discrete else 0.003
         )
-        self.critic = self.network("critic", critic_inputs, 1, copies=self._critics_each)
+        self.critic = self.network("critic", critic_inputs, 1, copies=self.critics_each)
         self.actor_optimizer, self.critic_optimizer = adam(self.actor.parameters()), adam(self.critic.parameters())
         self.target_actor = target_of(self.actor) if target_networks else None
         self.target_critic = target_of(self.critic) if target_networks else None
@@ -154,12 +153,12 @@ class MADDPG(ReplayLearner):
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         bootstrap_noise, actor_noise = noise.tensor_split([self._bootstrap_noise], -1)
         observation = self.seen(steps.observation)
-        target = self._per_critic(self.critic_target(steps, bootstrap_noise))
-        inputs = self._per_critic(self._critic_inputs(observation, steps.action))
+        target = self.per_critic(self.critic_target(steps, bootstrap_noise))
+        inputs = self.per_critic(self._critic_inputs(observation, steps.action))
         errors = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none")
         critic_loss = self.where_present(errors, steps).mean(-1)
         self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
-        metrics = {"loss/critic": reduce(torch.add, critic_loss.chunk(self._critics_each, 1))} | self.fit_models()
+        metrics = {"loss/critic": self.over_critics(torch.add, critic_loss)} | self.fit_models()
         if round_number % self.policy_delay == 0:
             actor_metrics = self.actor_loss(steps, observation, actor_noise)
             self.descend(self.actor_optimizer, actor_metrics["loss/actor"], self.lr)
@@ -186,9 +185,8 @@ class MADDPG(ReplayLearner):
         if next_action is None:
             next_action = self.with_opponents(self.publish(steps, noise), steps, noise)
         inputs = self.bootstrap_inputs(steps, next_action)
-        values = (self.target_critic or self.critic)(self._per_critic(inputs))[..., 0]
-        least = reduce(torch.minimum, values.chunk(self._critics_each, 1))
-        return td_target(steps.reward, least, self.own_terminated(steps), self.gamma)
+        values = (self.target_critic or self.critic)(self.per_critic(inputs))[..., 0]
+        return td_target(steps.reward, self.over_critics(torch.minimum, values), self.own_terminated(steps), self.gamma)
 
     def actor_loss(self, steps: Transitions, observation: Tensor, noise: Tensor) -> Metrics:
         inputs = self.actor_inputs(self.own(observation))
@@ -221,9 +219,6 @@ class MADDPG(ReplayLearner):
         observations = observation.transpose(1, 2)[:, None]
         inputs = torch.cat([observations.flatten(3).expand(-1, actions.shape[1], -1, -1), actions.flatten(3)], -1)
         return inputs.expand(-1, len(self.seats), -1, -1)
-
-    def _per_critic(self, x: Tensor) -> Tensor:
-        return x if self._critics_each == 1 else torch.cat([x] * self._critics_each, 1)
 
     def _greedy(self, raw: Tensor, legal: Tensor | None) -> Tensor:
         if self.game.discrete:

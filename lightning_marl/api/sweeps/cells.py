@@ -20,7 +20,8 @@ from lightning_marl.api.settings import CALLBACKS
 from lightning_marl.api.sweeps.names import cell_name, safe
 from lightning_marl.api.sweeps.plan import Plan, Request
 from lightning_marl.api.sweeps.worker import Task
-from lightning_marl.api.training import quiet_lightning, start_from_weights
+from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.training import start_from_weights
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.networks.sketch import sketching
 from lightning_marl.runtime.run_folder import RunFolder

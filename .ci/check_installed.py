@@ -8,8 +8,8 @@ from pathlib import Path
 
 import lightning_marl
 from lightning_marl.api import catalogue
-from lightning_marl.api.request import setup_from
 from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.request import setup_from
 from lightning_marl.cli import main
 
 assert "site-packages" in lightning_marl.__file__, lightning_marl.__file__

@@ -8,8 +8,8 @@ from typing import Any
 from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
 from lightning_marl.algorithms.replay.learner import ReplayLearner
-from lightning_marl.api.request import setup_from
 from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.request import setup_from
 
 
 def buffer_cost(work: dict[str, Any]) -> tuple[str, bool]:

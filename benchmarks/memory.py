@@ -10,8 +10,8 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_marl.api.request import setup_from
 from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.request import setup_from
 from lightning_marl.api.training import fit
 
 COMMON = {"seeds": 8, "trainer.accelerator": "cpu", "trainer.enable_progress_bar": False, "wandb.mode": "offline"}

@@ -12,8 +12,8 @@ from tensordict import TensorDictBase
 
 import lightning_marl as lm
 from benchmarks.turns import Pacer
-from lightning_marl.api.request import setup_from
 from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.request import setup_from
 from lightning_marl.envs.episodes import advance, restart
 from lightning_marl.envs.table import state_table
 from lightning_marl.runtime.allocator import keep_freed_memory

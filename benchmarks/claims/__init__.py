@@ -43,7 +43,7 @@ def final_metrics(run: lm.Run) -> pd.DataFrame:
 
 def _against(run: lm.Run, scripts: Mapping[str, str]) -> pd.DataFrame:
     found = run.evaluate(overrides={f"opponents.{agent}": script for agent, script in scripts.items()})
-    return found.where(found["status"] == "finished", axis=0)
+    return found.where(found["status"] != "diverged", axis=0)
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Measure:
         if self.of_weights:
             return float(self.read(run.metrics.query("step == 0")).median())
         returns = final_metrics(run).filter(like="eval/return/")
-        uniform = {name.removeprefix("eval/return/"): "uniform" for name in returns}
+        uniform = {name.removeprefix("eval/return/"): "uniform" for name in returns.columns}
         values = self.read(_against(run, uniform | dict(self.against)))
         return float(values.std() if self.statistic == "deviation" else values.mean())
 

@@ -46,7 +46,7 @@ ROMMEO_PAPER = (
     | stairs("noise", [[50, 0.1], [83, 0.05]], 100, 0.01)
     | steps(500)
 )
-SVNR_SCRIPT = (
+AGPF_PAPER = (
     model(hidden=[100, 100], batch_size=512, particle_stride=64, particles=48, svgd_space="action", grad_clip=None)
     | model(warmup_frames=0)
     | {"alpha.burst": 500}
@@ -95,6 +95,6 @@ CLAIMS: dict[str, Check] = {
     "pr2-max_of_two": attempt("pr2", "max_of_two", 8, HIGH_HILL, {}, ""),
     "pr2-max_of_two-paper": attempt("pr2", "max_of_two", 4, HIGH_HILL, ROMMEO_PAPER, "as published"),
     "agpf-narrow": attempt("agpf", "max_of_three", 8, NARROW_HILL, NARROW, "`s2` 1.5"),
-    "agpf-narrow-paper": attempt("agpf", "max_of_three", 4, NARROW_HILL, NARROW | SVNR_SCRIPT, "`s2` 1.5, as published"),
+    "agpf-narrow-paper": attempt("agpf", "max_of_three", 4, NARROW_HILL, NARROW | AGPF_PAPER, "`s2` 1.5, as published"),
     "agpf-narrow-tuned": attempt("agpf", "max_of_three", 8, NARROW_HILL, NARROW | SLOW_COOLING, "`s2` 1.5, tuned"),
 }

@@ -11,9 +11,9 @@ from torch import Tensor
 from lightning_marl.analysis.probe import probe_metrics
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.combined import in_seat_order
+from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.gaussian_policy import LinearPolicy
 from lightning_marl.data.gifts import add_gift_events
-from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.statistics import batch_totals, by_agent, episode_metrics, prefixed
 from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated

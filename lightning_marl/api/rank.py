@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
+from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.run import Run
-from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.training import start_from_weights, train_here
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.launcher import join_ranks

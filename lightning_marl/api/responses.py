@@ -13,10 +13,10 @@ from lightning_marl import checks, imports
 from lightning_marl.analysis.evaluation import metrics_by_episode, usual_episodes
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
+from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.run import MAX_EPISODE_ROWS, Run, statuses
 from lightning_marl.api.saved import OPPONENTS, Snapshot
-from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.training import train_here
 from lightning_marl.data.fixed import acts_together
 from lightning_marl.data.policy import Policy

@@ -82,4 +82,4 @@ class Trainer(pl.Trainer):
             default_root_dir=default_root_dir,
         )
         # Lightning guesses this from RANK or SLURM_PROCID, and would mute the loggers of a task that trains alone.
-        rank_zero_only.rank = self.global_rank
+        rank_zero_only.rank = self.global_rank  # type: ignore[attr-defined]

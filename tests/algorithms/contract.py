@@ -9,8 +9,8 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 import lightning_marl as lm
 from lightning_marl.api import catalogue
-from lightning_marl.api.request import setup_from
 from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.request import setup_from
 from lightning_marl.runtime.launcher import join_ranks
 from tests.algorithms.tape import recording
 from tests.toys import ALGORITHMS, GAMES, SMALL_COIN, TOY, plain_trainer, toy_sizes

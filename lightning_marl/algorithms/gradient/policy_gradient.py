@@ -13,8 +13,8 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.gradient.exact import ExactValues
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.algorithms.gradient.views import View, ViewedRollout
-from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.data.footprint import sample_bytes
+from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.softmax_policy import SoftmaxPolicy
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated

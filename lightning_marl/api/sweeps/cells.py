@@ -12,6 +12,7 @@ from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.environments import code_keys, game_class
 from lightning_marl.api.preflight import check_callbacks
+from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.request import setup_from
 from lightning_marl.api.resuming import resumed_setup
 from lightning_marl.api.run import Run
@@ -20,7 +21,6 @@ from lightning_marl.api.settings import CALLBACKS
 from lightning_marl.api.sweeps.names import cell_name, safe
 from lightning_marl.api.sweeps.plan import Plan, Request
 from lightning_marl.api.sweeps.worker import Task
-from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.training import start_from_weights
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.networks.sketch import sketching

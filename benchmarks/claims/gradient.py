@@ -155,9 +155,10 @@ CLAIMS: dict[str, Check] = {
     "ippo-spread": Claim("ippo", "spread", 2, [(SPREAD_RETURN, Target(low=-17.5))]),
     "mappo-spread": Claim("mappo", "spread", 1, [(SPREAD_RETURN, Target(low=-17.5))]),
     "ippo-soccer": Claim("ippo", "soccer", 1, [(NASH_CONV, Target(high=0.2))], UNSEEN),
-    "mavpg-soccer": Claim("mavpg", "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False),
-    "gda-soccer": Claim("gda", "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False),
-    "lola-soccer": Claim("lola", "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False),
+    **{
+        f"{name}-soccer": Claim(name, "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False)
+        for name in ("mavpg", "gda", "cgd", "lola")
+    },
     "gda-half_of_soccer": Claim("gda", "soccer", 1, [(WINS, Target(low=0.75))], {"env.obs": "partial"}, "half seen"),
     "gda-soccer_plain": partial(plain_soccer, "gda", 100),
     "lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, required=False),  # some seeds collapse

@@ -5,6 +5,7 @@ settings:
   model:
     objective: zero_sum
     hidden: [64, 64]
+    activation: tanh
     num_envs: 2048
     rollout_steps: 8
     state_balance: 0.8
@@ -18,14 +19,14 @@ settings:
     shape: exponential
   lr:
     end: 0.0001
-    shape: exponential
+    shape: linear
   critic_lr:
     end: 0.0005
   trainer:
-    max_steps: 3600
+    max_steps: 2000
     log_every_n_steps: 20
   evaluation:
-    every: 600
+    every: 400
     episodes: 128
   checkpoint:
     every: 500

@@ -2,7 +2,7 @@
 algorithms: [mavpg, cgd, copg, lola, sos]
 games: [soccer]
 when:
-  model.rule: [lookahead, lola, lola_full, sos]
+  model.rule: [cgd, rcgd, lookahead, lola, lola_full, sos]
 settings:
   model:
     lookahead_lr: 0.0002

@@ -12,6 +12,8 @@ import lightning_marl as lm
 from benchmarks.results_table import Row, Statistic, Target
 
 FIRST_SEED = 100
+# For presets that were chosen with runs of the first five seeds in view.
+UNSEEN = {"seed": FIRST_SEED + 5}
 Reader = Callable[[pd.DataFrame], "pd.Series[float]"]
 Check = Callable[[], list[Row]]
 

@@ -10,7 +10,7 @@ from typing import Any
 import lightning
 
 import lightning_marl as lm
-from benchmarks.claims import FIRST_SEED, Check, Claim, Goal, Measure, mean_of, metric
+from benchmarks.claims import FIRST_SEED, UNSEEN, Check, Claim, Goal, Measure, mean_of, metric
 from benchmarks.results_table import Row, Target
 from lightning_marl.analysis.evaluation import exact_metrics
 from lightning_marl.api.quiet import quiet_lightning
@@ -49,8 +49,6 @@ SLOW_LQ = SMALL_LQ | {"model.lr": 0.01, "trainer.max_steps": 600}
 # A table has two logits per state. These values move their difference as rate 1 moves one logit from N(0, 1).
 EXACT = {"model.exact": True, "model.lr": 0.5, "model.table_std": 0.5**0.5, "model.num_envs": 1, "env.horizon": 2}
 EXACT |= {"evaluation.every": 0, "evaluation.episodes": 1, "trainer.log_every_n_steps": 200}
-# Runs of the seeds from 100 up to this one were in view while those presets were chosen.
-UNSEEN = {"seed": 105}
 UNRECORDED: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
 UNRECORDED |= {"enable_model_summary": False}
 
@@ -152,8 +150,8 @@ CLAIMS: dict[str, Check] = {
         f"slow_{name}-lq": Claim(name, "lq", 3, [(TO_NASH, Target(high=0.04))], SLOW_LQ, "1,000 copies, `lr` 0.01")
         for name in ("gda", "copg")
     },
-    "ippo-spread": Claim("ippo", "spread", 2, [(SPREAD_RETURN, Target(low=-17.5))]),
-    "mappo-spread": Claim("mappo", "spread", 1, [(SPREAD_RETURN, Target(low=-17.5))]),
+    "ippo-spread": Claim("ippo", "spread", 2, [(SPREAD_RETURN, Target(low=-17.5))], UNSEEN),
+    "mappo-spread": Claim("mappo", "spread", 1, [(SPREAD_RETURN, Target(low=-17.5))], UNSEEN),
     "ippo-soccer": Claim("ippo", "soccer", 1, [(NASH_CONV, Target(high=0.2))], UNSEEN),
     **{
         f"{name}-soccer": Claim(name, "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False)

@@ -11,7 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 from tensordict import TensorDictBase
 
 import lightning_marl as lm
-from benchmarks.claims import FIRST_SEED, Check, Claim, Goal, Measure, a_third_above_random, mean_of, metric
+from benchmarks.claims import FIRST_SEED, UNSEEN, Check, Claim, Goal, Measure, a_third_above_random, mean_of, metric
 from benchmarks.results_table import Row, Target
 
 RETURN = Measure("return per agent", mean_of("eval/return/"))
@@ -80,7 +80,7 @@ def curiosity() -> list[Row]:
 CLAIMS: dict[str, Check] = {
     "maddpg-spread": maddpg_here_and_in_mpe2,
     "iql-spread": Claim("iql", "spread", 3, [(RETURN, Target(low=-20))]),
-    "matd3-spread": Claim("matd3", "spread", 1, [(RETURN, Target(low=-20))]),
+    "matd3-spread": Claim("matd3", "spread", 3, [(RETURN, Target(low=-20))], UNSEEN),
     "maddpg-speaker_listener": Claim("maddpg", "speaker_listener", 3, [(RETURN, Target(low=-12))]),
     "ddpg-tag": Claim("ddpg", "tag", 1, beats_uniform("adversary_0", "agent_0")),
     "madpg-push": Claim("madpg", "push", 1, beats_uniform("agent_0", "adversary_0")),

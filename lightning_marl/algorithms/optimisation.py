@@ -1,7 +1,7 @@
 """Adam steps and target networks, for every seed and agent at once."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.targets import clip_rows
+from lightning_marl.networks.network import Network
 
 M = TypeVar("M", bound=nn.Module)
 ADAM_DEFAULTS: dict[str, Any] = {
@@ -30,20 +31,22 @@ def descend(
     optimizer: torch.optim.Optimizer, loss: Tensor, lr: float, clip: float | None, processes: Processes
 ) -> None:
     """One step of an `adam` on this process's mean losses `[seed, network]`. Only the optimiser's own weights move."""
+    local = torch.autograd.grad(loss.sum(), optimizer.param_groups[0]["params"])
+    gradients = local if processes.size == 1 else [processes.sum(each) / processes.size for each in local]
+    adam_step(optimizer, gradients if clip is None else [clip_rows(each, clip) for each in gradients], lr)
+
+
+def adam_step(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor], lr: float) -> None:
+    """What `step` does to an `adam` and its weights, without the wrappers that cost more than the step."""
     (group,) = optimizer.param_groups
-    for weights, local in zip(group["params"], torch.autograd.grad(loss.sum(), group["params"]), strict=True):
-        gradient = local if processes.size == 1 else processes.sum(local) / processes.size
-        weights.grad = gradient = (gradient if clip is None else clip_rows(gradient, clip)).contiguous()
-        _adam_step(optimizer.state[weights], weights.detach(), gradient, lr)
-
-
-def _adam_step(state: dict[str, Tensor], weights: Tensor, gradient: Tensor, lr: float) -> None:
-    """What `Adam.step` does to its state and the weights, without the wrappers that cost more than the step."""
-    if not state:
-        state["step"] = torch.zeros((), dtype=torch.float32, device=weights.device)
-        state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
-    moments = [state["exp_avg"]], [state["exp_avg_sq"]]
-    torch._fused_adam_([weights], [gradient], *moments, [], [state["step"].add_(1)], lr=lr, **ADAM_DEFAULTS)
+    group["lr"] = lr
+    for weights, gradient in zip(group["params"], gradients, strict=True):
+        if not (state := optimizer.state[weights]):
+            state["step"] = torch.zeros((), dtype=torch.float32, device=weights.device)
+            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
+        weights.grad = gradient.contiguous()
+        tensors = [weights.detach()], [weights.grad], [state["exp_avg"]], [state["exp_avg_sq"]]
+        torch._fused_adam_(*tensors, [], [state["step"].add_(1)], lr=lr, **ADAM_DEFAULTS)
 
 
 def target_of(module: M) -> M:
@@ -53,6 +56,9 @@ def target_of(module: M) -> M:
 @torch.no_grad()
 def follow(target: nn.Module, online: nn.Module, tau: float) -> None:
     """θ̄ ← (1 − τ) θ̄ + τ θ, for weights and statistics."""
+    if isinstance(target, Network) and isinstance(online, Network):  # listing its one tensor costs more than moving it
+        target.weights.lerp_(online.weights, tau)
+        return
     pairs = zip((*target.parameters(), *target.buffers()), (*online.parameters(), *online.buffers()), strict=True)
     for slow, fast in pairs:
         slow.lerp_(fast, tau)

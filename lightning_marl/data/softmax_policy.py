@@ -27,7 +27,7 @@ class NetworkPolicy(Policy):
         """`[seed, env, seat, output]`, and the next memory."""
         x = observation.transpose(1, 2)
         if not isinstance(self.network, RecurrentNetwork):
-            return self.network(x, self.weights).transpose(1, 2), memory
+            return self.network.forward(x, self.weights).transpose(1, 2), memory
         y, lstm = self.network.unroll(x[:, :, :, None], memory["lstm"].transpose(1, 2), weights=self.weights)
         return y[:, :, :, 0].transpose(1, 2), {"lstm": lstm.transpose(1, 2)}
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import embedding
+from torch.nn.functional import embedding, pad
 
 from lightning_marl import checks
 from lightning_marl.envs.drawing import Board, agent_colour
@@ -17,6 +17,8 @@ MOVES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))  # none, up, down, le
 LOAD = 5
 MAX_LEVEL = 2
 TEAM = 3  # the weakest so many agents can load any food together
+LEVELS = TEAM * MAX_LEVEL + 1  # that a piece can have, with 0
+UNSEEN = (-1, -1, 0)
 FOOD_COLOUR = (150, 205, 110)
 
 
@@ -67,7 +69,6 @@ class Foraging(Game):
         steps_apart = (places[:, None] - places).abs().sum(-1)
         seen = [[seat, *(other for other in range(players) if other != seat)] for seat in range(players)]
         order = torch.cat([torch.arange(foods).expand(players, -1), foods + torch.tensor(seen)], 1)
-        self._places: Tensor = nn.Buffer(places, persistent=False)
         self._targets: Tensor = nn.Buffer(targets[..., 0] * side + targets[..., 1], persistent=False)
         self._inner: Tensor = nn.Buffer(((places > 0) & (places < side - 1)).all(-1), persistent=False)
         self._adjacent: Tensor = nn.Buffer(steps_apart == 1, persistent=False)
@@ -75,7 +76,10 @@ class Foraging(Game):
         self._spaced: Tensor = nn.Buffer(steps_apart > 2, persistent=False)
         self._order: Tensor = nn.Buffer(order, persistent=False)
         self._is_player: Tensor = nn.Buffer(torch.arange(pieces) >= foods, persistent=False)
-        self._unseen: Tensor = nn.Buffer(torch.tensor([-1, -1, 0]), persistent=False)
+        # What an agent sees of a piece of each cell and level.
+        triples = torch.cartesian_prod(torch.arange(side), torch.arange(side), torch.arange(LEVELS))
+        triples[::LEVELS] = torch.tensor(UNSEEN)
+        self._triples: Tensor = nn.Buffer(triples.to(self.dtype), persistent=False)
 
     def reset(self, noise: Tensor) -> State:
         sizes = [self.num_agents, self.num_agents, self.num_foods, self.num_foods]
@@ -120,21 +124,22 @@ class Foraging(Game):
         return Outcome({**state, "players": players, "food_levels": left}, reward, ~left.any(-1), events)
 
     def observe(self, state: State) -> Tensor:
-        cells = torch.cat([state["foods"], state["players"]], -1)[..., self._order]
-        levels = torch.cat([state["food_levels"], state["levels"]], -1)[..., self._order]
-        places, hidden = embedding(cells, self._places), levels == 0
+        cells = torch.cat([state["foods"], state["players"]], -1)
+        kinds = torch.cat([state["food_levels"], state["levels"]], -1).add_(cells, alpha=LEVELS)
+        seen = kinds.gather(-1, self._order.flatten().expand(*kinds.shape[:-1], -1)).unflatten(-1, self._order.shape)
+        triples = embedding(seen, self._triples)
         if self.sight < self.grid_size:
+            places = triples[..., :2]
             own = places[..., self.num_foods, None, :]
             corner = (own - self.sight).clamp_min(0)
             # Near the top or left edge, the package's window for players reaches further than that for food.
             far_corner = torch.where(self._is_player[:, None], corner + 2 * self.sight, own + self.sight)
-            hidden = hidden | ((places < corner) | (places > far_corner)).any(-1)
-            places = places - corner
-        triples = torch.where(hidden.unsqueeze(-1), self._unseen, torch.cat([places, levels.unsqueeze(-1)], -1))
+            hidden = ((places < corner) | (places > far_corner)).any(-1, keepdim=True)
+            triples = torch.where(hidden, self._triples[0], triples - pad(corner, (0, 1)))
         if self.num_foods > 1 or self.sight < self.grid_size:
-            visible_first = (2 * self._is_player + hidden).argsort(stable=True)
+            visible_first = (2 * self._is_player + (triples[..., 2] == 0)).argsort(stable=True)
             triples = triples.gather(-2, visible_first.unsqueeze(-1).expand_as(triples))
-        return triples.flatten(-2).to(self.dtype)
+        return triples.flatten(-2)
 
     def render(self, state: State) -> Image:
         board = Board(self.grid_size, self.grid_size)

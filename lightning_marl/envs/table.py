@@ -62,10 +62,14 @@ class _Digits:
     def __init__(self, sizes: Sequence[int], device: torch.device) -> None:
         self.count = math.prod(sizes)
         self.sizes = torch.tensor(sizes, dtype=torch.long, device=device)
+        self._bases = tuple(sizes)
         self._strides = self.sizes.new_tensor([math.prod(sizes[k + 1 :]) for k in range(len(sizes))])
 
-    def join(self, digits: Tensor) -> Tensor:
-        return (digits * self._strides).sum(-1)
+    def append(self, number: Tensor, digits: Tensor) -> Tensor:
+        """`number` with `digits` written after it. A sum along so short an axis would be several times slower."""
+        for digit, base in zip(digits.unbind(-1), self._bases, strict=True):
+            number = digit.add(number, alpha=base)
+        return number
 
     def all(self) -> Tensor:
         return torch.arange(self.count, device=self.sizes.device)[:, None] // self._strides % self.sizes
@@ -74,8 +78,8 @@ class _Digits:
         """The middle of every slice."""
         return (self.all().to(dtype) + 0.5) / self.sizes
 
-    def from_noise(self, noise: Tensor) -> Tensor:
-        return self.join(choose(noise, self.sizes))
+    def append_drawn(self, number: Tensor, noise: Tensor) -> Tensor:
+        return self.append(number, choose(noise, self.sizes))
 
 
 class StateTable(Game):
@@ -112,12 +116,13 @@ class StateTable(Game):
         self.legal = legal_actions(game, self.states, (len(self.observations),))
 
     def reset(self, noise: Tensor) -> State:
-        return {"row": self._starts.take(self._reset_chance.from_noise(noise))}
+        zero = noise.new_zeros(noise.shape[:-1], dtype=torch.long)
+        return {"row": self._starts.take(self._reset_chance.append_drawn(zero, noise))}
 
     def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
-        entry = chance_entry = state["row"] * self._joint.count + self._joint.join(action)
+        entry = chance_entry = self._joint.append(state["row"], action)
         if self.step_noise:
-            chance_entry = entry * self._step_chance.count + self._step_chance.from_noise(noise)
+            chance_entry = self._step_chance.append_drawn(entry, noise)
 
         def look_up(column: Tensor) -> Tensor:
             where = entry if column.shape[2] == 1 else chance_entry

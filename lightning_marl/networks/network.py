@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.backpropagation import DenseChain, is_dense_chain
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
 from lightning_marl.networks.sketch import leave_blank
 
@@ -34,6 +35,7 @@ class Network(nn.Module):
             parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
             self.weights = nn.Parameter(torch.cat(parts, -1))
         self._views: Matrices | None = None
+        self._dense = is_dense_chain(layers)
 
     def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
         seeds, agents, samples = x.shape[:3]
@@ -41,6 +43,15 @@ class Network(nn.Module):
         for layer, matrices in zip(self.layers, self._matrices(agents, weights), strict=True):
             y = layer(y if dropout is None or layer is self.layers[0] else dropout(y), *matrices)
         return y.view(seeds, agents, -1, samples).mT
+
+    def first_order(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
+        """A faster `forward`, for a result that is differentiated only once."""
+        if not self._dense:
+            return self.forward(x, weights)
+        with torch.no_grad():
+            matrices = self._matrices(x.shape[1], weights)
+        flat = self.weights if weights is None else weights
+        return DenseChain.apply(x, flat, self.layers, matrices)  # type: ignore[no-any-return, no-untyped-call]
 
     def _matrices(self, agents: int, weights: Tensor | None) -> Matrices:
         if weights is not None:

@@ -35,6 +35,33 @@ def test_convolution_and_dense_layers_agree_with_torch():
     assert_close(network(x)[1, 0], y)
 
 
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+@pytest.mark.parametrize(("kind", "hidden"), [("mlp", ()), ("mlp", (6, 1, 4)), ("conv", (4,))])
+@pytest.mark.parametrize(("outputs", "agents"), [(1, 2), (5, 2), (5, 1)])
+def test_first_order_gives_the_values_and_gradients_of_autograd(activation, kind, hidden, outputs, agents):
+    network = Architecture(kind, SHAPE, hidden, activation, 3).policy(outputs, agents, Stream([0, 1], "test")).double()
+    x, frozen = inputs(2, 2, 7).requires_grad_(), 2 * network.weights.detach()
+
+    def results(run):
+        y = run(x)
+        by_weights = torch.autograd.grad(run(x.detach()).sin().sum(), network.weights)
+        by_inputs = torch.autograd.grad(run(x, frozen).sin().sum(), x)
+        return y, torch.autograd.grad(y.sin().sum(), (x, network.weights)), by_weights, by_inputs
+
+    assert_close(results(network.first_order), results(network.forward))
+
+
+def test_first_order_refuses_a_second_derivative_and_weights_that_have_moved():
+    network = build("mlp")
+    loss = network.first_order(inputs(2, 2, 7)).square().sum()
+    (gradient,) = torch.autograd.grad(loss, network.weights, create_graph=True)
+    with pytest.raises(RuntimeError, match="twice"):
+        gradient.sum().backward()
+    network.weights.detach().add_(1)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
+
+
 def test_lstm_agrees_with_torch_and_forgets_after_done():
     network, x = build("lstm"), inputs(2, 2, 3, 5)
     first, first_bias, to_gates, bias, recurrent, head, head_bias = matrices(network, 0, 1)

@@ -10,6 +10,7 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.gradient.policy_gradient import PolicyGradient
 from lightning_marl.algorithms.gradient.rollout import Rollout
+from lightning_marl.algorithms.optimisation import adam_step
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.differentiable import ExactDerivatives
 
@@ -36,11 +37,11 @@ class GDA(PolicyGradient):
         self.optimizer: torch.optim.Optimizer
         if checks.choice("optimizer", optimizer, ("sgd", "rmsprop", "adam")) == "rmsprop":
             decay = checks.decay("rms_decay", rms_decay)
-            self.optimizer = torch.optim.RMSprop([self.direction], lr=1, alpha=decay, maximize=True)
+            self.optimizer = torch.optim.RMSprop([self.direction], lr=1, alpha=decay)
         else:
             self.refuse_changed("unless optimizer is 'rmsprop'", rms_decay=rms_decay)
             kind = torch.optim.SGD if optimizer == "sgd" else torch.optim.Adam
-            self.optimizer = kind([self.direction], lr=1, maximize=True)
+            self.optimizer = kind([self.direction], lr=1, fused=optimizer == "adam")
 
     def update(self, batch: TensorDictBase) -> Metrics:
         if self.exact is not None:
@@ -62,6 +63,9 @@ class GDA(PolicyGradient):
 
     def ascend(self, gradient: Tensor) -> Metrics:
         self.direction.zero_()
-        self.direction.grad = gradient
-        self.optimizer.step()
+        if isinstance(self.optimizer, torch.optim.Adam):
+            adam_step(self.optimizer, [-gradient], 1.0)
+        else:
+            self.direction.grad = -gradient
+            self.optimizer.step()
         return self.take_step(gradient, self.rates() * self.direction)

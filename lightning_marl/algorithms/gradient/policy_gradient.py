@@ -13,6 +13,7 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.gradient.exact import ExactValues
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.algorithms.gradient.views import View, ViewedRollout
+from lightning_marl.algorithms.optimisation import adam, adam_step
 from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.data.policy import Policy, Seating
@@ -148,7 +149,7 @@ class PolicyGradient(Algorithm):
         else:
             views = game.num_agents if self.view.all_agents else 1
             self.critic = self.architecture.critic(copies, self.initial_stream("critic"), views, traces + critic_clock)
-        self.critic_optimizer = None if exact or policy == "table" else torch.optim.Adam(self.critic.parameters())
+        self.critic_optimizer = None if exact or policy == "table" else adam(self.critic.parameters())
         if policy == "table":
             self.refuse_changed("on a table", critic_lr=critic_lr, hidden=hidden, activation=activation)
         if self.critic_optimizer is None:
@@ -212,9 +213,7 @@ class PolicyGradient(Algorithm):
             visits = weighted_gradient(rollout.share.expand_as(value))
             self.critic.weights.data += torch.where(visits > 0, pull / visits, 0)
         else:
-            self.critic.weights.grad = -2 * pull
-            self.critic_optimizer.param_groups[0]["lr"] = self.critic_lr
-            self.critic_optimizer.step()
+            adam_step(self.critic_optimizer, [-2 * pull], self.critic_lr)
 
     def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Each agent's advantage in its own objective."""

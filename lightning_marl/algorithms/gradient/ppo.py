@@ -64,7 +64,7 @@ class PPO(GDA):
                     value = part.value(self.critic)
                     self.step_critic(part, value, target[copies] - value.detach())
             with self.window.timing("policy"):
-                log_prob, spread = part.scores(self.actor)
+                log_prob, spread = part.scores(self.actor, first_order=True)
                 change = (log_prob - played[copies]).masked_fill(~part.valid, 0)
                 gain = clipped_surrogate(change.exp(), coefficients[copies], self.clip_range)
                 objective = gain.sum() + self.entropy_coef * (weight[copies] * spread).sum()

@@ -1,5 +1,7 @@
 """A batch as the gradient methods read it."""
 
+from functools import cached_property
+
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -37,8 +39,7 @@ class Rollout:
             return column.movedim(3, 1).contiguous()
 
         following = batch["next"]
-        table = state_table(collector.game) if collector.tabulate else None
-        self.now, self.next = Samples(batch, seats, table), Samples(following, seats, table)
+        self._seats, self._table = seats, state_table(collector.game) if collector.tabulate else None
         self.action = per_seat(batch["agents", "action"])
         self.reward = per_seat(following["agents", "reward"][..., 0])
         self.done, self.terminated = shared(following["done"]), shared(following["terminated"])
@@ -50,12 +51,25 @@ class Rollout:
             self.valid = self.present = per_seat(batch["agents", "mask"])
         self._steps = processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
         self.share = self.valid.to(self.reward.dtype) / self._steps
-        self.episodes = Episodes(None if collector.rollout_steps is None else self.done)
+        self._whole_episodes = collector.rollout_steps is None
         self._memory = batch.get(memory_key(seats), None)
-        self._tabulated, self._processes = table is not None, processes
+        self._processes = processes
         self._limits = None if collector.game.discrete else action_limits(collector.game, seats)[..., None]
         self._critic_inputs: dict[Samples, Tensor] = {}  # where they differ from the policy's
         self.batch = batch
+
+    @cached_property
+    def now(self) -> Samples:
+        return self._samples(self.batch)
+
+    @cached_property
+    def next(self) -> Samples:
+        """Made on demand, as PPO's minibatches never read it."""
+        return self._samples(self.batch["next"])
+
+    @cached_property
+    def episodes(self) -> Episodes:
+        return Episodes(None if self._whole_episodes else self.done)
 
     def balance_states(self, power: float) -> None:
         """Make each step's `share` proportional to its state's count to the power −`power`. Needs a table."""
@@ -95,13 +109,15 @@ class Rollout:
         """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
         return (x.detach() * self.share).sum((2, 3)) * self._processes.size
 
-    def scores(self, actor: Network, weights: Tensor | None = None, epsilon: float = 0.0) -> tuple[Tensor, Tensor]:
+    def scores(
+        self, actor: Network, weights: Tensor | None = None, epsilon: float = 0.0, first_order: bool = False
+    ) -> tuple[Tensor, Tensor]:
         """The log-probability of each action played and the entropy there, with a share `epsilon` of uniform play."""
         if isinstance(actor, RecurrentNetwork):
             x, memory = self.now.inputs.unflatten(2, self.done.shape[2:]), self._memory["lstm"][:, :, 0]
             logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)
         else:
-            logits = actor(self.now.inputs, weights)
+            logits = (actor.first_order if first_order else actor.forward)(self.now.inputs, weights)
         if self._limits is None:
             log_prob, entropy = self._discrete_scores(logits, epsilon)
         else:
@@ -119,8 +135,11 @@ class Rollout:
         """The critic's values before each step, and without gradient after it."""
         value = self._judge(self.now, critic, weights)
         with torch.no_grad():
-            following = self.next.read(value if self._tabulated else self._judge(self.next, critic, weights))
+            following = self.next.read(self._judge(self.next, critic, weights) if self._table is None else value)
         return self.now.read(value), following
+
+    def _samples(self, step: TensorDictBase) -> Samples:
+        return Samples(step, self._seats, self._table)
 
     def _total(self, x: Tensor) -> Tensor:
         return self._processes.sum(x.sum((2, 3), keepdim=True))
@@ -129,8 +148,7 @@ class Rollout:
         return self._total(x * steps) / self._total(steps).clamp_min(1)
 
     def _judge(self, samples: Samples, critic: Network, weights: Tensor | None) -> Tensor:
-        value: Tensor = critic(self._critic_inputs.get(samples, samples.inputs), weights)
-        return value[..., 0]
+        return critic.first_order(self._critic_inputs.get(samples, samples.inputs), weights).squeeze(-1)
 
     def _discrete_scores(self, logits: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
         # Actions go before inputs: a softmax over a short last axis is several times slower.

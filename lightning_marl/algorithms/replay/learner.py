@@ -5,12 +5,12 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from typing import Any, Literal, get_args
 
 import torch
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from lightning_marl import checks
@@ -314,16 +314,15 @@ class ReplayLearner(Algorithm):
 
     def trained(self, network: Network, x: Tensor) -> Tensor:
         """A forward pass of the network that is about to be stepped."""
-        return network.forward(x, dropout=self._dropout)
+        return network.first_order(x) if self._dropout is None else network.forward(x, dropout=self._dropout)
 
     def descend(self, optimizer: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:
         descend(optimizer, loss, lr, self.grad_clip, self.processes)
 
     def move_targets(self, tau: float | None = None) -> None:
         """Every child `target_NAME` follows the child `NAME`."""
-        for name, child in self.named_children():
-            if name.startswith("target_"):
-                follow(child, self.get_submodule(name.removeprefix("target_")), self.tau if tau is None else tau)
+        for target, online in self._target_pairs:
+            follow(target, online, self.tau if tau is None else tau)
 
     # The base class's hooks.
 
@@ -363,6 +362,11 @@ class ReplayLearner(Algorithm):
     def load_process_state(self, state: dict[str, Any]) -> None:
         self.buffer.load_state_dict(state["buffer"], self.device)
         self.stored_rewards.unpaid = None if self.collector.outside else state["unpaid"]  # its episodes start afresh
+
+    @cached_property
+    def _target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
+        targets = [(name, child) for name, child in self.named_children() if name.startswith("target_")]
+        return [(child, self.get_submodule(name.removeprefix("target_"))) for name, child in targets]
 
     def _among_colleagues(self, key: str) -> str:
         """Two members of a line-up must not draw the same numbers."""

@@ -203,7 +203,7 @@ class MADDPG(ReplayLearner):
                 undropped = self.actor(inputs) if self.dropout else raw
                 others = self.seated(self._greedy(undropped, steps.legal), steps.action)
         first_critics = self.critic.weights.detach()[:, : len(self.seats)]
-        value = self.critic(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
+        value = self.critic.first_order(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
         penalty = (raw.mT.square() * self._existing).sum(2) / self._widths
         return metrics | {"loss/actor": self.where_present(self.logit_coef * penalty - value, steps).mean(-1)}
 

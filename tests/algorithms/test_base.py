@@ -152,7 +152,9 @@ def test_fit_leaves_deterministic_kernels_as_it_found_them():
 
 
 @pytest.mark.parametrize("options", [{"rule": "sos", "rms": True}, {"rule": "lola", "policy": "conv_lstm"}])
-def test_an_iteration_makes_no_tensor_on_another_device(options):
+def test_an_iteration_makes_no_tensor_on_another_device(options, monkeypatch):
+    # Otherwise the move makes new parameters, and the optimisers keep the old ones.
+    monkeypatch.setattr(torch.__future__, "_swap_module_params_on_conversion", True)
     algorithm = lm.MAVPG(lm.CoinGame(horizon=3), rollout_steps=4, num_envs=2, **options)
     batch = algorithm.collector.collect().to("meta")
     algorithm.to("meta").iterate(batch)

@@ -12,6 +12,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
+from lightning_marl.envs.table import state_table, why_no_table
 from lightning_marl.runtime.launcher import run_ranks
 from tests.algorithms.contract import CASES, STEPS, toy_algorithm, toy_request
 from tests.algorithms.tape import replaying
@@ -53,6 +54,19 @@ def test_a_stopped_and_resumed_run_equals_the_unbroken_one(case):
 def test_a_seed_alone_matches_that_seed_in_company(case):
     alone, company = (train(toy_algorithm(case, seed=6), STEPS), train(toy_algorithm(case, seed=5, seeds=3), STEPS))
     assert_close(alone.state_dict(), {k: v[1:2] for k, v in company.state_dict().items()}, rtol=1e-9, atol=1e-9)
+
+
+@every_case
+def test_every_tensor_is_made_on_the_models_device(case):
+    """On a GPU, the default device is not the model's. Here the model is on the CPU, and the default is meta."""
+    usual, displaced = toy_algorithm(case, seeds=2), toy_algorithm(case, seeds=2)
+    if why_no_table(displaced.game) is None:
+        state_table(displaced.game)  # a module may be built elsewhere and then moved, but not out of meta
+    for algorithm, default in ((usual, "cpu"), (displaced, "meta")):
+        with torch.device(default):
+            for _ in range(STEPS):
+                algorithm.iterate(algorithm.collector.collect())
+    assert_close(displaced.state_dict(), usual.state_dict(), rtol=0, atol=0)
 
 
 @every_case

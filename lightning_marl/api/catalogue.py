@@ -61,7 +61,7 @@ def is_outside(kind: object) -> bool:
 
 
 def is_reference(name: str) -> bool:
-    return "." in name or ":" in name
+    return "." in name.strip(".") or ":" in name
 
 
 def callback_reference(name: object) -> str:

@@ -21,6 +21,7 @@ ROOT = Path(__file__).parents[2]
         ("fit", "needs an algorithm and a game"),
         ("fit mavgp coin", "Did you mean 'mavpg'"),
         ("fit mavpg coins", "Did you mean 'coin'"),
+        ("fit mavpg. coin", "Did you mean 'mavpg'"),
         ("fit coin mavpg", "The algorithm comes first"),
         ("fit mavpg coin model.lr=1", "Write options as"),
         ("fit mavpg coin --model.entropy 1", "Did you mean model.entropy_coef"),

@@ -39,7 +39,7 @@ def test_a_job_saves_and_is_requeued_at_its_time_limit_and_when_preempted(monkey
         flags = *FIT.split(), "--checkpoint.every=0", "--out=mine"
         cluster.run("sbatch", "--nodes=1", "--ntasks-per-node=2", SCRIPT, *flags)
         first = interrupt(0, "scancel", "--batch", "--signal=USR1", "1")
-        cluster.run("scontrol", "update", "JobId=1", "StartTime=now")
+        cluster.hurry(1)
         second = interrupt(first, "sbatch", "--partition=urgent", "--cpus-per-task=2", "--wrap=true")
     assert steps() == list(range(0, second + 1, 2))
     assert log().count("Stopped.") == 2

@@ -83,6 +83,10 @@ class Cluster:
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
+    def hurry(self, job):
+        """Cut a requeued job's wait of two minutes. Slurm would kill one that restarted in the second that it ended."""
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now+3")
+
     def jobs(self, columns="%i"):
         return self.run("squeue", "--noheader", "--array", f"--format={columns}").splitlines()
 

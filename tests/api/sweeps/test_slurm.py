@@ -42,10 +42,10 @@ def cluster(monkeypatch):
 
 
 def release(cluster, job):
-    """Slurm holds a requeued job back for two minutes. Returns the step that it saved."""
+    """Returns the step that a requeued job saved, once it trains again."""
     wait_until(lambda: f"{job} PENDING" in cluster.jobs("%i %T"), explain=lambda: log_of(CELL))
     step = step_saved(CELL)
-    cluster.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+    cluster.hurry(job)
     wait_for_progress(CELL)
     return step
 

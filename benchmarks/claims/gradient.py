@@ -72,7 +72,7 @@ def gda_diverges_on_lq() -> list[Row]:
         return [claim.row(run, "share that diverges", diverged, Target(low=0.5, every_seed=True), statistic="mean")]
 
 
-def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None, required: bool = True) -> list[Row]:
+def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None) -> list[Row]:
     """Few whole episodes, constant rates and no entropy bonus. It is built by hand, so that no preset applies."""
     game, began = lm.Soccer(horizon=200), time.monotonic()
     options: dict[str, Any] = {"rms": True, "lr": 0.003, "num_envs": 32, "objective": "zero_sum", "activation": "tanh"}
@@ -98,7 +98,6 @@ def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None, requ
         statistic="mean",
         floor=wins(*(scripted(game, "uniform", seat) for seat in range(2)))[0],
         best=WINS.best,
-        required=required,
     )
     return [row]
 
@@ -159,7 +158,7 @@ CLAIMS: dict[str, Check] = {
     },
     "gda-half_of_soccer": Claim("gda", "soccer", 1, [(WINS, Target(low=0.75))], {"env.obs": "partial"}, "half seen"),
     "gda-soccer_plain": partial(plain_soccer, "gda", 100),
-    "lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, required=False),  # some seeds collapse
+    "lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100),
     "near_lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, lookahead_lr=0.001),
     "cgd-soccer_plain": partial(plain_soccer, "cgd", 60),
 }

@@ -18,6 +18,7 @@ from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import LAST
 from lightning_marl.runtime.files import expanded
 from lightning_marl.runtime.metrics_file import INDEX_COLUMNS
+from lightning_marl.runtime.run_files import is_run_folder
 from lightning_marl.runtime.run_folder import RunFolder
 
 Runs = str | Path | Run | Sequence[str | Path | Run]
@@ -80,19 +81,14 @@ def _below(top: Path) -> Iterator[Path]:
         raise RunError(f"cannot read {error.filename}: {error.strerror}.") from error
 
     seen = set()
-    for place, inner, names in os.walk(top, onerror=refuse, followlinks=True):
+    for place, inner, _ in os.walk(top, onerror=refuse, followlinks=True):
         folder, again = RunFolder(place), os.path.realpath(place) in seen
         seen.add(os.path.realpath(place))
-        if folder.metrics.path.name in names or (folder.config.name in names and _is_a_runs(folder.config)):
+        if is_run_folder(folder.path):
             yield folder.path
             own = {each.name for each in (folder.checkpoints, folder.plots, folder.frames, folder.gifs, folder.wandb)}
             inner[:] = set(inner) - own
         inner[:] = [] if again else sorted((name for name in inner if name[0] != "."), key=_naturally)
-
-
-def _is_a_runs(config: Path) -> bool:
-    """Users and other tools name their files config.yaml too. One that cannot be read is for `read_records` to name."""
-    return not os.access(config, os.R_OK) or re.search(rb"(?m)^format:", config.read_bytes()) is not None
 
 
 def _naturally(name: str) -> list[Any]:

@@ -3,6 +3,7 @@
 import pandas as pd
 
 from lightning_marl import imports
+from lightning_marl.analysis.formatting import format_number
 from lightning_marl.api.run import Run
 
 GIFT_COLUMNS = ("eval/given/", "eval/received/", "eval/return_with_gifts/", "eval/received_for/", "probe/")
@@ -23,7 +24,7 @@ def print_results(run: Run) -> None:
         f"\n{pair}: {seeds} seed{'s' * (seeds > 1)}, {summary['steps']:,} steps, "
         f"{summary['frames']:,} frames per seed, {summary['train_seconds']:.1f} s"
     )
-    print(f"\n{table.to_string(float_format=_number, na_rep='-', col_space=8)}\n")
+    print(f"\n{table.to_string(float_format=format_number, na_rep='-', col_space=8)}\n")
     if diverged := [seed["seed"] for seed in summary["seeds"] if seed["status"] == "diverged"]:
         print(f"Seeds {diverged} diverged and are left out of the table.")
     figures = [f"Figure: {path}" for path in sorted(run.path.glob("plots/*.png"))]
@@ -41,8 +42,11 @@ def evaluation_table(results: pd.DataFrame) -> str:
     others = {"team": "eval/team_return", "length": "eval/episode_length", "nash_conv": "exact/nash_conv"}
     others |= {f"gain of {agent}": f"response/gain/{agent}" for agent in agents}
     cells = {
-        title: {a: f"{_number(row[f'eval/return/{a}'])} ± {_number(row[f'eval/return_std/{a}'])}" for a in agents}
-        | {short: _number(row[name]) for short, name in others.items() if name in row}
+        title: {
+            a: f"{format_number(row[f'eval/return/{a}'])} ± {format_number(row[f'eval/return_std/{a}'])}"
+            for a in agents
+        }
+        | {short: format_number(row[name]) for short, name in others.items() if name in row}
         for title, row in rows.items()
     }
     table = pd.DataFrame(cells).T.to_string() + _gift_table(healthy, agents)
@@ -62,8 +66,4 @@ def _gift_table(results: pd.DataFrame, agents: list[str]) -> str:
         for seed, row in results.iterrows()
         for agent in agents
     }
-    return f"\n\nGifts per episode:\n\n{pd.DataFrame(cells).T.astype(float).to_string(float_format=_number)}"
-
-
-def _number(value: float) -> str:
-    return f"{value:.3f}" if abs(value) < 1e6 else f"{value:.2e}"
+    return f"\n\nGifts per episode:\n\n{pd.DataFrame(cells).T.astype(float).to_string(float_format=format_number)}"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.files import write_atomically
+from lightning_marl.runtime.run_files import protect_runs
 
 
 class OutputFolder:
@@ -21,8 +22,9 @@ class OutputFolder:
     def claim(self, names: Iterable[str]) -> None:
         """Refuse if one of these names is taken by a file that was not written here, or has since been edited."""
         ours = self._ours()
-        for name in names:
-            if (self.path / name).exists() and name not in ours:
+        for name in (name for name in names if name not in ours):
+            protect_runs(self.path / name)
+            if (self.path / name).exists():
                 raise ConfigError(
                     f"{self.path / name} is in the way: it was edited, or this command did not write it. "
                     "Move it, or choose another --out."

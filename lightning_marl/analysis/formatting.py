@@ -1,0 +1,17 @@
+"""Numbers as text, with significant digits at any scale."""
+
+import math
+
+DIGITS = 4
+
+
+def format_number(value: float) -> str:
+    """Three decimals where they suit the value, and otherwise at least four significant digits. NaN is a dash."""
+    if math.isnan(value):
+        return "-"
+    size = abs(value)
+    if size == 0 or 0.1 <= size < 1e6:
+        return f"{value:z.3f}"
+    if 1e6 <= size < 1e12:  # in full, as large returns often differ only in their last digits
+        return f"{value:.0f}"
+    return f"{value:#.{DIGITS}g}"

@@ -53,6 +53,12 @@ class Network(nn.Module):
         flat = self.weights if weights is None else weights
         return DenseChain.apply(x, flat, self.layers, matrices)  # type: ignore[no-any-return, no-untyped-call]
 
+    def start_from(self, source: "Network", rows: list[int]) -> bool:
+        """Act as those seeds of `source` do, if its layers are ours. Returns whether they are."""
+        if fits := self.extra_repr() == source.extra_repr() and self.weights.shape[1:] == source.weights.shape[1:]:
+            self.weights.data.copy_(source.weights.data[rows])
+        return fits
+
     def _matrices(self, agents: int, weights: Tensor | None) -> Matrices:
         if weights is not None:
             return self._unpack(weights, agents)

@@ -1,7 +1,6 @@
 """The algorithms, games and presets in conf/, and users' classes by reference. Only those import PyTorch."""
 
 import inspect
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -10,6 +9,7 @@ from typing import Any, Literal
 import yaml
 
 from lightning_marl import checks, imports
+from lightning_marl.api.options import EVERY_GAME, documented_options
 from lightning_marl.errors import ConfigError
 
 Flat = dict[str, Any]
@@ -99,45 +99,66 @@ def game(name: str) -> Entry:
 
 def shipped_settings(algorithm_name: str, game_name: str, chosen: Flat | None = None) -> Flat:
     """The algorithm's file, the game's, then the presets that apply."""
-    settings = algorithm(algorithm_name).settings | game(game_name).settings
-    for name in applied_presets(algorithm_name, game_name, chosen or {}):
-        settings |= flatten(presets()[name]["settings"])
-    return settings
+    return _layered(algorithm_name, game_name, applied_presets(algorithm_name, game_name, chosen or {}))
 
 
-def applied_presets(algorithm_name: str, game_name: str, chosen: Flat) -> Iterator[str]:
+def applied_presets(algorithm_name: str, game_name: str, chosen: Flat) -> list[str]:
     """Their names, the narrowest last.
 
-    A preset's `when` and `unless` list values of options, as the algorithm's file, the game's and `chosen` set
-    them, and the kind of `env.actions` that a preset without conditions has picked.
+    A preset's `when` and `unless` see the values that the run will have, so typing one of those changes nothing.
+    Presets set some of these values, and so they are chosen again until the choice stands.
     """
-    current = algorithm(algorithm_name).settings | game(game_name).settings | chosen
-
-    def holds(key: str, listed: list[object]) -> bool:
-        value = current.get(key)
-        return any(each in listed for each in (value if isinstance(value, list) else [value]))
-
-    def breadth(name: str) -> tuple[int, int]:
-        preset = presets()[name]
-        conditions = len(preset.get("when", ())) + len(preset.get("unless", ()))
-        return -conditions, len(preset["algorithms"]) * len(preset["games"])
-
-    for name in sorted(presets(), key=breadth, reverse=True):
-        preset = presets()[name]
-        if (
-            algorithm_name in preset["algorithms"]
-            and game_name in preset["games"]
-            and all(holds(*condition) for condition in preset.get("when", {}).items())
-            and not any(holds(*condition) for condition in preset.get("unless", {}).items())
-        ):
-            yield name
-            if "env.actions" in (settings := flatten(preset["settings"]) | chosen):
-                current["env.actions"] = settings["env.actions"]
+    offered = [
+        name
+        for name, preset in presets().items()
+        if algorithm_name in preset["algorithms"] and game_name in preset["games"]
+    ]
+    if not offered:
+        return []
+    offered.sort(key=_breadth, reverse=True)
+    defaults = _defaults("model", algorithm(algorithm_name).class_path) | _defaults("env", game(game_name).class_path)
+    tried: list[list[str]] = [[]]
+    while True:
+        values = defaults | _layered(algorithm_name, game_name, tried[-1]) | chosen
+        applied = [name for name in offered if _applies(presets()[name], values)]
+        if applied == tried[-1]:
+            return applied
+        if applied in tried:
+            raise ConfigError(f"the presets of {algorithm_name} on {game_name} undo each other's conditions.")
+        tried.append(applied)
 
 
 @cache
 def presets() -> dict[str, dict[str, Any]]:
     return _read("preset")
+
+
+def _layered(algorithm_name: str, game_name: str, preset_names: list[str]) -> Flat:
+    settings = algorithm(algorithm_name).settings | game(game_name).settings
+    for name in preset_names:
+        settings |= flatten(presets()[name]["settings"])
+    return settings
+
+
+def _applies(preset: dict[str, Any], values: Flat) -> bool:
+    def holds(key: str, listed: list[object]) -> bool:
+        value = values.get(key)
+        return any(each in listed for each in (value if isinstance(value, list | tuple) else [value]))
+
+    required = all(holds(*condition) for condition in preset.get("when", {}).items())
+    return required and not any(holds(*condition) for condition in preset.get("unless", {}).items())
+
+
+def _breadth(name: str) -> tuple[int, int]:
+    preset = presets()[name]
+    conditions = len(preset.get("when", ())) + len(preset.get("unless", ()))
+    return -conditions, len(preset["algorithms"]) * len(preset["games"])
+
+
+@cache
+def _defaults(section: str, class_path: str) -> Flat:
+    options = (*documented_options(class_path), *(EVERY_GAME if section == "env" else ()))
+    return {f"{section}.{option.name}": option.default for option in options}
 
 
 def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, Entry]) -> Entry:

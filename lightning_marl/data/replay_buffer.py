@@ -4,6 +4,7 @@ It is one matrix, so that sampling is a single gather. `make bench` times it bes
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,6 +115,20 @@ class ReplayBuffer:
         """The mean and the mean square of the stored rewards, `[2, seed, agent]` in float64."""
         assert self._reward_sums is not None
         return self._reward_sums / len(self)
+
+    def mark(self, rows: int) -> Callable[[], None]:
+        """Returns a function that takes back the next `rows` rows. Only those that they overwrite are copied."""
+        written, storage, sums = self._written, self._storage, self._reward_sums
+        if storage is not None and sums is not None:
+            slots = torch.arange(written, written + rows, device=storage.device) % self.capacity
+            kept, sums = storage.index_select(1, slots), sums.clone()
+
+        def take_back() -> None:
+            if storage is not None:
+                storage.index_copy_(1, slots, kept)
+            self._written, self._storage, self._reward_sums = written, storage, sums
+
+        return take_back
 
     def state_dict(self) -> dict[str, Any]:
         # A copy, because saving a view would write the whole capacity.

@@ -54,7 +54,7 @@ class _Host(EnvBase):  # type: ignore[misc]
 
     def ignore_signals(self) -> None:
         """A signal to the whole process group must leave the trainer time to finish its iteration and save."""
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
 
     def serve(self, call: _Call) -> Any:

@@ -111,12 +111,14 @@ def applied_presets(algorithm_name: str, game_name: str, chosen: Flat) -> list[s
     offered = [
         name
         for name, preset in presets().items()
-        if algorithm_name in preset["algorithms"] and game_name in preset["games"]
+        if algorithm_name in preset["algorithms"] and game_name in preset.get("games", [game_name])
     ]
     if not offered:
         return []
     offered.sort(key=_breadth, reverse=True)
-    defaults = _defaults("model", algorithm(algorithm_name).class_path) | _defaults("env", game(game_name).class_path)
+    defaults = _defaults("model", algorithm(algorithm_name).class_path)
+    if not is_reference(game_name):
+        defaults = defaults | _defaults("env", game(game_name).class_path)
     tried: list[list[str]] = [[]]
     while True:
         values = defaults | _layered(algorithm_name, game_name, tried[-1]) | chosen
@@ -149,10 +151,10 @@ def _applies(preset: dict[str, Any], values: Flat) -> bool:
     return required and not any(holds(*condition) for condition in preset.get("unless", {}).items())
 
 
-def _breadth(name: str) -> tuple[int, int]:
+def _breadth(name: str) -> tuple[bool, int, int]:
     preset = presets()[name]
     conditions = len(preset.get("when", ())) + len(preset.get("unless", ()))
-    return -conditions, len(preset["algorithms"]) * len(preset["games"])
+    return "games" not in preset, -conditions, len(preset["algorithms"]) * len(preset.get("games", [None]))
 
 
 @cache

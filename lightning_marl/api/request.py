@@ -16,7 +16,7 @@ from lightning_marl.api.settings import CALLBACKS, Setup
 from lightning_marl.api.values import Typed, read_config, read_value
 from lightning_marl.errors import ConfigError
 from lightning_marl.runtime.files import expanded
-from lightning_marl.runtime.run_folder import RUN_FORMAT
+from lightning_marl.upgrade import FORMAT
 
 Paths = str | Path | Sequence[str | Path] | None
 
@@ -46,8 +46,8 @@ def setup_from(
             given |= settings
     own = _with_references(gather_sampler(flatten(dict(overrides))), catalogue.named)
     found = {key: own.pop(key, given.pop(key, saved.pop(key, None))) for key in ("format", "algorithm", "game")}
-    if found["format"] not in (None, RUN_FORMAT):
-        raise ConfigError(f"the config has format {found['format']!r}; this version reads {RUN_FORMAT}.")
+    if found["format"] not in (None, FORMAT):
+        raise ConfigError(f"the config has format {found['format']!r}; this version reads {FORMAT}.")
     algorithm, game = _name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"])
     callbacks = (saved | given | own).get(CALLBACKS, ())
     imports.require_consent(*filter(catalogue.is_reference, (algorithm, game, *callbacks)))

@@ -28,8 +28,8 @@ from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.runtime.loggers import build_loggers
-from lightning_marl.runtime.run_folder import RUN_FORMAT
 from lightning_marl.runtime.trainer import Trainer, device_type
+from lightning_marl.upgrade import FORMAT
 
 T = TypeVar("T")
 CALLBACKS = "callbacks"  # the user's own, each with its class's name as its section
@@ -157,7 +157,7 @@ class Setup(LightningCLI):
         with _naming("model"):
             self.model.check_trainer(trainer)
         self.model.settings = self.settings = nest(
-            {"format": RUN_FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
+            {"format": FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
             | {f"{OPPONENTS}.{agent}": name for agent, name in self._opponents.items()}
             | ({CALLBACKS: self._extra_callbacks} if self._extra_callbacks else {})
         )

@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from lightning_marl import checks
 from lightning_marl.api.catalogue import Flat, flatten, nest
 from lightning_marl.errors import ConfigError
+from lightning_marl.upgrade import upgrade_settings
 
 MAX_FILE_BYTES = 1_000_000
 NOUNS: dict[object, str] = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
@@ -39,7 +40,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
 
 
 def read_config(path: Path) -> Flat:
-    return flatten(read_yaml(path))
+    return flatten(upgrade_settings(read_yaml(path)))
 
 
 def read_yaml(path: Path) -> dict[str, Any]:

@@ -142,7 +142,7 @@ def test_a_saved_config_is_a_layer_whose_idle_values_are_dropped():
     changed = resolve(saved, {"model.rule": "lola"})
     assert (changed["model.sos_a"], changed["model.lr"]) == (0.5, 0.7)
     with pytest.raises(lm.ConfigError, match=r"model\.sos_a has no effect"):
-        resolve(saved.replace("format: 1\n", ""), {"model.rule": "lola"})
+        resolve(saved.replace("format: 2\n", ""), {"model.rule": "lola"})
     with pytest.raises(lm.ConfigError, match=r"model\.sos_a has no effect"):
         resolve(saved, {"model.rule": "lola", "model.sos_a": "0.3"})
 

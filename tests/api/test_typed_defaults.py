@@ -10,7 +10,7 @@ from lightning_marl.api.request import setup_from
 from lightning_marl.api.values import Typed
 from lightning_marl.cli.fit_help import fit_help
 from lightning_marl.errors import ConfigError
-from tests.toys import ALGORITHMS, GAMES
+from tests.toys import ALGORITHMS, GAMES, Painters
 
 
 def constructor_defaults(section, entry):
@@ -28,7 +28,7 @@ def conditions(algorithm, game):
     return {
         (key, value)
         for preset in catalogue.presets().values()
-        if algorithm in preset["algorithms"] and game in preset["games"]
+        if algorithm in preset["algorithms"] and game in preset.get("games", GAMES)
         for key, listed in (*preset.get("when", {}).items(), *preset.get("unless", {}).items())
         for value in listed
     }
@@ -75,3 +75,13 @@ def test_a_condition_sees_defaults_and_other_presets(monkeypatch):
 @pytest.mark.parametrize("game", GAMES)
 def test_help_shows_the_defaults_of_every_game(game):
     assert "--env.global_reward" in fit_help("lio", game)
+
+
+def test_a_preset_without_games_is_for_all_and_yields_to_others(monkeypatch):
+    presets = {
+        "all": {"algorithms": ["maddpg"], "when": {"model.twin_critics": [False]}, "settings": {"model": {"lr": 0.5}}},
+        "one": {"algorithms": ["maddpg"], "games": ["coin"], "settings": {"model": {"lr": 0.25}}},
+    }
+    monkeypatch.setattr(catalogue, "presets", presets.copy)
+    rates = [setup_from("maddpg", game, (), {}).settings["model"]["lr"] for game in ("coin", "ipd", Painters)]
+    assert rates == [0.25, 0.5, 0.5]

@@ -363,6 +363,15 @@ class ReplayLearner(Algorithm):
         self.buffer.load_state_dict(state["buffer"], self.device)
         self.stored_rewards.unpaid = None if self.collector.outside else state["unpaid"]  # its episodes start afresh
 
+    def mark_process_state(self) -> Callable[[], None]:
+        take_back, unpaid = self.buffer.mark(self._frames_per_step // self.processes.size), self.stored_rewards.unpaid
+
+        def restore() -> None:
+            take_back()
+            self.stored_rewards.unpaid = unpaid
+
+        return restore if type(self).process_state is ReplayLearner.process_state else super().mark_process_state()
+
     @cached_property
     def _target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         targets = [(name, child) for name, child in self.named_children() if name.startswith("target_")]

@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from lightning_marl.algorithms.reporting import Report
+from lightning_marl.analysis.formatting import format_number
 from lightning_marl.analysis.summary import headline
 
 from .base import AlgorithmCallback
@@ -77,7 +78,7 @@ class Progress(AlgorithmCallback, ProgressBar):
             left = (now - self._began) * (total - step) / (step - self._first_step)
             parts.append(f"{timedelta(seconds=round(min(left, 1e12)))} left")
         status = "  ".join(parts)
-        metrics = "  ".join(f"{name.split('/', 1)[1]} {value:.3g}" for name, value in self._metrics.items())
+        metrics = "  ".join(f"{name.split('/', 1)[1]} {format_number(value)}" for name, value in self._metrics.items())
         if self._live:
             line = Table.grid(padding=(0, 2))
             line.add_row(Bar(total if total > 0 else None, step, width=28), Text(status))

@@ -27,10 +27,12 @@ from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, O
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.network import Network
+from lightning_marl.upgrade import CHECKPOINT_KEY as CHECKPOINT_KEY
+from lightning_marl.upgrade import FORMAT, upgrade_checkpoint
 
 Metrics = dict[str, Tensor]
-CHECKPOINT_KEY = "lightning_marl"
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = FORMAT
 MAX_SEEDS = 4096
 BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
 RESTARTED = "Resumed at step {} with new episodes, as the state of an outside environment cannot be saved."
@@ -92,6 +94,8 @@ class Algorithm(LightningModule, ABC):
         self.held_opponents: dict[str, dict[str, Any]] = {}
         # Facts about this run that its user should know, kept in the summary.
         self.notes: list[str] = []
+        # What the evaluation's numbers mean, for the summary. The Evaluation callback sets it.
+        self.scoring: dict[str, Any] = {}
         self.stop_signal = 0
         self._played: Tensor = nn.Buffer(torch.zeros(2, seeds, dtype=torch.long), persistent=False)
         self.pending_report: Report | None = None
@@ -150,8 +154,7 @@ class Algorithm(LightningModule, ABC):
         """Copy those networks of `source` that match ours; our seed k gets its row `rows[k]`. Returns their names."""
         theirs, loaded = dict(source.named_children()), []
         for name, child in self.named_children():
-            if name in theirs and child.state_dict() and _layout(child) == _layout(theirs[name]):
-                child.load_state_dict({key: value[rows] for key, value in theirs[name].state_dict().items()})
+            if name in theirs and _copy_rows(theirs[name], child, rows):
                 loaded.append(name)
         for name in (self.acting_network, "normaliser"):
             if name not in loaded and (name in theirs or getattr(self, name, None) is not None):
@@ -301,7 +304,7 @@ class Algorithm(LightningModule, ABC):
         if self.processes.size > 1:
             torch.distributed.all_gather_object(ranks, ranks[0])
         checkpoint[CHECKPOINT_KEY] = {
-            "format": CHECKPOINT_FORMAT,
+            "format": FORMAT,
             "settings": self.settings,
             "opponents": self.held_opponents,
             "seeds": list(self.seeds),
@@ -313,6 +316,7 @@ class Algorithm(LightningModule, ABC):
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        upgrade_checkpoint(checkpoint)
         saved = checkpoint[CHECKPOINT_KEY]
         if tuple(saved["seeds"]) != self.seeds:
             raise RunError(f"the checkpoint holds seeds {saved['seeds']}, not {list(self.seeds)}.")
@@ -406,6 +410,15 @@ class _Clock(Optimizer):
 
 def _as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list) else value
+
+
+def _copy_rows(source: nn.Module, target: nn.Module, rows: list[int]) -> bool:
+    """Whether the source fits, and was copied."""
+    if isinstance(source, Network) and isinstance(target, Network):
+        return target.start_from(source, rows)
+    if fits := bool(target.state_dict()) and _layout(target) == _layout(source):
+        target.load_state_dict({key: value[rows] for key, value in source.state_dict().items()})
+    return fits
 
 
 def _layout(module: nn.Module) -> tuple[str, list[torch.Size]]:

@@ -36,6 +36,7 @@ def run(arguments: list[str]) -> None:
     from lightning_marl.api.values import Typed, read_flags
     from lightning_marl.cli.results import evaluation_table
     from lightning_marl.runtime.files import expanded, write_atomically
+    from lightning_marl.runtime.run_files import protect_runs
 
     options = read_flags(flags, HINTS | {"json": bool})
     out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
@@ -46,6 +47,8 @@ def run(arguments: list[str]) -> None:
         if changes or options.get("greedy") is not None or (out or "").lower().endswith(".csv"):
             raise ConfigError("--best_response judges the run as it was trained, and has no rows for a CSV file.")
     saved, options["overrides"] = load(path), {key: Typed(value) for key, value in changes.items()}
+    if out is not None:
+        protect_runs(expanded(out), saved.path)
     by_episode = saved.episodes(**options) if out is not None and out.lower().endswith(".csv") else None
     results = saved.evaluate(**options)
     if iterations is not None:
@@ -54,7 +57,7 @@ def run(arguments: list[str]) -> None:
         results[responses.columns] = responses
     rows = [{name: _finite(value) for name, value in row.items()} for row in results.to_dict("records")]
     seeds = [{"seed": row.pop("seed"), "status": row.pop("status"), "metrics": row} for row in rows]
-    text = json.dumps({"run": path, "step": results.attrs["step"], "seeds": seeds}, indent=2)
+    text = json.dumps({"run": path, **results.attrs, "seeds": seeds}, indent=2)
     print(text if as_json else evaluation_table(results))
     if out is not None:
         content = f"{text}\n" if by_episode is None else by_episode.to_csv(index=False)

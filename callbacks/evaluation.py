@@ -7,15 +7,8 @@ from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.analysis.evaluation import (
-    MAX_EPISODES,
-    exact_metrics,
-    require_evaluation_fits,
-    sampled_metrics,
-    why_not_exact,
-)
-from lightning_marl.analysis.probe import why_no_probe
-from lightning_marl.data.policy import Policy
+from lightning_marl.analysis.evaluation import MAX_EPISODES, require_evaluation_fits
+from lightning_marl.analysis.scoring import Scoring
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.errors import OptionError
 
@@ -28,8 +21,9 @@ class Evaluation(AlgorithmCallback):
     Args:
         every: iterations between evaluations; 0 leaves only the first and the last.
         episodes: episodes per seed and evaluation.
-        greedy: play the likeliest action, or sample; by default as suits the algorithm.
-        exact: add exact values and NashConv; by default wherever they can be computed.
+        greedy: play the likeliest action, or sample. By default returns are played as suits the algorithm, and
+            NashConv judges the stochastic policy where there is one.
+        exact: add exact values and NashConv; by default wherever they can be computed cheaply.
     """
 
     def __init__(
@@ -42,20 +36,14 @@ class Evaluation(AlgorithmCallback):
 
     def attach(self, algorithm: Algorithm) -> None:
         super().attach(algorithm)
-        reason = why_not_exact(algorithm.game, self._policies())
-        if reason and self.exact:
+        self._scoring = Scoring(algorithm, self.greedy, self.exact)
+        if self.exact and (reason := self._scoring.why_not_exact):
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
-        self._exact = reason is None and self.exact is not False
-        missing = {
-            "exact metrics": self.exact is None and reason,
-            "probe": why_no_probe(algorithm.game, self._policies()),
-        }
-        notes = [f"No {what}: {why}." for what, why in missing.items() if why]
-        algorithm.notes = list(dict.fromkeys([*algorithm.notes, *notes]))
+        algorithm.scoring = self._scoring.describe()
 
     def check_resources(self, device: torch.device) -> None:
         algorithm = self.algorithm
-        require_evaluation_fits(algorithm.game, self._policies(), len(algorithm.seeds), self.episodes, device)
+        require_evaluation_fits(algorithm.game, self._scoring.players(), len(algorithm.seeds), self.episodes, device)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:
@@ -71,14 +59,10 @@ class Evaluation(AlgorithmCallback):
             self._evaluate()
             self.algorithm.send_report()
 
-    def _policies(self) -> list[Policy]:
-        return [self.algorithm.policy(self.greedy), *self.algorithm.opponents]
-
     def _evaluate(self) -> None:
-        algorithm, policies = self.algorithm, self._policies()
-        metrics = sampled_metrics(algorithm.game, policies, algorithm.seeds, self.episodes, algorithm.iteration)
-        if self._exact:
-            metrics |= exact_metrics(algorithm.game, policies, len(algorithm.seeds))
+        algorithm, trainer = self.algorithm, self.algorithm.trainer
+        shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
+        metrics = self._scoring.metrics(self.episodes, algorithm.iteration, shown)
         if not isinstance(algorithm.game, OutsideGame):  # which has no fixed start to ask a policy about
             metrics |= algorithm.policy_metrics()
         algorithm.report(metrics)

@@ -9,13 +9,14 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lightning_marl.analysis.probe import probe_metrics
+from lightning_marl.analysis.progress import EvaluationProgress
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.combined import in_seat_order
 from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.gaussian_policy import LinearPolicy
 from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.policy import Policy, Seating
-from lightning_marl.data.statistics import batch_totals, by_agent, episode_metrics, prefixed
+from lightning_marl.data.statistics import by_agent, episode_metrics, prefixed, summed_over_episodes, totals_by_episode
 from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.episodes import legal_actions
@@ -26,8 +27,10 @@ from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.exact import value_and_best_response
 
 USUAL_EPISODES, MAX_EPISODES = 1024, 10**7
-# Per seed; more episodes are played in several batches.
-FRAMES_PER_BATCH, NUMBERS_PER_BATCH = 2**17, 2**23
+# One step of one seed's batch works on about this many numbers, and a piece of all seeds' steps takes these bytes.
+NUMBERS_PER_STEP, BYTES_PER_PIECE = 2**19, 2**24
+WORKING_NUMBERS = 64  # per agent and frame, for its network
+MAX_PIECE_STEPS = 100
 
 
 def usual_episodes(game: Game, in_training: int) -> int:
@@ -36,23 +39,29 @@ def usual_episodes(game: Game, in_training: int) -> int:
 
 
 def sampled_metrics(
-    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int = 0
+    game: Game,
+    policies: Sequence[Policy],
+    seeds: Sequence[int],
+    episodes: int,
+    step: int = 0,
+    show_progress: bool = True,
 ) -> dict[str, Tensor]:
     """The `eval/...` metrics `[seed]` of so many whole episodes, and any `probe/...`; `step` selects the noise."""
-    totals: dict[str, Tensor] = {}
-    for batch in _batches(game, policies, seeds, episodes, step):
-        totals = {name: total.double() + totals.get(name, 0) for name, total in batch_totals(batch).items()}
-    return prefixed("eval", episode_metrics(game, totals)) | probe_metrics(game, policies, seeds, step)
+    with EvaluationProgress(show_progress) as progress:
+        totals = summed_over_episodes(_batches(game, policies, seeds, episodes, step, progress))
+        progress.status = "probing what the givers pay for"
+        return prefixed("eval", episode_metrics(game, totals)) | probe_metrics(game, policies, seeds, step)
 
 
 def metrics_by_episode(
     game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int = 0
 ) -> dict[str, Tensor]:
     """The `eval/...` metrics `[seed, episode]` of the episodes that `sampled_metrics` averages."""
-    parts = [
-        episode_metrics(game, batch_totals(batch.flatten(0, 1).unsqueeze(1)))
-        for batch in _batches(game, policies, seeds, episodes, step)
-    ]
+    with EvaluationProgress() as progress:
+        parts = [
+            episode_metrics(game, {name: total.flatten(0, 1) for name, total in totals.items()})
+            for totals in _batches(game, policies, seeds, episodes, step, progress)
+        ]
     names = [name for name in parts[0] if not name.startswith("return_std/")]
     return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
 
@@ -61,45 +70,52 @@ def require_evaluation_fits(
     game: Game, policies: Sequence[Policy], seeds: int, episodes: int, device: torch.device
 ) -> None:
     """Batches cannot shrink as seeds are added: a seed must draw the same noise in any company."""
-    if isinstance(game, OutsideGame):  # its horizon may be no more than a bound
-        return
-    tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
-    frames = seeds * min(episodes, _episodes_per_batch(game)) * game.horizon
-    remedy = "Lower seeds, the horizon or the evaluation's episodes."
-    require_memory(frames * sample_bytes(game, tabulate), device, "an evaluation", remedy)
+    tabulate = _tabulates(game, policies, episodes)
+    frame = sample_bytes(game, tabulate, 0 if tabulate else WORKING_NUMBERS)
+    # A step, its record and the sums are held at once.
+    needed = 3 * seeds * _episodes_per_batch(game, episodes) * frame
+    require_memory(needed, device, "an evaluation", "Lower seeds or the evaluation's episodes.")
 
 
-def _episodes_per_batch(game: Game) -> int:
-    frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents)
-    return max(1, min(FRAMES_PER_BATCH, NUMBERS_PER_BATCH // frame) // game.horizon)
+def _tabulates(game: Game, policies: Sequence[Policy], episodes: int) -> bool:
+    return decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
+
+
+def _episodes_per_batch(game: Game, episodes: int) -> int:
+    if isinstance(game, OutsideGame):
+        return game.copies_for(episodes)
+    frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents + WORKING_NUMBERS)
+    return min(episodes, max(1, NUMBERS_PER_STEP // frame))
 
 
 def _batches(
-    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int
-) -> Iterator[TensorDict]:
-    tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
-    collector = Collector(game, lambda: policies, seeds, episodes, tabulate=tabulate, key=("evaluate", step))
-    per_batch = _episodes_per_batch(game)
+    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int, progress: EvaluationProgress
+) -> Iterator[dict[str, Tensor]]:
+    """Each batch's totals `[seed, episode, ...]`. Steps are summed in pieces, so memory does not grow with them."""
     require_evaluation_fits(game, policies, len(seeds), episodes, game.device)
-    if isinstance(game, OutsideGame):
-        yield from _outside_batches(collector, game, episodes)
-        return
-    for played in range(0, episodes, per_batch):
-        collector.num_envs = min(per_batch, episodes - played)
-        batch = collector.collect()
-        add_gift_events(batch, game, policies, state_table(game) if tabulate else None)
-        yield batch
+    tabulate, width = _tabulates(game, policies, episodes), _episodes_per_batch(game, episodes)
+    collector = Collector(game, lambda: policies, seeds, width, tabulate=tabulate, key=("evaluate", step))
+    length = min(MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * width * sample_bytes(game, tabulate)))
+    limit = "" if game.guesses_horizon else f" of at most {game.horizon:,}"
 
+    def pieces(first: int, count: int) -> Iterator[TensorDict]:
+        where = f"episodes {first + 1:,} to {first + count:,} of {episodes:,}"
+        progress.status = where
+        steps = 0
+        for piece in collector.pieces(length):
+            add_gift_events(piece, game, policies, state_table(game) if tabulate else None)
+            steps += piece.shape[2]
+            progress.status = f"{where} have played {steps:,} steps{limit}"
+            yield piece
 
-def _outside_batches(collector: Collector, game: OutsideGame, episodes: int) -> Iterator[TensorDict]:
-    """All on the same copies, since starting others may be slow."""
-    collector.num_envs = game.copies_for(episodes)
     try:
-        for played in range(0, episodes, collector.num_envs):
-            collector.sampler_period = played
-            batch = collector.collect()[:, : episodes - played]
-            add_gift_events(batch, game, collector.policies(), None)
-            yield batch
+        for played in range(0, episodes, width):
+            count = min(width, episodes - played)
+            if isinstance(game, OutsideGame):  # it keeps its copies, since starting others may be slow
+                collector.sampler_period = played
+            else:
+                collector.num_envs = count
+            yield {name: total[:, :count] for name, total in totals_by_episode(pieces(played, count)).items()}
     finally:
         collector.shutdown()
 
@@ -113,26 +129,47 @@ def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:
 
 
 @torch.no_grad()
-def exact_metrics(game: Game, policies: Sequence[Policy], seeds: int) -> dict[str, Tensor]:
-    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game, or of linear ones in `lq`."""
-    if isinstance(game, LinearQuadratic):
-        return prefixed("exact", _linear_metrics(game, policies, seeds))
-    table, seating = state_table(game), Seating(policies, game.num_agents)
+def exact_metrics(
+    game: Game, policies: Sequence[Policy], seeds: int, learned: Sequence[int] | None = None, show_progress: bool = True
+) -> dict[str, Tensor]:
+    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game, or of linear ones in `lq`.
+
+    Args:
+        learned: the seats whose gains NashConv sums; by default all.
+    """
+    with EvaluationProgress(show_progress) as progress:
+        progress.status = "exact values"
+        if isinstance(game, LinearQuadratic):
+            return prefixed("exact", _linear_metrics(game, policies, seeds))
+        seats = list(range(game.num_agents) if learned is None else learned)
+        return prefixed("exact", _finite_metrics(game, Seating(policies, game.num_agents), seeds, seats, progress))
+
+
+def _finite_metrics(
+    game: Game, seating: Seating, seeds: int, learned: list[int], progress: EvaluationProgress
+) -> dict[str, Tensor]:
+    table = state_table(game)
     results = np.full((seeds, game.num_agents, 2), np.nan)
-    for seed, policy in enumerate(probability_table(table, seating, seeds).cpu().double().numpy()):
+    for seed, probability in enumerate(probability_table(table, seating, seeds)):
+        progress.status = f"exact values of {seed:,} of {seeds:,} seeds are done"
+        policy = probability.cpu().double().numpy()
         if np.isfinite(policy).all():
             # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
             policy = policy / policy.sum(-1, keepdims=True)
             results[seed] = [value_and_best_response(table.markov_game, policy, i) for i in range(game.num_agents)]
     values, best = torch.from_numpy(results).unbind(-1)
+    gains = (best - values).clamp_min(0)
 
     def probabilities(states: State) -> Tensor:
         observation = game.observe(states)
         legal = legal_actions(game, states, (seeds, len(observation)))
         return seating.probabilities(observation.expand(seeds, *observation.shape), legal)
 
-    metrics = {**by_agent("value", game.agents, values), "nash_conv": (best - values).clamp_min(0).sum(1)}
-    return prefixed("exact", metrics | game.policy_metrics(probabilities))
+    progress.status = "the game's own exact metrics"
+    metrics = by_agent("value", game.agents, values) | by_agent("gain", game.agents, gains)
+    if learned:
+        metrics["nash_conv"] = gains[:, learned].sum(1)
+    return metrics | game.policy_metrics(probabilities)
 
 
 def _linear_metrics(game: LinearQuadratic, policies: Sequence[Policy], seeds: int) -> dict[str, Tensor]:

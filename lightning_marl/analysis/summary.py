@@ -10,7 +10,6 @@ import pandas as pd
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.analysis.figures import draw_figures
-from lightning_marl.envs import LinearQuadratic
 from lightning_marl.runtime.run_folder import RunFolder
 
 LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "numpy")
@@ -26,7 +25,7 @@ def write_summary(
         progress: `steps`, `frames` and `train_seconds`; by default those of the last row of metrics.
     """
     metrics = folder.metrics.thinned_table()
-    evaluated = metrics["step"][metrics.filter(like="eval/").notna().any(axis=1)]
+    evaluated = metrics["step"][metrics.filter(regex="^eval/").notna().any(axis=1)]
     settings = algorithm.settings or {}
     plots = plots and not metrics.empty
     # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
@@ -43,8 +42,11 @@ def write_summary(
             "networks": {
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
             },
-            "notes": algorithm.notes,
-            "headline": [name for name in headline(algorithm) if name in metrics],
+            "agents": list(algorithm.game.agents),
+            "notes": list(dict.fromkeys([*algorithm.notes, *algorithm.scoring.get("notes", ())])),
+            "modes": algorithm.scoring.get("modes", {}),
+            "labels": algorithm.scoring.get("labels", {}),
+            "headline": [name for name in headline(algorithm) if status == "running" or name in metrics],
             "seeds": _seeds(algorithm.seeds, metrics, status),
         }
     )
@@ -54,11 +56,7 @@ def write_summary(
 
 def headline(algorithm: Algorithm) -> list[str]:
     """The metrics that matter most, in the order to show them."""
-    game = algorithm.game
-    returns = [f"return/{agent}" for agent in game.agents]
-    gifts = [f"received/{agent}" for agent in game.agents]
-    exact = "exact/equilibrium_distance" if isinstance(game, LinearQuadratic) else "exact/nash_conv"
-    return [exact, *(f"eval/{name}" for name in (*returns, *game.headline, *gifts))]
+    return list(algorithm.scoring.get("headline", ()))
 
 
 def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from lightning_marl.analysis.headline import game_headline
 from lightning_marl.api.environments import as_game
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.fixed import UNIFORM, scripted
@@ -34,6 +35,7 @@ def findings(game: Game) -> Iterator[Finding]:
 
 def _tensor_findings(game: Game) -> Iterator[Finding]:
     contract.check_shapes(game)
+    game_headline(game)
     yield "ok", "keys, shapes and types, for a batch and for one state"
     contract.check_purity(game)
     yield "ok", "methods are pure, and a copy plays alone as it does in a batch"

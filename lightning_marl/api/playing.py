@@ -10,12 +10,14 @@ from typing import Any
 
 from lightning_marl import checks, imports
 from lightning_marl.analysis import playback
+from lightning_marl.analysis.formatting import format_number
 from lightning_marl.api.run import Run
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Game, Image
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.runtime.animation import has_display, show_window, write_gif
 from lightning_marl.runtime.files import expanded
+from lightning_marl.runtime.run_files import protect_runs
 
 MAX_GIF_FRAMES = 5000
 USUAL_EPISODES, USUAL_FPS = 10, 8
@@ -47,6 +49,8 @@ def play(
         checks.count("episodes", episodes, low=0)
     checks.number("fps", fps, 0.1, 100)
     run = Run(path)
+    if out is not None:
+        protect_runs(expanded(out), run.path)
     algorithm = run._algorithm(seed, overrides)
     game, (seed,) = algorithm.game, algorithm.seeds
     if resample_probability is not None and game.sampler is None:
@@ -74,7 +78,7 @@ def play(
         if out is None and has_display():
             show_window(name, frames(usual, chosen), fps)
             return None
-        count = _episodes_in_gif(episodes, game.horizon)
+        count = _episodes_in_gif(episodes, len(first[0].pictures) - 1 if game.guesses_horizon else game.horizon)
         candidates = (Path(f"{name}{f'-{k}' * (k > 1)}.gif") for k in itertools.count(1))
         gif = next(each for each in candidates if not each.exists()) if out is None else expanded(out)
         if gif.suffix.lower() != ".gif":
@@ -102,4 +106,4 @@ def _episodes_in_gif(wanted: int | None, horizon: int) -> int:
 
 
 def _listed(values: Mapping[str, float]) -> str:
-    return "  ".join(f"{name} {value:.3f}" for name, value in values.items())
+    return "  ".join(f"{name} {format_number(value)}" for name, value in values.items())

@@ -10,21 +10,14 @@ import pandas as pd
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
-from lightning_marl.analysis.evaluation import (
-    MAX_EPISODES,
-    exact_metrics,
-    metrics_by_episode,
-    sampled_metrics,
-    usual_episodes,
-    why_not_exact,
-)
+from lightning_marl.analysis.evaluation import MAX_EPISODES, metrics_by_episode, usual_episodes
+from lightning_marl.analysis.scoring import Scoring, seated
 from lightning_marl.api import catalogue
 from lightning_marl.api.environments import saved_game
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.api.values import read_config
 from lightning_marl.data.combined import combine
-from lightning_marl.data.fixed import excerpt
 from lightning_marl.data.policy import Policy
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.checkpoints import read_checkpoint
@@ -78,6 +71,8 @@ class Run:
     ) -> pd.DataFrame:
         """A row per seed with its `status` and metrics, on episodes that training never saw.
 
+        Its `attrs` hold the `step`, and the `headline`, `modes`, `labels` and `notes` as in a summary.
+
         Args:
             episodes: per seed; by default 1,024, or in an outside environment as many as the run's own evaluation.
             overrides: changes to the game, such as {"env.horizon": 50} or {"sampler": None}, and other players
@@ -85,13 +80,14 @@ class Run:
         """
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
         episodes = checks.count("episodes", self._episodes(algorithm, episodes), high=MAX_EPISODES)
-        game, seeds, policies = algorithm.game, algorithm.seeds, self._players(algorithm, greedy, overrides)
-        metrics = sampled_metrics(game, policies, seeds, episodes, step=-1)
-        if why_not_exact(game, policies) is None:
-            metrics |= exact_metrics(game, policies, len(seeds))
-        columns = {name: x.tolist() for name, x in metrics.items()}
-        table = pd.DataFrame({"seed": seeds, "status": statuses(algorithm), **columns})
-        table.attrs["step"] = self._required_checkpoint[CHECKPOINT_KEY]["iteration"]
+        # Training may have saved time on exact metrics. One evaluation adds them wherever they are cheap.
+        exact = self._saved_settings["evaluation"]["exact"] or None
+        scoring = Scoring(algorithm, self._greedy(greedy), exact, self._guests(algorithm, overrides))
+        meaning = scoring.describe()
+        columns = {name: x.tolist() for name, x in scoring.metrics(episodes, step=-1).items()}
+        table = pd.DataFrame({"seed": algorithm.seeds, "status": statuses(algorithm), **columns})
+        table.attrs = {"step": self._required_checkpoint[CHECKPOINT_KEY]["iteration"], **meaning}
+        table.attrs["headline"] = [name for name in meaning["headline"] if name in columns]
         return table
 
     def episodes(
@@ -134,13 +130,11 @@ class Run:
         self, algorithm: Algorithm, greedy: bool | None, overrides: Mapping[str, Any] | None = None
     ) -> list[Policy]:
         """Policies for every seat: the run's own, but for those that `opponents.AGENT` in `overrides` replaces."""
+        return seated(algorithm, algorithm.policy(self._greedy(greedy)), self._guests(algorithm, overrides))
+
+    def _guests(self, algorithm: Algorithm, overrides: Mapping[str, Any] | None) -> list[Policy]:
         game, (names, _) = algorithm.game, split_opponents(catalogue.flatten(dict(overrides or {})))
-        guests = fixed_seats(game, names, algorithm.seeds, game.dtype, lambda path: Run(path)._snapshot)
-        players = []
-        for policy in (algorithm.policy(self._greedy(greedy)), *algorithm.opponents):
-            if seats := tuple(seat for seat in policy.seats if game.agents[seat] not in names):
-                players.append(policy if seats == policy.seats else excerpt(policy, seats, algorithm))
-        return [*players, *guests]
+        return fixed_seats(game, names, algorithm.seeds, game.dtype, lambda path: Run(path)._snapshot)
 
     @property
     def _snapshot(self) -> Snapshot:

@@ -33,4 +33,5 @@ def run(arguments: list[str]) -> None:
     game = make_game(name, **read_changes(game_class(name), flags, catalogue.nest(entry.settings).get("env", {})))
     for status, text in findings(game):
         print(f"{status:<8} {text}", flush=True)
-    print(f"\n{entry.name} keeps the contract: {interface(game)}, and a horizon of {game.horizon}.")
+    limit = "no time limit" if game.guesses_horizon else f"a horizon of {game.horizon}"
+    print(f"\n{entry.name} keeps the contract: {interface(game)}, and {limit}.")

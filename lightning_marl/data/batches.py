@@ -59,14 +59,15 @@ class Record:
         self._steps["next", "agents", "done"].append(done)
         self._steps["next", "counted"].append(counted)
 
-    def columns(self) -> dict[Key, Tensor]:
-        return {key: torch.stack(steps).movedim(0, 2) for key, steps in self._steps.items()}
+    def take_columns(self) -> dict[Key, Tensor]:
+        """The steps since the last call, `[seed, env, time, ...]`."""
+        return {key: torch.stack(self._steps.pop(key)).movedim(0, 2) for key in list(self._steps)}
 
 
-def pad(columns: dict[Key, Tensor]) -> None:
-    """Mask, and clear, what follows each copy's one episode."""
+def pad(columns: dict[Key, Tensor], ended: Tensor) -> None:
+    """Mask, and clear, what follows each copy's one episode. `ended` marks those that ended before these steps."""
     done = columns["next", "done"]
-    padding = done.cumsum(2) > done
+    padding = (done.cumsum(2) > done) | ended[..., None]
     columns["collector", "mask"] = ~padding
     for key, column in columns.items():
         if key[-1] in ("reward", "done", "terminated") or key[:2] == ("next", "events"):
@@ -77,9 +78,11 @@ def add_episode_rewards(columns: dict[Key, Tensor], earlier: Tensor, whole_episo
     """Add each episode's running return. Returns what unfinished episodes carry into the next batch."""
     reward, done = columns["next", "agents", "reward"], columns["next", "done"]
     if whole_episodes:
-        columns["next", "agents", "episode_reward"] = reward.cumsum(2)
-        return earlier
-    columns["next", "agents", "episode_reward"], carried = running_sum(reward, done, earlier)
+        columns["next", "agents", "episode_reward"] = sums = reward.cumsum(2).add_(earlier[:, :, None])
+        return sums[:, :, -1]
+    # In 32 bits, a large sum would swallow the differences between rewards.
+    sums, carried = running_sum(reward.double(), done, earlier)
+    columns["next", "agents", "episode_reward"] = sums.to(reward.dtype)
     return carried
 
 

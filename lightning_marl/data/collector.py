@@ -1,7 +1,9 @@
 """A TorchRL collector whose inner loop runs on plain tensors."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
@@ -86,32 +88,46 @@ class Collector(BaseCollector):  # type: ignore[misc]
         for _ in range(self.batches):
             yield self.collect()
 
-    @torch.no_grad()
     def collect(self, policies: Sequence[Policy] | None = None) -> TensorDict:
         """The next batch, on fresh noise, from the usual policies or from others."""
+        (batch,) = self.pieces(None, policies)
+        return batch
+
+    @torch.no_grad()
+    def pieces(self, length: int | None, policies: Sequence[Policy] | None = None) -> Iterator[TensorDict]:
+        """The next batch, `length` steps at a time. The episodes are the same for any length."""
         game, seating = self.game, Seating(policies or self.policies(), self.game.num_agents)
         if self.tabulate:
             game = state_table(self.game)
             seating = Seating([TabulatedPolicy(game, seating, len(self.seeds))], game.num_agents)
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
+        whole_episodes = self.rollout_steps is None
         copies: _Copies | OutsideCopies
         if self.outside is None:
-            copies = self._copies or self._start(game, seating, stream)
-            with torch.inference_mode():  # saves autograd's bookkeeping; stacking outside it gives ordinary tensors
-                record = self._play(game, seating, stream, copies)
-            self._copies = None if self.rollout_steps is None else copies
+            copies, record = self._copies or self._start(game, seating, stream), Record(self.tabulate, self.keep_states)
+            steps = self._play(game, seating, stream, copies, record)
         else:
-            copies = self.outside
+            copies, record = self.outside, Record(tabulated=False, keep_states=False)
             copies.prepare(seating, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
-            record = copies.play(seating, stream, self.rollout_steps)
-        columns = record.columns()
+            steps = copies.play(seating, stream, self.rollout_steps, record)
+        ended = torch.zeros_like(copies.step_count, dtype=torch.bool)
+        while True:
+            # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
+            with torch.inference_mode() if self.outside is None else nullcontext():
+                played = sum(1 for _ in islice(steps, length))
+            if not played:
+                break
+            columns = record.take_columns()
+            if whole_episodes:
+                pad(columns, ended)
+                ended = ended | columns["next", "done"].any(2)
+            else:
+                columns["collector", "mask"] = torch.ones_like(columns["next", "done"])
+            copies.episode_reward = add_episode_rewards(columns, copies.episode_reward, whole_episodes)
+            yield pack(columns, game.num_agents, game.device)
+        if isinstance(copies, _Copies) and not whole_episodes:
+            self._copies = copies
         self.collected += 1
-        if self.rollout_steps is None:
-            pad(columns)
-        else:
-            columns["collector", "mask"] = torch.ones_like(columns["next", "done"])
-        copies.episode_reward = add_episode_rewards(columns, copies.episode_reward, self.rollout_steps is None)
-        return pack(columns, game.num_agents, game.device)
 
     def _start(self, game: Game, seating: Seating, stream: Stream) -> _Copies:
         noise = stream.uniform(self.num_envs, game.reset_noise)
@@ -132,14 +148,13 @@ class Collector(BaseCollector):  # type: ignore[misc]
             values[TUNED_PREFIX + name] = draw(stream.uniform(*leading, self.num_envs, 1))
         return values
 
-    def _play(self, game: Game, seating: Seating, stream: Stream, copies: _Copies) -> Record:
-        """Advance `copies`, and return what happened."""
+    def _play(self, game: Game, seating: Seating, stream: Stream, copies: _Copies, record: Record) -> Iterator[None]:
+        """Advance `copies` and add to `record`, with a pause after each step."""
         shape, restarts = copies.step_count.shape, self.rollout_steps is not None
         steps = self.rollout_steps or game.horizon
         redrawn = self._tuned_values(("restart", self.collected), steps) if restarts else {}
         ended = torch.zeros_like(copies.step_count, dtype=torch.bool)
         observation, legal = game.observe(copies.state), legal_actions(game, copies.state, shape)
-        record = Record(self.tabulate, self.keep_states)
         for t in range(steps):
             if (offset := t % BLOCK_STEPS) == 0:
                 if t and not restarts and ended.all():
@@ -158,18 +173,18 @@ class Collector(BaseCollector):  # type: ignore[misc]
             record.add_step(action, step)
             copies.memories = seating.rewarded(copies.memories, step.outcome.reward)
             record.add_memories(("next",), seating, copies.memories)
-            if not restarts:
+            if restarts:
+                copies.state = following
+            else:
                 # A copy that has ended replays its last state, so no game ever steps a terminal one.
                 ended = ended | step.done
                 copies.state = select(ended, copies.state, following)
-                continue
-            copies.state = following
             # Asking is free on a CPU; on a GPU it would wait for the device.
-            if not step.done.is_cpu or step.done.any():
+            if restarts and (not step.done.is_cpu or step.done.any()):
                 draws = {name: values[:, t] for name, values in redrawn.items()}
                 copies.restart(game, step.done, reset_noise[offset], draws, seating)
                 observation, legal = game.observe(copies.state), legal_actions(game, copies.state, shape)
-        return record
+            yield
 
     def state_dict(self) -> dict[str, Any]:
         state = {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}

@@ -27,7 +27,7 @@ class EpsilonGreedy(DiscretePolicy):
 
     def __init__(self, head: Head, seats: Sequence[int], epsilon: float) -> None:
         super().__init__(seats)
-        self.head, self.epsilon = head, epsilon
+        self.head, self.epsilon, self.greedy = head, epsilon, not epsilon
 
     def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
         greedy = greedy_one_hot(mask_logits(_outputs(self.head, observation), legal))
@@ -86,7 +86,7 @@ class Deterministic(BoxPolicy):
 
     def __init__(self, head: Head, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None = None) -> None:
         super().__init__(seats, game, noise)
-        self.head = head
+        self.head, self.greedy = head, noise is None
 
     def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
         return _outputs(self.head, observation).tanh()

@@ -16,6 +16,9 @@ from lightning_marl.envs.table import StateTable
 
 MAX_PAIRED_AGENTS = 8  # with more, only each agent's totals are reported
 TOTALS = "given"
+# How the names of `gift_metrics` begin.
+GIFT_METRICS = ["given", "received", "return_with_gifts", "given_per_step", "received_per_step"]
+GIFT_METRICS += ["reward_with_gifts_per_step", "received_for", "given_at", "paid_for"]
 
 
 class Giver(Policy):
@@ -67,15 +70,16 @@ def gift_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
     by_agent |= {"given_per_step": given / steps, "received_per_step": received / steps}
     by_agent |= {"reward_with_gifts_per_step": kept / steps}
     paired = game.agents if game.num_agents <= MAX_PAIRED_AGENTS else ()
+    payers = {}
     for k, deed in enumerate(deed_names(game)):
         by_agent[f"received_for/{deed}"] = totals["gifts_for"][..., k].sum(1) / episodes
         by_agent[f"given_at/{deed}"] = totals["gifts_at"][..., k] / episodes
-        by_agent |= {
-            f"paid_for/{deed}/{giver}": totals["gifts_for"][:, i, :, k] / episodes for i, giver in enumerate(paired)
-        }
+        for i, giver in enumerate(paired):
+            by_agent[f"paid_for/{deed}/{giver}"] = totals["gifts_for"][:, i, :, k] / episodes
+            payers[f"paid_for/{deed}/{giver}"] = i
     return {
         f"{name}/{agent}": values[:, seat]
         for name, values in by_agent.items()
         for seat, agent in enumerate(game.agents)
-        if not (name.startswith("paid_for/") and name.endswith(f"/{agent}"))
+        if payers.get(name) != seat
     }

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from lightning_marl.data.batches import Record
@@ -69,11 +68,11 @@ class OutsideCopies:
             self.episode_reward = torch.zeros_like(self._view.present, dtype=self.game.dtype)
             self.memories: list[Memory] = seating.initial_memories(*self._shape)
 
-    def play(self, seating: Seating, stream: Stream, steps: int | None) -> Record:
-        """Advance the copies by a segment, or to the end of their episodes, and return what happened."""
-        game, record = self.game, Record(tabulated=False, keep_states=False)
+    def play(self, seating: Seating, stream: Stream, steps: int | None, record: Record) -> Iterator[None]:
+        """Play a segment, or to the end of every episode, and add it to `record`, with a pause after each step."""
+        game = self.game
         running = torch.ones_like(self.step_count, dtype=torch.bool)
-        for t in range(steps or game.horizon):
+        for t in range(steps or game.step_limit):
             view = self._view
             record.add_view((), {}, view.observation, view.legal)
             record.add_memories((), seating, self.memories)
@@ -94,11 +93,11 @@ class OutsideCopies:
             self.step_count = step.step_count
             if steps is None:
                 running = running & ~step.done
-                if not running.any():
-                    break
             elif step.done.any():
                 self._restart(step.done, seating, self._episode_seeds[t + 1])
-        return record
+            yield
+            if steps is None and not running.any():
+                break
 
     def release(self) -> None:
         simulator, self._simulator, self._request = self._simulator, None, None
@@ -114,9 +113,12 @@ class OutsideCopies:
         """The step, the agents that it terminated, and the view for the next."""
         game, acted, step_count = self.game, self._view.present, self.step_count + 1
         ended, terminated = self._tensor(frame.ended), self._tensor(frame.terminated) & acted
-        done = running & (ended | (step_count >= game.horizon))
+        done = running & (ended | (step_count >= game.step_limit))
         if game.guesses_horizon and (done & ~ended).any():
-            rank_zero_warn(f"The environment states no time limit, and is cut after {game.horizon} steps. Set horizon.")
+            raise RunError(
+                f"the environment states no time limit, and an episode has not ended after {game.step_limit:,} steps. "
+                "Set --env.horizon to the most steps that one may have."
+            )
         reward = self._tensor(frame.reward).masked_fill(~running[..., None], 0)
         if game.global_reward:
             reward = reward.sum(-1, keepdim=True).expand_as(reward).contiguous()

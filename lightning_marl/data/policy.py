@@ -21,11 +21,12 @@ class Policy(ABC):
         watches_rewards: whether `rewarded` must be called.
         needs_all_agents: whether it goes wrong unless it plays all its seats together.
         records_next_memory: whether batches also hold its memory after each step.
+        greedy: whether it plays its best action, and samples none.
         lasting: the entries of its memory that outlive an episode.
     """
 
     noise_size = 1
-    watches_rewards = needs_all_agents = records_next_memory = False
+    watches_rewards = needs_all_agents = records_next_memory = greedy = False
     lasting: tuple[str, ...] = ()
 
     def __init__(self, seats: Sequence[int]) -> None:

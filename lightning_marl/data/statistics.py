@@ -1,7 +1,8 @@
 """Episode statistics. Totals add up across batches and processes; metrics are their ratios."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
+import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
@@ -11,28 +12,56 @@ from lightning_marl.envs.game import TUNED_PREFIX, Game
 
 def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
     """Sums over copies and time, each `[seed, ...]`."""
+    columns = _columns(batch)
+    # A variance is a small difference of these two sums, so both need 64 bits.
+    returns = (batch["next", "agents", "episode_reward"][..., 0] * columns["episodes"][..., None]).double()
+    columns |= {"return": returns, "return_square": returns.square()}
+    # One axis at a time: a joint sum over both is several times slower when few numbers follow.
+    return {name: column.sum(2).sum(1) for name, column in columns.items()}
+
+
+def totals_by_episode(pieces: Iterable[TensorDictBase]) -> dict[str, Tensor]:
+    """Sums over time, each `[seed, env, ...]`, of the pieces of one batch of whole episodes."""
+    totals: dict[str, Tensor] = {}
+    for piece in pieces:
+        for name, column in _columns(piece).items():
+            total = column.sum(2, dtype=torch.float64)
+            totals[name] = total.add_(totals[name]) if name in totals else total
+    returns = totals["reward"] * totals["episodes"][..., None]
+    return totals | {"return": returns, "return_square": returns.square()}
+
+
+def summed_over_episodes(batches: Iterable[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """Add up `totals_by_episode`. Squares are taken about the first return, so that no size hides a variance."""
+    totals: dict[str, Tensor] = {}
+    origin = None
+    for batch in batches:
+        origin = batch["return"][:, :1] if origin is None else origin
+        squares = (batch["return"] - origin).square() * batch["episodes"][..., None]
+        totals = {name: x.sum(1) + totals.get(name, 0) for name, x in (batch | {"return_square": squares}).items()}
+    assert origin is not None
+    return totals | {"return_origin": origin[:, 0]}
+
+
+def _columns(batch: TensorDictBase) -> dict[str, Tensor]:
     following = batch["next"]
-    done, agents = following.get("counted", following["done"]), following["agents"]
-    returns = agents["episode_reward"][..., 0] * done
-    columns = {
+    done = following.get("counted", following["done"])
+    return {
         **following.get("events", {}),
         "steps": batch["collector", "mask"],
         "episodes": done[..., 0],
         "truncated": (following["truncated"] & done)[..., 0],
         "length": (following["step_count"] * done)[..., 0],
-        "reward": agents["reward"][..., 0],
-        "return": returns,
-        "return_square": returns.double().square(),
+        "reward": following["agents", "reward"][..., 0],
     }
-    # One axis at a time: a joint sum over both is several times slower when few numbers follow.
-    return {name: column.sum(2).sum(1) for name, column in columns.items()}
 
 
 def episode_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Metrics `[seed]`; NaN where no episode has ended."""
     returns = totals["return"] / totals["episodes"][:, None]
     rewards = totals["reward"] / totals["steps"][:, None]
-    variances = totals["return_square"] / totals["episodes"][:, None] - returns.square()
+    centred = returns - totals.get("return_origin", 0)
+    variances = totals["return_square"] / totals["episodes"][:, None] - centred.square()
     return {
         **by_agent("return", game.agents, returns),
         **by_agent("return_std", game.agents, variances.clamp_min(0).sqrt()),

@@ -7,9 +7,11 @@ from torch import Tensor
 from lightning_marl import checks
 from lightning_marl.data.policy import Memory, Policy, Seating, take_seats
 from lightning_marl.envs.game import Game
-from lightning_marl.envs.table import StateTable, state_bound, why_no_table
+from lightning_marl.envs.table import StateTable, state_bound, why_no_table, why_table_is_costly
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import sample, thresholds
+
+INPUTS_PER_CALL = 2**19
 
 
 def why_not_tabulated(game: Game, seating: Seating) -> str | None:
@@ -18,19 +20,25 @@ def why_not_tabulated(game: Game, seating: Seating) -> str | None:
 
 
 def decide_tabulation(wanted: bool | None, game: Game, seating: Seating, samples: int) -> bool:
-    """Follow `wanted`; if it is None, tabulate when a batch has more samples than the game has states."""
+    """Follow `wanted`; if it is None, tabulate when the table is cheap, and has fewer states than a batch samples."""
     reason = why_not_tabulated(game, seating)
     if wanted is not None:
         if checks.flag("tabulate", wanted) and reason:
             raise OptionError("tabulate", f"cannot be true: {reason}. Leave it unset.")
         return wanted
-    return reason is None and game.finite is not None and samples > state_bound(game.finite)
+    if reason or game.finite is None or why_table_is_costly(game):
+        return False
+    return samples > state_bound(game.finite)
 
 
 def probability_table(table: StateTable, seating: Seating, seeds: int) -> Tensor:
     """`[seed, row, agent, action]`."""
-    legal = None if table.legal is None else _per_seed(table.legal, seeds)
-    return seating.probabilities(_per_seed(table.observations, seeds), legal)
+    parts, size = [], max(1, INPUTS_PER_CALL // seeds)  # with many seeds, the hidden layers would take gigabytes
+    for start in range(0, len(table.observations), size):
+        rows = slice(start, start + size)
+        legal = None if table.legal is None else _per_seed(table.legal[rows], seeds)
+        parts.append(seating.probabilities(_per_seed(table.observations[rows], seeds), legal))
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 class TabulatedPolicy(Policy):

@@ -124,16 +124,23 @@ def check_batch(game: Game) -> None:
     """Every method gives the right keys, shapes and types for `[seed, env]` copies, as training calls it."""
     _require_initialised(game)
     probe = Probe(game, _unusual_sizes(game))
-    outcome, observation = _one_step(probe)
-    seeds = probe.leading[:1]
-    totals = {name: value.sum(1) for name, value in outcome.events.items()}
-    totals |= dict.fromkeys(("steps", "episodes", "truncated", "length"), outcome.terminated.sum(1) + 1)
-    totals |= dict.fromkeys(("reward", "return", "return_square"), outcome.reward.sum(1))
-    for name, value in probe.call("metrics", totals).items():
-        probe.expect("metrics", f"the metric {name!r}", value, seeds, None, "[seed]")
+    _, observation = _one_step(probe)
+    for name, value in probe.call("metrics", example_totals(game)).items():
+        probe.expect("metrics", f"the metric {name!r}", value, probe.leading[:1], None, "[seed]")
     for name, strategy in probe.call("strategies").items():
         shape, weights = (*probe.leading, game.action_size), strategy(observation[:, :, 0], 0)
         probe.expect("strategies", f"the strategy {name!r}", weights, shape, None, "[..., action]")
+
+
+def example_totals(game: Game) -> Tensors:
+    """Totals with the keys and shapes that `metrics` gets. No outside environment is started for them."""
+    probe = Probe(game, _unusual_sizes(game))
+    events = {} if isinstance(game, OutsideGame) else _one_step(probe)[0].events
+    rewards = probe.noise(game.num_agents).sum(1)
+    counts = torch.ones_like(rewards[:, 0], dtype=torch.long)
+    totals = {name: value.sum(1) for name, value in events.items()}
+    totals |= dict.fromkeys(("steps", "episodes", "truncated", "length"), counts)
+    return totals | dict.fromkeys(("reward", "return", "return_square"), rewards)
 
 
 def check_shapes(game: Game) -> None:

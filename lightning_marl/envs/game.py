@@ -109,7 +109,8 @@ class Game(nn.Module, ABC):
     finite: Finite | None = None
     one_hot_observations = False
     agents_leave = False  # whether batches say which agents are present, as an outside environment's do
-    # Names from `metrics` that the progress bar and the table of results show.
+    guesses_horizon = False  # whether `horizon` is only an estimate, as in an outside environment without a limit
+    # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
     headline: tuple[str, ...] = ()
     usual_copies: int | None = None  # the default num_envs, if the game fixes one
     inference_options: ClassVar[Mapping[str, object]] = {}  # these replace a saved run's in play and evaluate

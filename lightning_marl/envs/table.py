@@ -19,6 +19,8 @@ from lightning_marl.functional.streams import choose
 MAX_STATES = 20_000
 MAX_TRANSITIONS = 20_000_000
 TRANSITIONS_PER_CALL = 500_000
+# Of states × joint actions × agents². Beyond it, a table and its exact values cost more than a small run's training.
+MAX_USUAL_COST = 2**23
 
 
 def state_bound(finite: Finite) -> int:
@@ -38,6 +40,16 @@ def why_no_table(game: Game) -> str | None:
     transitions = states * game.action_size**game.num_agents * math.prod(game.finite.step_outcomes)
     if (largest := max(transitions, math.prod(game.finite.reset_outcomes))) > MAX_TRANSITIONS:
         return f"the game has {_rounded(largest)} transitions, and the limit is {MAX_TRANSITIONS:,}"
+    return None
+
+
+def why_table_is_costly(game: Game) -> str | None:
+    """The reason that a game's table is made only on request, if there is one."""
+    assert game.finite is not None
+    entries = state_bound(game.finite) * game.action_size**game.num_agents
+    # Each entry holds every agent's reward, and each agent's best response averages over all the others.
+    if entries * game.num_agents**2 > MAX_USUAL_COST:
+        return f"a table of {entries:,} states and joint actions for {game.num_agents} agents is slow"
     return None
 
 

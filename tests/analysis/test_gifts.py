@@ -158,7 +158,7 @@ def test_the_adaptive_cost_starts_afresh_from_weights_and_keeps_its_step_when_ex
     adaptive = {"model.adapt_cost_every": 1, "trainer.max_steps": 4, "trainer.log_every_n_steps": 1}
     source = toy_fit("lio", "ipd_lio", adaptive | {"model.cost_coef": 1.0})
     run = toy_fit("lio", "ipd_lio", adaptive | {"model.cost_coef": 0.625}, weights=source.path)
-    assert run.summary["notes"] == [f"Started from the weights of {source.path}: gifts, actor."]
+    assert run.summary["notes"][0] == f"Started from the weights of {source.path}: gifts, actor."
     weights = lm.resume(run.path, overrides={"trainer.max_steps": 16}).metrics["schedule/cost_coef"].dropna()
     assert weights.iloc[0] == 0.625
     assert weights.diff()[4:].abs().max() == 1 / 4

@@ -75,8 +75,7 @@ def test_too_many_copies_or_too_wide_a_network_in_every_family(algorithm, game, 
         ("iql", "spread", {"model.buffer_size": 10**6}, "saving a buffer of 1,000,000 rows"),
         ("maddpg", "spread", {"model.batch_size": 300_000, "model.buffer_size": 300_000}, "an iteration"),
         ("masql", "max_of_two", {"model.particles": 1024, "seeds": 64}, "a round"),
-        ("gda", "ipd", ONE_COPY | {"seeds": 256}, "an evaluation"),
-        ("iql", "foraging", {"env.horizon": 10**6, "seeds": 4}, "an evaluation"),
+        ("gda", "ipd", ONE_COPY | {"seeds": 4096}, "an evaluation"),
     ],
 )
 def test_the_estimate_names_what_cannot_fit(algorithm, game, overrides, what, refusal):

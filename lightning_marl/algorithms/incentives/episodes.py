@@ -42,7 +42,6 @@ class WholeEpisodes(Rollout):
         self.joint_action: Tensor = batch["agents", "action"].flatten(1, 2)
         unpadded: Tensor = batch["collector", "mask"][:, None]
         self.per_episode = unpadded.to(self.reward.dtype) / (batch.shape[1] * processes.size)
-        self._horizon = collector.game.horizon
 
     def total(self, x: Tensor) -> Tensor:
         """This process's part of the mean over episodes of a sum over time; the last two axes go."""
@@ -63,7 +62,8 @@ class WholeEpisodes(Rollout):
         if self._processes.size == 1:
             return local
         # Another process's episodes may have lasted longer.
-        return self._processes.linked_sum(pad(local, (0, self._horizon - steps)))[..., :steps]
+        longest = int(self._processes.concatenate(torch.tensor([steps], device=x.device), 0).max())
+        return self._processes.linked_sum(pad(local, (0, longest - steps)))[..., :steps]
 
     def discounts(self, gamma: float) -> Tensor:
         """γᵗ, `[time]`."""

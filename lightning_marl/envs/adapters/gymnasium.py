@@ -22,7 +22,7 @@ class GymnasiumGame(OutsideGame):
         task: an id such as rware-tiny-2ag-v2 or Foraging-8x8-2p-2f-v3, MODULE:ID to import the module that registers
             it, or a class or function as FILE.py:NAME.
         arguments: its keyword arguments, such as '{max_steps: 100}'.
-        horizon: the most steps that an episode has; by default its own limit, or else 1,000.
+        horizon: the most steps that an episode has; by default its own limit, if it has one.
         discount: the learners' default discount.
         workers: how many processes step the copies; 0 steps them in the trainer's.
     """

@@ -16,7 +16,8 @@ from lightning_marl.envs.adapters.workers import Remote, Workers
 from lightning_marl.envs.game import Game, Outcome, State
 from lightning_marl.errors import ConfigError, OptionError
 
-UNSTATED_HORIZON = 1000
+# Where no time limit is stated: the length that estimates assume, and that at which an episode is taken to be endless.
+GUESSED_HORIZON, ENDLESS_STEPS = 1000, 20_000
 MAX_WORKERS = 256
 _known_layout: ContextVar[Mapping[str, Any] | None] = ContextVar("known_layout", default=None)
 
@@ -40,6 +41,7 @@ class OutsideGame(Game):
         workers: how many processes step the copies; 0 steps them here.
 
     Attributes:
+        step_limit: the step that no episode passes. It is `horizon`, unless that is a guess.
         evaluation_copies: the most episodes per seed that an evaluation plays at once.
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
@@ -55,13 +57,14 @@ class OutsideGame(Game):
     ) -> None:
         count = checks.count("workers", workers, 0, MAX_WORKERS)
         layout = Layout.from_plain(known) if (known := _known_layout.get()) else _describe(open_simulator)
-        limit = checks.count("horizon", (layout.horizon or UNSTATED_HORIZON) if horizon is None else horizon)
+        limit = checks.count("horizon", (layout.horizon or GUESSED_HORIZON) if horizon is None else horizon)
         if limit > (layout.horizon or limit):
             raise OptionError("horizon", f"cannot exceed the environment's own limit of {layout.horizon} steps.")
         spaces: Any = layout.action_spaces
         super().__init__(layout.agents, list(layout.observation_shapes), spaces, limit, discount)
         self.layout, self.workers, self._open_simulator = layout, count, open_simulator
         self.guesses_horizon = horizon is None and layout.horizon is None
+        self.step_limit = ENDLESS_STEPS if self.guesses_horizon else limit
         self._pool: Workers | None = None
         self._open: dict[Simulator, tuple[int, Request]] = {}
         self._idle: list[Simulator] = []

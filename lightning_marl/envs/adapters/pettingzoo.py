@@ -18,7 +18,7 @@ class PettingZooGame(OutsideGame):
     Args:
         task: a module with a `parallel_env`, such as mpe2.simple_spread_v4, or a class or function as FILE.py:NAME.
         arguments: its keyword arguments, such as '{N: 4}'.
-        horizon: the most steps that an episode has; by default its `max_cycles`, or else 1,000.
+        horizon: the most steps that an episode has; by default its `max_cycles`, if it has one.
         discount: the learners' default discount.
         workers: how many processes step the copies; 0 steps them in the trainer's.
     """

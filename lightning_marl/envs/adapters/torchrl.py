@@ -28,7 +28,7 @@ class TorchRLGame(OutsideGame):
         task: a class or function, as FILE.py:NAME or MODULE:NAME. If it has a parameter `num_envs` it makes a batch
             of so many copies, and otherwise one.
         arguments: its keyword arguments, such as '{n_agents: 3}'.
-        horizon: the most steps that an episode has; by default its StepCounter's limit, or else 1,000.
+        horizon: the most steps that an episode has; by default its StepCounter's limit, if it has one.
         discount: the learners' default discount.
         workers: how many processes step the copies; 0 steps them in the trainer's.
     """

@@ -81,7 +81,7 @@ def test_bad_usage_exits_with_2(flags, message, capsys):
 def test_an_evaluation_that_cannot_fit_is_refused_with_the_file(monkeypatch):
     monkeypatch.setattr(capacity, "group_limits", lambda: [capacity.GIB])
     with pytest.raises(lm.ConfigError, match="gda on ipd: an evaluation"):
-        statuses(toy_sweep({"model.num_envs": 1, "evaluation.episodes": 1024}, games=["ipd"], seeds=256))
+        statuses(toy_sweep({"model.num_envs": 1, "evaluation.episodes": 1024}, games=["ipd"], seeds=4096))
 
 
 def test_slurm_says_what_it_lacks(monkeypatch):

@@ -73,12 +73,6 @@ def test_returns_are_the_sums_of_the_environments_rewards():
     assert by_time(played(game), "next", "agents", "reward") == [[2, 4, 3, 4]] * 2
 
 
-def test_a_guessed_horizon_is_not_applied_in_silence(monkeypatch):
-    monkeypatch.setattr("lightning_marl.envs.adapters.outside.UNSTATED_HORIZON", 3)
-    with pytest.warns(UserWarning, match="cut after 3 steps"):
-        assert by_time(played(PettingZooGame(Relay)), "next", "truncated") == [[0, 0, 1]]
-
-
 def test_a_sparse_reward_is_paid_as_its_agent_leaves():
     assert StoredRewards("sparse", 10)(played(relay(), 4))[0, 0].T.mul(10).tolist() == [[0, 3, 0, 0], [0, 0, 0, 10]]
 

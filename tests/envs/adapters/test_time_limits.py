@@ -1,0 +1,33 @@
+"""Environments that state no time limit."""
+
+import pytest
+
+import lightning_marl as lm
+from lightning_marl.analysis.evaluation import sampled_metrics
+from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
+from tests.envs.adapters.parts import Relay, played, uniform_collector
+
+
+class Patient(Relay):
+    """Pays 1 as it ends, after 1,200 steps."""
+
+    def __init__(self):
+        super().__init__(early=0, steps=1200)
+
+    def step(self, actions):
+        observations, _, *rest = super().step(actions)
+        return observations, {"late": float(not self.agents)}, *rest
+
+
+def test_an_episode_is_played_to_its_end():
+    game = PettingZooGame(Patient)
+    found = sampled_metrics(game, uniform_collector(game).policies(), [0], 1)
+    assert (found["eval/return/late"], found["eval/episode_length"]) == (1, 1200)
+
+
+@pytest.mark.parametrize("segment", [None, 5])
+def test_an_endless_episode_stops_the_run_and_asks_for_a_horizon(segment, monkeypatch):
+    monkeypatch.setattr("lightning_marl.envs.adapters.outside.ENDLESS_STEPS", 3)
+    with pytest.raises(lm.RunError, match=r"--env\.horizon"):
+        played(PettingZooGame(Relay), segment)
+    assert played(PettingZooGame(Relay, horizon=3), segment)["next", "truncated"][0, 0, 2]

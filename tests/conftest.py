@@ -22,3 +22,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setattr("lightning_marl.envs.adapters.unity.game.EDITOR_PORT", 0)
     with quiet_lightning():
         yield
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Figures are built and saved but not drawn, which is most of a report's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)

@@ -1,0 +1,121 @@
+format: 1
+algorithm: lightning_marl.algorithms.gradient.mavpg:MAVPG
+game: lightning_marl.envs.coin:CoinGame
+seed: 3
+seeds: 1
+weights: null
+model:
+  rule: rcgd
+  lookahead_lr: null
+  rms: null
+  rms_decay: 0.99
+  sos_a: 0.5
+  sos_b: 0.1
+  solver_rtol: 1.0e-05
+  solver_max_iterations: 50
+  solver_reuse: true
+  lr: 0.003
+  critic_lr: 0.01
+  gamma: null
+  gae_lambda: 0.95
+  entropy_coef: 0.0
+  objective: general
+  objective_weights: null
+  reduction: steps
+  state_balance: 0.0
+  exact: false
+  critic: own
+  critic_clock: false
+  critic_target: gae
+  standardize_advantages: false
+  max_step_norm: null
+  policy: mlp
+  hidden: [6]
+  activation: relu
+  conv_filters: 8
+  table_std: 0.0
+  initial_log_std: -0.5
+  initial_gain: null
+  trace_decay: null
+  share_weights: false
+  num_envs: 4
+  rollout_steps: null
+  tabulate: null
+env:
+  num_agents: 2
+  num_coins: null
+  grid_size: 3
+  horizon: 4
+  wrap: false
+  allow_stay: true
+  block_collisions: true
+  respawn: none
+  view: shared
+  own_reward: 1.0
+  other_reward: 1.0
+  penalty: -2.0
+  discount: 0.99
+  last_actions: false
+  global_reward: false
+trainer:
+  max_steps: 3
+  accelerator: cpu
+  devices: 1
+  num_nodes: 1
+  precision: 32
+  log_every_n_steps: 3
+  deterministic: false
+  enable_progress_bar: false
+  logger: null
+evaluation:
+  every: 50
+  episodes: 4
+  greedy: null
+  exact: null
+frames:
+  save: false
+  threshold: null
+  quantile: null
+  max_gifs: 20
+recording:
+  plots: false
+wandb:
+  mode: null
+  project: null
+  entity: null
+  name: null
+  group: null
+  tags: null
+checkpoint:
+  every: 100
+  keep_every: 0
+  keep_above: null
+lr:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+critic_lr:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+entropy_coef:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+lookahead_lr:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+sampler: null

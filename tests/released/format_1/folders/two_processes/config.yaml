@@ -1,0 +1,120 @@
+format: 1
+algorithm: maddpg
+game: ipd
+seed: 3
+seeds: 2
+weights: null
+model:
+  lr: 0.003
+  critic_lr: 0.003
+  critic: all
+  other_actions: policy
+  logit_coef: 0.001
+  target_networks: true
+  twin_critics: false
+  policy_delay: 1
+  target_noise: 0.0
+  target_noise_clip: 0.5
+  gumbel_temperature: 1.0
+  noise: 0.3
+  ou_theta: 0.15
+  ou_sigma: 0.2
+  ou_reset: true
+  gamma: null
+  tau: 0.01
+  hidden: [6]
+  activation: relu
+  dropout: 0.0
+  input_norm: none
+  grad_clip: 0.5
+  num_envs: 4
+  rollout_steps: 3
+  updates_per_step: 2
+  batch_size: 8
+  buffer_size: 24
+  warmup_frames: 0
+  warmup_policy: random
+  reward_mode: dense
+  sparse_every: 25
+  standardize_rewards: false
+  reward_scale: 1.0
+  curiosity: none
+  joint_curiosity: false
+  curiosity_coef: 5.0
+  curiosity_lr: 5.0e-06
+  curiosity_hidden: 64
+  curiosity_features: 64
+  count_bits: 32
+  count_decay: 1.0
+env:
+  name: prisoners_dilemma
+  payoffs: null
+  horizon: 4
+  terminal_horizon: false
+  view: own
+  discount: 0.96
+  actions: discrete
+  memory: 1
+  global_reward: false
+trainer:
+  max_steps: 3
+  accelerator: cpu
+  devices: 2
+  num_nodes: 1
+  precision: 32
+  log_every_n_steps: 3
+  deterministic: false
+  enable_progress_bar: false
+  logger: null
+evaluation:
+  every: 50
+  episodes: 4
+  greedy: null
+  exact: null
+frames:
+  save: false
+  threshold: null
+  quantile: null
+  max_gifs: 20
+recording:
+  plots: false
+wandb:
+  mode: null
+  project: null
+  entity: null
+  name: null
+  group: null
+  tags: null
+checkpoint:
+  every: 200
+  keep_every: 0
+  keep_above: null
+lr:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+critic_lr:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+noise:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+curiosity_coef:
+  end: null
+  steps: null
+  shape: linear
+  decay: 10.0
+  stairs: null
+  burst: 0.0
+sampler: null

@@ -5,6 +5,7 @@ Consent is kept in an environment variable, so that child processes inherit it.
 """
 
 import hashlib
+import json
 import os
 import shlex
 import sys
@@ -86,6 +87,22 @@ def require_consent(*targets: str | Path) -> None:
     _use_consent([each if isinstance(each, Path) else _relocated(each) for each in targets if each not in listed])
 
 
+def require_consent_to(option: str, value: object, typed: bool, effect: str) -> None:
+    """Refuse a setting that acts outside the run's folder, unless the user has `typed` it or allowed the option.
+
+    Typing is consent to that one value.
+    """
+    this_value = f"{option}={hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]}"
+    if typed and not _withheld.get():
+        os.environ[VARIABLE] = shlex.join(dict.fromkeys([*_allowed(), this_value]))
+    if not {option, this_value}.intersection(_allowed()):
+        raise ConfigError(
+            f"{option} {effect}, which a config file or a saved run cannot ask for by itself. If you trust it, add "
+            f"--allow {option} (in Python: lightning_marl.allow({option!r})); or else set --{option} null."
+        )
+    _used.add(option)
+
+
 def load(reference: str, kind: type | None = None, advice: str = "") -> Any:
     """The module or object that `reference` names, which must be a subclass of `kind` if that is given.
 
@@ -111,6 +128,27 @@ def load(reference: str, kind: type | None = None, advice: str = "") -> Any:
     if not trusted:
         _use_consent([reference])
     return found
+
+
+def source_of(reference: str) -> tuple[Path, str | None] | None:
+    """The Python file behind a reference, and the name in it. It imports nothing, so a module must be imported."""
+    place, name = _split(_relocated(reference))
+    if not is_file(place):
+        if place not in sys.modules and name is None:
+            place, _, name = place.rpartition(".")
+        place = getattr(sys.modules.get(place), "__file__", None) or ""
+    if not (place.endswith(".py") and os.access(_resolved(place), os.F_OK)):
+        return None
+    return _resolved(place), name if name and name.isidentifier() else None
+
+
+def loaded(path: Path) -> ModuleType | None:
+    """The module that this process has imported from a file."""
+    for module in list(sys.modules.values()):
+        file = vars(module).get("__file__") if type(module) is ModuleType else None
+        if isinstance(file, str) and file.endswith(path.name) and _resolved(file) == path:
+            return module
+    return None
 
 
 def is_file(reference: str) -> bool:
@@ -237,10 +275,8 @@ def _import(place: str, name: str | None) -> tuple[ModuleType, str | None]:
 
 def _import_file(path: Path) -> ModuleType:
     """Once per process. Like a script, the file can import its neighbours, though they hide no installed module."""
-    for module in list(sys.modules.values()):
-        file = vars(module).get("__file__") if type(module) is ModuleType else None
-        if isinstance(file, str) and file.endswith(path.name) and _resolved(file) == path:
-            return module
+    if (module := loaded(path)) is not None:
+        return module
     if not (os.access(path, os.F_OK) and path.is_file()):
         raise ConfigError(f"there is no file {path}.")
     if str(path.parent) not in sys.path:

@@ -15,6 +15,7 @@ from benchmarks.buffer_cost import buffer_cost
 from benchmarks.memory import flat_memory
 from benchmarks.report_scaling import report_scaling
 from benchmarks.same_update import same_update
+from benchmarks.side_by_side import side_by_side
 from benchmarks.turns import Program, Timing, in_turn
 from lightning_marl import checks
 
@@ -136,6 +137,7 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "frame": frame_cost,
     "buffer": partial(buffer_cost, REPLAY),
     "seeds": seed_axis,
+    "side_by_side": side_by_side,
     "cores_mavpg": partial(second_core, "mavpg", "coin"),
     "cores_maddpg": partial(second_core, "maddpg", "spread"),
     "throughput": throughput,

@@ -21,6 +21,6 @@ class AlgorithmCallback(Callback):
         self.attach(pl_module)
 
     def refuse_to_overwrite(self, path: Path) -> None:
-        """Call it when training starts: a file that is there at step 0 belongs to another run."""
-        if self.algorithm.iteration == 0 and path.exists():
+        """Call it when training starts: a file that is there as a new run begins belongs to another run."""
+        if self.algorithm.iteration == 0 and self.algorithm.trainer.ckpt_path is None and path.exists():
             raise ConfigError(f"{path} belongs to an earlier run. Resume that, or choose another default_root_dir.")

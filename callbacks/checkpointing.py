@@ -1,50 +1,114 @@
 """Saving checkpoints. Lightning's own callback misses the last step under manual optimisation."""
 
+import time
+import traceback
+import warnings
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from lightning_marl import checks
+from lightning_marl.errors import DivergedError, lacks_memory
 from lightning_marl.runtime.checkpoints import LAST
+from lightning_marl.runtime.rollback import WholeIteration
 from lightning_marl.runtime.run_folder import RunFolder
 
 from .base import AlgorithmCallback
 
+MAX_SAVING_SHARE = 0.1
+
 
 # As a Checkpoint, Lightning runs it after all other callbacks.
 class Checkpointing(AlgorithmCallback, Checkpoint):
-    """Saves periodically, when training is stopped, and at the end.
+    """Saves periodically, when training is stopped or fails, and at the end.
 
     Args:
-        every: iterations between saves of last.ckpt; 0 saves only on stopping.
+        every: iterations between saves of last.ckpt; 0 does not count iterations.
         keep_every: also keep step_N.ckpt at this interval; 0 keeps none.
         keep_above: also keep step_N.ckpt whenever, after step 0, a seed's evaluation reaches this team return.
+        every_seconds: also save last.ckpt once it is this old, or ten times as old as it took to save if that is
+            longer; 0 ignores the clock.
     """
 
-    def __init__(self, every: int = 100, keep_every: int = 0, keep_above: float | None = None) -> None:
+    def __init__(
+        self, every: int = 100, keep_every: int = 0, keep_above: float | None = None, every_seconds: float = 60.0
+    ) -> None:
         self.every = checks.count("every", every, low=0)
         self.keep_every = checks.count("keep_every", keep_every, low=0)
         self.keep_above = None if keep_above is None else checks.number("keep_above", keep_above)
+        self.every_seconds = checks.number("every_seconds", every_seconds, 0)
+        self._whole: WholeIteration | None = None
+        self._rescued: WholeIteration | None = None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._last = RunFolder(trainer.default_root_dir).checkpoints / LAST
+        self.refuse_to_overwrite(self._last)
+        self._resumed_step = self.algorithm.iteration if trainer.ckpt_path else None
+        self._saved_step: int | None = None
+        self._due = time.monotonic() + self.every_seconds
+        if self.algorithm.iteration == 0:  # so that the first evaluation can be stopped
+            self._mark(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.refuse_to_overwrite(RunFolder(trainer.default_root_dir).checkpoints / LAST)
-        self._saved_step = self.algorithm.iteration
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._saved_step != self.algorithm.iteration:  # the loop ended on max_epochs
-            self._save(trainer, LAST)
+        if self.algorithm.iteration > 0:
+            self._mark(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        step, high = self.algorithm.iteration, self._scored_high(trainer)
+        algorithm, step, high = self.algorithm, self.algorithm.iteration, self._scored_high(trainer)
+        algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first
+        algorithm.interruptible = False
         # Callbacks may have asked to stop on one process alone: only rank 0's hear the report.
-        self.algorithm.send_report()
         trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
+        overdue = trainer.strategy.reduce_boolean_decision(time.monotonic() >= self._due, all=False)
         if high or (self.keep_every and step % self.keep_every == 0):
             self._save(trainer, f"step_{step}.ckpt")
-        if self.algorithm.finished or trainer.should_stop or (self.every and step % self.every == 0):
+        periodic = (self.every and step % self.every == 0) or (self.every_seconds and overdue)
+        if algorithm.finished or trainer.should_stop or periodic:
             self._save(trainer, LAST)
-            self._saved_step = step
+        if not (algorithm.finished or algorithm.stop_signal):
+            self._mark(trainer)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.algorithm.interruptible = False
+        if self._saved_step != self.algorithm.iteration:  # the loop ended on max_epochs, or made no step
+            self.algorithm.send_report()
+            self._save(trainer, LAST)
+        self._whole = None
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.rescue(trainer, exception)
+        self._rescued = None
+
+    def rescue(self, trainer: Trainer, exception: BaseException) -> WholeIteration | None:
+        """Go back to the last whole iteration and save it. Returns it, unless there is none or it was not saved.
+
+        Another callback may call this first, to learn the outcome.
+        """
+        whole, self._whole = self._whole, None
+        if whole is None or isinstance(exception, DivergedError):
+            return self._rescued
+        if starved := lacks_memory(exception):
+            traceback.clear_frames(exception.__traceback__)  # they hold the iteration's tensors
+        try:
+            whole.restore()
+            step = self.algorithm.iteration
+            if step == 0 and not self.algorithm.stop_signal:
+                return None
+            if step not in (self._saved_step, self._resumed_step):
+                whole.save(self._last)
+        except Exception as error:  # noqa: BLE001  (raising it would hide the cause, and skip all clean-up)
+            if not (starved and lacks_memory(error)):
+                warnings.warn(f"The steps since the last checkpoint were not saved: {error}", stacklevel=2)
+            return None
+        if trainer.world_size == 1:
+            exception.add_note(f"Step {step} is saved, and the run in {self._last.parent.parent} can be resumed.")
+        self._rescued = whole
+        return whole
+
+    def _mark(self, trainer: Trainer) -> None:
+        self._whole = WholeIteration(trainer, self.algorithm)
+        self.algorithm.interruptible = True
 
     def _scored_high(self, trainer: Trainer) -> bool:
         report = self.algorithm.pending_report
@@ -55,5 +119,8 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         return bool(trainer.strategy.broadcast(high))
 
     def _save(self, trainer: Trainer, name: str) -> None:
-        self.algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first
-        trainer.save_checkpoint(RunFolder(trainer.default_root_dir).checkpoints / name, weights_only=False)
+        self._whole, began = None, time.monotonic()  # a save that fails is not tried again
+        trainer.save_checkpoint(self._last.with_name(name), weights_only=False)
+        if name == LAST:
+            now, self._saved_step = time.monotonic(), self.algorithm.iteration
+            self._due = now + max(self.every_seconds, (now - began) / MAX_SAVING_SHARE)

@@ -1,5 +1,6 @@
 """Showing progress: a live bar in a terminal, and plain lines in a log file."""
 
+import sys
 import time
 from datetime import timedelta
 from typing import Any
@@ -15,6 +16,7 @@ from rich.text import Text
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.analysis.formatting import format_number
 from lightning_marl.analysis.summary import headline
+from lightning_marl.runtime.console import forgiving
 
 from .base import AlgorithmCallback
 
@@ -44,7 +46,7 @@ class Progress(AlgorithmCallback, ProgressBar):
         self._enabled = False
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._console = Console(stderr=True)
+        self._console = Console(file=sys.stderr and forgiving(sys.stderr))
         self._first_step, self._began = trainer.global_step, time.perf_counter()
         self._first_frames = int(self.algorithm.played()[0].sum())
         self._next_draw = self._began + SECONDS_BETWEEN_REDRAWS

@@ -1,17 +1,25 @@
 """Keeping the run folder's record."""
 
+import json
 import warnings
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from lightning.pytorch import LightningModule, Trainer
+from torch import Tensor
 
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.analysis.summary import write_summary
 from lightning_marl.errors import DivergedError, RunError
+from lightning_marl.runtime.metrics_file import INDEX_COLUMNS
 from lightning_marl.runtime.run_folder import RunFolder
 
 from .base import AlgorithmCallback
+from .checkpointing import Checkpointing
+
+# What a second evaluation of a step may not give again, and the columns that every report has.
+NOT_KEPT = ("exact/", "probe/", "probe_stderr/", "train/diverged")
 
 
 class Recording(AlgorithmCallback):
@@ -24,26 +32,25 @@ class Recording(AlgorithmCallback):
     def __init__(self, plots: bool = True) -> None:
         self.plots = plots
         self._folder: RunFolder | None = None  # set on rank 0 while training
-        self._latest: Report | None = None
         self._last_lines: list[str] = []
 
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.algorithm.iteration == 0:  # before the first evaluation, in which the run may be stopped
+            self._open(trainer)
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
-            folder = RunFolder(trainer.default_root_dir)
-            self.refuse_to_overwrite(folder.metrics.path)
-            self._folder, self._latest = folder, None
-            if self.algorithm.iteration == 0:
-                self._last_lines = []
-            folder.metrics.keep_until(self.algorithm.iteration, self._last_lines)
-            write_summary(self._folder, self.algorithm, "running")
+        if self.algorithm.iteration > 0:
+            self._open(trainer)
 
     def on_report(self, report: Report) -> None:
         assert self._folder is not None
-        if self._latest is not None and self._latest.step == report.step:
-            # A run that ends early is evaluated after its last step was logged, and a step has one row.
-            report = replace(report, metrics=self._latest.metrics | report.metrics)
+        if self._last_lines and json.loads(self._last_lines[0])["step"] == report.step:
+            # A step has one row, but a run that ends early or is evaluated again has already logged its last.
+            rows = [json.loads(line) for line in self._last_lines]
+            names = [name for name in rows[0] if name not in INDEX_COLUMNS and not name.startswith(NOT_KEPT)]
+            logged = {name: np.array([row[name] for row in rows], float) for name in names}
+            report = replace(report, metrics=logged | report.metrics)
             self._folder.metrics.keep_until(report.step - 1)
-        self._latest = report
         self._last_lines = self._folder.metrics.append(report)
 
     def state_dict(self) -> dict[str, Any]:
@@ -58,20 +65,50 @@ class Recording(AlgorithmCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         algorithm = self.algorithm
-        frames = round(algorithm.played()[0].double().mean().item())
-        progress = {"steps": algorithm.iteration, "frames": frames, "train_seconds": round(algorithm.seconds, 3)}
-        self._close("stopped" if trainer.should_stop and not algorithm.finished else "finished", progress)
+        algorithm.interruptible = False
+        self._close("stopped" if trainer.should_stop and not algorithm.finished else "finished", algorithm.played()[0])
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        abrupt = "interrupted" if isinstance(exception, KeyboardInterrupt) else "failed"
+        # The checkpoint comes first: it matters more, and the record describes it.
+        saver = next((each for each in trainer.checkpoint_callbacks if isinstance(each, Checkpointing)), None)
+        saved = saver.rescue(trainer, exception) if saver else None
+        if self._folder is None:
+            return
+        if isinstance(exception, DivergedError):
+            status = "diverged"
+        elif saved and self.algorithm.stop_signal and type(exception) is not KeyboardInterrupt:
+            status = "stopped"
+        elif self.algorithm.stop_signal or isinstance(exception, KeyboardInterrupt):
+            status = "interrupted"
+        else:
+            status = "failed"
         try:
-            self._close("diverged" if isinstance(exception, DivergedError) else abrupt)
-        except RunError as error:  # as on a full disk; raising it would hide the cause and skip all clean-up
+            if saved:
+                self._folder.metrics.keep_until(self.algorithm.iteration)
+            # If a rank was killed, its part of the checkpoint is missing.
+            known = saved and (trainer.world_size == 1 or status == "stopped")
+            self._close(status, saved.frames if saved and known else None)
+        except (RunError, MemoryError) as error:  # raising it would hide the cause and skip all clean-up
             self._folder = None
             warnings.warn(f"The run's record is out of date: {error}", stacklevel=2)
 
-    def _close(self, status: str, progress: dict[str, Any] | None = None) -> None:
+    def _open(self, trainer: Trainer) -> None:
+        if trainer.is_global_zero:
+            folder, step = RunFolder(trainer.default_root_dir), self.algorithm.iteration
+            self.refuse_to_overwrite(folder.metrics.path)
+            self._folder = folder
+            if step == 0:  # which is evaluated whenever training starts from it
+                step, self._last_lines = -1, []
+            folder.metrics.keep_until(step, self._last_lines)
+            write_summary(self._folder, self.algorithm, "running")
+
+    def _close(self, status: str, frames: Tensor | None) -> None:
+        """Without each seed's `frames`, the summary describes the last row of metrics."""
         if self._folder is not None:
+            progress: dict[str, Any] | None = None
+            if frames is not None:
+                progress = {"steps": self.algorithm.iteration, "frames": round(frames.double().mean().item())}
+                progress |= {"train_seconds": round(self.algorithm.seconds, 3)}
             plots = self.plots and status not in ("interrupted", "failed")
             write_summary(self._folder, self.algorithm, status, progress, plots)
             self._folder = None

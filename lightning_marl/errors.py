@@ -1,6 +1,12 @@
 """The errors that users can act on. The command line prints them without a traceback."""
 
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+# On a CPU, PyTorch raises a plain RuntimeError.
+ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "std::bad_alloc")
 
 
 class ConfigError(ValueError):
@@ -34,6 +40,10 @@ class DivergedError(RunError):
         return f"every seed's weights turned non-finite by step {self.args[0]}. Try lower learning rates."
 
 
+class OutOfMemoryError(RunError):
+    """Memory ran out. The message names what to lower."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped training; the run in `path` can be resumed."""
 
@@ -44,3 +54,27 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"signal {self.signal_number} stopped the run in {self.path}"
+
+
+def lacks_memory(error: BaseException | None) -> bool:
+    """Whether it is a failed allocation, or was raised from one."""
+    if error is None:
+        return False
+    from_torch = isinstance(error, RuntimeError) and not isinstance(error, RunError)
+    return (
+        isinstance(error, MemoryError)
+        or (isinstance(error, OSError) and error.errno == errno.ENOMEM)
+        or (from_torch and any(text in str(error) for text in ALLOCATION_FAILURES))
+        or lacks_memory(error.__cause__)
+    )
+
+
+@contextmanager
+def explaining_memory(advice: str) -> Iterator[None]:
+    """A failed allocation inside becomes one line, unless an inner block has explained it."""
+    try:
+        yield
+    except Exception as error:
+        if lacks_memory(error) and not isinstance(error, OutOfMemoryError):
+            raise OutOfMemoryError(f"ran out of memory. {advice}") from error
+        raise

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_marl import checks
+from lightning_marl.algorithms.copying import copied
 from lightning_marl.algorithms.reporting import Report, ReportListener, Window
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.policy import Policy
@@ -36,6 +37,7 @@ CHECKPOINT_FORMAT = FORMAT
 MAX_SEEDS = 4096
 BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
 RESTARTED = "Resumed at step {} with new episodes, as the state of an outside environment cannot be saved."
+RESCORED = "The metrics before step {} were evaluated with {}."
 
 
 class Algorithm(LightningModule, ABC):
@@ -97,12 +99,15 @@ class Algorithm(LightningModule, ABC):
         # What the evaluation's numbers mean, for the summary. The Evaluation callback sets it.
         self.scoring: dict[str, Any] = {}
         self.stop_signal = 0
+        # Whether the work in hand may be cut short, since a copy of the last whole iteration can take its place.
+        self.interruptible = False
+        # Time spent collecting and updating, over all resumptions.
+        self.seconds = 0.0
         self._played: Tensor = nn.Buffer(torch.zeros(2, seeds, dtype=torch.long), persistent=False)
         self.pending_report: Report | None = None
         self._announced: set[int] = set()
         self._restored: dict[str, Any] | None = None
-        self._seconds, self._started = 0.0, time.perf_counter()
-        self._batch_requested = self._started
+        self._batch_requested, self._rollout_seconds = time.perf_counter(), 0.0
 
     @abstractmethod
     def update(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
@@ -149,6 +154,28 @@ class Algorithm(LightningModule, ABC):
 
     def load_process_state(self, state: dict[str, Any]) -> None:
         """Take back what `process_state` gave, with its tensors on the CPU."""
+
+    def mark_process_state(self) -> Callable[[], None]:
+        """Returns a function that undoes the next iteration's changes to `process_state`. This one copies it all."""
+        state = copied(self.process_state())
+        return lambda: self.load_process_state(move_data_to_device(state, torch.device("cpu")))
+
+    def mark(self) -> Callable[[], None]:
+        """Returns a function that undoes the next iteration, however far it came, but for the optimisers' part."""
+        self._take_restored()
+        state, played = copied(self._own_state()), self._played.clone()
+        collector, window = copied(self.collector.state_dict()), self.window.state_dict()
+        progress, restore_process_state = (self.iteration, self.seconds), self.mark_process_state()
+
+        def restore() -> None:
+            self.load_state_dict(state, strict=False)
+            self._played.copy_(played)
+            self.collector.load_state_dict(collector)
+            self.window.load_state_dict(window)
+            (self.iteration, self.seconds), self.pending_report = progress, None
+            restore_process_state()
+
+        return restore
 
     def load_weights(self, source: "Algorithm", rows: list[int]) -> list[str]:
         """Copy those networks of `source` that match ours; our seed k gets its row `rows[k]`. Returns their names."""
@@ -210,11 +237,6 @@ class Algorithm(LightningModule, ABC):
     def finished(self) -> bool:
         return self.trainer.global_step == self.trainer.max_steps
 
-    @property
-    def seconds(self) -> float:
-        """Time spent training, over all resumptions."""
-        return self._seconds + time.perf_counter() - self._started
-
     def played(self) -> Tensor:
         """Frames and episodes so far, `[2, seed]`, on the CPU. Every process must call it."""
         return self.processes.sum(self._played).to("cpu", copy=True)
@@ -264,27 +286,27 @@ class Algorithm(LightningModule, ABC):
         return self.collector
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        self._rollout_seconds = time.perf_counter() - self._batch_requested
         # It was collected on the device, but Lightning's 64-bit mode rebuilds it without its shape.
         return batch if batch.batch_dims else batch.auto_batch_size_(3)
 
     def on_train_start(self) -> None:
-        if self._restored is not None:
-            # Lightning has by now given every process rank 0's collector.
-            self.collector.load_state_dict(self._restored["collector"])
-            self.window.load_state_dict(move_data_to_device(self._restored["window"], self.device))
-            self.load_process_state(self._restored["algorithm"])
-            self._restored = None
+        self._take_restored()
         self.send_report()
+        self._batch_requested = time.perf_counter()
+
+    def on_train_epoch_start(self) -> None:
         self._batch_requested = time.perf_counter()
 
     def on_fit_start(self) -> None:
         for opponent in self.opponents:
             opponent.to(self.game.device, self.game.dtype)
-        self._started = time.perf_counter()
 
     def training_step(self, batch: TensorDictBase, batch_idx: int) -> None:
-        self.window.add_scalar("time/rollout", time.perf_counter() - self._batch_requested)
+        self.window.add_scalar("time/rollout", self._rollout_seconds)
+        began = time.perf_counter()
         self.iterate(batch)
+        self.seconds += self._rollout_seconds + time.perf_counter() - began
         self.trainer.strategy._lightning_optimizers[0].step()
         on_rhythm = self.iteration % self.trainer.log_every_n_steps == 0  # type: ignore[attr-defined]
         if on_rhythm or self.finished:
@@ -300,9 +322,10 @@ class Algorithm(LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         own = {"collector": self.collector.state_dict(), "window": self.window.state_dict(), "played": self._played}
         own["algorithm"] = self.process_state()
-        ranks = [move_data_to_device(own, torch.device("cpu"))] * self.processes.size
-        if self.processes.size > 1:
-            torch.distributed.all_gather_object(ranks, ranks[0])
+        ranks: list[Any] = [None] * self.processes.size
+        ranks[self.processes.rank] = own = move_data_to_device(own, torch.device("cpu"))
+        if self.processes.size > 1 and not self.trainer.interrupted:  # after an error the others may not answer
+            torch.distributed.all_gather_object(ranks, own)
         checkpoint[CHECKPOINT_KEY] = {
             "format": FORMAT,
             "settings": self.settings,
@@ -322,13 +345,28 @@ class Algorithm(LightningModule, ABC):
             raise RunError(f"the checkpoint holds seeds {saved['seeds']}, not {list(self.seeds)}.")
         if len(saved["ranks"]) != self.processes.size:
             raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}.")
-        self.iteration, self._seconds = saved["iteration"], saved["seconds"]
-        if self.collector.outside is not None and self.collector.rollout_steps is not None:
+        self.iteration, self.seconds = saved["iteration"], saved["seconds"]
+        if self.iteration and self.collector.outside is not None and self.collector.rollout_steps is not None:
             self.notes.append(RESTARTED.format(self.iteration))
             rank_zero_warn(self.notes[-1])
+        old, new = ((each or {}).get("evaluation", {}) for each in (saved["settings"], self.settings))
+        changed = [
+            f"evaluation.{key} {old[key]}" for key in old if key != "every" and new.get(key, old[key]) != old[key]
+        ]
+        if self.iteration and changed:
+            step = self.iteration + (self.iteration != self.trainer.max_steps)  # a finished run is evaluated again
+            self.notes.append(RESCORED.format(step, ", ".join(changed)))
         self.notes = list(dict.fromkeys([*saved["notes"], *self.notes]))
         self._restored = saved["ranks"][self.processes.rank]
         self._played.copy_(self._restored["played"])
+
+    def _take_restored(self) -> None:
+        """Not before training starts, as until then Lightning may give every process rank 0's collector."""
+        if self._restored is not None:
+            self.collector.load_state_dict(self._restored["collector"])
+            self.window.load_state_dict(move_data_to_device(self._restored["window"], self.device))
+            self.load_process_state(self._restored["algorithm"])
+            self._restored = None
 
     def _require_weights_fit(self, widths: Sequence[int], extra_bytes: int = 0) -> None:
         """Called before networks with layers of these widths are built."""

@@ -96,7 +96,9 @@ class Window:
         return metrics
 
     def state_dict(self) -> dict[str, Any]:
-        return {"totals": self._totals, "sums": self._sums, "counts": self._counts, "scalars": self._scalars}
+        """It stays as it is when more is added, since values are replaced and never changed in place."""
+        parts = {"totals": self._totals, "sums": self._sums, "counts": self._counts, "scalars": self._scalars}
+        return {name: part.copy() for name, part in parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._totals, self._sums = state["totals"], state["sums"]

@@ -7,6 +7,22 @@ from contextlib import contextmanager
 
 import torch
 
+from lightning_marl.errors import explaining_memory
+from lightning_marl.runtime.console import surviving_closed_streams
+from lightning_marl.runtime.threads import one_thread_by_default
+
+
+@contextmanager
+def ready_to_train() -> Iterator[None]:
+    """Set this process up for a run, and afterwards leave it as it was."""
+    with (
+        surviving_closed_streams(),
+        one_thread_by_default(),
+        quiet_lightning(),
+        explaining_memory("Lower seeds, model.hidden, or a replay method's model.buffer_size."),
+    ):
+        yield
+
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:

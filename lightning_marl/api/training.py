@@ -1,5 +1,6 @@
 """Starting and resuming runs."""
 
+import signal
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
 from lightning_marl import checks, imports
@@ -16,8 +17,9 @@ from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
 from lightning_marl.analysis.summary import write_summary
 from lightning_marl.api.catalogue import flatten
 from lightning_marl.api.environments import interface
+from lightning_marl.api.memory import explaining_training_memory
 from lightning_marl.api.preflight import agreed_setup
-from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.api.quiet import ready_to_train
 from lightning_marl.api.request import Paths, setup_from
 from lightning_marl.api.resuming import check_resumable, process_count, resumed_setup, step_reached
 from lightning_marl.api.run import Run
@@ -69,7 +71,7 @@ def fit(
             check_resumable(run, setup, "Choose another --out.")
         return setup
 
-    with quiet_lightning(), joined() as job:
+    with ready_to_train(), joined() as job:
         if auto_resume and out is not None and job.lead(RunFolder(expanded(out)).config.exists):
             with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
                 _continue(job, folder, locks, requested, callbacks, loggers)
@@ -96,7 +98,7 @@ def resume(
     A folder, or its last.ckpt, continues in place. Any other checkpoint, or any run given `out`, continues in a
     new folder and leaves the old one as it is.
     """
-    with quiet_lightning(), joined() as job:
+    with ready_to_train(), joined() as job:
         with job.together():
             run = Run(path)
             if run.path.name == LAST and run._folder is not None:
@@ -136,14 +138,27 @@ def train_here(
     loggers: Sequence[Logger] = (),
 ) -> None:
     """This process's part of the training."""
-    trainer = setup.build_trainer(folder.path, callbacks, loggers)
+    model, trainer = setup.model, setup.build_trainer(folder.path, [*callbacks, _EndAgain()], loggers)
     try:
-        trainer.fit(setup.model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)
-    except SystemExit:  # Lightning's answer to a KeyboardInterrupt
-        if not setup.model.stop_signal:
+        with explaining_training_memory(setup.settings, folder):
+            trainer.fit(model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)
+    except (SystemExit, RuntimeError):  # Lightning's answer to a KeyboardInterrupt, or gloo's to another rank's
+        if not model.stop_signal:
             raise
-    if setup.model.stop_signal and not setup.model.finished:
-        raise Interrupted(setup.model.stop_signal, folder.path)
+    if model.stop_signal and (trainer.interrupted or not model.finished):
+        raise Interrupted(model.stop_signal, folder.path)
+
+
+class _EndAgain(Callback):
+    """Has a finished run evaluated, saved and recorded again. Lightning calls no hook if no step is left to make."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._max_steps = trainer.max_steps
+        if pl_module.iteration == trainer.max_steps:
+            trainer.fit_loop.epoch_loop.max_steps += 1
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.fit_loop.epoch_loop.max_steps = self._max_steps
 
 
 @contextmanager
@@ -189,14 +204,18 @@ def _continue(
 
 
 def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
-    """Mend what a crash left. Returns whether there are steps to train."""
+    """Mend what a crash left. Returns whether there are steps to train, or the last must be evaluated again."""
     if run._checkpoint is None:
-        folder.metrics.path.unlink(missing_ok=True)  # the run starts over, and writes the same rows again
-    else:
-        folder.make_last(run._checkpoint[0])
+        folder.set_metrics_aside()
+        _claim(folder, setup)
+        return True
+    folder.make_last(run._checkpoint[0])
+    # These two differ if an earlier attempt to evaluate again was cut short.
+    earlier = (run._saved_settings["evaluation"], run.config.get("evaluation", {}))
+    rescore = any(each.get(key, new) != new for each in earlier for key, new in setup.settings["evaluation"].items())
     _claim(folder, setup)
     step = step_reached(run)
-    if run._checkpoint is None or step < setup.settings["trainer"]["max_steps"]:
+    if rescore or step < setup.settings["trainer"]["max_steps"]:
         return True
     checkpoint, summary = run._checkpoint[1], folder.read_summary()
     folder.metrics.keep_until(step, checkpoint["callbacks"].get("Recording", {}).get("last_lines", ()))
@@ -231,8 +250,9 @@ def _train(
         if (summary := folder.read_summary()).get("status") == "diverged":
             raise DivergedError(summary["steps"])
         write_summary(folder, setup.model, "failed")
+        memory = ", perhaps for want of memory" * (-signal.SIGKILL in statuses)
         raise RunError(
-            f"the training processes ended with statuses {statuses}. The run in {folder.path} can be resumed."
+            f"the training processes ended with statuses {statuses}{memory}. The run in {folder.path} can be resumed."
         )
 
 

@@ -1,15 +1,17 @@
 """The `lightning-marl` command. PyTorch is imported only once there is work for it."""
 
-import os
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
 
 from lightning_marl import checks, imports
-from lightning_marl.errors import ConfigError, Interrupted, RunError
+from lightning_marl.errors import ConfigError, Interrupted, RunError, explaining_memory
+from lightning_marl.runtime.console import surviving_closed_streams
+from lightning_marl.runtime.threads import one_thread_by_default
 
 COMMANDS = {
     "fit": "train an algorithm on a game, or resume a run",
@@ -22,6 +24,7 @@ COMMANDS = {
     "list": "show the algorithms and games",
 }
 HELP_FLAGS = {"-h", "--help"}
+MEMORY_ADVICE = "Lower --episodes or --env.horizon, or take fewer runs or seeds at once."
 ALLOW_HELP = """\
 Every command takes:
   --allow TARGET   let a config file or a saved run use this file, module or program; may be repeated"""
@@ -29,19 +32,16 @@ Every command takes:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 finished, 2 bad usage or settings, 128 + signal when stopped, 1 otherwise."""
-    try:
-        with warnings.catch_warnings(), imports.consent_scope():
-            warnings.showwarning = _show_warning
-            _dispatch(list(sys.argv[1:] if argv is None else argv))
-            sys.stdout.flush()
-    except (ConfigError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2 if isinstance(error, ConfigError) else 1
-    except KeyboardInterrupt as stop:
-        return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
-    except BrokenPipeError:  # as under `| head`; without this Python fails again when it flushes at exit
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    with surviving_closed_streams():
+        try:
+            with warnings.catch_warnings(), imports.consent_scope(), explaining_memory(MEMORY_ADVICE):
+                warnings.showwarning = _show_warning
+                _dispatch(list(sys.argv[1:] if argv is None else argv))
+        except (ConfigError, RunError) as error:
+            print(*getattr(error, "__notes__", ()), f"error: {error}", sep="\n", file=sys.stderr)
+            return 2 if isinstance(error, ConfigError) else 1
+        except KeyboardInterrupt as stop:
+            return 128 + (stop.signal_number if isinstance(stop, Interrupted) else signal.SIGINT)
     return 0
 
 
@@ -54,7 +54,9 @@ def _dispatch(arguments: list[str]) -> None:
         print(version("lightning-marl"))
     else:
         command = checks.choice("the command", arguments[0], COMMANDS)
-        import_module(f"{__name__}.{command}_command").run(arguments[1:])
+        # A sweep gives its cells their threads, and its Slurm jobs would inherit ours.
+        with nullcontext() if command == "sweep" else one_thread_by_default():
+            import_module(f"{__name__}.{command}_command").run(arguments[1:])
         if HELP_FLAGS.intersection(arguments):
             print(f"\n{ALLOW_HELP}")
 

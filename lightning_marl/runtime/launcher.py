@@ -23,14 +23,17 @@ import torch
 from lightning_marl.runtime.strategy import TIMEOUT
 
 STORE_VARIABLE = "LIGHTNING_MARL_STORE"
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 GRACE_SECONDS = 20
 
 
 def handle_stop_signals(handler: Callable[[int, FrameType | None], None]) -> dict[signal.Signals, Any]:
     """Returns the old handlers. Only the main thread can receive signals; elsewhere this does nothing."""
-    main = threading.current_thread() is threading.main_thread()
-    return {number: signal.signal(number, handler) for number in STOP_SIGNALS if main}
+    if threading.current_thread() is not threading.main_thread():
+        return {}
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = [number for number in STOP_SIGNALS if not (under_nohup and number == signal.SIGHUP)]
+    return {number: signal.signal(number, handler) for number in numbers}
 
 
 def run_ranks(arguments: Sequence[str], ranks: int, inherit: Sequence[int] = ()) -> list[int]:
@@ -83,7 +86,6 @@ def loopback_interface() -> str:
 def _environment(rank: int, ranks: int, store: Path) -> dict[str, str]:
     loopback = loopback_interface()
     return {
-        "OMP_NUM_THREADS": str(max(1, torch.get_num_threads() // ranks)),
         **os.environ,
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
@@ -99,7 +101,8 @@ def _wait(children: Sequence[subprocess.Popen[bytes]]) -> None:
     """Until all have ended, or one has failed and the others have had time to follow."""
     deadline = float("inf")
     while None in (statuses := [child.poll() for child in children]) and time.monotonic() < deadline:
-        if any(statuses):
+        # A rank that was stopped does not count, since the last one may have a large checkpoint to join.
+        if any(status and status - 128 not in STOP_SIGNALS for status in statuses):
             deadline = min(deadline, time.monotonic() + GRACE_SECONDS)
         time.sleep(0.05)
 

@@ -4,6 +4,7 @@ import fcntl
 import itertools
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,13 +14,14 @@ from typing import Any
 
 import yaml
 
-from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.errors import ConfigError, RunError, lacks_memory
 from lightning_marl.runtime.checkpoints import LAST, PREVIOUS, DamagedCheckpointError, read_checkpoint
 from lightning_marl.runtime.files import PARTIAL_SUFFIX, expanded, write_atomically, writing
 from lightning_marl.runtime.metrics_file import MetricsFile
+from lightning_marl.upgrade import CHECKPOINT_KEY, FORMAT
 
-RUN_FORMAT = 1
 LOCK = ".lock"
+IDENTITY = ("algorithm", "game", "seed", "seeds", "model", "env")
 
 
 def as_yaml(settings: Mapping[str, Any]) -> str:
@@ -49,6 +51,7 @@ class RunFolder:
         self.frames = self.path / "frames"
         self.gifs = self.path / "gifs"
         self.wandb = self.path / "wandb"
+        self.stop_notice = self.checkpoints / f"stop{PARTIAL_SUFFIX}"
 
     @classmethod
     def create(cls, out: str | Path | None, name: str) -> "RunFolder":
@@ -97,7 +100,7 @@ class RunFolder:
         write_atomically(self.config, content)
 
     def write_summary(self, summary: Mapping[str, Any]) -> None:
-        write_atomically(self.summary, (json.dumps({"format": RUN_FORMAT, **summary}, indent=2) + "\n").encode())
+        write_atomically(self.summary, (json.dumps({"format": FORMAT, **summary}, indent=2) + "\n").encode())
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if training has not begun."""
@@ -109,25 +112,59 @@ class RunFolder:
             raise RunError(f"{self.summary} is not JSON: {error}.") from error
 
     def latest_checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
-        """The newest checkpoint that is whole, or None if none was ever written."""
-        damage: list[DamagedCheckpointError] = []
-        for path in filter(Path.exists, (self.checkpoints / LAST, self.checkpoints / PREVIOUS)):
+        """The newest checkpoint that is whole, whatever its name, or None if none was ever written."""
+        last, previous = self.checkpoints / LAST, self.checkpoints / PREVIOUS
+        others = sorted(set(self.checkpoints.glob("*.ckpt")) - {last, previous}, key=_most_steps, reverse=True)
+        damage: dict[Path, RunError] = {}
+        newest: tuple[Path, dict[str, Any]] | None = None
+        for path in filter(Path.exists, (last, previous, *others)):
+            if newest and (path == previous or _most_steps(path) <= newest[1]["global_step"]):
+                continue
             try:
                 checkpoint = read_checkpoint(path)
-            except DamagedCheckpointError as error:
-                damage.append(error)
+            except RunError as error:
+                # A file that is whole, but that this process cannot read, must not be replaced by an older one.
+                if lacks_memory(error) or (path == last and not isinstance(error, DamagedCheckpointError)):
+                    raise
+                damage[path] = error
                 continue
-            if path.name == PREVIOUS:
-                warnings.warn(f"{damage[0] if damage else f'{LAST} is missing.'} Using {path}.", stacklevel=2)
-            return path, checkpoint
-        if damage:
-            raise damage[0]
-        return None
+            if "optimizer_states" in checkpoint and (newest is None or _follows(checkpoint, newest[1])):
+                newest = path, checkpoint
+        if newest is None and damage:
+            raise next(iter(damage.values()))
+        if newest and (last in damage or not last.exists()):
+            warnings.warn(f"{damage.get(last, f'{LAST} is missing.')} Using {newest[0]}.", stacklevel=2)
+        return newest
 
     def make_last(self, checkpoint: Path) -> None:
-        """Before training on from previous.ckpt: the next save would replace it with the damaged last.ckpt."""
+        """Before training on from another checkpoint: the next save would make a damaged last.ckpt the previous."""
+        if checkpoint.name not in (LAST, PREVIOUS):
+            write_atomically(self.checkpoints / LAST, checkpoint.read_bytes())
+            return
         with writing(self.checkpoints / LAST):
             checkpoint.replace(self.checkpoints / LAST)
+
+    def set_metrics_aside(self) -> None:
+        """Before a run that has no checkpoint starts over."""
+        path = self.metrics.path
+        if not path.exists() or len(self.metrics.content_until(0)) == path.stat().st_size:
+            path.unlink(missing_ok=True)  # nothing was learned
+            return
+        names = (path.with_name(f"metrics.attempt_{attempt}.jsonl") for attempt in itertools.count(1))
+        with writing(path):
+            kept = path.rename(next(name for name in names if not name.exists()))
+        warnings.warn(f"{LAST} is missing, so the run starts over. Its metrics so far are in {kept}.", stacklevel=2)
+
+
+def _most_steps(checkpoint: Path) -> float:
+    """As far as its name tells, which saves reading every one."""
+    return float(named[1]) if (named := re.fullmatch(r"step_([0-9]+)", checkpoint.stem)) else float("inf")
+
+
+def _follows(checkpoint: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+    """Whether it is a later step of the same run. Users may keep another run's checkpoint in the folder."""
+    ours, theirs = (each[CHECKPOINT_KEY]["settings"] or {} for each in (earlier, checkpoint))
+    return checkpoint["global_step"] > earlier["global_step"] and all(ours.get(k) == theirs.get(k) for k in IDENTITY)
 
 
 def _timestamped(parent: Path) -> Path:

@@ -69,12 +69,17 @@ class LostRankError(RunError):
     """Another process of the run has ended or stopped answering."""
 
 
+def is_lost_rank(error: BaseException) -> bool:
+    from_gloo = isinstance(error, RuntimeError) and "gloo/transport" in str(error)  # it has no class of its own
+    return from_gloo or isinstance(error, torch.distributed.DistError)
+
+
 @contextmanager
 def explaining_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        if isinstance(error, torch.distributed.DistError) or "gloo/transport" in str(error):  # gloo has no class
+        if is_lost_rank(error):
             cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
             raise LostRankError(f"lost contact with another process of the run: {cause}") from error
         raise

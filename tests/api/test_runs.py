@@ -30,7 +30,7 @@ def test_the_run_folder():
     assert files == {".lock", "config.yaml", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt", *plots}
     summary, last = run.summary, run.metrics.query("step == 6")
     assert [summary[key] for key in ("format", "status", "algorithm", "env", "steps")] == [
-        1,
+        2,
         "finished",
         "mavpg",
         "coin",

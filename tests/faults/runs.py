@@ -1,12 +1,16 @@
 """A gradient run and a replay run to break, and what it means that nothing was lost."""
 
+import itertools
 from pathlib import Path
 
+import lightning
 import pandas as pd
 import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
+from lightning_marl.envs.matrix import MatrixGame
+from lightning_marl.envs.table import StateTable
 from tests.toys import TOY, without_times
 
 COMMON = TOY | {"seeds": 2, "checkpoint.every": 2, "model.hidden": [8], "model.rollout_steps": 4, "env.horizon": 6}
@@ -20,6 +24,27 @@ METHODS = {
         | {"epsilon.end": 0.1, "epsilon.steps": 6},
     ),
 }
+RARELY = {"checkpoint.every": 100}
+
+
+class Ambush(lightning.Callback):
+    """Has the game, or its state table, run `action` once: on its third step after iteration `after`."""
+
+    def __init__(self, after, action):
+        self.after, self.action, self.steps = after, action, {kind: kind.step for kind in (MatrixGame, StateTable)}
+
+    def on_fit_start(self, trainer, module):
+        calls = itertools.count(1)
+
+        def ambushed(game, *arguments):
+            if module.iteration == self.after and next(calls) == 3:
+                for kind, step in self.steps.items():
+                    kind.step = step
+                self.action()
+            return self.steps[type(game)](game, *arguments)
+
+        for kind in self.steps:
+            kind.step = ambushed
 
 
 def fit(method, out="run", changes=None, **arguments):
@@ -34,11 +59,15 @@ def words(method, out="run", changes=None):
     return ["fit", method, game, *flags, "--auto_resume", *([f"--out={out}"] if out else [])]
 
 
+def saved_step(path="run"):
+    return torch.load(Path(path, "checkpoints/last.ckpt"))["global_step"]
+
+
 def learned_state(path):
     """Weights, optimisers, and each rank's games and replay buffer."""
     checkpoint = torch.load(Path(path, "checkpoints/last.ckpt"), weights_only=True)
     moments = [optimizer["state"] for optimizer in checkpoint["optimizer_states"]]
-    assert any(moments)
+    assert any(moments) or checkpoint["lightning_marl"]["settings"]["algorithm"] not in METHODS
     ranks = [[rank[part] for part in ("collector", "algorithm")] for rank in checkpoint["lightning_marl"]["ranks"]]
     return checkpoint["state_dict"], moments, ranks
 
@@ -48,6 +77,6 @@ def assert_nothing_lost(path, unbroken):
     runs = lm.load(path), lm.load(unbroken)
     pd.testing.assert_frame_equal(*(without_times(run.metrics) for run in runs), check_exact=True)
     first, second = ({**run.summary, "train_seconds": None} for run in runs)
-    assert first == second
+    assert first == second, (first, second)
     assert first["status"] == "finished"
     assert not list(Path(path).rglob("*.partial"))

@@ -3,6 +3,7 @@
 import os
 import resource
 import signal
+import time
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +12,11 @@ import pytest
 import torch.distributed.run
 
 import lightning_marl as lm
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.cli import main
 from lightning_marl.runtime.run_folder import RunFolder
 from tests.faults.forks import children, command, running, wait_until
-from tests.faults.runs import assert_nothing_lost, fit, words
+from tests.faults.runs import RARELY, Ambush, assert_nothing_lost, fit, saved_step, words
 from tests.toys import StopAt
 
 pytestmark = pytest.mark.system
@@ -80,7 +83,7 @@ def test_the_built_in_launcher_stops_on_any_signal_and_leaves_no_rank_behind(for
         return status, lm.load("run").summary["status"], "--resume run" in launcher.output
 
     sparse = {"evaluation.every": 0}
-    assert disturb(lambda launcher, ranks: launcher, signal.SIGTERM) == (143, "stopped", True)
+    assert disturb(lambda launcher, ranks: launcher, signal.SIGHUP) == (129, "stopped", True)
     assert disturb(lambda launcher, ranks: ranks[1], signal.SIGTERM) == (143, "stopped", True)
     # Rank 0 may notice that rank 1 has gone before it notices that the launcher has.
     assert disturb(lambda launcher, ranks: launcher, signal.SIGKILL) in ((-9, "running", False), (-9, "failed", False))
@@ -132,6 +135,34 @@ def test_one_command_carries_a_job_through_the_loss_of_either_rank(srun):
     finish(srun, words("iql", "unbroken", NODES))
     assert_nothing_lost("run", "unbroken")
     assert "The run finished at step 6" in finish(srun, line)[0].output
+
+
+def ambushed(line, after, action):
+    Algorithm.configure_callbacks = lambda model: [Ambush(after, action)]
+    return main(line)
+
+
+def stall(number=None):
+    if number:
+        signal.raise_signal(number)
+    time.sleep(100)
+
+
+def test_ranks_save_their_last_whole_iteration_though_they_can_no_longer_talk(srun):
+    line = words("iql", "run", NODES | RARELY)
+    # Only one rank gets the signal, while both evaluate. Then the other gets it, and its peer waits for it.
+    ranks = srun((ambushed, line, 0, stall), (ambushed, line, 0, partial(stall, signal.SIGTERM)))
+    assert (statuses(ranks), saved_step()) == ([143, 143], 0), [rank.output for rank in ranks]
+    ranks = srun((ambushed, line, 3, partial(stall, signal.SIGTERM)), (command, line))
+    assert (statuses(ranks), saved_step()) == ([143, 143], 2), [rank.output for rank in ranks]
+    assert {"status": "stopped", "steps": 2, "frames": 64}.items() <= lm.load("run").summary.items()
+    for rank, after in enumerate((4, 5)):
+        calls = [(command, line)] * 2
+        calls[rank] = (ambushed, line, after, partial(divmod, 1, 0))
+        assert (statuses(srun(*calls)), saved_step()) == ([1, 1], after)
+    finish(srun, line)
+    finish(srun, words("iql", "unbroken", NODES))
+    assert_nothing_lost("run", "unbroken")
 
 
 @pytest.mark.parametrize(

@@ -18,11 +18,7 @@ POLL_SECONDS = 0.1
 
 
 def environments(cells: Sequence[Cell], workers: int | None) -> list[dict[str, str]]:
-    """One for each worker.
-
-    They follow from all of the sweep's cells, not from those that are left, because a resumed run equals an
-    unbroken one only on the same number of threads.
-    """
+    """One for each worker."""
     on_gpus = any(cell.settings[ACCELERATOR] != "cpu" for cell in cells)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     devices = max(cell.task.devices for cell in cells)
@@ -38,13 +34,13 @@ def share(
     chosen = base.get("OMP_NUM_THREADS", "")
     threads = int(chosen) if chosen.isdigit() and int(chosen) else 1
     count = min(cells, workers or len(groups) or max(1, cores // (threads * devices)))
-    common = {"OMP_NUM_THREADS": str(max(1, cores // (count * devices))), **base}
+    common = {"OMP_NUM_THREADS": "1", **base}
     return [common | ({"CUDA_VISIBLE_DEVICES": groups[n % len(groups)]} if groups else {}) for n in range(count)]
 
 
 @contextmanager
 def stop_requests(again: Callable[[], None]) -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM in the list that is yielded. A second Ctrl-C calls `again`."""
+    """Collect the stop signals in the list that is yielded. A second Ctrl-C calls `again`."""
     received: list[int] = []
 
     def note(number: int, frame: FrameType | None) -> None:

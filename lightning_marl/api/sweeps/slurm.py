@@ -9,6 +9,7 @@ import json
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -89,10 +90,10 @@ class Queue:
         return [job.job_id for job in jobs]
 
     def watch(self, cells: Sequence[Cell], show: Callable[[str], object], ended: Callable[[Cell], None]) -> int:
-        """Wait for the cells to leave the queue. Returns the signal that cancelled them, or 0."""
+        """Wait for the cells to leave the queue. Returns the signal that ended the wait, or 0."""
         left, began, silent, cancelled = list(cells), time.monotonic(), 0, False
         with stop_requests(_give_up) as received:
-            while left:
+            while left and received[:1] != [signal.SIGHUP]:  # a dropped connection must not cost the jobs their places
                 try:
                     jobs = self.jobs()
                     if received and not cancelled and (ids := [jobs[c.name][0] for c in left if c.name in jobs]):

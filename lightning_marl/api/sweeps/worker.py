@@ -16,6 +16,9 @@ from lightning_marl.errors import RunError
 
 ERROR = "error: "
 TAIL_BYTES = 8192
+# Inherited from a W&B trial, these would make all cells log to its run.
+OF_ONE_RUN = ("WANDB_SWEEP_ID", "WANDB_RUN_ID", "WANDB_SWEEP_PARAM_PATH")
+STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=environment,
+                env={name: value for name, value in environment.items() if name not in OF_ONE_RUN},
                 pass_fds=(theirs.fileno(), *inherit),
                 start_new_session=True,  # so that a Ctrl-C reaches it only through the parent
             )
@@ -91,7 +94,7 @@ class Worker:
         except (EOFError, ConnectionError):
             cause = None
         status = self.end()
-        if cause is None and status in (-signal.SIGTERM, 128 + signal.SIGTERM, 128 + signal.SIGINT):
+        if cause is None and (-status in STOPS or status - 128 in STOPS):
             self.task.note("stopped by a signal")
         elif cause is None and status < 0:
             memory = ", perhaps for want of memory" * (status == -signal.SIGKILL)

@@ -154,16 +154,16 @@ def test_a_diverged_cell_follows_a_new_budget_so_that_it_is_counted_with_its_met
     ("base", "asked", "expected"),
     [
         ({}, {}, [(1, None)] * 8),
-        ({}, {"cells": 3}, [(2, None)] * 3),
-        ({}, {"workers": 2}, [(4, None)] * 2),
+        ({}, {"cells": 3}, [(1, None)] * 3),
+        ({}, {"workers": 2}, [(1, None)] * 2),
         ({}, {"workers": 9}, [(1, None)] * 9),
         ({}, {"devices": 2}, [(1, None)] * 4),
         ({"OMP_NUM_THREADS": "4"}, {}, [(4, None)] * 2),
-        ({}, {"gpus": 1}, [(8, "0")]),
-        ({}, {"gpus": 4}, [(2, "0"), (2, "1"), (2, "2"), (2, "3")]),
-        ({}, {"gpus": 2, "workers": 3}, [(2, "0"), (2, "1"), (2, "0")]),
-        ({}, {"gpus": 5, "devices": 2}, [(2, "0,1"), (2, "2,3")]),
-        ({"CUDA_VISIBLE_DEVICES": "GPU-c1,GPU-7e"}, {"gpus": 2}, [(4, "GPU-c1"), (4, "GPU-7e")]),
+        ({}, {"gpus": 1}, [(1, "0")]),
+        ({}, {"gpus": 4}, [(1, "0"), (1, "1"), (1, "2"), (1, "3")]),
+        ({}, {"gpus": 2, "workers": 3}, [(1, "0"), (1, "1"), (1, "0")]),
+        ({}, {"gpus": 5, "devices": 2}, [(1, "0,1"), (1, "2,3")]),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-c1,GPU-7e"}, {"gpus": 2}, [(1, "GPU-c1"), (1, "GPU-7e")]),
     ],
 )
 def test_workers_share_the_cores_and_the_gpus(base, asked, expected):

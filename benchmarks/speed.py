@@ -12,6 +12,7 @@ import torch
 
 from benchmarks import peers
 from benchmarks.buffer_cost import buffer_cost
+from benchmarks.evaluation_cost import crowded_room, long_episodes, many_seeds
 from benchmarks.memory import flat_memory
 from benchmarks.report_scaling import report_scaling
 from benchmarks.same_update import same_update
@@ -142,6 +143,9 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "cores_maddpg": partial(second_core, "maddpg", "spread"),
     "throughput": throughput,
     "memory": flat_memory,
+    "long_episodes": long_episodes,
+    "many_seeds": many_seeds,
+    "crowded_room": crowded_room,
     "report": report_scaling,
 }
 

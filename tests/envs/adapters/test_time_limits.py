@@ -6,6 +6,7 @@ import lightning_marl as lm
 from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
 from tests.envs.adapters.parts import Relay, played, uniform_collector
+from tests.envs.unity.builds import Build
 
 
 class Patient(Relay):
@@ -31,3 +32,11 @@ def test_an_endless_episode_stops_the_run_and_asks_for_a_horizon(segment, monkey
     with pytest.raises(lm.RunError, match=r"--env\.horizon"):
         played(PettingZooGame(Relay), segment)
     assert played(PettingZooGame(Relay, horizon=3), segment)["next", "truncated"][0, 0, 2]
+
+
+@pytest.mark.system
+def test_a_unity_scene_is_not_cut_either(tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_marl.envs.adapters.outside.ENDLESS_STEPS", 1)
+    game = lm.make_game("unity", task=str(Build(tmp_path).path), timeout=120)
+    with pytest.raises(lm.RunError, match=r"--env\.horizon"):
+        played(game, copies=game.usual_copies)

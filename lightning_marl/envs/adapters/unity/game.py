@@ -21,7 +21,7 @@ class UnityGame(OutsideGame):
         task: the path of a build; without one, the Editor is awaited.
         arenas: how many the scene has; by default, each has one agent of every behaviour.
         parameters: environment parameters to send with each reset, such as '{gravity: 9.8}'.
-        horizon: the most steps between two resets of the scene.
+        horizon: the most steps between two resets of the scene; by default every arena plays to its end.
         discount: the learners' default discount.
         time_scale: the speed of Unity's clock. In play and evaluate it is 1, unless it is given there.
         graphics: let a build draw in its window.
@@ -38,7 +38,7 @@ class UnityGame(OutsideGame):
         task: str | None = None,
         arenas: int | None = None,
         parameters: dict[str, float] | None = None,
-        horizon: int = 2000,
+        horizon: int | None = None,
         discount: float = 0.99,
         time_scale: float = 20.0,
         graphics: bool = False,
@@ -49,7 +49,8 @@ class UnityGame(OutsideGame):
             raise IdleOptionError("graphics", "has no effect on the Editor, which always draws.")
         if task is not None and port is not None:
             raise IdleOptionError("port", "has no effect on a build, which takes a free port.")
-        checks.count("horizon", horizon, high=MAX_HORIZON)  # as below, but before Unity is started
+        if horizon is not None:
+            checks.count("horizon", horizon, high=MAX_HORIZON)  # as below, but before Unity is started
         launcher = Launcher(
             task,
             None if arenas is None else checks.count("arenas", arenas),
@@ -79,7 +80,7 @@ class UnityGame(OutsideGame):
             self._launcher.close()
 
     def _launch(self, seeds: int, request: Request) -> Simulator:
-        return self._launcher.scenes(seeds, request.copies, self.horizon)
+        return self._launcher.scenes(seeds, request.copies, None if self.guesses_horizon else self.horizon)
 
 
 def _checked_parameters(parameters: object) -> dict[str, float]:

@@ -60,7 +60,7 @@ class Launcher:
                 f"and the limit is {MAX_SCENES}."
             )
 
-    def scenes(self, seeds: int, copies: int, horizon: int) -> Scenes:
+    def scenes(self, seeds: int, copies: int, horizon: int | None) -> Scenes:
         self.check(seeds, copies)
         return Scenes(self.cast, seeds, copies, horizon, self._open_scene, shared=self.task is None)
 

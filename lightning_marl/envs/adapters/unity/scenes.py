@@ -27,7 +27,7 @@ class Scenes(Simulator):
         cast: Cast,
         seeds: int,
         copies: int,
-        horizon: int,
+        horizon: int | None,
         open_scene: Callable[[int], Arenas],
         shared: bool = False,
     ) -> None:
@@ -64,7 +64,7 @@ class Scenes(Simulator):
         frame.counted[:] = self._first.ravel()
         self._first &= ~frame.ended.reshape(self._first.shape)
         self._steps += 1
-        due = (self._steps >= self._horizon) | ~self._first.any(1)
+        due = (self._steps >= (self._horizon or np.inf)) | ~self._first.any(1)
         frame.ended[:] |= due.repeat(self._first.shape[1])
         return frame
 

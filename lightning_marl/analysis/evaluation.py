@@ -96,7 +96,7 @@ def _batches(
     tabulate, width = _tabulates(game, policies, episodes), _episodes_per_batch(game, episodes)
     collector = Collector(game, lambda: policies, seeds, width, tabulate=tabulate, key=("evaluate", step))
     length = min(MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * width * sample_bytes(game, tabulate)))
-    limit = "" if game.guesses_horizon else f" of at most {game.horizon:,}"
+    limit = ", with no time limit (--env.horizon sets one)" if game.guesses_horizon else f" of at most {game.horizon:,}"
 
     def pieces(first: int, count: int) -> Iterator[TensorDict]:
         where = f"episodes {first + 1:,} to {first + count:,} of {episodes:,}"

@@ -91,6 +91,7 @@ class GR2(SteinLearner):
     def policy(self, greedy: bool | None = None) -> Policy:
         if greedy is False and self.k == 0:
             raise OptionError("greedy", "cannot be false: a deterministic policy has nothing to sample.")
+        greedy = greedy or self.k == 0
         return self.sampling(lambda seen, noise: self.decide(self.actor, seen, noise)[0], self._width, greedy)
 
     def exploring_policy(self) -> Policy:

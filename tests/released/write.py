@@ -1,4 +1,4 @@
-"""Writes a release's tiny runs, and records what that release makes of them. In the release's checkout, run:
+"""Writes a release's tiny runs, what it makes of them, and its manual's programs. In the release's checkout, run:
 
     python -m tests.released.write tests/released/format_N
 
@@ -20,9 +20,10 @@ import lightning
 
 import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
+from tests.manual import example_files, only_blocks, page_files
 from tests.released.behaviour import exact_values, latest_step, model_behaviour, plain_model, run_behaviour
 
-EXAMPLES = Path(lm.__file__).parents[1] / "examples"
+ROOT = Path(lm.__file__).parents[1]
 STEPS = 3
 MAX_BYTES = 3_000_000
 TINY = {
@@ -157,6 +158,16 @@ def write_sweep():
     return {cell.cell: {"exact": exact_values(lm.load(cell.path))} for cell in cells.itertuples()}
 
 
+def write_manual(folder):
+    """The examples, and the blocks of each page."""
+    files = {path: only_blocks(path.read_text()) for path in page_files(ROOT)}
+    for path, text in (files | {path: path.read_text() for path in example_files(ROOT)}).items():
+        if text:
+            copy = folder / path.relative_to(ROOT)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_text(text)
+
+
 def write_records(name, records):
     """JSON with a line per record."""
     lines = ",\n".join(f"{json.dumps(key)}: {json.dumps(record)}" for key, record in records.items())
@@ -183,7 +194,7 @@ def main(folder):
         (folder / part).mkdir(parents=True)
     # A run names a file by its full path, but a package's module by its name.
     for name in ("my_game.py", "my_algorithm.py", "my_callback.py"):
-        shutil.copy(EXAMPLES / name, folder / "own_code")
+        shutil.copy(ROOT / "examples" / name, folder / "own_code")
     sys.path.append(str(folder))
     lm.allow("own_code")
     with contextlib.chdir(folder / "folders"):
@@ -193,6 +204,7 @@ def main(folder):
     with contextlib.chdir(folder):
         for name, records in {"folders": runs, "plain": plain, "sweep": write_sweep()}.items():
             write_records(name, records)
+    write_manual(folder)
     tidy(folder)
 
 

@@ -8,8 +8,7 @@ from typing import Any, Literal
 import numpy as np
 from scipy import stats
 
-from lightning_marl.analysis.statistics import CONFIDENCE, MIN_SEEDS, RESAMPLES
-
+CONFIDENCE, RESAMPLES, MIN_SEEDS = 0.95, 5000, 3  # with up to 5 seeds, the median's interval is their range
 Statistic = Literal["median", "mean", "deviation"]
 STATISTICS: dict[Statistic, Callable[..., Any]] = {"median": np.median, "mean": np.mean, "deviation": np.std}
 COLUMNS = ("Claim", "Method", "Game", "Frames", "Seeds", "Time", "Measure", "Result", "Random", "Best", "Target")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from typing import NamedTuple
@@ -11,13 +11,14 @@ import numpy as np
 import pandas as pd
 import torch
 
-from lightning_marl.analysis.evaluation import metrics_by_episode
-from lightning_marl.analysis.statistics import Estimate, mean_over_episodes, mean_over_pairings
+from lightning_marl.analysis.evaluation import sampled_metrics
+from lightning_marl.analysis.headline import game_headline
+from lightning_marl.analysis.statistics import Estimate, mean_and_range, mean_over_episodes, mean_over_pairings
 from lightning_marl.data.policy import Policy, Seating
 from lightning_marl.data.tabulation import probability_table, why_not_tabulated
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Game
-from lightning_marl.envs.table import state_table
+from lightning_marl.envs.table import state_table, why_table_is_costly
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.exact import Array
 from lightning_marl.functional.occupancy import TOLERANCE, returns_and_values
@@ -39,6 +40,8 @@ class Entrant:
         policies: given places in `seeds` and some seats, policies for those seats with those seeds as their seed axis.
         splits: whether its agents can play apart from each other.
         caveat: follows its label if some of its seeds are missing.
+        mode: greedy, sampled, mixed or script.
+        diverged: its other seeds, which cannot play and rank worst.
     """
 
     label: str
@@ -47,6 +50,20 @@ class Entrant:
     policies: Callable[[tuple[int, ...], tuple[int, ...]], list[Policy]]
     splits: bool = True
     caveat: str = ""
+    mode: str = "script"
+    diverged: Sequence[int] = ()
+
+    @property
+    def is_script(self) -> bool:
+        return self.seeds[0] is None
+
+    def first(self, count: int) -> "Entrant":
+        """With its first so many seeds, of which at least one plays."""
+        if self.is_script:
+            return self
+        kept = sorted(seed for seed in (*self.seeds, *self.diverged) if seed is not None)[:count]
+        diverged = [seed for seed in self.diverged if seed in kept]
+        return replace(self, seeds=self.seeds[: max(1, len(kept) - len(diverged))], diverged=diverged)
 
 
 class Match(NamedTuple):
@@ -63,7 +80,7 @@ class Match(NamedTuple):
     @property
     def same_seeds(self) -> bool:
         """Whether pairs of equal seeds must be skipped, as they are self-play."""
-        return self.seat is not None and self.guest is self.host and self.guest.seeds[0] is not None
+        return self.seat is not None and self.guest is self.host and not self.guest.is_script
 
     @property
     def size(self) -> int:
@@ -77,11 +94,16 @@ class Match(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Of a match, each `[guest's seed, host's seed, agent]`, with the team after the last agent. NaN if not known."""
+    """Of a match, each `[guest's seed, host's seed, agent]`, with the team after the last agent. NaN if not known.
+
+    Attributes:
+        metrics: the game's own, in place of the agents.
+    """
 
     returns: Array
     errors: Array
     values: Array
+    metrics: Array
 
 
 class Tournament:
@@ -92,7 +114,12 @@ class Tournament:
             raise ConfigError("cross-play needs a game of two or more agents.")
         self.game, self.entrants, self.episodes = game, entrants, episodes
         self._everyone = tuple(range(game.num_agents))
-        self._exact = {each: not why_not_tabulated(game, self._seating(each, (0,))) for each in entrants}
+        cheap = game.finite is not None and why_table_is_costly(game) is None
+        self._exact = {each: cheap and not why_not_tabulated(game, self._seating(each, (0,))) for each in entrants}
+        # The game's own metrics take sampling, which would make the built-in finite games many times slower.
+        built_in = type(game).__module__.startswith("lightning_marl.")
+        usual = ("eval/team_return", *(f"eval/return/{agent}" for agent in game.agents))
+        self.metrics = [] if built_in and cheap else [name for name in game_headline(game) if name not in usual]
         self._tables: dict[Entrant, Array] = {}
         # With two seats, the second's matches are the first's seen from the other side.
         seats = self._everyone if game.num_agents > 2 else (0,)
@@ -117,28 +144,43 @@ class Tournament:
     def is_exact(self, match: Match) -> bool:
         return self._exact[match.guest] and self._exact[match.host]
 
+    def is_sampled(self, match: Match) -> bool:
+        return bool(self.metrics) or not self.is_exact(match)
+
     def table(self) -> pd.DataFrame:
         """A row per seat, policy and partner, with the mean over their pairings."""
         rows = []
         for seat, match, scores in self._by_seat():
-            returns, over = self._estimate(match, scores, seat)
-            team, _ = self._estimate(match, scores, -1)
-            exact = self.is_exact(match)
-            value = mean_over_pairings(scores.values[..., seat], match.same_seeds) if exact else Estimate()
-            rows.append([*self._names(seat, match), match.size, exact, over, *returns, *team, *value])
+            grids = [
+                self._ranked(seat, match, scores, *each)
+                for each in (("returns", seat), ("returns", -1), ("values", seat))
+            ]
+            returns, team, value = (self._estimate(match, grid) for grid in grids)
+            over = "seeds" if math.isfinite(returns.low) else None
+            if grids[0].size == 1 and not self.is_exact(match):
+                returns = mean_over_episodes(returns.value, scores.errors[0, 0, seat], self.episodes)
+                over = "episodes" if math.isfinite(returns.low) else None
+            own = [mean_and_range(scores.metrics[..., k]).value for k in range(len(self.metrics))]
+            counts = [match.size, self.is_exact(match), over]
+            extras = [*mean_and_range(grids[0])[1:], len(match.guest.diverged), match.guest.mode, match.host.mode]
+            rows.append([*self._names(seat, match), *counts, *returns, *team, *value, *extras, *own])
         numbers = [f"{name}{end}" for name in ("return", "team_return", "value") for end in ("", "_low", "_high")]
-        return pd.DataFrame(rows, columns=["seat", "policy", "partner", "play", "pairings", "exact", "over", *numbers])
+        columns = ["seat", "policy", "partner", "play", "pairings", "exact", "over", *numbers]
+        columns += ["return_lowest", "return_highest", "seeds_diverged", "mode", "partner_mode", *self.metrics]
+        return pd.DataFrame(rows, columns=columns)
 
     def by_seed(self) -> pd.DataFrame:
         """A row per seat and pairing."""
         rows = []
         for seat, match, scores in self._by_seat():
             for guest, host in zip(*match.pairs(), strict=True):
-                returns, errors, values = (each[guest, 0 if match.seat is None else host] for each in scores)
-                seeds = match.guest.seeds[guest], match.host.seeds[host]
-                rows.append([*self._names(seat, match), *seeds, returns[seat], errors[seat], returns[-1], values[seat]])
+                returns, errors, values, own = (each[guest, 0 if match.seat is None else host] for each in scores)
+                seeds, modes = (match.guest.seeds[guest], match.host.seeds[host]), (match.guest.mode, match.host.mode)
+                numbers = returns[seat], errors[seat], returns[-1], values[seat]
+                rows.append([*self._names(seat, match), *seeds, *numbers, *modes, *own])
         columns = ["seat", "policy", "partner", "play", "seed", "partner_seed", "return", "stderr", "team_return"]
-        return pd.DataFrame(rows, columns=[*columns, "value"]).astype({"seed": "Int64", "partner_seed": "Int64"})
+        columns += ["value", "mode", "partner_mode", *self.metrics]
+        return pd.DataFrame(rows, columns=columns).astype({"seed": "Int64", "partner_seed": "Int64"})
 
     def _names(self, seat: int, match: Match) -> list[str]:
         return [self.game.agents[seat], match.guest.label, match.host.label, "self" if match.seat is None else "cross"]
@@ -159,16 +201,20 @@ class Tournament:
             if seat in guest.seats:
                 yield seat, Match(None, guest, guest), self._scores[Match(None, guest, guest)]
 
-    def _estimate(self, match: Match, scores: Scores, agent: int) -> tuple[Estimate, str | None]:
-        """The mean return, and what its interval is over."""
-        means, errors = scores.returns[..., agent], scores.errors[..., agent]
-        estimate = mean_over_pairings(means, match.same_seeds)
-        if math.isfinite(estimate.low):
-            return estimate, "seeds"
-        if self.is_exact(match) or not math.isfinite(estimate.value):
-            return estimate, None
-        played = np.isfinite(means)
-        return mean_over_episodes(means[played], errors[played], self.episodes), "episodes"
+    def _ranked(self, seat: int, match: Match, scores: Scores, field: str, agent: int) -> Array:
+        """`[guest's seed, host's seed]`, with a row for each diverged seed: the worst that any pairing got there."""
+        grid = getattr(scores, field)[..., agent]
+        if not match.guest.diverged or np.isnan(grid).all():
+            return np.asarray(grid)
+        seated = (getattr(each, field)[..., agent] for place, _, each in self._by_seat() if place == seat)
+        worst = np.fmin.reduce([np.fmin.reduce(each, axis=None) for each in seated])
+        return np.pad(grid, ((0, len(match.guest.diverged)), (0, 0)), constant_values=worst)
+
+    def _estimate(self, match: Match, grid: Array) -> Estimate:
+        """A method's pairings with its own other seeds get no interval: simulated ones covered too seldom."""
+        if match.same_seeds:
+            return Estimate(float(grid[~np.eye(*grid.shape, dtype=bool)].mean()))
+        return mean_over_pairings(grid, (match.guest.is_script, match.seat is None or match.host.is_script))
 
     @cached_property
     def _scores(self) -> dict[Match, Scores]:
@@ -178,11 +224,15 @@ class Tournament:
     def _play(self, match: Match) -> Scores:
         guests, hosts = match.pairs()
         scores = np.full((3, *match.shape, self.game.num_agents + 1), np.nan)
-        play, batch = self._solve if self.is_exact(match) else self._sample, self._batch(match)
+        metrics, batch = np.full((*match.shape, len(self.metrics)), np.nan), self._batch(match)
         for start in range(0, len(guests), batch):
             rows, columns = guests[start : start + batch], hosts[start : start + batch]
-            scores[:, rows, columns * (match.seat is not None)] = play(match, rows, columns)
-        return Scores(*scores)
+            cells = rows, columns * (match.seat is not None)
+            if self.is_sampled(match):
+                scores[:, *cells], metrics[cells] = self._sample(match, rows, columns)
+            if self.is_exact(match):
+                scores[:, *cells] = self._solve(match, rows, columns)
+        return Scores(scores[0], scores[1], scores[2], metrics)
 
     def _solve(self, match: Match, guests: Array, hosts: Array) -> Array:
         policies = self._probabilities(match.host)[hosts]
@@ -192,18 +242,25 @@ class Tournament:
         returns, values = (np.concatenate([each, each.sum(1, keepdims=True)], 1) for each in exact)
         return np.stack([returns, np.zeros_like(returns), values])
 
-    def _sample(self, match: Match, guests: Array, hosts: Array) -> Array:
+    def _sample(self, match: Match, guests: Array, hosts: Array) -> tuple[Array, Array]:
         others = tuple(seat for seat in self._everyone if seat != match.seat)
         policies = match.host.policies(tuple(hosts.tolist()), others)
         if match.seat is not None:
             policies = [*policies, *match.guest.policies(tuple(guests.tolist()), (match.seat,))]
         # Each pairing of a match has noise of its own, however the match is cut into batches.
         streams = (guests * len(match.host.seeds) + hosts).tolist()
-        played = metrics_by_episode(self.game, policies, streams, self.episodes, step=-1)
-        names = [*(f"eval/return/{agent}" for agent in self.game.agents), "eval/team_return"]
-        returns = np.stack([played[name].double().numpy() for name in names], -1)
-        errors = returns.std(1, ddof=1) / math.sqrt(self.episodes)
-        return np.stack([returns.mean(1), errors, np.full_like(errors, np.nan)])
+        played = sampled_metrics(self.game, policies, streams, self.episodes, step=-1, show_progress=False)
+
+        def gathered(names: Sequence[str]) -> Array:
+            """`[pairing, name]`. A metric can be absent, as those of gifts are."""
+            return pd.DataFrame(
+                {name: played[name].tolist() for name in names if name in played}, streams, names, float
+            ).to_numpy()
+
+        returns = gathered([*(f"eval/return/{agent}" for agent in self.game.agents), "eval/team_return"])
+        deviations = gathered([*(f"eval/return_std/{agent}" for agent in self.game.agents), ""])
+        errors = deviations / math.sqrt(self.episodes - 1)
+        return np.stack([returns, errors, np.full_like(errors, np.nan)]), gathered(self.metrics)
 
     def _seating(self, entrant: Entrant, rows: tuple[int, ...]) -> Seating:
         return Seating(entrant.policies(rows, self._everyone), self.game.num_agents)
@@ -217,28 +274,35 @@ class Tournament:
             self._tables[entrant] = (table.double() / table.double().sum(-1, keepdim=True)).numpy()
         return self._tables[entrant]
 
-    def _numbers(self, match: Match) -> int:
-        """About how many numbers one pairing takes: a table's transitions, or else all its frames."""
+    def _table_numbers(self) -> int:
+        """About how many numbers it takes to solve one pairing."""
+        chain = state_table(self.game).markov_game.transitions
+        return int(max(chain.nnz, chain.shape[0]))
+
+    def _frame_numbers(self) -> int:
+        """About how many numbers it takes to sample one pairing."""
         game = self.game
-        if self.is_exact(match):
-            chain = state_table(game).markov_game.transitions
-            return int(max(chain.nnz, chain.shape[0]))
         return self.episodes * game.horizon * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
 
     def _batch(self, match: Match) -> int:
         """How many pairings to play at once. An outside environment would start copies for each."""
         if isinstance(self.game, OutsideGame):
             return 1
-        numbers = self._numbers(match) * (8 if self.is_exact(match) else 0.125)
+        numbers = self._frame_numbers() / 8 if self.is_sampled(match) else 0
+        if self.is_exact(match):
+            numbers = max(numbers, 8 * self._table_numbers())
         return min(max(1, int(NUMBERS_PER_BATCH / numbers)), PAIRINGS_PER_BATCH)
 
     def _cost(self, match: Match) -> float:
-        game, batches = self.game, math.ceil(match.size / self._batch(match))
+        game, batches, seconds = self.game, math.ceil(match.size / self._batch(match)), 0.0
         if isinstance(game, OutsideGame):
             return match.size * self.episodes * game.horizon * SECONDS_PER_OUTSIDE_FRAME
-        if not self.is_exact(match):
-            return match.size * self._numbers(match) * SECONDS_PER_NUMBER + batches * game.horizon * SECONDS_PER_STEP
-        settling = 0 if game.terminal_horizon or not game.discount else math.log(TOLERANCE, game.discount)
-        return (
-            max(game.horizon, settling) * (match.size * self._numbers(match) + batches * 1e4) * SECONDS_PER_TRANSITION
-        )
+        if self.is_sampled(match):
+            seconds += (
+                match.size * self._frame_numbers() * SECONDS_PER_NUMBER + batches * game.horizon * SECONDS_PER_STEP
+            )
+        if self.is_exact(match):
+            settling = 0 if game.terminal_horizon or not game.discount else math.log(TOLERANCE, game.discount)
+            transitions = match.size * self._table_numbers() + batches * 1e4
+            seconds += max(game.horizon, settling) * transitions * SECONDS_PER_TRANSITION
+        return seconds

@@ -1,7 +1,9 @@
 """A run's figures, drawn from its saved metrics. Which ones exist follows from the columns."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +17,14 @@ from lightning_marl.envs import BeautyContest, DifferentialGame, Game, MatrixGam
 from lightning_marl.errors import RunError
 
 MAX_CURVES = 10
-MAX_PANELS = 4
+MAX_PANELS, PANELS_ACROSS = 12, 4
 
 
-def draw_figures(metrics: pd.DataFrame, folder: Path, game: Game | None = None) -> None:
-    """Given the game, also those figures that show its solution."""
-    for name, figure in (*_figures(metrics), *_against_solution(metrics, game)):
+def draw_figures(
+    metrics: pd.DataFrame, folder: Path, game: Game | None = None, scoring: Mapping[str, Any] | None = None
+) -> None:
+    """Given the game, also those figures that show its solution; given how it was scored, also its headline."""
+    for name, figure in (*_figures(metrics, scoring), *_against_solution(metrics, game)):
         try:
             folder.mkdir(exist_ok=True)
             figure.savefig(folder / f"{name}.png", dpi=130)
@@ -28,48 +32,60 @@ def draw_figures(metrics: pd.DataFrame, folder: Path, game: Game | None = None) 
             raise RunError(f"cannot write {folder / name}.png: {error.strerror}.") from error
 
 
-def _figures(metrics: pd.DataFrame) -> Iterator[tuple[str, Figure]]:
+def _figures(metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None) -> Iterator[tuple[str, Figure]]:
     def under(prefix: str) -> dict[str, str]:
         return {name.removeprefix(prefix): name for name in metrics.columns if name.startswith(prefix)}
 
+    def of_agent(prefix: str, agent: str) -> dict[str, str]:
+        """Without the metrics of red/0, if the agent is red."""
+        longer = tuple(f"{prefix}{other}/" for other in agents if other.startswith(f"{agent}/"))
+        return {name: column for name, column in under(f"{prefix}{agent}/").items() if not column.startswith(longer)}
+
     agents = list(under("train/return/"))
+    headline, modes = (scoring or {}).get("headline", ()), (scoring or {}).get("modes", {})
     if agents:
         rewards = {"reward per step": under("train/reward_per_step/"), "return": under("train/return/")}
         yield "rewards", _panels(metrics, rewards)
     if under("eval/return/"):
-        yield "evaluation", _evaluation(metrics, under("eval/return/"))
+        yield "evaluation", _evaluation(metrics, under("eval/return/"), modes.get("returns", ""))
+    own: dict[str, dict[str, str]] = {}
+    for name in headline:
+        kind, _, rest = name.removeprefix("eval/").partition("/")
+        if name in metrics and name.startswith("eval/") and kind not in ("return", "received"):
+            own.setdefault(kind, {})[rest] = name
+    if own:
+        yield "metrics", _panels(metrics, own)
     for figure, prefix in (("losses", "loss/"), ("schedules", "schedule/")):
         if kinds := dict.fromkeys(name.split("/")[0] for name in under(prefix)):
             yield figure, _panels(metrics, {kind: under(f"{prefix}{kind}/") or {"": prefix + kind} for kind in kinds})
     if under("train/bonus/"):
         yield "curiosity", _panels(metrics, {"bonus": under("train/bonus/"), "|reward|": under("train/abs_reward/")})
     if "exact/nash_conv" in metrics:
-        exact = {"NashConv": {"": "exact/nash_conv"}, "exact value": under("exact/value/")}
+        exact = {"exact value": under("exact/value/")}
+        if "exact/nash_conv" in headline:
+            gains = {"NashConv": "exact/nash_conv"} | {f"gain of {a}": name for a, name in under("exact/gain/").items()}
+            exact = {f"exploitability of {modes['exploitability']} play": gains} | exact
         yield "exploitability", _panels(metrics, exact)
     if under("train/win_rate/"):
-        wins = {"win rate": under("train/win_rate/") | {"draws": "train/draws"}}
+        wins = {"win rate": under("train/win_rate/") | ({"draws": "train/draws"} if "train/draws" in metrics else {})}
         wins["win rate against uniform play"] = under("exact/win_rate_against_uniform/")
         yield "wins", _panels(metrics, {title: lines for title, lines in wins.items() if lines}, unit_range=True)
-    if under("exact/gain/"):
+    if under("exact/std/"):
         yield "gains", _panels(metrics, {"gain": under("exact/gain/"), "deviation": under("exact/std/")})
-    if under("train/action_rate/"):
-        rates = {f"{agent}: action rate": under(f"train/action_rate/{agent}/") for agent in agents}
-        yield "actions", _panels(metrics, rates, unit_range=True)
-    if under("exact/policy/") and agents:
-        first_moves = dict(_first_move(agent, under(f"exact/policy/{agent}/")) for agent in agents)
-        yield "policy", _panels(metrics, first_moves, unit_range=True)
-        if all(len(under(f"exact/policy/{agent}/")) == 2 for agent in agents):
-            yield (
-                "strategy_path",
-                _path(metrics, [next(iter(under(f"train/action_rate/{a}/").values())) for a in agents]),
-            )
+    if rates := {agent: columns for agent in agents if (columns := of_agent("train/action_rate/", agent))}:
+        yield "actions", _panels(metrics, {f"{agent}: action rate": rates[agent] for agent in rates}, unit_range=True)
+    policies = {agent: of_agent("exact/policy/", agent) for agent in agents}
+    if agents and all("/" in next(iter(columns), "") for columns in policies.values()):
+        yield "policy", _panels(metrics, dict(_first_move(*each) for each in policies.items()), unit_range=True)
+        if len(rates) == 2 and all(len(columns) == 2 for columns in policies.values()):
+            yield "strategy_path", _path(metrics, {agent: next(iter(moves)) for agent, moves in rates.items()})
     if reasoners := [agent for agent in agents if under(f"policy/{agent}/level_")]:
         chains = {agent: under(f"policy/{agent}/level_") for agent in reasoners}
         yield "levels", _panels(metrics, {f"{agent}: action": _by_level(chain) for agent, chain in chains.items()})
     if under("eval/received/") and (tables := gift_tables(metrics)):
         yield "gifts", _gifts(metrics, tables)
     if picks := under("train/picks/"):
-        counted = {name.replace("/", " takes "): column for name, column in picks.items()}
+        counted = {" takes ".join(name.rsplit("/", 1)): column for name, column in picks.items()}
         counted |= {"draw": "train/draws"} if "train/draws" in metrics else {}
         yield "picks", _cumulative(metrics, counted)
 
@@ -87,8 +103,7 @@ def _against_solution(metrics: pd.DataFrame, game: Game | None) -> Iterator[tupl
         draw_joint_actions(axes, metrics, game)
         yield "joint_actions", figure
     if isinstance(game, MatrixGame) and not game.discrete:
-        firsts = [f"train/action_rate/{agent}/{moves[0]}" for agent, moves in zip(game.agents, game.moves, strict=True)]
-        figure = _path(metrics, firsts)
+        figure = _path(metrics, {agent: moves[0] for agent, moves in zip(game.agents, game.moves, strict=True)})
         mark_equilibria(figure.axes[0], game)
         yield "strategy_path", figure
 
@@ -110,8 +125,10 @@ def _first_move(agent: str, columns: dict[str, str]) -> tuple[str, dict[str, str
 def _canvas(
     panels: int, metrics: pd.DataFrame, caption: str = "Mean and range of {} seeds."
 ) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(5.2 * panels, 3.8), layout="constrained")
-    axes = list(figure.subplots(1, panels, squeeze=False)[0])
+    down = math.ceil(panels / PANELS_ACROSS)
+    across = math.ceil(panels / down)
+    figure = Figure(figsize=(5.2 * across, 3.8 * down), layout="constrained")
+    axes = [figure.add_subplot(down, across, place + 1) for place in range(panels)]
     for each in axes:
         each.grid(alpha=0.25)
         each.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -133,16 +150,16 @@ def _panels(metrics: pd.DataFrame, panels: dict[str, dict[str, str]], unit_range
     return figure
 
 
-def _evaluation(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
+def _evaluation(metrics: pd.DataFrame, columns: dict[str, str], mode: str) -> Figure:
     figure, (axes,) = _canvas(1, metrics, "Mean of {} seeds.")
     means = metrics[metrics["train/diverged"] == 0].groupby("step").mean()
 
     def banded(column: str) -> pd.DataFrame:
-        mean, deviation = means[column], means[column.replace("/return/", "/return_std/")]
+        mean, deviation = means[column], means[column.replace("/return/", "/return_std/", 1)]
         return pd.DataFrame({"mean": mean, "min": mean - deviation, "max": mean + deviation}).dropna()
 
     _curves(axes, columns, banded)
-    axes.set(xlabel="iteration", ylabel="return ± deviation over episodes")
+    axes.set(xlabel="iteration", ylabel=f"{mode} return ± deviation over episodes".lstrip())
     return figure
 
 
@@ -169,13 +186,15 @@ def _cumulative(metrics: pd.DataFrame, columns: dict[str, str]) -> Figure:
     return figure
 
 
-def _path(metrics: pd.DataFrame, columns: list[str]) -> Figure:
+def _path(metrics: pd.DataFrame, moves: dict[str, str]) -> Figure:
+    """The rates of two agents' moves against each other."""
+    columns = [f"train/action_rate/{agent}/{move}" for agent, move in moves.items()]
     figure, (axes,) = _canvas(1, metrics, "One line for each of {} seeds.")
     axes.xaxis.set_major_formatter("{x:.1f}")
     for _, rows in metrics[metrics["train/diverged"] == 0].dropna(subset=columns).groupby("seed"):
         x, y = np.asarray(rows[columns]).T
         axes.plot(x, y, linewidth=1, marker="o", markevery=[len(x) - 1])
-    labels = [_plain("{}: P({})".format(*column.split("/")[-2:])) for column in columns]
+    labels = [_plain(f"{agent}: P({move})") for agent, move in moves.items()]
     axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal")
     return figure
 

@@ -1,5 +1,7 @@
 """Who pays whom for what, at the latest evaluation."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -7,18 +9,31 @@ from matplotlib.axes import Axes
 MAX_GROUPS = 12
 
 
+def split_agent(metric: str, agents: Sequence[str]) -> tuple[str, str]:
+    """A metric's name without the agent that ends it, and that agent, whose own name may hold slashes."""
+    agent = max((each for each in agents if metric.endswith(f"/{each}")), key=len, default=metric.rpartition("/")[2])
+    return metric.removesuffix(f"/{agent}"), agent
+
+
 def gift_tables(metrics: pd.DataFrame) -> dict[str, pd.DataFrame]:
     """By axis label, a row per seed and a column per (group, kind)."""
     healthy = metrics[metrics["train/diverged"] == 0]
+    agents = [name.removeprefix("eval/return/") for name in metrics.columns if name.startswith("eval/return/")]
 
-    def latest(prefix: str) -> pd.DataFrame:
+    def column(name: str, paired: bool) -> tuple[str, str]:
+        kind, recipient = split_agent(name, agents)
+        if not paired:
+            return recipient, kind
+        kind, giver = split_agent(kind, agents)
+        return f"{giver} → {recipient}", kind
+
+    def latest(prefix: str, paired: bool = False) -> pd.DataFrame:
         rows = healthy.filter(regex=f"^{prefix}").dropna(how="all")
         rows = rows[healthy["step"][rows.index] == healthy["step"][rows.index].max()]
-        named = (name.removeprefix(prefix).split("/") for name in rows.columns)
-        columns = [(" → ".join(agents), kind) for kind, *agents in named]
+        columns = [column(name.removeprefix(prefix), paired) for name in rows.columns]
         return pd.DataFrame(rows.to_numpy(), columns=pd.MultiIndex.from_tuples(columns, names=["group", "kind"]))
 
-    paid, received = latest("eval/paid_for/"), latest("eval/received_for/")
+    paid, received = latest("eval/paid_for/", paired=True), latest("eval/received_for/")
     tables = {"paid per episode, by what the recipient did": paid} if paid.size else {"received per episode": received}
     tables["paid per episode to an agent on a script"] = latest("probe/")
     return {label: table for label, table in tables.items() if table.size}

@@ -1,6 +1,7 @@
-"""Estimates over seeds with 95% percentile-bootstrap intervals, after Agarwal et al. (2021).
+"""Estimates over seeds, after Agarwal et al. (2021), with 95% intervals that hold for skewed and two-moded results.
 
-A result depends on its values alone: not on their order, nor on any random state.
+NaN is a missing value. An infinite one is a diverged seed, which ranks below or above all others. A result depends on
+its values alone: not on their order, nor on any random state.
 """
 
 import math
@@ -13,9 +14,12 @@ from scipy import stats
 
 from lightning_marl.functional.exact import Array
 
-CONFIDENCE = 0.95
+UPPER_TAIL = 0.975
 RESAMPLES = 5000
-MIN_SEEDS = 3  # two seeds' interval would be their range, which misses half the time
+# No interval can allow for an outcome that no seed has met. One that a quarter of all seeds meet moves the
+# interquartile mean, and 5 seeds miss it 24% of the time, but 10 seeds 6%. Rarer ones still move a plain mean.
+MIN_SEEDS, MIN_SEEDS_FOR_MEAN = 10, 15
+MIN_EPISODES = 128  # with fewer, Student's interval is too narrow for skewed returns
 
 
 class Estimate(NamedTuple):
@@ -26,74 +30,108 @@ class Estimate(NamedTuple):
     high: float = math.nan
 
 
+class Spread(Estimate):
+    """A mean, with the lowest and the highest value in place of an interval."""
+
+
 def interquartile_mean(values: ArrayLike) -> Estimate:
-    """The mean of the finite values, less the lowest and the highest quarter, rounded down."""
+    """The mean of the values, less the lowest and the highest quarter, rounded down."""
     return Estimate(*interquartile_curve(np.reshape(values, (-1, 1)))[:, 0].tolist())
 
 
 def interquartile_curve(values: ArrayLike) -> Array:
-    """`interquartile_mean` at each step: `[seed, step]` to `[(value, low, high), step]`."""
+    """`interquartile_mean` at each step: `[seed, step]` to `[(value, low, high), step]`.
+
+    The interval is the expanded percentile bootstrap. Student's for a trimmed mean looks only at the middle half of
+    the seeds, and covers as little as 60% when they end in two modes.
+    """
     # The mean weighs the sorted values, so one set of weights resamples every step in one product.
-    ordered = np.sort(np.where(np.isfinite(values), np.asarray(values, float), np.nan), 0)
-    counts, curve = np.isfinite(ordered).sum(0), np.full((3, ordered.shape[1]), np.nan)
+    ordered = np.sort(np.asarray(values, float), 0)
+    counts, curve = (~np.isnan(ordered)).sum(0), np.full((3, ordered.shape[1]), np.nan)
     for count in set(counts.tolist()) - {0}:
         steps = counts == count
         curve[0, steps] = stats.trim_mean(ordered[:count, steps], 0.25)
         if count >= MIN_SEEDS:
-            curve[1:, steps] = _interval(_trimmed_weights(count) @ ordered[:count, steps])
+            curve[1:, steps] = _expanded_quantiles(_weighted(_trimmed_weights(count), ordered[:count, steps]), count)
     return curve
 
 
 def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
-    """The chance that a seed of `first` scores above one of `second`; a tie counts half."""
-    x, y = (np.sort(np.asarray(each, float)[np.isfinite(each)]) for each in (first, second))
+    """The chance that a seed of `first` scores above one of `second`; a tie counts half.
+
+    Whatever the distributions, the estimate varies no more than a share of as many trials as the smaller side has
+    seeds. So it takes Clopper and Pearson's interval for such a share, which holds for any number of seeds.
+    """
+    x, y = (np.sort(np.asarray(each, float)[~np.isnan(each)]) for each in (first, second))
     if not (len(x) and len(y)):
         return Estimate()
-    below, up_to = np.searchsorted(y, x, "left"), np.searchsorted(y, x, "right")
-    value = float((below + up_to).mean() / (2 * len(y)))
-    if min(len(x), len(y)) < MIN_SEEDS:
-        return Estimate(value)
-    passed = np.pad(_draws(len(y), side=1).cumsum(1), ((0, 0), (1, 0)))
-    wins = (_draws(len(x)) * (passed[:, below] + passed[:, up_to])).sum(1) / 2
-    return Estimate(value, *_interval(wins / (len(x) * len(y))).tolist())
+    value = float((np.searchsorted(y, x, "left") + np.searchsorted(y, x, "right")).mean() / (2 * len(y)))
+    trials = min(len(x), len(y))
+    wins, losses = value * trials, (1 - value) * trials
+    low = stats.beta.isf(UPPER_TAIL, wins, losses + 1) if wins else 0
+    high = stats.beta.ppf(UPPER_TAIL, wins + 1, losses) if losses else 1
+    return Estimate(value, float(low), float(high))
 
 
-def mean_over_pairings(values: Array, same_seeds: bool = False) -> Estimate:
-    """The mean of `[seed, partner's seed]`. Pairings that share a seed are not independent, so seeds are resampled.
+def mean_and_range(values: ArrayLike) -> Spread:
+    present = np.asarray(values, float)[~np.isnan(values)]
+    return Spread(float(present.mean()), float(present.min()), float(present.max())) if present.size else Spread()
 
-    A side with too few seeds is held fixed.
+
+def mean_over_pairings(values: Array, scripts: tuple[bool, bool] = (False, False)) -> Estimate:
+    """The mean of `[seed, partner's seed]`. Pairings that share a seed are not independent, so seeds are the sample.
 
     Args:
-        same_seeds: both axes list the same seeds, which are then drawn together, and never meet themselves.
+        scripts: whether each side is a script, which has no seeds to vary.
     """
-    played = 1 - np.eye(len(values)) if same_seeds else np.ones(values.shape)
-    values = np.where(played > 0, values, 0)
-    value = float(values.sum() / played.sum())
-    if max(values.shape) < MIN_SEEDS:
+    value = float(values.mean())
+    samples = [values.mean(1 - side) for side, script in enumerate(scripts) if not script]
+    if min(map(len, samples), default=0) < MIN_SEEDS_FOR_MEAN or not math.isfinite(value):
         return Estimate(value)
-    rows, columns = (
-        _draws(count, side=0 if same_seeds else side) if count >= MIN_SEEDS else np.ones((RESAMPLES, count))
-        for side, count in enumerate(values.shape)
-    )
-    totals, weights = (((rows @ each) * columns).sum(1) for each in (values, played))
-    return Estimate(value, *_interval(totals[weights > 0] / weights[weights > 0]).tolist())
+    below, above = np.linalg.norm(list(map(_margins_of_mean, samples)), axis=0).tolist()
+    return Estimate(value, max(value - below, float(values.min())), min(value + above, float(values.max())))
 
 
-def mean_over_episodes(means: Array, errors: Array, episodes: int) -> Estimate:
-    """The mean of independent means, given their standard errors, with Student's interval."""
-    error = np.sqrt(np.square(errors).sum()) / means.size
-    margin = float(stats.t.ppf((1 + CONFIDENCE) / 2, episodes - 1) * error)
-    return Estimate(mean := float(means.mean()), mean - margin, mean + margin)
+def mean_over_episodes(mean: float, error: float, episodes: int) -> Estimate:
+    """A mean with Student's interval, given its standard error."""
+    margin = float(stats.t.ppf(UPPER_TAIL, episodes - 1) * error) if episodes >= MIN_EPISODES else math.nan
+    return Estimate(mean, mean - margin, mean + margin)
 
 
-def _interval(resampled: Array) -> Array:
-    return np.asarray(np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0))
+def _margins_of_mean(sample: Array) -> Array:
+    """How far the true mean may lie below and above the sample's.
+
+    It is the bootstrap-t interval, which follows skew; but at least Student's, and at most the sample's range.
+    """
+    count, centred = len(sample), np.sort(sample) - sample.mean()
+    if not (error := centred.std(ddof=1) / math.sqrt(count)):
+        return np.zeros(2)
+    shares, scaled = _draws(count) / count, centred / error
+    means = shares @ scaled
+    errors = np.sqrt((shares @ scaled**2 - means**2).clip(1e-12) / (count - 1))
+    lowest, highest = _expanded_quantiles(means / errors, count)
+    margins = np.maximum([highest, -lowest], stats.t.ppf(UPPER_TAIL, count - 1)) * error
+    return np.asarray(np.minimum(margins, [-centred[0], centred[-1]]))
+
+
+def _expanded_quantiles(resampled: Array, count: int) -> Array:
+    """Further out than 2.5% and 97.5%, as resamples vary less than fresh samples do (Hesterberg 2015)."""
+    tail = stats.norm.sf(math.sqrt(count / (count - 1)) * stats.t.ppf(UPPER_TAIL, count - 1))
+    return np.asarray(np.quantile(resampled, [tail, 1 - tail], axis=0, method="inverted_cdf"))
+
+
+def _weighted(weights: Array, values: Array) -> Array:
+    """Their product, in which an infinite value counts only where it has weight."""
+    product = weights @ np.where(np.isinf(values), 0, values)
+    for end in set(values[np.isinf(values)].tolist()):
+        product[weights @ (values == end) > 0] = end
+    return np.asarray(product)
 
 
 @lru_cache(maxsize=8)
-def _draws(count: int, side: int = 0) -> Array:
-    """How often each resample draws each of `count` seeds, `[resample, seed]`. The sides are independent."""
-    return np.random.default_rng([count, side]).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+def _draws(count: int) -> Array:
+    """How often each resample draws each of `count` seeds, `[resample, seed]`."""
+    return np.random.default_rng(count).multinomial(count, np.full(count, 1 / count), RESAMPLES)
 
 
 @lru_cache(maxsize=8)

@@ -30,7 +30,7 @@ def write_summary(
     plots = plots and not metrics.empty
     # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
     if plots and status == "finished":
-        draw_figures(metrics, folder.plots, algorithm.game)
+        draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
     folder.write_summary(
         {
             "status": status,
@@ -51,7 +51,7 @@ def write_summary(
         }
     )
     if plots and status != "finished":
-        draw_figures(metrics, folder.plots, algorithm.game)
+        draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
 
 
 def headline(algorithm: Algorithm) -> list[str]:

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +16,7 @@ from lightning_marl.analysis.report.page import Chapter, Section, prefixes
 from lightning_marl.analysis.report.plots import paper_style
 from lightning_marl.analysis.report.study import ACTIONS, Method, Settings, game_settings, grouped, pool
 from lightning_marl.api.catalogue import flatten
-from lightning_marl.api.entrants import SavedMethod, script_entrant, shared_game
+from lightning_marl.api.entrants import EditedError, SavedMethod, script_entrant, shared_game
 from lightning_marl.api.records import Runs, read_records
 from lightning_marl.api.saved import OPPONENTS
 from lightning_marl.data.fixed import script_names
@@ -100,7 +99,14 @@ def tournaments(
         if len(methods) > MAX_METHODS:
             raise ConfigError(f"{comparison.title} has {len(methods)} methods; give the runs of at most {MAX_METHODS}.")
         notes: list[str] = []
-        if saved := _each_that_can(lambda method: SavedMethod(method, max_seeds), methods, notes, (RunError,)):
+        try:
+            saved = _each_that_can(lambda method: SavedMethod(method, max_seeds), methods, notes, (RunError,))
+        except EditedError as error:
+            if len(study.comparisons) == 1:
+                raise
+            warnings.warn(f"{comparison.title} is left out: {error}", stacklevel=3)
+            continue
+        if saved:
             for note in (*notes, *(note for method in saved for note in method.notes)):
                 warnings.warn(note, stacklevel=3)
             game = shared_game(saved, changes)
@@ -119,7 +125,8 @@ def chapters(games: Mapping[str, Tournament], folder: OutputFolder) -> list[Chap
 
 
 def write(folder: OutputFolder, played: Sequence[Chapter]) -> None:
-    folder.replace({name: content for chapter in played for name, content in chapter.files().items()})
+    files = {name: content for chapter in played for name, content in chapter.files().items()}
+    folder.replace(files, [chapter.prefix for chapter in played])
 
 
 def reported_sections(methods: Sequence[Method], asked: bool, remark: str) -> list[Section]:
@@ -133,7 +140,7 @@ def reported_sections(methods: Sequence[Method], asked: bool, remark: str) -> li
             tournament = _bounded(same, asked, notes)
             section = crossplay_section(tournament, heading, "crossplay" + f"-{number}" * (number > 1))
         except (ConfigError, RunError) as error:
-            if asked:
+            if asked and not isinstance(error, EditedError):
                 raise
             section = Section(heading, notes=[f"Left out: {error}"])
         section.notes += notes
@@ -143,7 +150,7 @@ def reported_sections(methods: Sequence[Method], asked: bool, remark: str) -> li
 
 def _bounded(methods: Sequence[Method], asked: bool, notes: list[str]) -> Tournament:
     """Adds to `notes` whatever it leaves out."""
-    excused = () if asked else (ConfigError, RunError)
+    excused = (EditedError,) if asked else (ConfigError, RunError)
     saved = _each_that_can(lambda method: SavedMethod(method, REPORTED_SEEDS[0]), methods, notes, excused)
     if not asked and any(method.is_outside for method in saved):
         raise ConfigError("it would start an outside environment. Ask for it with --crossplay true.")
@@ -152,9 +159,9 @@ def _bounded(methods: Sequence[Method], asked: bool, notes: list[str]) -> Tourna
     entrants = _each_that_can(lambda method: method.entrant(game, None), saved, notes, excused)
     entrants = _with_scripts(game, entrants, None)
     for seeds in REPORTED_SEEDS:
-        tournament = Tournament(game, [replace(e, seeds=e.seeds[:seeds]) for e in entrants], _usual_episodes(game))
+        tournament = Tournament(game, [each.first(seeds) for each in entrants], _usual_episodes(game))
         if tournament.fits(MAX_SECONDS if asked else REPORT_SECONDS):
-            if any(len(method.scored) > seeds for method in methods):
+            if any(len(method.scored) + len(method.diverged) > seeds for method in methods):
                 first = f"first {seeds} seeds play" if seeds > 1 else "first seed plays"
                 notes.append(f"To bound the time, only each method's {first}. The crossplay command takes them all.")
             return tournament
@@ -193,12 +200,12 @@ def _usual_episodes(game: Game) -> int:
 
 def _check(games: Mapping[str, Tournament], episodes: int | None) -> None:
     if not games:
-        raise RunError("no seed can play: none has finished, or is still on its way.")
+        raise RunError("no seed can play: each has diverged or failed, or its code was edited.")
     for title, tournament in games.items():
         if not tournament.fits():
             raise ConfigError(
                 f"cross-play in {title} needs {tournament.describe_size()}. The limits are {MAX_PAIRINGS:,} and "
                 f"{MAX_SECONDS // 60} min. Lower --max_seeds or --episodes, or give fewer runs."
             )
-    if episodes is not None and all(each.is_exact(match) for each in games.values() for match in each.matches):
+    if episodes is not None and not any(each.is_sampled(match) for each in games.values() for match in each.matches):
         warnings.warn("episodes has no effect here, as every pairing is computed exactly.", stacklevel=4)

@@ -9,6 +9,7 @@ import torch
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
 from lightning_marl.analysis.crossplay import Entrant
 from lightning_marl.analysis.report.study import Method
+from lightning_marl.analysis.scoring import mode_of
 from lightning_marl.api import catalogue
 from lightning_marl.api.environments import saved_game
 from lightning_marl.api.run import Run
@@ -18,16 +19,35 @@ from lightning_marl.data.policy import Policy
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import RunError
+from lightning_marl.runtime.origin import changed_code
+
+
+class EditedError(RunError):
+    """A run's game or algorithm is no longer the code that it was trained with."""
+
+
+def require_unedited(run: Run) -> None:
+    """Today's code would give new results under the old code's name. Callbacks take no part in play."""
+    changed = changed_code(catalogue.flatten(run._saved_settings))
+    if edited := [key for key in changed if not key.startswith("callbacks.")]:
+        raise EditedError(
+            f"the code of its {' and '.join(edited)} was edited since {run.path} trained. Restore it, or train again."
+        )
 
 
 class SavedMethod:
-    """The weights of a method's first `max_seeds` scored seeds, from all its runs, along one seed axis."""
+    """The weights of a method's first `max_seeds` seeds, less the diverged, from all its runs, along one seed axis."""
 
     def __init__(self, method: Method, max_seeds: int | None) -> None:
         self.label, self.seeds, self.notes = method.label, list[int](), list[str]()
         self._caveat, runs, states = method.caveat, [], []
-        for record, seeds in method.by_run(method.scored[:max_seeds]).items():
-            runs.append(run := Run(record.path))
+        first = sorted([*method.scored, *method.diverged])[:max_seeds]
+        self._diverged = [seed for seed in first if seed in method.diverged]
+        if len(self._diverged) == len(first):
+            raise RunError(f"its first {len(first)} seeds all diverged.")
+        for record, seeds in method.by_run(seed for seed in first if seed not in self._diverged).items():
+            require_unedited(run := Run(record.path))
+            runs.append(run)
             snapshot, step = run._snapshot, run._required_checkpoint[CHECKPOINT_KEY]["iteration"]
             if not set(seeds) <= set(snapshot["seeds"]):
                 raise RunError(f"the checkpoint of {record.path} has other seeds than its config.yaml.")
@@ -62,7 +82,8 @@ class SavedMethod:
 
         first = built((0,))
         splits = not any(map(acts_together, (first.policy(greedy), *first.opponents)))
-        return Entrant(self.label, self.seeds, first.seats, policies, splits, self._caveat)
+        mode = "greedy" if greedy else mode_of(first.policy(greedy))
+        return Entrant(self.label, self.seeds, first.seats, policies, splits, self._caveat, mode, self._diverged)
 
 
 def shared_game(methods: Sequence[SavedMethod], overrides: Mapping[str, Any]) -> Game:

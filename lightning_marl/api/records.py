@@ -59,11 +59,15 @@ def selects(wanted: str, metric: str) -> bool:
     return f"{metric}/".startswith(f"{wanted.rstrip('/')}/")
 
 
+def given_paths(runs: Runs) -> list[Path]:
+    listed = [runs] if isinstance(runs, str | Path | Run) else runs
+    return [each.path if isinstance(each, Run) else expanded(each) for each in listed]
+
+
 def find_runs(runs: Runs) -> list[Path]:
     """Each once, in the order given. A folder that is not a run stands for all the runs below it."""
     found: dict[Path, Path] = {}
-    for given in [runs] if isinstance(runs, str | Path | Run) else runs:
-        path = given.path if isinstance(given, Run) else expanded(given)
+    for path in given_paths(runs):
         if not path.exists():
             raise ConfigError(f"there is no run at {path}.")
         if path.name == LAST and (folder := Run(path)._folder) is not None:
@@ -135,7 +139,12 @@ def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[st
         flags = run._snapshot["state"]["diverged"].tolist()
         status, diverged = "finished", {seed for seed, flag in zip(_seeds(settings), flags, strict=True) if flag}
     statuses = {seed: "diverged" if seed in diverged else status for seed in _seeds(settings)}
-    return Record(run.path, settings, statuses, metrics, finals, headline, summary.get("notes", []))
+    notes, modes, definitions = (
+        summary.get("notes", []),
+        dict(summary.get("modes", {})),
+        dict(summary.get("labels", {})),
+    )
+    return Record(run.path, settings, statuses, metrics, finals, headline, notes, modes, definitions)
 
 
 def _on_checkpoint(record: Record) -> list[str]:
@@ -153,6 +162,7 @@ def _tables(rows: pd.DataFrame | None = None, kept: Sequence[Any] = ()) -> tuple
     rows = pd.DataFrame(columns=list(INDEX_COLUMNS), dtype=float) if rows is None else rows
     metrics = rows[[*INDEX_COLUMNS, *kept]].copy()
     metrics["evaluated"] = rows.filter(regex="^eval/").notna().any(axis=1)
+    metrics["diverged"] = rows.get("train/diverged", 0) == 1
     last = metrics[metrics["evaluated"]].drop_duplicates("seed", keep="last").set_index("seed")
     others = [name for name in kept if not name.startswith(EVALUATED)]
-    return metrics, last.drop(columns=["evaluated", *others]).join(metrics.groupby("seed")[others].last())
+    return metrics, last.drop(columns=["evaluated", "diverged", *others]).join(metrics.groupby("seed")[others].last())

@@ -6,21 +6,22 @@ from pathlib import Path
 
 from lightning_marl import checks
 from lightning_marl.analysis.report import inventory
-from lightning_marl.analysis.report.folder import OutputFolder
+from lightning_marl.analysis.report.folder import OutputFolder, study_folder
 from lightning_marl.analysis.report.labels import Labels, as_names
 from lightning_marl.analysis.report.page import Chapter, prefixes, render
 from lightning_marl.analysis.report.plots import paper_style
 from lightning_marl.analysis.report.scores import MAX_CURVES, X_AXES, Scores
-from lightning_marl.analysis.report.study import Study, game_settings, listed, pool
+from lightning_marl.analysis.report.study import RESPONSES, Study, game_settings, listed, pool
 from lightning_marl.analysis.statistics import MIN_SEEDS
 from lightning_marl.api.crossplay import reported_sections
-from lightning_marl.api.records import Runs, read_records, selects
+from lightning_marl.api.entrants import EditedError, require_unedited
+from lightning_marl.api.records import Runs, given_paths, read_records, selects
 from lightning_marl.api.responses import best_response as learned_responses
+from lightning_marl.api.run import Run
 from lightning_marl.errors import ConfigError
 from lightning_marl.runtime.files import expanded
 
 PAGE = "index.html"
-FEW_SEEDS = 10
 
 
 def report(
@@ -38,7 +39,7 @@ def report(
 
     Args:
         runs: run folders, checkpoints, or folders of runs.
-        out: the report's folder; by default ./report.
+        out: the report's folder; by default one under ./report that is named after the runs.
         labels: a name for each method, in the order of the usual ones; or for algorithms, as in {"lola": "LOLA"}.
         metrics: further metrics to show; "train/entropy" stands for every agent's.
         x: what curves run along: frames, step or seconds.
@@ -52,14 +53,15 @@ def report(
     if best_response is not None:
         checks.count("best_response", best_response)
     metrics, notes = as_names("metrics", metrics), as_names("notes", notes)
-    folder = OutputFolder(expanded("report" if out is None else out), "report")
+    runs = given_paths(runs)
+    folder = OutputFolder(study_folder("report", runs) if out is None else expanded(out), "report")
     if folder.path.suffix.lower() in (".html", ".htm"):
         raise ConfigError(f"--out takes a folder, which gets {PAGE} and the figures. Try {folder.path.with_suffix('')}")
     folder.claim([PAGE])
     records, problems = read_records(runs, metrics)
     study = pool(records, game_settings, labels)
     if best_response is not None:
-        _add_responses(study, best_response)
+        problems += _add_responses(study, best_response)
     cautions = [*problems, *study.warnings, *_on_few_seeds(study)]
     for caution in cautions:
         warnings.warn(caution, stacklevel=2)
@@ -76,30 +78,36 @@ def report(
             sections = scores.sections()
             if crossplay is not False:
                 sections += reported_sections(scores.leaders(MAX_CURVES), bool(crossplay), scores.selection(MAX_CURVES))
+            for section in sections:
+                section.notes = study.shorten(section.notes)
             chapters.append(Chapter(comparison.title, prefix, [*sections, inventory.settings_section(comparison)]))
     files = {name: content for chapter in chapters for name, content in chapter.files().items()}
-    folder.replace(files | {PAGE: render(*_heading(study), [*notes, *cautions], chapters)})
+    folder.replace(
+        files | {PAGE: render(*_heading(study), study.shorten([*notes, *cautions]), chapters)}, prefixes(titles)
+    )
     return folder.path / PAGE
 
 
-def _add_responses(study: Study, iterations: int) -> None:
+def _add_responses(study: Study, iterations: int) -> list[str]:
+    """Returns a sentence on each run that gets none."""
+    problems = []
     for method in study.methods:
         for record in method.by_run(method.scored):
+            try:
+                require_unedited(Run(record.path))
+            except EditedError as error:
+                problems.append(f"No responses to {method.label}: {error}")
+                continue
             gains = learned_responses(record.path, overrides={"trainer.max_steps": iterations})
-            record.finals = record.finals.join(gains.set_index("seed")["response/nash_conv"], how="outer")
+            record.finals = record.finals.join(gains.set_index("seed")[RESPONSES], how="outer")
+            record.modes["responses"] = gains.attrs["mode"]
+    return problems
 
 
 def _on_few_seeds(study: Study) -> list[str]:
-    counts = {len(method.scored) for method in study.methods} - {0}
-    cautions = []
-    if any(count < MIN_SEEDS for count in counts):
-        cautions.append(f"Methods with fewer than {MIN_SEEDS} scored seeds get no intervals.")
-    if any(MIN_SEEDS <= count < FEW_SEEDS for count in counts):
-        cautions.append(
-            f"With fewer than {FEW_SEEDS} seeds, intervals are too narrow: on normal data, a 95% interval holds "
-            "the true value about 75% of the time with 3 seeds, and 90% with 5."
-        )
-    return cautions
+    if not any(method.scored and len(method.scored) + len(method.diverged) < MIN_SEEDS for method in study.methods):
+        return []
+    return [f"Scores of fewer than {MIN_SEEDS} seeds come with their range, as 95% intervals would not hold for them."]
 
 
 def _heading(study: Study) -> tuple[str, str]:
@@ -117,4 +125,6 @@ def _heading(study: Study) -> tuple[str, str]:
     runs, seeds = (sum(map(len, parts)) for parts in ([m.records for m in methods], [m.sources for m in methods]))
     scored = sum(len(method.scored) for method in methods)
     title = f"{named([method.label for method in methods], 'method')} on {games}"
-    return title, f"{counted(runs, 'run')}, {counted(seeds, 'seed')}, of which {scored:,} scored."
+    lost = sum(len(method.diverged) for method in methods)
+    ended = f"{scored:,} scored" + f" and {lost:,} diverged" * bool(lost)
+    return title, f"{counted(runs, 'run')}, {counted(seeds, 'seed')}, of which {ended}."

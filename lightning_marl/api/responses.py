@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_marl import checks, imports
 from lightning_marl.analysis.evaluation import metrics_by_episode, usual_episodes
+from lightning_marl.analysis.scoring import mode_of, stochastic_policy
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.quiet import quiet_lightning
@@ -39,7 +40,8 @@ def best_response(
     """For each learned seat in turn, train a newcomer against the run's other seats, and see what it gains.
 
     Returns a row per seed: `response/return/AGENT`, `response/gain/AGENT` over the run's own agent, its standard error
-    `response/stderr/AGENT`, and `response/nash_conv`, the sum of the gains that are positive.
+    `response/stderr/AGENT`, and `response/nash_conv`, the sum of the gains that are positive. The run's agents
+    sample their actions if they can, unless it has `evaluation.greedy` set; `attrs["mode"]` says which they did.
 
     Args:
         algorithm: the newcomer's, with its preset for the game.
@@ -62,7 +64,12 @@ def best_response(
         return metrics_by_episode(game, policies, seeds, episodes, step=-1)[f"eval/return/{agent}"].double()
 
     # A diverged seed plays on with its last finite weights, and its row says so.
-    snapshot = run._snapshot
+    snapshot, greedy = run._snapshot, run._saved_settings["evaluation"]["greedy"]
+    if greedy is None and mode_of(stochastic_policy(assessed)) == "sampled" != mode_of(assessed.policy()):
+        greedy = False
+        evaluation = snapshot["settings"]["evaluation"] | {"greedy": greedy}
+        snapshot["settings"] = snapshot["settings"] | {"evaluation": evaluation}
+    judged = assessed.policy(greedy)
     snapshot["state"]["diverged"] = torch.zeros_like(assessed.diverged)
     columns: dict[str, Tensor] = {}
     total = torch.zeros(len(seeds), dtype=torch.float64)
@@ -72,12 +79,14 @@ def best_response(
         settings["trainer.precision"] = run._saved_settings["trainer"]["precision"]
         held = run._held_opponents | {ITSELF: snapshot}
         achieved = returns(_train(algorithm, run._saved_settings["game"], settings | others, given, held), agent)
-        gains = achieved - returns(run._players(assessed, None), agent)
+        gains = achieved - returns([judged, *assessed.opponents], agent)
         columns[f"response/return/{agent}"], columns[f"response/gain/{agent}"] = achieved.mean(1), gains.mean(1)
         columns[f"response/stderr/{agent}"] = gains.std(1) / episodes**0.5
         total += gains.mean(1).clamp_min(0)
     table = {name: values.tolist() for name, values in (columns | {"response/nash_conv": total}).items()}
-    return pd.DataFrame({"seed": seeds, "status": statuses(assessed), **table})
+    results = pd.DataFrame({"seed": seeds, "status": statuses(assessed), **table})
+    results.attrs["mode"] = "greedy" if greedy else mode_of(judged)
+    return results
 
 
 def _inherited(key: str) -> bool:

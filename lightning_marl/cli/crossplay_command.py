@@ -11,7 +11,7 @@ Plays every seed of every method, and the game's scripts, against each other in 
 and otherwise by sampling. Prints the table, and writes it with a heat map. A RUN is a run folder, a checkpoint, or a
 folder of runs.
 
-  --out DIR          for the heat map and the tables (default: crossplay); earlier ones there are replaced
+  --out DIR          for the heat map and the tables (default: a folder for these runs under crossplay/)
   --episodes N       per pairing that is sampled (default: 128, or 16 in an outside environment)
   --max_seeds N      only each method's first N seeds play
   --scripts A,B,...  the game's strategies that take part, or none (default: all)
@@ -35,7 +35,7 @@ def run(arguments: list[str]) -> None:
         print(USAGE)
         return
 
-    from lightning_marl.analysis.report.folder import OutputFolder
+    from lightning_marl.analysis.report.folder import OutputFolder, study_folder
     from lightning_marl.analysis.report.tables import printable
     from lightning_marl.api.crossplay import chapters, tournaments, write
     from lightning_marl.runtime.files import expanded
@@ -43,7 +43,8 @@ def run(arguments: list[str]) -> None:
     options = read_options(words, HINTS)
     if options.get("scripts") == ["none"]:
         options["scripts"] = []
-    folder = OutputFolder(expanded(options.pop("out", "crossplay")), "crossplay")
+    out = options.pop("out", None) or study_folder("crossplay", list(map(expanded, words.names)))
+    folder = OutputFolder(expanded(out), "crossplay")
     games = tournaments(words.names, **options)
     for title, tournament in games.items():
         if not tournament.fits(seconds=60):

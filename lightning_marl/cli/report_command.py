@@ -8,7 +8,7 @@ usage: lightning-marl report RUN... [options]
 Writes one page, with PDF and PNG figures and CSV and LaTeX tables beside it. A RUN is a run folder, a checkpoint,
 or a folder of runs. Runs that differ only in their seeds are pooled into one method.
 
-  --out DIR          the report's folder (default: report); an earlier report there is replaced
+  --out DIR          the report's folder (default: one for these runs under report/)
   --labels A,B,...   a name for each method, in the order of the usual ones
   --metrics A,B,...  further metrics to show; train/entropy stands for every agent's
   --x AXIS           what curves run along: frames, step or seconds (default: frames)

@@ -73,13 +73,17 @@ def test_each_pair_of_seeds_has_a_row_and_self_play_is_not_cross_play(tmp_path_f
     ]
 
 
-def test_a_diverged_seed_does_not_play_and_is_named(tmp_path_factory):
+def test_a_diverged_seed_does_not_play_and_ranks_worst(tmp_path_factory):
     scripted_dilemma(tmp_path_factory, diverged=(True, False))
-    with pytest.warns(UserWarning, match=r"left out 1 of 2 seeds \(diverged: seed 3\)"):
+    with pytest.warns(UserWarning, match="seed 3 diverged"):
         assert set(crossplay("dilemma.ckpt", "out", by_seed=True, scripts=[])["seed"]) == {4}
-    assert "lola (1 of 2 seeds)" in Path("out/ipd-crossplay.tex").read_text()
+    assert "lola (1 of 2 diverged)" in Path("out/ipd-crossplay.tex").read_text()
+    with pytest.warns(UserWarning, match="seed 3 diverged"):
+        table = crossplay("dilemma.ckpt", scripts=["always_cooperate", "always_defect"]).set_index(KEYS)
+    # In 3 steps, tossing a coin against a cooperator earns −1.5, and nothing earns less than being exploited, −9.
+    assert table.loc[("agent_0", "lola", "always_cooperate", "cross"), "return"] == pytest.approx(-5.25, abs=0.01)
     scripted_dilemma(tmp_path_factory, diverged=(True, True))
-    with pytest.warns(UserWarning, match="left out 2"), pytest.raises(lm.RunError, match="no seed can play"):
+    with pytest.warns(UserWarning, match="seeds 3-4 diverged"), pytest.raises(lm.RunError, match="no seed can play"):
         crossplay("dilemma.ckpt")
 
 
@@ -93,9 +97,11 @@ def test_three_seats_match_evaluating_with_that_seat_replaced(tmp_path_factory):
         expected = run.evaluate(256, overrides=overrides)[f"eval/return/agent_{agent}"].to_numpy()
         assert (abs(found["return"] - expected) < 5 * found["stderr"]).all()
         assert found["return"].iloc[0] == pytest.approx(expected[0], abs=1e-5)  # the first shares its noise too
-    table = crossplay(run, episodes=8)
-    assert set(table["over"]) == {"episodes"}
-    assert ((table["return_low"] < table["return"]) & (table["return"] < table["return_high"])).all()
+    table = crossplay(run).set_index("pairings")
+    assert table.loc[2, "return_low"].isna().all()
+    lone = table.loc[1]
+    assert set(lone["over"]) == {"episodes"}
+    assert ((lone["return_low"] < lone["return"]) & (lone["return"] < lone["return_high"])).all()
 
 
 def test_a_request_that_is_too_large_is_refused_with_its_size(tmp_path_factory):
@@ -126,11 +132,10 @@ def test_the_command_prints_the_table_and_writes_the_heat_map(tmp_path_factory, 
     scripted_dilemma(tmp_path_factory)
     printed = command(capsys, "crossplay dilemma.ckpt --scripts tit_for_tat --max_seeds 1 --labels L --env.horizon 50")
     rows = [" ".join(line.split()) for line in printed.out.splitlines()]
-    assert b"/Subtype /Image" not in Path("crossplay/ipd-crossplay.pdf").read_bytes()
-    assert {"Seat Policy L tit_for_tat self-play", "agent_0 L - -50.0 -150.0", "agent_1 L - -48.00 0.00"} <= set(rows)
-    assert {f"ipd-crossplay.{kind}" for kind in ("pdf", "png", "csv", "tex")} < {
-        p.name for p in Path("crossplay").iterdir()
-    }
+    (folder,) = Path("crossplay").iterdir()
+    assert b"/Subtype /Image" not in (folder / "ipd-crossplay.pdf").read_bytes()
+    assert {"Seat Policy Mode L tit_for_tat self-play", "agent_0 L sampled - -50.00 -150.00"} <= set(rows)
+    assert {f"ipd-crossplay.{kind}" for kind in ("pdf", "png", "csv", "tex")} < {p.name for p in folder.iterdir()}
 
 
 @pytest.mark.system

@@ -14,7 +14,7 @@ from tests.analysis.report.written import write_run
 from tests.cli.saved_runs import SHORT, command, saved_run
 from tests.toys import toy_fit
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(intervals|repeats|evaluated|left out 2)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(intervals|repeats|evaluated|seeds 0-1 diverged)")
 OWN_GAME = """
 from pathlib import Path
 import lightning_marl as lm
@@ -46,22 +46,26 @@ class Page(HTMLParser):
 def test_known_scores_reach_the_page_and_its_files(capsys):
     write_run("runs/a", [1, 2, 3, 100, 7], diverged=[4])
     write_run("runs/b", [2, 5, 6, 8], algorithm="lola")
-    printed = command(capsys, "report runs --x step")
+    printed = command(capsys, "report runs --x step --out report")
     assert printed.out == "Report: report/index.html\n"
-    assert "warning: gda: left out 1 of 5 seeds (diverged: seed 4)." in printed.err
+    assert "warning: gda: seed 4 diverged." in printed.err
     scores = pd.read_csv("report/ipd-returns.csv").query("metric == 'eval/return/a'")
-    assert scores[["iqm", "seeds_scored", "seeds"]].to_numpy().tolist() == [[2.5, 4, 5], [5.5, 4, 4]]
+    found = scores[["iqm", "mean", "seeds_scored", "seeds"]].to_numpy().tolist()
+    assert found == [[2, -np.inf, 4, 5], [5.5, 5.25, 4, 4]]
     curve = pd.read_csv("report/ipd-returns-curves.csv").query("metric == 'eval/return/a' and method == 'lola'")
     assert (curve["step"].tolist(), curve["iqm"].tolist()) == ([0, 5, 10], [0, 2.75, 5.5])
     chances = pd.read_csv("report/ipd-improvement.csv").set_index("metric")
-    assert chances.loc["eval/return/a", ["x", "probability"]].tolist() == ["lola", (1.5 + 3 + 3 + 3) / 16]
+    assert chances.loc["eval/return/a", ["x", "probability"]].tolist() == [
+        "lola",
+        pytest.approx((2.5 + 4 + 4 + 4) / 20),
+    ]
     assert pd.read_csv("report/scores-by-seed.csv")["scored"].tolist() == [*[True] * 4, False, *[True] * 4]
 
     page = Page("report/index.html")
     for text in (
-        "gda 4 of 5 3.500",
-        "lola gda (4 of 5 seeds)",
-        "intervals are too narrow",
+        "IQM gda 5, 1 diverged sampled 3.000",
+        "Mean lola 4 sampled 6.250 (3.000 to 9.000)",
+        "lola gda (1 of 5 diverged)",
         "Left out: runs/a has no checkpoint",
     ):
         assert text in page.text
@@ -85,6 +89,7 @@ def test_known_scores_reach_the_page_and_its_files(capsys):
         ("report runs --labels a,b", "one name for each of gda; got 2"),
         ("report runs --best_response 0", "best_response must be"),
         ("report runs --out page.html", "takes a folder"),
+        ("report runs --out runs/a/checkpoints", "out cannot be"),
         ("report runs --out site", "site/index.html is in the way"),
     ],
 )
@@ -98,7 +103,7 @@ def test_bad_requests_are_refused_and_write_nothing(capsys, words, message):
 
 def test_a_study_in_which_nothing_finished_still_gets_its_page():
     write_run("runs/a", [1, 2], status="diverged", diverged=[0, 1])
-    assert "left out 2 of 2 seeds (diverged: seeds 0-1)" in Page(report("runs")).text
+    assert "seeds 0-1 diverged" in Page(report("runs")).text
 
 
 @pytest.mark.system
@@ -107,7 +112,7 @@ def test_users_text_stays_text():
     for k, value in enumerate((script, mathematics)):
         path = os.fsdecode(b"=runs/<i>\xff" + bytes([48 + k]))
         write_run(path, [k, 2, 3], algorithm="_mine", agents=["<b>", mathematics], settings={"model.text": value})
-    page = Page(report("=runs", notes=["<marquee>"], crossplay=False))
+    page = Page(report("=runs", "report", notes=["<marquee>"], crossplay=False))
     assert not page.tags & {"script", "i", "b", "marquee"}
     assert all(text in page.text for text in (script, mathematics, "=runs/<i>", "Return: <b>", "<marquee>"))
     assert pd.read_csv("report/runs.csv")["Run"].str.startswith("'=runs").all()
@@ -120,7 +125,7 @@ def test_many_methods_are_all_in_the_tables_and_the_best_are_compared():
         write_run(f"runs/{k}", [k, k + 1, k + 2], settings={"model.lr": k})
     longer = Path("runs/11/metrics.jsonl")  # which calls for a logarithmic axis
     longer.write_text(longer.read_text().replace('"frames": 1000', '"frames": 100000'))
-    assert "Only the best 10 of 12 methods by team return" in Page(report("runs", crossplay=False)).text
+    assert "Only the best 10 of 12 methods by team return" in Page(report("runs", "report", crossplay=False)).text
     assert pd.read_csv("report/ipd-returns.csv")["method"].nunique() == 12
     pairs = pd.read_csv("report/ipd-improvement.csv").query("metric == 'eval/team_return'")
     assert (len(pairs), {*pairs["x"], *pairs["y"]}) == (45, {f"gda lr={k}" for k in range(2, 12)})
@@ -128,11 +133,12 @@ def test_many_methods_are_all_in_the_tables_and_the_best_are_compared():
 
 @pytest.mark.system
 def test_real_runs_report_what_their_summaries_hold_and_cross_play_keeps_to_its_time(monkeypatch):
-    runs = [toy_fit(name, "ipd", SHORT, seeds=3, out=f"runs/{name}") for name in ("gda", "lola")]
-    shutil.rmtree(toy_fit("cgd", "ipd", SHORT, out="runs/cgd").path / "checkpoints")
+    finite = SHORT | {"env.terminal_horizon": True}
+    runs = [toy_fit(name, "ipd", finite, seeds=3, out=f"runs/{name}") for name in ("gda", "lola")]
+    shutil.rmtree(toy_fit("cgd", "ipd", finite, out="runs/cgd").path / "checkpoints")
     (game,) = crossplay.tournaments(runs, max_seeds=2).values()
     monkeypatch.setattr(crossplay, "REPORT_SECONDS", game.seconds)
-    page = Page(report("runs"))
+    page = Page(report("runs", "report"))
     assert "only each method's first 2 seeds play" in page.text
     assert "cgd is left out: runs/cgd has no checkpoint" in page.text
     assert set(pd.read_csv("report/ipd-crossplay-by-seed.csv")["seed"].dropna()) == {0, 1}
@@ -148,7 +154,7 @@ def test_real_runs_report_what_their_summaries_hold_and_cross_play_keeps_to_its_
 @pytest.mark.system
 def test_checkpoints_are_methods_of_their_own_and_responses_bound_exploitability():
     run = toy_fit("gda", "ipd", {"env.horizon": 3, "checkpoint.keep_every": 1, "trainer.max_steps": 4}, out="run")
-    page = Page(report([f"run/checkpoints/step_{k}.ckpt" for k in (2, 3)], crossplay=False, best_response=1))
+    page = Page(report([f"run/checkpoints/step_{k}.ckpt" for k in (2, 3)], "report", crossplay=False, best_response=1))
     assert "step_2.ckpt was not evaluated, so its scores outside cross-play are those of step 0" in page.text
     found = pd.read_csv("report/scores-by-seed.csv").set_index("method")
     assert found.loc["gda step=3", "eval/team_return"] == pytest.approx(
@@ -163,10 +169,10 @@ def test_a_users_own_game_is_reported_without_running_its_code(capsys):
     with imports.consent_scope():
         toy_fit("gda", "mine.py:Mine", {"trainer.max_steps": 1}, out="run")
     Path("built").unlink()
-    assert "--allow" in Page(report("run")).text.partition("Left out:")[2]
+    assert "--allow" in Page(report("run", "report")).text.partition("Left out:")[2]
     assert "--allow" in command(capsys, "crossplay run", 2).err
     assert (Path("report/mine-returns.pdf").exists(), Path("built").exists()) == (True, False)
-    command(capsys, "crossplay run --allow mine.py")
+    command(capsys, "crossplay run --allow mine.py --out crossplay")
     assert Path("crossplay/mine-crossplay.pdf").exists()
 
 
@@ -184,9 +190,9 @@ def test_a_report_is_the_same_each_time_and_sheds_what_no_longer_applies(tmp_pat
         return {path.name: path.read_bytes() for path in Path("report").glob("[!.]*")}
 
     run = saved_run("iql", tmp_path_factory)
-    report(run)
+    report(run, "report")
     first = files()
-    report(run, crossplay=False)
+    report(run, "report", crossplay=False)
     kept = {name: content for name, content in first.items() if "crossplay" not in name and name != "index.html"}
     assert len(kept) + 1 == len(files()) < len(first)
     assert kept.items() < files().items()

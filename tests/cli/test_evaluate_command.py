@@ -17,18 +17,22 @@ def evaluated(capsys, words):
 
 
 def table_rows(text):
-    return [" ".join(line.split()) for line in text.splitlines()[2:]]
+    return [" ".join(line.split()) for line in text.split("\n\n")[1].splitlines()]
 
 
 def test_the_table_has_each_agent_and_seed(tmp_path_factory, capsys):
     scripted_dilemma(tmp_path_factory)
-    # Three rounds. The sucker would gain 1 a round by defecting: 1 / (1 − 0.96) in all.
-    assert table_rows(command(capsys, "evaluate dilemma.ckpt --greedy true --episodes 4").out) == [
+    # Fifty rounds. The sucker would gain 1 a round by defecting: 1 / (1 − 0.96) in all.
+    printed = command(capsys, "evaluate dilemma.ckpt --greedy true --episodes 4 --env.horizon 50").out
+    assert "greedy" in printed.splitlines()[0]
+    assert table_rows(printed) == [
         "agent_0 agent_1 team length nash_conv",
-        "seed 3 -9.000 ± 0.000 0.000 ± 0.000 -9.000 3.000 25.000",
-        "seed 4 -6.000 ± 0.000 -6.000 ± 0.000 -12.000 3.000 0.000",
-        "mean of 2 -7.500 ± 0.000 -3.000 ± 0.000 -10.500 3.000 12.500",
+        "seed 3 -150.000 ± 0.000 0.000 ± 0.000 -150.000 50.000 25.000",
+        "seed 4 -100.000 ± 0.000 -100.000 ± 0.000 -200.000 50.000 0.000",
+        "mean of 2 -125.000 ± 0.000 -50.000 ± 0.000 -175.000 50.000 12.500",
     ]
+    # Three rounds are too unlike the endless game that NashConv describes.
+    assert "nash_conv" not in table_rows(command(capsys, "evaluate dilemma.ckpt --episodes 4").out)[0]
 
 
 def test_sampled_play_of_an_overridden_game_has_the_known_mean_and_deviation(tmp_path_factory, capsys):

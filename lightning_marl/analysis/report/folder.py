@@ -2,12 +2,24 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runtime.files import write_atomically
 from lightning_marl.runtime.run_files import protect_runs
+
+MAX_NAME_LENGTH = 60
+
+
+def study_folder(command: str, runs: Sequence[Path]) -> Path:
+    """The default folder for the runs that the user named, such as report/gda-ipd-3fa9c2. Other runs get another."""
+    places = sorted({os.path.relpath(run.resolve()) for run in runs})
+    names = (Path(place).name if place.startswith("..") else place.removeprefix("runs/") for place in places)
+    words = "-".join(re.findall(r"[A-Za-z0-9_]+", " ".join(names)))
+    return Path(command, f"{words[:MAX_NAME_LENGTH]}-{_checksum(json.dumps(places).encode())[:6]}".lstrip("-"))
 
 
 class OutputFolder:
@@ -30,17 +42,21 @@ class OutputFolder:
                     "Move it, or choose another --out."
                 )
 
-    def replace(self, files: Mapping[str, bytes]) -> None:
-        """Write these files in order, and remove earlier ones that are not among them."""
+    def replace(self, files: Mapping[str, bytes], prefixes: Sequence[str] = ("",)) -> None:
+        """Write these files in order, and remove earlier ones that begin with one of the games' `prefixes`.
+
+        Those of other games stay, as a paper may include them from here.
+        """
         self.claim(files)
         old, new = self._ours(), {name: _checksum(content) for name, content in files.items()}
         # Both are listed meanwhile, so that whatever a crash leaves can be replaced.
         self._record([*old.items(), *new.items()])
         for name, content in files.items():
             write_atomically(self.path / name, content)
-        for name in old.keys() - new.keys():
+        kept = {name: checksum for name, checksum in old.items() if not name.startswith(tuple(prefixes))} | new
+        for name in old.keys() - kept.keys():
             (self.path / name).unlink(missing_ok=True)
-        self._record(list(new.items()))
+        self._record(list(kept.items()))
 
     def _record(self, checksums: list[tuple[str, str]]) -> None:
         write_atomically(self._manifest, json.dumps(checksums).encode())

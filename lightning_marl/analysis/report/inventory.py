@@ -41,13 +41,19 @@ def seeds_section(study: Study) -> Section:
         folded=len(rows) > MAX_OPEN_ROWS,
     )
     rows = [
-        [game, method.label, str(record.path), seed_ranges(list(record.statuses)).partition(" ")[2]]
+        [game, method.label, study.shorten(record.path), seed_ranges(list(record.statuses)).partition(" ")[2]]
         for game, method in pairs
         for record in method.records
     ]
     runs = Table("runs", "The runs behind each method.", ["Game", "Method", "Run", "Seeds"], rows, 4, folded=True)
     scores = [
-        {"game": game, "method": method.label, "run": str(record.path), "seed": seed, "status": method.statuses[seed]}
+        {
+            "game": game,
+            "method": method.label,
+            "run": study.shorten(record.path),
+            "seed": seed,
+            "status": method.statuses[seed],
+        }
         | {"scored": seed in method.scored, **values}
         for game, method in pairs
         for (seed, record), values in zip(method.sources.items(), method.finals.to_dict("records"), strict=True)

@@ -1,6 +1,7 @@
 """Short names that say how sets of settings differ."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,14 +10,19 @@ from lightning_marl import checks, imports
 
 Labels = Sequence[str] | Mapping[str, str] | None
 MAX_VALUE_LENGTH = 24
+DIGEST = re.compile(r"#[0-9a-f]+$")
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
 
 
 def distinguish(
     rivals: Sequence[Mapping[str, Any]], name_key: str, renamed: Mapping[str, str] | None = None
 ) -> list[str]:
-    """For each, its name, and as few settings as tell it from the others of that name."""
-    names = [(renamed or {}).get(name) or imports.label(name) for name in (str(each[name_key]) for each in rivals)]
+    """For each, its name, and as few settings as tell it from the others of that name.
+
+    A name such as MyGame#3fa9c2d1 keeps its digest only beside another version of that code.
+    """
+    full = [str(each[name_key]) for each in rivals]
+    names = [(renamed or {}).get(name) or imports.label(name).partition("#")[0] for name in full]
     labels = list(names)
     for name in set(names):
         places = [place for place, each in enumerate(names) if each == name]
@@ -24,8 +30,12 @@ def distinguish(
         short = Counter(map(_short, keys))
         for place in places:
             present = [key for key in keys if rivals[place].get(key) is not None]
+            version = ""
+            if name_key in present and (digest := DIGEST.search(full[place])):
+                version = digest[0]
+                present.remove(name_key)
             parts = [f"{key if short[_short(key)] > 1 else _short(key)}={_cut(rivals[place][key])}" for key in present]
-            labels[place] = " ".join([name, *parts])
+            labels[place] = " ".join([name + version, *parts])
     counts, seen = Counter(labels), Counter[str]()
     for place, label in enumerate(labels):  # long values can be cut to the same text
         seen[label] += 1

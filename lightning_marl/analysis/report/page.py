@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_marl.analysis.report.plots import Picture
 from lightning_marl.analysis.report.tables import Table
-from lightning_marl.analysis.statistics import MIN_SEEDS, RESAMPLES
+from lightning_marl.analysis.statistics import MIN_SEEDS
 
 MAX_PREFIX_LENGTH = 60
 
@@ -73,6 +73,6 @@ def render(title: str, summary: str, warnings: Sequence[str], chapters: Sequence
         lstrip_blocks=True,
     )
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    facts = {"version": version("lightning-marl"), "resamples": RESAMPLES, "min_seeds": MIN_SEEDS}
+    facts = {"version": version("lightning-marl"), "min_seeds": MIN_SEEDS}
     content = {"title": title, "summary": summary, "warnings": warnings, "chapters": chapters}
     return environment.get_template("page.html").render(facts | content).encode(errors="replace")

@@ -18,7 +18,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from lightning_marl.analysis.report.tables import decimals_for, number, printable
+from lightning_marl.analysis.report.tables import DIVERGED, decimals_for, number, printable
 from lightning_marl.analysis.statistics import Estimate
 from lightning_marl.functional.exact import Array
 
@@ -28,8 +28,10 @@ LABEL_WIDTH = 30  # characters on a line
 CHARACTER = 0.058  # the width of one, in inches
 MIN_TYPE = 4.5  # points; a heat map whose numbers would be smaller goes without
 BUDGET_SPAN, DISTANCE_SPAN = 4, 50  # ratios beyond which an axis is logarithmic
+MAX_REACH = 100  # a band may widen an axis to this many times the size of its lines
 # Okabe and Ito's colours, but for yellow, which fades on white. Dashes and markers tell lines apart without colour.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000")
+GREY = "#555555"
 DASHES = ("-", (0, (4, 1.5)), (0, (1, 1)), (0, (5, 1.2, 1, 1.2)))
 MARKERS = "osD^vP<X>h"
 STYLE: dict[str, Any] = {
@@ -98,8 +100,8 @@ def finish(figure: Figure, name: str, caption: str) -> Picture:
     return Picture(name, caption, figure.get_figwidth(), pdf.getvalue(), png.getvalue())
 
 
-def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bool = False) -> Figure:
-    """A panel per metric, with a line and its band for each label. `distances` may get a logarithmic axis."""
+def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, band: str, distances: bool = False) -> Figure:
+    """A panel per metric, with a line and its `band` for each label. `distances` may get a logarithmic axis."""
     looks = {label: curve.look for lines in panels.values() for label, curve in lines.items()}
     width, names = _width(len(panels)), [_wrapped(label, 50) for label in looks]
     across = max(1, min(len(names), int(width / (_label_width(names) + 0.5))))
@@ -108,16 +110,15 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bo
     if beside := len(panels) == 1 and legend_lines > 3:
         figure, grid = _grid(list(panels), PAGE, max(2.4, 0.17 * len("\n".join(names).splitlines())), 0)
     else:
-        figure, grid = _grid(list(panels), width, 1.75, 0.1 + 0.15 * legend_lines)
+        figure, grid = _grid(list(panels), width, 1.75, 0.25 + 0.15 * legend_lines)
     ends = [curve.x[-1] for lines in panels.values() for curve in lines.values() if curve.x[-1] > 0]
     logarithmic = bool(ends and max(ends) > BUDGET_SPAN * min(ends))
     for axes, lines in zip(grid, panels.values(), strict=True):
         for place, curve in enumerate(lines.values()):
-            x, (value, low, high) = curve.x, curve.y
+            x, value = curve.x, curve.y[0]
             # Staggered, so that lines which coincide all show.
             spacing = (0.25 * (place + 0.5) / len(lines), 0.25) if len(x) > 4 else 1
-            (line,) = axes.plot(x, value, markevery=spacing, **_look(curve.look))
-            axes.fill_between(x, low, high, color=line.get_color(), alpha=min(0.18, 0.7 / len(lines)), linewidth=0)
+            axes.plot(x, value, markevery=spacing, **_look(curve.look))
         axes.set_xlabel(xlabel)
         if logarithmic:  # linear at first, so that step 0 shows
             first = min(curve.x[curve.x > 0].min(initial=max(ends)) for curve in lines.values())
@@ -128,15 +129,23 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, distances: bo
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
         axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
-        if distances and _spans_decades(np.concatenate([curve.y.ravel() for curve in lines.values()])):
+        shown = _in_view(np.concatenate([curve.y for curve in lines.values()], 1))
+        axes.update_datalim(np.stack([np.zeros_like(shown), shown], 1), updatex=False)
+        axes.autoscale_view()
+        if distances and _spans_decades(shown):
             axes.set_yscale("log")
             axes.yaxis.set(major_formatter=_decimal, minor_formatter=NullFormatter())
         axes.grid()
     _match_scales(grid, list(panels))
+    for axes, lines in zip(grid, panels.values(), strict=True):
+        limits = axes.set_ylim(axes.get_ylim())
+        for x, y, look in lines.values():  # a band that reaches a diverged seed runs to the edge
+            low, high = y[1:].clip(*limits)
+            axes.fill_between(x, low, high, color=_look(look)["color"], alpha=min(0.18, 0.7 / len(lines)), linewidth=0)
     handles = [Line2D([], [], **_look(look)) for look in looks.values()]
     columns = 1 if beside else math.ceil(len(names) / legend_rows)
     placed: dict[str, Any] = {"loc": "outside right center" if beside else "outside lower center", "ncols": columns}
-    figure.legend(handles, names, handlelength=3, columnspacing=1.4, **placed)
+    figure.legend(handles, names, handlelength=3, columnspacing=1.4, title=band, **placed)
     return figure
 
 
@@ -148,9 +157,8 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
     across = min(4, int((PAGE - _label_width(labels)) / 1.3))
     figure, grid = _grid(list(panels), _width(len(panels)), height, 0, across, _label_width(labels))
     for axes, rows in zip(grid, panels.values(), strict=True):
-        for place, ((value, low, high), seeds, look) in enumerate(rows.values()):
-            colour, marker = ("#555555", "o") if look is None else (_look(look)["color"], _look(look)["marker"])
-            axes.plot([low, high], [place, place], color=colour, alpha=0.45, linewidth=5, solid_capstyle="butt")
+        for place, ((value, _, _), seeds, look) in enumerate(rows.values()):
+            colour, marker = (GREY, "o") if look is None else (_look(look)["color"], _look(look)["marker"])
             axes.plot(value, place, marker, color=colour, markersize=5, markeredgecolor="white", markeredgewidth=0.5)
             axes.plot(seeds, np.full(len(seeds), place + 0.36), "|", color=colour, markersize=3, markeredgewidth=0.6)
         axes.set_yticks(range(len(labels)), labels)
@@ -166,6 +174,14 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
             axes.set_xlim(-0.04, 1.04)
             axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
             axes.axvline(0.5, color="#888888", linewidth=0.6, linestyle="--", zorder=1)
+        limits = axes.set_xlim(axes.get_xlim())
+        for place, ((value, *ends), _, look) in enumerate(rows.values()):
+            colour = GREY if look is None else _look(look)["color"]
+            bar = np.clip(ends, *limits)  # one that reaches a diverged seed runs to the edge
+            axes.plot(bar, [place, place], color=colour, alpha=0.45, linewidth=5, solid_capstyle="butt", zorder=1.9)
+            if math.isinf(value):
+                side = int(value > 0)
+                axes.text(limits[side], place, DIVERGED, ha=("left", "right")[side], va="center", style="italic")
     return figure
 
 
@@ -225,6 +241,13 @@ def heat_maps(
     for axes in grid[:-across]:
         axes.tick_params(labelbottom=False)
     return figure
+
+
+def _in_view(curves: Array) -> Array:
+    """The points of `[(value, low, high), step]` that set an axis. A seed about to diverge would flatten all lines."""
+    middles, points = curves[0][np.isfinite(curves[0])], curves[np.isfinite(curves)]
+    reach = MAX_REACH * np.abs(middles).max(initial=0)
+    return np.asarray(points[np.abs(points) <= reach] if reach else points)
 
 
 def _spans_decades(values: Array) -> bool:

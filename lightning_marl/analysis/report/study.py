@@ -3,18 +3,20 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from lightning_marl import checks
 from lightning_marl.analysis.report.labels import Labels, as_names, distinguish
+from lightning_marl.analysis.report.paths import ShortPaths
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.exact import Array
+from lightning_marl.runtime.origin import by_content
 
 T = TypeVar("T")
 Settings = Mapping[str, Any]
@@ -28,6 +30,20 @@ RECORDING_OPTIONS = ("trainer.logger", "trainer.enable_progress_bar")
 INCIDENTAL = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.deterministic"}
 INCIDENTAL |= {"trainer.log_every_n_steps", "evaluation.every", "evaluation.episodes", "evaluation.exact"}
 ACTIONS = "env.actions"  # a preset picks the kind that suits its algorithm, in what is otherwise one game
+NASH_CONV, DISTANCE, RESPONSES = "exact/nash_conv", "exact/equilibrium_distance", "response/nash_conv"
+
+
+class Measure(NamedTuple):
+    """A metric, as methods are compared in it.
+
+    Attributes:
+        sign: 1 if higher is better, and −1 if lower is. Where neither is known, diverged seeds have no rank.
+        mode: for exploitability, how the judged policies played. Those of different modes are not compared.
+    """
+
+    metric: str
+    sign: int = 0
+    mode: str | None = None
 
 
 @dataclass(eq=False)
@@ -39,6 +55,8 @@ class Record:
         statuses: one of `STATUSES` for each seed.
         metrics: a row per logged step and seed.
         finals: each seed's last value of every metric, and the `step` and `frames` of its last evaluation.
+        modes: greedy, sampled or mixed, for its `returns`, its `exploitability` and any learned `responses`.
+        definitions: what some of its metrics mean.
     """
 
     path: Path
@@ -48,6 +66,31 @@ class Record:
     finals: pd.DataFrame
     headline: Sequence[str] = ()
     notes: Sequence[str] = ()
+    modes: dict[str, str] = field(default_factory=dict)
+    definitions: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def exploitability(self) -> list[Measure]:
+        """Only the measures that describe the game which it learned."""
+        shown = [name for name in (NASH_CONV, DISTANCE) if name in self.headline]
+        if shown == [NASH_CONV] and not self.fixed_agents:
+            shown.append(DISTANCE)
+        measures = [Measure(name, -1, self.mode(name)) for name in (*shown, RESPONSES)]
+        return [measure for measure in measures if measure.metric in self.finals]
+
+    @property
+    def fixed_agents(self) -> list[str]:
+        keys = (key.partition(".") for key, value in self.settings.items() if value is not None)
+        return [agent for section, _, agent in keys if section == "opponents"]
+
+    def mode(self, metric: str) -> str:
+        if metric == RESPONSES:
+            return self.modes.get("responses", "unknown")
+        judged = metric.startswith("exact/") and not metric.startswith("exact/value/")
+        return self.modes.get("exploitability" if judged else "returns", "unknown")
+
+    def has(self, measure: Measure) -> bool:
+        return measure in self.exploitability if measure.mode else measure.metric in self.finals
 
 
 @dataclass(eq=False)
@@ -77,21 +120,34 @@ class Method:
 
     @cached_property
     def scored(self) -> list[int]:
-        """The seeds behind every figure and estimate."""
+        """The seeds that have a score of their own."""
         finished = [seed for seed, status in self.statuses.items() if status == "finished"]
         begun = (seed for seed, record in self.sources.items() if seed in record.finals.index)
         return finished or [seed for seed in begun if self.statuses[seed] == "unfinished"]
 
+    @cached_property
+    def diverged(self) -> list[int]:
+        return [seed for seed, status in self.statuses.items() if status == "diverged"]
+
     @property
     def seed_count(self) -> str:
-        """Such as "10", or "9 of 10"."""
-        scored, given = len(self.scored), len(self.sources)
-        return f"{scored} of {given}" if scored < given else f"{given}"
+        """Such as "10", "9 of 10" or "10, 2 diverged"."""
+        counted, given = len(self.scored) + len(self.diverged), len(self.sources)
+        return (
+            f"{counted} of " * (counted < given) + str(given) + f", {len(self.diverged)} diverged" * bool(self.diverged)
+        )
 
     @property
     def caveat(self) -> str:
         """What follows its label in a figure, which may travel without its page."""
-        return " (unfinished)" * self.provisional + f" ({self.seed_count} seeds)" * (self.scored != list(self.sources))
+        counted, given = len(self.scored) + len(self.diverged), len(self.sources)
+        remarks = ["unfinished"] * self.provisional + [f"{counted} of {given} seeds"] * (counted < given)
+        remarks += [f"{len(self.diverged)} of {counted} diverged"] * bool(self.diverged)
+        return f" ({', '.join(remarks)})" if remarks else ""
+
+    def mode(self, measure: Measure) -> str:
+        modes = (record.mode(measure.metric) for record in self.records if record.has(measure))
+        return measure.mode or " or ".join(dict.fromkeys(modes))
 
     @cached_property
     def finals(self) -> pd.DataFrame:
@@ -99,31 +155,46 @@ class Method:
         parts = [record.finals[record.finals.index.isin(seeds)] for record, seeds in self.by_run(self.sources).items()]
         return pd.concat(parts).reindex(list(self.sources))
 
-    def scores(self, metric: str) -> Array:
-        """Each scored seed's last value."""
-        values = self.finals[metric].loc[self.scored] if metric in self.finals else np.full(len(self.scored), np.nan)
-        return np.asarray(values, float)
+    def counted(self, measure: Measure) -> list[int]:
+        """The seeds behind an estimate."""
+        runs = (item for item in self.by_run(self.scored).items() if item[0].has(measure))
+        scored = [seed for record, seeds in runs for seed in seeds if seed in record.finals.index]
+        ranked = measure.sign and any(record.has(measure) for record in self.records)
+        return sorted(scored + self.diverged if ranked else scored)
 
-    def history(self, metric: str, x: str) -> tuple[Array, Array]:
-        """Positions `[step]` and values `[seed, step]`, at the steps that every scored seed has logged."""
-        rows = self._rows
-        if metric not in rows:
-            return np.empty(0), np.empty((len(self.scored), 0))
+    def scores(self, measure: Measure) -> Array:
+        """Each counted seed's last value."""
+        if not (seeds := self.counted(measure)):
+            return np.empty(0)
+        values = self.finals[measure.metric].loc[seeds].to_numpy(float)
+        return _ranked(np.where(np.isin(seeds, self.diverged), np.nan, values), measure)
+
+    def history(self, measure: Measure, x: str) -> tuple[Array, Array]:
+        """Positions `[step]` and values `[seed, step]`, at the steps that no seed lacks unless it has diverged."""
+        rows, seeds, metric = self._rows, self.counted(measure), measure.metric
+        if not seeds or metric not in rows:
+            return np.empty(0), np.empty((len(seeds), 0))
         logged = rows["evaluated"] if metric.startswith(("eval/", "exact/")) else rows[metric].notna()
-        rows = rows[logged]
-        rows = rows[rows.groupby("step")["seed"].transform("size") == len(self.scored)]
-        shape = (rows["step"].nunique(), len(self.scored))
-        return rows[x].to_numpy(float).reshape(shape).mean(1), rows[metric].to_numpy(float).reshape(shape).T
+        rows = rows[logged & rows["seed"].isin(seeds) & ~rows["diverged"]]
+        present = rows.groupby(["step", "seed"]).size().unstack().reindex(columns=seeds).notna()
+        ended = ~present[::-1].cummax()[::-1] & np.isin(seeds, self.diverged)
+        steps = present.index[(present | ended).all(axis=1)]
+        values = rows.set_index(["step", "seed"])[metric].unstack().reindex(index=steps, columns=seeds)
+        return rows[x].groupby(rows["step"]).mean().loc[steps].to_numpy(float), _ranked(
+            values.to_numpy(float).T, measure
+        )
 
     def by_run(self, seeds: Iterable[int]) -> dict[Record, list[int]]:
         return grouped(seeds, self.sources.__getitem__)
 
     def left_out(self) -> list[str]:
-        """Sentences on the seeds that are not scored, or only for now."""
-        idle = grouped(sorted(self.sources.keys() - set(self.scored)), self.statuses.__getitem__)
+        """Sentences on the seeds that diverged, or are not scored, or only for now."""
+        idle = grouped(sorted(self.sources.keys() - {*self.scored, *self.diverged}), self.statuses.__getitem__)
         causes = "; ".join(f"{status}: {seed_ranges(seeds)}" for status, seeds in idle.items())
-        count = len(self.sources) - len(self.scored)
+        count = sum(map(len, idle.values()))
         notes = [f"{self.label}: left out {count} of {len(self.sources)} seeds ({causes})."] if idle else []
+        if self.diverged:
+            notes.append(f"{self.label}: {seed_ranges(self.diverged)} diverged. A diverged seed ranks worst.")
         if self.provisional:
             notes.append(f"{self.label}: no seed has finished, so the latest results stand in.")
         for record in self.records:
@@ -134,7 +205,8 @@ class Method:
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
-        parts = [run.metrics[run.metrics["seed"].isin(seeds)] for run, seeds in self.by_run(self.scored).items()]
+        runs = self.by_run([*self.scored, *self.diverged])
+        parts = [run.metrics[run.metrics["seed"].isin(seeds)] for run, seeds in runs.items()]
         if not parts:
             return pd.DataFrame()
         return pd.concat(parts).drop_duplicates(["step", "seed"], keep="last").sort_values(["step", "seed"])
@@ -157,7 +229,10 @@ class Comparison:
 
 @dataclass
 class Study:
+    """Its records' settings name code and saved runs by their content, or else by a short path."""
+
     comparisons: list[Comparison]
+    shorten: ShortPaths
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -172,10 +247,17 @@ def pool(records: Sequence[Record], game_of: Callable[[Settings], Settings], lab
         game_of: picks out the settings that methods must share to be compared.
         labels: in place of the usual ones, in the order in which those first appear; or new names for algorithms.
     """
-    renamed = _new_names(records, labels) if isinstance(labels, Mapping) else {}
+    shorten = ShortPaths([record.path, record.settings] for record in records)
+    names = _new_names(records, labels) if isinstance(labels, Mapping) else {}
+    given, records = records, [replace(run, settings=shorten(by_content(run.settings))) for run in records]
+    algorithms = (
+        (str(old.settings["algorithm"]), str(new.settings["algorithm"]))
+        for old, new in zip(given, records, strict=True)
+    )
+    renamed = {new: names[old] for old, new in algorithms if old in names}
     methods = [_method(same) for same in grouped(records, lambda run: _key(_identity(run.settings))).values()]
     by_game = grouped(methods, lambda method: _key(game_of(method.settings)))
-    study = Study([Comparison(game_of(same[0].settings), same) for same in by_game.values()])
+    study = Study([Comparison(game_of(same[0].settings), same) for same in by_game.values()], shorten)
     games = [comparison.settings for comparison in study.comparisons]
     for comparison, title in zip(study.comparisons, distinguish(games, "game"), strict=True):
         comparison.title = title
@@ -225,6 +307,11 @@ def seed_ranges(seeds: Sequence[int]) -> str:
 
 def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+
+
+def _ranked(values: Array, measure: Measure) -> Array:
+    """A seed whose score is not finite has diverged too, even if its weights have not."""
+    return np.where(np.isfinite(values), values, -measure.sign * np.inf if measure.sign else np.nan)
 
 
 def _identity(settings: Settings) -> Settings:

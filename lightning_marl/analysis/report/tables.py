@@ -6,13 +6,16 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from statistics import median_high, median_low
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from lightning_marl.analysis.statistics import Estimate
+from lightning_marl.analysis.statistics import Estimate, Spread
 
-MISSING = "\N{EN DASH}"
+MISSING, DIVERGED = "\N{EN DASH}", "diverged"
+MAX_DECIMALS = 8  # beyond these, a number is written with an exponent
+ROUNDING = 1e-6  # this share of a column's typical value is the error of single precision
 LATEX_WIDTH = 108  # characters of \small type on a page of 6.75 inches
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -35,8 +38,10 @@ class Table:
 
     Attributes:
         name: its files' name, without a suffix.
+        decimals: a fixed number of them, for probabilities.
         data: what the CSV file holds, if not these rows.
         folded: whether the page shows it only when asked.
+        one_scale: whether all its estimates are of one quantity.
     """
 
     name: str
@@ -47,12 +52,16 @@ class Table:
     decimals: int | None = None
     data: pd.DataFrame | None = None
     folded: bool = False
+    one_scale: bool = False
 
     def cells(self) -> list[list[tuple[str, str]]]:
         """Each cell's text, and its interval's. A column's estimates share their number of decimals."""
         columns = [[cell for cell in each if isinstance(cell, Estimate)] for each in zip(*self.rows, strict=True)]
-        places = [_resolving(column) if self.decimals is None else self.decimals for column in columns]
-        return [[_cell(*pair) for pair in zip(row, places, strict=True)] for row in self.rows]
+        if self.one_scale:
+            scales = [_Scale.of([cell for column in columns for cell in column])] * len(columns)
+        else:
+            scales = [_Scale.of(each) if self.decimals is None else _Scale(self.decimals, math.inf) for each in columns]
+        return [[_cell(*pair) for pair in zip(row, scales, strict=True)] for row in self.rows]
 
     def csv(self) -> bytes:
         if self.data is not None:
@@ -98,16 +107,43 @@ class Table:
         return blocks
 
 
+class _Scale(NamedTuple):
+    """The decimals of a column, and the size below which its values are only rounding errors."""
+
+    decimals: int
+    noise: float
+
+    @classmethod
+    def of(cls, column: Sequence[Estimate]) -> "_Scale":
+        """Up to three more decimals than usual, if most intervals, or all values, would otherwise look alike."""
+        values = [cell.value for cell in column if math.isfinite(cell.value)]
+        if not values:
+            return cls(3, 0)
+        typical = median_high(map(abs, values))
+        usual = decimals_for([typical])
+        widths = [cell.high - cell.low for cell in column if 0 < cell.high - cell.low < math.inf]
+        width = median_low(widths) if widths else max(values) - min(values)
+        needed = math.ceil(math.log10(2 / width)) if width else 0
+        return cls(needed if usual < needed <= usual + 3 else usual, ROUNDING * typical)
+
+    def text(self, value: float) -> str:
+        """A value that is small for its column still gets two significant digits."""
+        own = 1 - math.floor(math.log10(abs(value))) if self.noise < abs(value) < math.inf else 0
+        return number(value, max(self.decimals, own))
+
+
 def decimals_for(values: Iterable[float]) -> int:
     """As many as give the largest value about four digits."""
     largest = max((abs(value) for value in values if math.isfinite(value)), default=0)
-    return min(max(3 - math.floor(math.log10(largest)), 0), 3 if largest >= 0.1 else 5) if largest else 3
+    return max(3 - math.floor(math.log10(largest)) - (largest < 1), 0) if largest else 3
 
 
 def number(value: float, decimals: int) -> str:
+    """An infinite value is the score of a diverged seed."""
     if not math.isfinite(value):
-        return MISSING
-    return (f"{value:z.{decimals}f}" if abs(value) < 1e7 else f"{value:.2e}").replace("-", "−")
+        return MISSING if math.isnan(value) else DIVERGED
+    plain = abs(value) < 1e12 and decimals <= MAX_DECIMALS
+    return (f"{value:z.{decimals}f}" if plain else f"{value:z.3e}").replace("-", "−")
 
 
 def printable(text: str) -> str:
@@ -130,19 +166,13 @@ def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _resolving(column: Sequence[Estimate]) -> int:
-    """Up to two more decimals than usual, if most intervals would otherwise look like points."""
-    usual = decimals_for(cell.value for cell in column)
-    widths = sorted(cell.high - cell.low for cell in column if cell.high > cell.low)
-    needed = math.ceil(math.log10(2 / widths[(len(widths) - 1) // 2])) if widths else 0
-    return needed if usual < needed <= usual + 2 else usual
-
-
-def _cell(value: Any, decimals: int) -> tuple[str, str]:
+def _cell(value: Any, scale: _Scale) -> tuple[str, str]:
     if not isinstance(value, Estimate):
         return MISSING if value is None else f"{value:,}" if type(value) is int else printable(str(value)), ""
-    bounds = f"[{number(value.low, decimals)}, {number(value.high, decimals)}]"
-    return number(value.value, decimals), bounds if math.isfinite(value.low) else ""
+    middle, low, high = map(scale.text, value)
+    if math.isnan(value.low) or (low == high and (isinstance(value, Spread) or low == DIVERGED)):
+        return middle, ""
+    return middle, f"({low} to {high})" if isinstance(value, Spread) else f"[{low}, {high}]"
 
 
 def _joined(parts: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import lightning_marl as lm
-from lightning_marl.analysis.report.folder import OutputFolder
+from lightning_marl.analysis.report.folder import OutputFolder, study_folder
 
 
 def contents():
@@ -57,3 +57,19 @@ def test_its_list_of_files_cannot_reach_outside(folder):
 def test_a_file_is_no_folder(folder):
     with pytest.raises(lm.ConfigError, match="out/a is not a folder"):
         OutputFolder(Path("out/a"), "report")
+
+
+def test_another_games_files_stay_and_can_be_replaced_later(folder):
+    folder.replace({"x-1": b"1", "x-2": b"2"}, ["x-"])
+    folder.replace({"y-1": b"3"}, ["y-"])
+    folder.replace({"x-1": b"4"}, ["x-"])
+    assert contents() == {"a": b"1", "b": b"2", "x-1": b"4", "y-1": b"3"}
+
+
+def test_each_set_of_runs_has_its_own_default_folder_however_it_is_spelled():
+    def default(*runs):
+        return study_folder("report", list(map(Path, runs)))
+
+    studies = [["runs/a"], ["other/a"], ["runs/a", "runs/b"], ["runs/a-b"], ["runs/a/b"], ["."], ["雪"], ["雨"]]
+    assert len({default(*runs) for runs in studies}) == len(studies)
+    assert default("runs/b", "runs/a") == default(Path("runs/a").absolute(), "./runs/b/", "runs/b")

@@ -8,11 +8,11 @@ import lightning_marl as lm
 from lightning_marl.analysis.report import inventory
 from lightning_marl.analysis.report.labels import distinguish
 from lightning_marl.analysis.report.page import prefixes
-from lightning_marl.analysis.report.study import game_settings, pool
+from lightning_marl.analysis.report.study import Measure, game_settings, pool
 from lightning_marl.api.records import find_runs, read_records
 from tests.analysis.report.written import write_run
 
-RETURN = "eval/return/a"
+RETURN = Measure("eval/return/a", sign=1)
 
 
 def study(runs="runs", labels=None):
@@ -34,7 +34,7 @@ def test_runs_that_differ_in_seeds_and_logging_pool_and_a_repeated_seed_counts_o
     assert (frames.tolist(), values[:, 1].tolist()) == ([0, 500, 1000], [5, 10, 15, 20])
 
 
-def test_every_seed_is_counted_and_only_finished_ones_are_scored():
+def test_every_seed_is_counted_and_a_diverged_one_ranks_worst():
     write_run("runs/a", [1, 2, 3], diverged=[1])
     write_run("runs/b", [4, 5], seed=3, status="running")
     write_run("runs/c", [6], seed=5, status="failed")
@@ -42,9 +42,12 @@ def test_every_seed_is_counted_and_only_finished_ones_are_scored():
         (write_run("runs/d", [7], seed=6) if name == "summary.json" else Path("runs/d")).joinpath(name).unlink()
     (write_run("runs/e", [8], seed=7) / "metrics.jsonl").write_text("nonsense\n{}\n")
     found = study()
-    assert found.methods[0].scores(RETURN).tolist() == [1, 3]
-    causes = "diverged: seed 1; unfinished: seeds 3-4, 6; failed: seed 5; unreadable: seed 7"
-    assert found.warnings == [f"gda: left out 6 of 8 seeds ({causes})."]
+    assert found.methods[0].scores(RETURN).tolist() == [1, -np.inf, 3]
+    assert found.methods[0].history(RETURN, "step")[1][1].tolist() == [0, -np.inf, -np.inf]
+    assert found.methods[0].scores(Measure("eval/return/a")).tolist() == [1, 3]
+    causes = "unfinished: seeds 3-4, 6; failed: seed 5; unreadable: seed 7"
+    assert found.warnings[0] == f"gda: left out 5 of 8 seeds ({causes})."
+    assert "seed 1 diverged" in found.warnings[1]
     table = inventory.seeds_section(found).tables[0]
     counts = {"Seeds": 8, "Finished": 2, "Diverged": 1, "Unfinished": 3, "Failed": 1, "Unreadable": 1, "Frames": 1000}
     assert counts.items() <= dict(zip(table.header, table.rows[0], strict=True)).items()
@@ -145,7 +148,7 @@ def test_a_folder_stands_for_its_runs_in_natural_order_each_once():
 def test_further_metrics_are_found_by_their_leading_parts():
     write_run("runs/a", [1])
     (method,) = pool(read_records("runs", ["train/entropy"])[0], game_settings).methods
-    np.testing.assert_allclose(method.history("train/entropy/a", "step")[1], [[1, 1 / 6, 1 / 11]])
+    np.testing.assert_allclose(method.history(Measure("train/entropy/a"), "step")[1], [[1, 1 / 6, 1 / 11]])
     with pytest.raises(lm.ConfigError, match="Did you mean 'train/entropy/a'"):
         read_records("runs", ["train/entrop"])
 

@@ -1,5 +1,6 @@
 import csv
 import io
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lightning_marl.analysis.report.tables import Table
-from lightning_marl.analysis.statistics import Estimate
+from lightning_marl.analysis.statistics import Estimate, Spread
 
 AWKWARD = ["=1+1", " @SUM(A1)", "-x", "+x", r"[a]_b & 5% $#{}~^\input{x}", "*<b>|--", 'a,"b"\nc']
 
@@ -50,7 +51,25 @@ def test_a_column_has_the_decimals_that_show_its_intervals():
     assert Table("t", "", "wxyz", rows).cells()[0][1:] == [
         ("−100.01", "[−100.03, −99.98]"),
         ("0.00", ""),
-        ("3.00e+09", ""),
+        ("3000000000", ""),
+    ]
+
+
+@pytest.mark.parametrize("scale", [1e-10, 1e-7, 1e-4, 1, 1e7, 1e15])
+def test_values_keep_their_digits_at_any_scale_and_beside_a_far_larger_one(scale):
+    values = [scale * each for each in (1.234, 1.239, 0.00123, 4e9)]
+    shown = [
+        float(row[1][0].replace("−", "-"))
+        for row in Table("t", "", "xy", [["a", Estimate(each)] for each in values]).cells()
+    ]
+    assert shown == pytest.approx(values, rel=0.05, abs=0)
+    assert shown[0] < shown[1]
+
+
+def test_a_range_does_not_look_like_an_interval_nor_a_diverged_score_like_a_number():
+    cells = [Estimate(2, -math.inf, 3), Spread(2, 1, 3), Spread(*[-math.inf] * 3)]
+    assert Table("t", "", "xyz", [cells], decimals=0).cells() == [
+        [("2", "[diverged, 3]"), ("2", "(1 to 3)"), ("diverged", "")]
     ]
 
 

@@ -15,7 +15,7 @@ from lightning_marl.cli.results import print_results
 from tests.algorithms.replay.parts import small_fit
 from tests.analysis.report.written import write_run
 from tests.api.test_reporting import Page
-from tests.cli.saved_runs import SHORT, command
+from tests.cli.saved_runs import SHORT, command, saved_run
 from tests.toys import toy_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(intervals|repeats|diverged|games differ|Cannot read)")
@@ -79,6 +79,35 @@ def test_a_report_on_other_runs_leaves_the_first_alone():
     before = {file: file.read_bytes() for file in first.parent.iterdir()}
     lm.report(write_run("runs/b", [2], settings={"game": "coin"}), crossplay=False)
     assert before == {file: file.read_bytes() for file in before}
+
+
+@pytest.mark.system
+def test_cross_play_of_other_runs_leaves_the_first_alone(tmp_path_factory, capsys):
+    shutil.copytree(saved_run("table", tmp_path_factory), "a")
+    command(capsys, "crossplay a")
+    before = {file: file.read_bytes() for file in Path("crossplay").rglob("*.csv")}
+    shutil.copytree("a", "b")
+    command(capsys, "crossplay b --scripts none")
+    assert before
+    assert before == {file: file.read_bytes() for file in before}
+
+
+@pytest.mark.parametrize("verb", ["report", "crossplay"])
+def test_nothing_is_written_among_a_runs_checkpoints(verb, tmp_path_factory, capsys):
+    shutil.copytree(saved_run("table", tmp_path_factory), "run")
+    before = set(Path("run").rglob("*"))
+    assert "out cannot be" in command(capsys, f"{verb} run --out run/checkpoints", status=2).err
+    assert set(Path("run").rglob("*")) == before
+
+
+def test_three_seeds_get_their_mean_and_range_and_no_interval():
+    write_run("runs/a", [1, 2, 6])
+    write_run("runs/b", [7, 8, 9], algorithm="lola")
+    page = Page(lm.report("runs", "out", crossplay=False))
+    assert pd.read_csv("out/ipd-returns.csv")[["low", "high"]].isna().all(axis=None)
+    assert "3.000 (1.000 to 6.000)" in page.text
+    chance = pd.read_csv("out/ipd-improvement.csv").set_index("metric").loc["eval/return/a"]
+    assert (chance["probability"], chance["low"]) == (1, pytest.approx(0.025 ** (1 / 3)))
 
 
 def test_seeds_that_diverge_or_overflow_lose_and_modes_of_exploitability_stay_apart():

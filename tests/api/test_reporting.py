@@ -14,7 +14,9 @@ from tests.analysis.report.written import write_run
 from tests.cli.saved_runs import SHORT, command, saved_run
 from tests.toys import toy_fit
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(intervals|repeats|evaluated|seeds 0-1 diverged)")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(intervals|repeats|evaluated|seeds 0-1 diverged)", "error:constrained_layout"
+)
 OWN_GAME = """
 from pathlib import Path
 import lightning_marl as lm

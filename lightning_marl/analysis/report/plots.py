@@ -25,7 +25,7 @@ from lightning_marl.functional.exact import Array
 COLUMN, PAGE, PAGE_HEIGHT = 3.25, 6.75, 8.5  # inches
 DPI = 300
 LABEL_WIDTH = 30  # characters on a line
-CHARACTER = 0.058  # the width of one, in inches
+CHARACTER, TITLE_LINE = 0.058, 0.135  # the width of the one and the height of the other, in inches
 MIN_TYPE = 4.5  # points; a heat map whose numbers would be smaller goes without
 BUDGET_SPAN, DISTANCE_SPAN = 4, 50  # ratios beyond which an axis is logarithmic
 MAX_REACH = 100  # a band may widen an axis to this many times the size of its lines
@@ -155,7 +155,7 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
     lines = max(label.count("\n") + 1 for label in labels)
     height = 0.5 + len(labels) * (0.12 + 0.11 * lines)
     across = min(4, int((PAGE - _label_width(labels)) / 1.3))
-    figure, grid = _grid(list(panels), _width(len(panels)), height, 0, across, _label_width(labels))
+    figure, grid = _grid(list(panels), _width(len(panels)), height, 0.2 * chances, across, _label_width(labels))
     for axes, rows in zip(grid, panels.values(), strict=True):
         for place, ((value, _, _), seeds, look) in enumerate(rows.values()):
             colour, marker = (GREY, "o") if look is None else (_look(look)["color"], _look(look)["marker"])
@@ -173,6 +173,7 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
         if chances:
             axes.set_xlim(-0.04, 1.04)
             axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
+            figure.supxlabel("Probability of improvement, P(X > Y)", size="medium")
             axes.axvline(0.5, color="#888888", linewidth=0.6, linestyle="--", zorder=1)
         limits = axes.set_xlim(axes.get_xlim())
         for place, ((value, *ends), _, look) in enumerate(rows.values()):
@@ -285,12 +286,14 @@ def _grid(
     """A panel for each title, in rows of that height. Panels beside a `margin` share the labels in it."""
     down = math.ceil(len(titles) / across)
     across = math.ceil(len(titles) / down)
+    titles = [_wrapped(title, int(0.85 * (width - margin) / across / CHARACTER) - 2) for title in titles]
+    height += TITLE_LINE * max(title.count("\n") for title in titles)
     figure = Figure(figsize=(width, down * height + extra), layout="constrained")
     grid = list(figure.subplots(down, across, squeeze=False, sharey=margin > 0).flat)
     for axes in grid[len(titles) :]:
         axes.remove()
     for axes, title in zip(grid, titles, strict=False):
-        axes.set_title(_wrapped(title, int(0.85 * (width - margin) / across / CHARACTER) - 2))
+        axes.set_title(title)
     return figure, grid[: len(titles)]
 
 

@@ -23,7 +23,7 @@ from lightning_marl.functional.exact import Array
 RETURN, TEAM = "eval/return/", Measure("eval/team_return", 1)
 EXPLOITABILITY = {NASH_CONV: "NashConv", DISTANCE: "Distance to equilibrium", RESPONSES: "Gain of learned responses"}
 ABSENCES = ("No exact", "No NashConv", "No equilibrium")  # how a run's notes say why it has no such measure
-X_AXES = {"frames": "Frames", "step": "Iterations", "seconds": "Seconds"}
+X_AXES = {"frames": "Frames", "step": "Iterations", "seconds": "Seconds of training"}
 # The most that a figure holds. Pairs of methods are compared among as many as have curves.
 MAX_CURVES, MAX_ROWS, MAX_PANELS, MAX_POINTS, MAX_LISTED_PAIRS = 10, 40, 12, 200, 15
 NEGLIGIBLE = 1e-5  # a team's return of this share of an agent's is the rounding of a zero-sum game
@@ -162,7 +162,7 @@ class Scores:
             each: {(x, y): probability_of_improvement(_merit(x, each), _merit(y, each)) for x, y in pairs}
             for each in measures
         }
-        titles = {each: "Lower " * (each.sign < 0) + _title(each) for each in measures}
+        titles = {each: _title(each) + ", lower is better" * (each.sign < 0) for each in measures}
         labels = _labels(methods, self._agents)
         caption = "The chance that a seed of X ends better than a seed of Y, with its 95% interval; a tie counts half."
         caption += self.selection(MAX_CURVES)
@@ -174,7 +174,6 @@ class Scores:
                 for measure, each in chances.items()
             }
             figure = plots.intervals(panels, chances=True)
-            figure.supxlabel("Probability of improvement, P(X > Y)", size="medium")
         else:
             names = list(labels.values())
             matrices = {titles[measure]: _matrix(methods, each) for measure, each in chances.items()}

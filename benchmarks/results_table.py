@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 from scipy import stats
 
-CONFIDENCE, RESAMPLES, MIN_SEEDS = 0.95, 5000, 3  # with up to 5 seeds, the median's interval is their range
+CONFIDENCE, RESAMPLES = 0.95, 5000
+MIN_SEEDS, MIN_SEEDS_FOR_INTERVAL = 3, 8  # the median's interval covers 75% with 3 seeds, and 88% with 7
 Statistic = Literal["median", "mean", "deviation"]
 STATISTICS: dict[Statistic, Callable[..., Any]] = {"median": np.median, "mean": np.mean, "deviation": np.std}
 COLUMNS = ("Claim", "Method", "Game", "Frames", "Seeds", "Time", "Measure", "Result", "Random", "Best", "Target")
@@ -81,10 +82,13 @@ class Row:
 
     def _result(self) -> str:
         finite = np.array([value for value in self.values if math.isfinite(value)])
+        statistic = STATISTICS[self.statistic]
         if len(finite) < MIN_SEEDS:
             parts = [number(value) for value in finite]
+        elif len(finite) < MIN_SEEDS_FOR_INTERVAL:
+            parts = [f"{number(statistic(finite))} ({number(finite.min())} to {number(finite.max())})"]
         else:
-            statistic, rng = STATISTICS[self.statistic], np.random.default_rng(0)
+            rng = np.random.default_rng(0)
             low, high = stats.bootstrap(
                 (finite,), statistic, n_resamples=RESAMPLES, confidence_level=CONFIDENCE, method="percentile", rng=rng
             ).confidence_interval

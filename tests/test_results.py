@@ -30,8 +30,7 @@ ROW = Row(
 
 
 def test_a_row_reads_as_worked_by_hand():
-    # The median of three resampled values is the least in 7 draws of 27, and the greatest as often.
-    cells = "`c` | `lola` | `ipd` | 1.23 M | 100-102 | 10 s | reward | −1.1 [−2, −1] | −1.5 | −1 | above −1.2; met"
+    cells = "`c` | `lola` | `ipd` | 1.23 M | 100-102 | 10 s | reward | −1.1 (−2 to −1) | −1.5 | −1 | above −1.2; met"
     assert ROW.line("c") == f"| {cells} |\n"
 
 
@@ -52,6 +51,11 @@ def test_a_row_is_judged_on_its_target_its_time_and_every_seed(changes, met):
     row = replace(ROW, **changes)
     assert bool(row.met) is met
     assert ("**missed**" in row.line("c")) is not met
+
+
+def test_eight_seeds_get_an_interval():
+    # One outlier fills half of a resample in 1.1% of draws, which is too seldom to move the interval.
+    assert "| 2.5 [2, 3] |" in replace(ROW, values=[-9, 2, 2, 2, 3, 3, 3, 9]).line("c")
 
 
 def test_a_diverged_seed_is_counted_in_view():

@@ -48,10 +48,12 @@ def _figures(metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None) ->
         yield "rewards", _panels(metrics, rewards)
     if under("eval/return/"):
         yield "evaluation", _evaluation(metrics, under("eval/return/"), modes.get("returns", ""))
+    rates = {agent: columns for agent in agents if (columns := of_agent("train/action_rate/", agent))}
+    drawn_elsewhere = ["return", "reward_per_step", "received"] + ["action_rate"] * bool(rates)
     own: dict[str, dict[str, str]] = {}
     for name in headline:
         kind, _, rest = name.removeprefix("eval/").partition("/")
-        if name in metrics and name.startswith("eval/") and kind not in ("return", "received"):
+        if name in metrics and name.startswith("eval/") and kind not in drawn_elsewhere:
             own.setdefault(kind, {})[rest] = name
     if own:
         yield "metrics", _panels(metrics, own)
@@ -72,7 +74,7 @@ def _figures(metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None) ->
         yield "wins", _panels(metrics, {title: lines for title, lines in wins.items() if lines}, unit_range=True)
     if under("exact/std/"):
         yield "gains", _panels(metrics, {"gain": under("exact/gain/"), "deviation": under("exact/std/")})
-    if rates := {agent: columns for agent in agents if (columns := of_agent("train/action_rate/", agent))}:
+    if rates:
         yield "actions", _panels(metrics, {f"{agent}: action rate": rates[agent] for agent in rates}, unit_range=True)
     policies = {agent: of_agent("exact/policy/", agent) for agent in agents}
     if agents and all("/" in next(iter(columns), "") for columns in policies.values()):

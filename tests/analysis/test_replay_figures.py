@@ -21,7 +21,7 @@ def panels(run):
 
 def test_a_run_ends_with_its_figures(run):
     paths = sorted(run.path.glob("plots/*"))
-    assert [path.stem for path in paths] == ["curiosity", "evaluation", "losses", "rewards", "schedules"]
+    assert [path.stem for path in paths] == ["curiosity", "evaluation", "losses", "metrics", "rewards", "schedules"]
     assert all(np.asarray(Image.open(path)).std() > 0 for path in paths)
 
 

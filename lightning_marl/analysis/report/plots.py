@@ -124,10 +124,10 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, band: str, di
             first = min(curve.x[curve.x > 0].min(initial=max(ends)) for curve in lines.values())
             bend = 10 ** min(math.ceil(math.log10(first)), math.floor(math.log10(max(ends))))
             axes.set_xscale("symlog", linthresh=bend, linscale=0.6, subs=range(2, 10))
-            axes.set(xlim=(0, 1.1 * max(ends)), xlabel=f"{xlabel} (log above {EngFormatter(sep='')(bend)})")
+            axes.set(xlim=(0, 1.1 * max(ends)), xlabel=f"{xlabel} (log above {_count(bend)})")
         else:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-        axes.xaxis.set(major_formatter=EngFormatter(sep=""), minor_formatter=NullFormatter())
+        axes.xaxis.set(major_formatter=_count, minor_formatter=NullFormatter())
         axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 2.5, 5, 10]))
         shown = _in_view(np.concatenate([curve.y for curve in lines.values()], 1))
         axes.update_datalim(np.stack([np.zeros_like(shown), shown], 1), updatex=False)
@@ -259,6 +259,11 @@ def _spans_decades(values: Array) -> bool:
 
 def _decimal(value: float, position: int) -> str:
     return f"{value:g}"
+
+
+def _count(value: float, position: int = 0) -> str:
+    """Such as 20k. Below 1 it has no prefix, as 200m seconds would read as minutes."""
+    return EngFormatter(sep="")(value) if abs(value) >= 1 else f"{value:g}"
 
 
 def _match_scales(grid: Sequence[Axes], titles: Sequence[str]) -> None:

@@ -162,8 +162,8 @@ class Scores:
             each: {(x, y): probability_of_improvement(_merit(x, each), _merit(y, each)) for x, y in pairs}
             for each in measures
         }
-        titles = {each: _title(each) + ", lower is better" * (each.sign < 0) for each in measures}
-        labels = _labels(methods, self._agents)
+        titles = {each: f"Lower {_title(each)}" if each.sign < 0 else _title(each) for each in measures}
+        labels = _labels(methods, self._agents, " returns")  # exploitability may judge another mode
         caption = "The chance that a seed of X ends better than a seed of Y, with its 95% interval; a tie counts half."
         caption += self.selection(MAX_CURVES)
         if len(pairs) <= MAX_LISTED_PAIRS:
@@ -304,11 +304,11 @@ def _modes(method: Method, measures: Sequence[Measure]) -> str:
     return " or ".join(dict.fromkeys(method.mode(each) for each in measures if method.counted(each)))
 
 
-def _labels(methods: Sequence[Method], measures: Sequence[Measure]) -> dict[Method, str]:
+def _labels(methods: Sequence[Method], measures: Sequence[Measure], noun: str = "") -> dict[Method, str]:
     """For a figure. They name the modes where these differ, unless the panels' titles do."""
     modes = {method: _modes(method, measures) for method in methods}
     differ = len(set(modes.values())) > 1 and not measures[0].mode
-    return {method: method.label + f", {modes[method]}" * differ + method.caveat for method in methods}
+    return {method: method.label + f", {modes[method]}{noun}" * differ + method.caveat for method in methods}
 
 
 def _merit(method: Method, measure: Measure) -> Array:

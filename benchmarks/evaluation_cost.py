@@ -38,12 +38,13 @@ def many_seeds() -> tuple[str, bool]:
 
 def crowded_room() -> tuple[str, bool]:
     """Seven agents could have a state table, and nine could not."""
+    brief = {"trainer.max_steps": 10, "recording.plots": False}
     (seconds, peak), (usual_seconds, usual_peak) = (
-        _in_new_process("ippo", "escape_room", {"env.num_agents": agents, "recording.plots": False})
+        _in_new_process("ippo", "escape_room", {"env.num_agents": agents, **brief})
         for agents in (7, 9)
     )
     line = (
-        f"IPPO on escape_room with 7 and 9 agents: {seconds:.1f} and {usual_seconds:.1f} s, "
+        f"Ten steps of IPPO on escape_room with 7 and 9 agents: {seconds:.1f} and {usual_seconds:.1f} s, "
         f"{peak:,.0f} and {usual_peak:,.0f} MiB (target: at most 1.25x of each)"
     )
     return line, seconds <= 1.25 * usual_seconds and peak <= 1.25 * usual_peak

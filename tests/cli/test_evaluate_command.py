@@ -73,7 +73,8 @@ def test_it_agrees_with_the_runs_last_exact_evaluation(tmp_path_factory):
 
 def test_infinite_and_undefined_metrics_are_null(tmp_path_factory, capsys):
     folder = saved_run("lstm", tmp_path_factory)
-    (seed,) = evaluated(capsys, f"{folder} --env.respawn same --env.own_reward 1e39 --env.horizon 100 --episodes 1")
+    overflowing = "--env.other_reward 3e38 --env.penalty 3e38 --env.global_reward true"
+    (seed,) = evaluated(capsys, f"{folder} {overflowing} --env.respawn same --env.horizon 100 --episodes 4")
     assert seed["metrics"]["eval/team_return"] is None
 
 

@@ -43,7 +43,7 @@ def same_update() -> tuple[str, bool]:
 def _weights(model: MAVPG) -> dict[str, np.ndarray]:
     return {
         "actor": model.actor.weights.detach().numpy().copy(),
-        "critic": model.critic.weights.detach().numpy().copy(),
+        "critic": model.critic.network.weights.detach().numpy().copy(),
     }
 
 

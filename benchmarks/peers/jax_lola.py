@@ -21,6 +21,7 @@ Array = Any
 SIDE, CELLS, AGENTS, ACTIONS, HORIZON = 3, 9, 2, 5, 50
 INPUTS, HIDDEN = 4 * CELLS, (64, 64)
 GAMMA, GAE_LAMBDA, ENTROPY_COEF, LR, CRITIC_LR, RMS_DECAY = 0.96, 0.95, 0.01, 0.003, 0.01, 0.99
+MOMENTUM, MAX_HEAD_WEIGHT, MAX_CORRECTION = 0.05, 10.0, 0.5
 MOVES = np.array([(-1, 0), (1, 0), (0, -1), (0, 1), (0, 0)])
 TARGETS = ((np.stack(divmod(np.arange(CELLS), SIDE), -1)[:, None] + MOVES) % SIDE) @ np.array([SIDE, 1])
 # A state is four cells: both players', then both coins'. Each agent sees its own of each pair first.
@@ -30,13 +31,14 @@ ROW_STRIDES = CELLS ** np.arange(3, -1, -1)
 
 
 class Learner(NamedTuple):
-    """One seed's state. All but `step` are `[agent, weight]`."""
+    """One seed's state. `units` is `[agent, 3]`, and all others but `step` are `[agent, weight]`."""
 
     actor: Array
     critic: Array
     mean_square: Array
     critic_mean: Array
     critic_square: Array
+    units: Array  # the critic's mean, standard deviation and curvature
     step: Array
 
 
@@ -89,20 +91,36 @@ def rollout(actor: Array, noise: Noise, tabulate: bool) -> tuple[Array, Array, A
     return jnp.concatenate([start[None], states]), actions, rewards
 
 
-def advantages(critic: Array, states: Array, reward: Array, agent: int, tabulate: bool) -> tuple[Array, Array]:
-    """One agent's advantages `[time, env]`, and the gradient of its critic's loss."""
+def advantages(
+    critic: Array, units: Array, states: Array, reward: Array, agent: int, tabulate: bool
+) -> tuple[Array, Array, Array, Array]:
+    """One agent's advantages `[time, env]`, its rescaled critic with the new units, and that critic's gradient."""
 
-    def values(weights: Array) -> Array:
+    def outputs(weights: Array) -> Array:
         return reader(weights, agent, 1, tabulate, jnp.ravel)(states.reshape(-1, 4)).reshape(states.shape[:2])
 
     def accumulate(later: Array, error: Array) -> tuple[Array, Array]:
         advantage = error + GAMMA * GAE_LAMBDA * later
         return advantage, advantage
 
-    value, pull_back = jax.vjp(values, critic)
-    errors = reward + GAMMA * value[1:] - value[:-1]
-    advantage = jax.lax.scan(accumulate, jnp.zeros_like(errors[0]), errors, reverse=True)[1]
-    return advantage, pull_back(jnp.pad(-2 * advantage / advantage.size, ((0, 1), (0, 0))))[0]
+    def gae(errors: Array) -> Array:
+        return jax.lax.scan(accumulate, jnp.zeros_like(errors[0]), errors, reverse=True)[1]
+
+    (mean, old_std, curvature), (output, pull_back) = units, jax.vjp(outputs, critic)
+    value = mean + old_std * output
+    advantage = gae(reward + GAMMA * value[1:] - value[:-1])
+    slope = gae(jnp.full((HORIZON, 1), 1 - GAMMA, value.dtype))
+    curvature += MOMENTUM * (slope.mean() ** 2 - curvature)
+    shift = advantage.mean() * slope.mean() / jnp.maximum(curvature, slope.mean() ** 2)
+    advantage -= shift * slope
+
+    variance, in_head = (value[:-1] + advantage).var(), np.arange(len(critic)) >= len(critic) - HIDDEN[-1] - 1
+    std = jnp.sqrt(jnp.where(old_std > 0, old_std**2 + MOMENTUM * (variance - old_std**2), variance))
+    std = jnp.maximum(std, old_std * jnp.abs(critic[in_head]).max() / MAX_HEAD_WEIGHT)
+    # Rescaling the last layer scales the earlier layers' gradients alike, so the forward pass serves again.
+    gradient = pull_back(jnp.pad(-2 * advantage / advantage.size / std, ((0, 1), (0, 0))))[0]
+    rescaled, units = critic * jnp.where(in_head, old_std / std, 1), jnp.stack([mean + shift, std, curvature])
+    return advantage, rescaled, units, gradient * jnp.where(in_head, 1, old_std / std)
 
 
 def scores(weights: Array, states: Array, action: Array, agent: int, tabulate: bool) -> tuple[Array, Array]:
@@ -120,13 +138,13 @@ def scores(weights: Array, states: Array, action: Array, agent: int, tabulate: b
 def iterate(learner: Learner, noise: Noise, tabulate: bool) -> Learner:
     states, actions, rewards = rollout(learner.actor, noise, tabulate)
     step, seats = learner.step + 1, range(AGENTS)
-    judged = [advantages(learner.critic[i], states, rewards[..., i], i, tabulate) for i in seats]
-    weighted = [advantage / advantage.size for advantage, _ in judged]
+    judged = [advantages(learner.critic[i], learner.units[i], states, rewards[..., i], i, tabulate) for i in seats]
+    advantage, critic, units, critic_gradient = map(jnp.stack, zip(*judged, strict=True))
+    weighted = [(each - each.mean()) / each.std() / each.size for each in advantage]
 
-    critic_gradient = jnp.stack([gradient for _, gradient in judged])
     mean = 0.9 * learner.critic_mean + 0.1 * critic_gradient
     square = 0.999 * learner.critic_square + 0.001 * critic_gradient**2
-    critic = learner.critic - CRITIC_LR * mean / (1 - 0.9**step) / (jnp.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    critic = critic - CRITIC_LR * mean / (1 - 0.9**step) / (jnp.sqrt(square / (1 - 0.999**step)) + 1e-8)
 
     played = [partial(scores, states=states[:-1], action=actions[..., i], agent=i, tabulate=tabulate) for i in seats]
     push_forward = [jax.linearize(played[i], learner.actor[i])[1] for i in seats]
@@ -144,14 +162,15 @@ def iterate(learner: Learner, noise: Noise, tabulate: bool) -> Learner:
         later = weighted[j] * change
         return pull_back(i, weighted[j] * change.cumsum(0) + later.sum(0) - later.cumsum(0))
 
-    actor = learner.actor + rate * (gradient + jnp.stack([shaping(0, 1), shaping(1, 0)]))
-    return Learner(actor, critic, mean_square, mean, square, step)
+    own, shaped = rate * gradient, rate * jnp.stack([shaping(0, 1), shaping(1, 0)])
+    kept = jnp.minimum(1, MAX_CORRECTION * jnp.linalg.norm(own, axis=1) / jnp.linalg.norm(shaped, axis=1))
+    return Learner(learner.actor + own + kept[:, None] * shaped, critic, mean_square, mean, square, units, step)
 
 
 def fresh(actor: Array, critic: Array) -> Learner:
     """From weights `[seed, agent, weight]`."""
     steps = jnp.zeros(len(actor), actor.dtype)
-    return Learner(*map(jnp.array, (actor, critic, 0 * actor, 0 * critic, 0 * critic, steps)))
+    return Learner(*map(jnp.array, (actor, critic, 0 * actor, 0 * critic, 0 * critic, 0 * critic[..., :3], steps)))
 
 
 def replay(given: str, out: str, tabulate: bool) -> None:

@@ -1,6 +1,5 @@
 description: Competitive policy gradient, which is CGD on agent 0's advantage in a zero-sum game
-class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
+class_path: lightning_marl.algorithms.gradient.copg.CoPG
 model:
   rule: cgd
-  objective: zero_sum
   objective_weights: [1.0, 0.0]

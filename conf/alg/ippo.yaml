@@ -1,4 +1,2 @@
 description: Independent PPO, in which each critic sees its own agent's observation
 class_path: lightning_marl.algorithms.gradient.ppo.PPO
-model:
-  standardize_advantages: true

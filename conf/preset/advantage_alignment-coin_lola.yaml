@@ -12,6 +12,9 @@ settings:
     entropy_coef: 0.1
     gae_lambda: 0.4
     alignment_coef: 0.55
+    max_correction: null
+    standardize_advantages: false
+    standardize_observations: false
   trainer:
     max_steps: 600
   evaluation:

@@ -6,5 +6,6 @@ unless:
   model.policy: [mlp, lstm]
 settings:
   model:
+    num_envs: 256
     gae_lambda: 1.0
     lr: 0.1

@@ -3,6 +3,7 @@ games: [lq]
 settings:
   model:
     policy: linear
+    standardize_advantages: false
     initial_gain: [0.1, -0.1]
     initial_log_std: 0.1
     hidden: [16]

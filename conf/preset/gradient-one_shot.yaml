@@ -5,6 +5,7 @@ when:
 settings:
   model:
     policy: table
+    standardize_advantages: false
     table_std: 1.0
     num_envs: 1000
     lr: 0.5

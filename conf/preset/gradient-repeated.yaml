@@ -1,3 +1,4 @@
+# A table's values are nearly exact, so one-step advantages cut the noise and let the batch be small.
 algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 unless:
@@ -5,8 +6,10 @@ unless:
 settings:
   model:
     policy: table
+    standardize_advantages: false
     reduction: episodes
-    num_envs: 256
+    num_envs: 80
+    gae_lambda: 0.0
     lr: 0.3
   trainer:
     max_steps: 200

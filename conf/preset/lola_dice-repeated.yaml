@@ -6,4 +6,6 @@ unless:
   model.policy: [mlp, lstm]
 settings:
   model:
+    num_envs: 256
+    gae_lambda: 0.95
     lookahead_lr: 2.0

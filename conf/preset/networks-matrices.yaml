@@ -1,5 +1,5 @@
-# The rates for tables would saturate a network.
-algorithms: [mavpg, cgd, lola, sos, copg]
+# The settings for tables would saturate a network.
+algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
   model.policy: [mlp, lstm]
@@ -7,5 +7,6 @@ unless:
   model.rms: [false]
 settings:
   model:
-    rms: true
+    standardize_advantages: null
+    gae_lambda: 0.95
     lr: 0.003

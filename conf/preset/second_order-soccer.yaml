@@ -1,4 +1,4 @@
-# At the full rate these rules' second-order terms swamp the gradient, and nothing is learned.
+# A batch's second-order terms are mostly noise here, and even within their bound they keep the policy exploitable.
 algorithms: [mavpg, cgd, copg, lola, sos]
 games: [soccer]
 when:

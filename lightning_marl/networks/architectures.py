@@ -19,6 +19,7 @@ from lightning_marl.networks.layers import (
     WithDeviations,
 )
 from lightning_marl.networks.network import Network, RecurrentNetwork
+from lightning_marl.networks.standardiser import Standardiser
 
 Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm", "linear"]
 
@@ -50,6 +51,7 @@ class Architecture:
     table_std: float = 0.0
     glorot: bool = False
     padded: bool = False  # a convolution keeps the size of its planes
+    standardised: bool = False  # whether networks standardise their inputs, but for tables and linear policies
 
     @property
     def convolutional(self) -> bool:
@@ -73,10 +75,11 @@ class Architecture:
             return Network([head(Dense(math.prod(self.observation_shape), actions, bias=False))], agents, stream)
         if not self.recurrent:
             encoder, width = self._encoder(self.hidden, extra)
-            return Network([*encoder, head(Dense(width, actions, glorot=self.glorot))], agents, stream)
+            network = Network([*encoder, head(Dense(width, actions, glorot=self.glorot))], agents, stream)
+            return self._standardising(network, extra)
         encoder, width = self._encoder(() if self.convolutional else self.hidden[:-1])
         cell = LSTMCell(width, self.hidden[-1])
-        return RecurrentNetwork(encoder, cell, head(Dense(cell.width, actions)), agents, stream)
+        return self._standardising(RecurrentNetwork(encoder, cell, head(Dense(cell.width, actions)), agents, stream))
 
     def critic(self, agents: int, stream: Stream, views: int = 1, extra: int = 0) -> Network:
         """It reads the observations of `views` agents, then `extra` numbers."""
@@ -90,7 +93,15 @@ class Architecture:
     ) -> Network:
         """`extra` inputs follow the observation. With a convolution they join after the first hidden layer."""
         encoder, width = self._encoder(self.hidden, extra)
-        return Network([*encoder, Dense(width, outputs, bias=last_bias, glorot=self.glorot)], agents, stream)
+        network = Network([*encoder, Dense(width, outputs, bias=last_bias, glorot=self.glorot)], agents, stream)
+        return self._standardising(network, extra)
+
+    def _standardising(self, network: Network, extra: int = 0) -> Network:
+        if self.standardised:
+            shape = self.observation_shape
+            planes = (shape[0], math.prod(shape[1:])) if self.convolutional else None
+            network.standardiser = Standardiser(*network.weights.shape[:2], math.prod(shape) + extra, planes)
+        return network
 
     def _encoder(self, hidden: tuple[int, ...], extra: int = 0) -> tuple[list[Layer], int]:
         """The layers up to the last hidden one, and the width that they end with."""

@@ -10,6 +10,7 @@ from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.backpropagation import DenseChain, is_dense_chain
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
 from lightning_marl.networks.sketch import leave_blank
+from lightning_marl.networks.standardiser import Standardiser
 
 Matrices = list[list[Tensor]]
 
@@ -19,6 +20,9 @@ class Network(nn.Module):
 
     All weights sit in one tensor `[seed, agent, weight]`, so an update rule sees plain vectors, and weights
     that are not yet the network's own can be passed to `forward`. With `agents=1` all agents share them.
+
+    Attributes:
+        standardiser: if set, inputs pass through it first.
     """
 
     def __init__(self, layers: Sequence[Layer], agents: int, stream: Stream) -> None:
@@ -34,12 +38,13 @@ class Network(nn.Module):
         else:
             parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
             self.weights = nn.Parameter(torch.cat(parts, -1))
+        self.standardiser: Standardiser | None = None
         self._views: Matrices | None = None
         self._dense = is_dense_chain(layers)
 
     def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
         seeds, agents, samples = x.shape[:3]
-        y = x.reshape(seeds * agents, samples, -1).mT
+        y = self._inputs(x).reshape(seeds * agents, samples, -1).mT
         for layer, matrices in zip(self.layers, self._matrices(agents, weights), strict=True):
             y = layer(y if dropout is None or layer is self.layers[0] else dropout(y), *matrices)
         return y.view(seeds, agents, -1, samples).mT
@@ -51,13 +56,29 @@ class Network(nn.Module):
         with torch.no_grad():
             matrices = self._matrices(x.shape[1], weights)
         flat = self.weights if weights is None else weights
-        return DenseChain.apply(x, flat, self.layers, matrices)  # type: ignore[no-any-return, no-untyped-call]
+        return DenseChain.apply(self._inputs(x), flat, self.layers, matrices)  # type: ignore[no-any-return, no-untyped-call]
+
+    def head_weights(self) -> Tensor:
+        """The last layer's part of `weights`, as a view without gradient."""
+        return self.weights.data[..., -sum(rows * columns for rows, columns in self.layers[-1].shapes) :]
 
     def start_from(self, source: "Network", rows: list[int]) -> bool:
-        """Act as those seeds of `source` do, if its layers are ours. Returns whether they are."""
-        if fits := self.extra_repr() == source.extra_repr() and self.weights.shape[1:] == source.weights.shape[1:]:
-            self.weights.data.copy_(source.weights.data[rows])
-        return fits
+        """Act as those seeds of `source` do, if this network can. Returns whether it can."""
+        ours, theirs = self.standardiser, source.standardiser
+        if self.extra_repr() != source.extra_repr() or self.weights.shape[1:] != source.weights.shape[1:]:
+            return False
+        if ours is None:
+            if theirs is not None and not theirs.is_identity:
+                return False
+        elif theirs is None:
+            ours.freeze_as_identity()
+        else:
+            ours.load_state_dict({name: value[rows] for name, value in theirs.state_dict().items()})
+        self.weights.data.copy_(source.weights.data[rows])
+        return True
+
+    def _inputs(self, x: Tensor) -> Tensor:
+        return x if self.standardiser is None else self.standardiser.forward(x.flatten(3))
 
     def _matrices(self, agents: int, weights: Tensor | None) -> Matrices:
         if weights is not None:
@@ -101,7 +122,7 @@ class RecurrentNetwork(Network):
         """
         seeds, agents, envs, steps = x.shape[:4]
         *front, head_weights = self._matrices(agents, weights)
-        y = x.transpose(2, 3).reshape(seeds * agents, steps * envs, -1).mT
+        y = self._inputs(x.transpose(2, 3).flatten(2, 3)).reshape(seeds * agents, steps * envs, -1).mT
         for layer, matrices in zip(self.layers, front, strict=False):
             y = layer(y, *matrices)
         hidden, cell = memory.flatten(0, 1).mT.chunk(2, 1)

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from lightning.pytorch.plugins import CheckpointIO
 
-from lightning_marl.algorithms.base import CHECKPOINT_FORMAT, CHECKPOINT_KEY
 from lightning_marl.errors import RunError
 from lightning_marl.runtime.files import write_atomically
+from lightning_marl.upgrade import CHECKPOINT_KEY, FORMAT, upgrade_checkpoint
 
 LAST, PREVIOUS = "last.ckpt", "previous.ckpt"
 _DIRECTORY_FLAG = 0x10
@@ -24,7 +24,7 @@ class DamagedCheckpointError(RunError):
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """A checkpoint, with its tensors on the CPU."""
+    """A checkpoint in today's format, with its tensors on the CPU."""
     try:
         # torch.load does not check the archive's checksums.
         with zipfile.ZipFile(path) as archive:
@@ -42,8 +42,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise DamagedCheckpointError(f"{path} is not a whole checkpoint: {error}.") from error
     if not isinstance(checkpoint, dict) or CHECKPOINT_KEY not in checkpoint:
         raise RunError(f"{path} was not written by lightning-marl.")
-    if (found := checkpoint[CHECKPOINT_KEY]["format"]) > CHECKPOINT_FORMAT:
-        raise RunError(f"{path} has format {found}; this version reads up to {CHECKPOINT_FORMAT}. Upgrade to open it.")
+    if (found := checkpoint[CHECKPOINT_KEY]["format"]) > FORMAT:
+        raise RunError(f"{path} has format {found}; this version reads up to {FORMAT}. Upgrade to open it.")
+    upgrade_checkpoint(checkpoint)
     return checkpoint
 
 

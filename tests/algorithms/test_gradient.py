@@ -11,6 +11,8 @@ from lightning_marl.functional.estimators import SampledDerivatives
 from tests.oracles import ExactDerivatives, dense_values
 from tests.toys import Corridor, Fixed, Painters, train
 
+RAW = {"standardize_advantages": False}
+PUBLISHED = RAW | {"rms": False, "max_correction": None}
 RULES = ["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
 
 
@@ -37,7 +39,8 @@ def small_coin(**options):
     ],
 )
 def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):
-    algorithm = lm.MAVPG(game(), seed=100, num_envs=episodes, reduction="episodes", gae_lambda=1, **options).double()
+    sampling = {"num_envs": episodes, "reduction": "episodes", "gae_lambda": 1}
+    algorithm = lm.MAVPG(game(), seed=100, **sampling, **RAW, **options).double()
     table, weights = state_table(algorithm.game), algorithm.actor.weights
     weights.data.normal_(0, 0.7, generator=torch.Generator().manual_seed(0))
 
@@ -106,22 +109,22 @@ def test_the_critic_fits_each_states_own_target(target, values):
     advantage, _, metrics = algorithm.fit_critic(rollout_of(algorithm))
     assert advantage[0, 0, 0].tolist() == [-1.75, -1.5, -1]
     after_cooperation = (values[1] - 1) / 2
-    assert algorithm.critic.weights[0, 0].tolist() == pytest.approx([after_cooperation, 0, 0, 0, values[0]])
+    assert algorithm.critic.network.weights[0, 0].tolist() == pytest.approx([after_cooperation, 0, 0, 0, values[0]])
     assert metrics["loss/critic"][0, 0].item() == pytest.approx((values[0] ** 2 + values[1] ** 2 + 1) / 3)
 
 
-def test_a_network_critic_follows_the_gradient_of_its_squared_error():
-    algorithm = lm.GDA(Corridor(), num_envs=8, gae_lambda=0).double()
-    batch = algorithm.collector.collect()
-    now, following = (
-        algorithm.critic(step["agents", "observation"].flatten(1, 2).transpose(1, 2)) for step in (batch, batch["next"])
+def test_a_network_critic_follows_the_gradient_of_its_squared_error_in_standard_units():
+    algorithm = lm.GDA(Corridor(), num_envs=8).double()
+    batch, network = algorithm.collector.collect(), algorithm.critic.network
+    algorithm.critic.mean.fill_(3), algorithm.critic.std.fill_(2)
+    output = network(batch["agents", "observation"].flatten(1, 2).transpose(1, 2))
+    target = batch["next", "agents", "reward"][..., 0].movedim(3, 1)
+    errors = output[..., 0] - (target.flatten(2) - 3) / 2
+    (expected,) = torch.autograd.grad(
+        errors[..., batch["collector", "mask"].flatten()].square().mean(2).sum(), network.weights
     )
-    reward = batch["next", "agents", "reward"].flatten(1, 2).transpose(1, 2)
-    target = reward + 0.5 * following.detach() * ~batch["next", "terminated"].reshape(1, 1, -1, 1)
-    loss = (now - target)[:, :, batch["collector", "mask"].flatten()].square().mean(2).sum()
-    (expected,) = torch.autograd.grad(loss, algorithm.critic.weights)
-    algorithm.fit_critic(rollout_of(algorithm, batch))
-    assert_close(algorithm.critic.weights.grad, expected)
+    algorithm.step_critic(rollout_of(algorithm, batch), target)
+    assert_close(network.weights.grad, expected)
 
 
 @pytest.mark.parametrize(
@@ -135,13 +138,13 @@ def test_a_network_critic_follows_the_gradient_of_its_squared_error():
     ],
 )
 def test_objectives(options, expected):
-    algorithm = lm.GDA(lm.MatrixGame(), num_envs=1, **options)
+    algorithm = lm.GDA(lm.MatrixGame(), num_envs=1, **RAW, **options)
     _, coefficients, _, _ = algorithm.objective_terms(rollout_of(algorithm), torch.tensor([2.0, 8]).view(1, 2, 1, 1))
     assert coefficients.flatten().tolist() == expected
 
 
 def test_standardised_advantages():
-    algorithm = lm.GDA(lm.MatrixGame(), num_envs=2, standardize_advantages=True)
+    algorithm = lm.GDA(lm.MatrixGame(), num_envs=2)
     _, coefficients, _, _ = algorithm.objective_terms(
         rollout_of(algorithm), torch.tensor([2.0, 8, 5, 1]).view(1, 2, 2, 1)
     )
@@ -161,7 +164,7 @@ def test_the_first_adaptive_step_moves_every_weight_by_each_agents_rate(optimize
 def test_without_lookahead_mavpg_is_plain_sgd(rule):
     common = {"lr": [0.1, 0.2], "entropy_coef": 0.1, "num_envs": 8}
     ahead = {} if rule == "gda" else {"lookahead_lr": 0}
-    second_order = train(lm.MAVPG(small_coin(), rule=rule, **ahead, **common).double(), 2)
+    second_order = train(lm.MAVPG(small_coin(), rule=rule, rms=False, **ahead, **common).double(), 2)
     assert_close(
         second_order.actor.weights, train(lm.GDA(small_coin(), optimizer="sgd", **common).double(), 2).actor.weights
     )
@@ -187,7 +190,13 @@ def test_rcgd_is_cgd_with_rms_and_keeps_no_graph():
 def test_conjugate_gradients_and_gmres_agree_on_a_zero_sum_objective():
     def build():
         return lm.MAVPG(
-            small_coin(), objective="zero_sum", lr=0.01, solver_rtol=1e-11, num_envs=16, hidden=[4]
+            small_coin(),
+            objective="zero_sum",
+            lr=0.01,
+            solver_rtol=1e-11,
+            solver_max_iterations=200,
+            num_envs=16,
+            hidden=[4],
         ).double()
 
     general = build()
@@ -195,8 +204,8 @@ def test_conjugate_gradients_and_gmres_agree_on_a_zero_sum_objective():
     assert_close(step_of(build()), step_of(general))
 
 
-def test_a_solve_that_hits_its_cap_warns_once():
-    algorithm = lm.MAVPG(small_coin(), solver_max_iterations=1, num_envs=16)
+def test_an_unbounded_solve_that_hits_its_cap_warns_once():
+    algorithm = lm.MAVPG(small_coin(), solver_max_iterations=1, max_correction=None, num_envs=16)
     with pytest.warns(UserWarning, match="best iterate") as caught:
         train(algorithm, 3)
     assert len(caught) == 1
@@ -217,8 +226,11 @@ def test_the_entropy_bonus_evens_a_policy_out():
 def test_shared_weights_learn_from_every_seat():
     shared = lm.GDA(small_coin(view="own"), share_weights=True, optimizer="sgd", num_envs=8).double()
     apart = lm.GDA(small_coin(view="own"), optimizer="sgd", num_envs=8).double()
-    apart.actor.weights.data[:], apart.critic.weights.data[:] = shared.actor.weights, shared.critic.weights
-    assert_close(step_of(shared), step_of(apart).sum(1, keepdim=True))
+    apart.actor.weights.data[:], batch = shared.actor.weights, shared.collector.collect()
+    advantage = batch["next", "agents", "reward"][..., 0].movedim(3, 1)
+    ours, theirs = (each.own_gradient(each.rollout(batch), advantage)[0] for each in (shared, apart))
+    assert ours.any()
+    assert_close(ours, theirs.sum(1, keepdim=True))
 
 
 @pytest.mark.parametrize("seat", [0, 1])
@@ -247,7 +259,7 @@ def test_a_learner_reads_its_own_view_beside_a_fixed_policy(seat):
 @pytest.mark.parametrize("policy", ["mlp", "conv", "lstm", "conv_lstm"])
 def test_many_players_and_coins_train_with_every_network(policy):
     game = lm.CoinGame(num_agents=3, num_coins=2, horizon=5)
-    assert step_of(lm.MAVPG(game, rule=["rcgd", "sos", "lola"], policy=policy, num_envs=8)).any(-1).all()
+    assert step_of(lm.MAVPG(game, rule=["rcgd", "sos", "lola"], policy=policy, num_envs=64)).any(-1).all()
 
 
 @pytest.mark.parametrize(
@@ -267,7 +279,7 @@ def test_who_cooperates_in_the_prisoners_dilemma(algorithm, changes, low, high):
 
 @pytest.mark.system
 def test_tiny_batches_and_unscaled_steps_stay_finite_on_coin():
-    model = lm.MAVPG(lm.CoinGame(), rule="lookahead", lr=0.5, num_envs=10, seed=100, seeds=2)
+    model = lm.MAVPG(lm.CoinGame(), rule="lookahead", lr=0.5, num_envs=10, seed=100, seeds=2, **PUBLISHED)
     before = model.actor.weights.detach().clone()
     assert not train(model, 151).diverged.any()
     assert (model.actor.weights != before).any(-1).all()
@@ -291,6 +303,9 @@ def test_tiny_batches_and_unscaled_steps_stay_finite_on_coin():
         (lm.CoinGame, {"rule": ["lola"] * 3}, "a list of 2"),
         (lm.CoinGame, {"lr": float("nan")}, "finite"),
         (lm.CoinGame, {"objective_weights": [1, 0]}, "no effect"),
+        (lm.CoinGame, {"rule": "gda", "max_correction": 1}, "max_correction"),
+        (lm.CoinGame, {"max_correction": -1}, "max_correction"),
+        (lm.CoinGame, {"rms": False}, "rms"),
         (lm.CoinGame, {"sos_a": 0.1}, "no effect"),
         (lm.CoinGame, {"rule": "lola", "solver_rtol": 0.1}, "no effect"),
         (lm.CoinGame, {"rule": "gda", "lookahead_lr": 0.1}, "no effect"),

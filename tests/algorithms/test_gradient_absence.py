@@ -61,7 +61,9 @@ def uniform_learner(kind, **options):
     [("general", [[1, 0], [0, 1]]), ("team", [[0.5, 0.5], [0.5, 0.5]]), ("zero_sum", [[0.5, -0.5], [-0.5, 0.5]])],
 )
 def test_derivatives_count_what_the_others_do_while_one_is_away(objective, mixing):
-    model, rollout = uniform_learner(lm.GDA, objective=objective, reduction="episodes", gae_lambda=1)
+    model, rollout = uniform_learner(
+        lm.GDA, objective=objective, reduction="episodes", gae_lambda=1, standardize_advantages=False
+    )
     weights, returns = model.actor.weights, rollout.reward[0] @ GAMMA ** torch.arange(STEPS).double()
 
     def objectives(weights):
@@ -83,7 +85,9 @@ def test_derivatives_count_what_the_others_do_while_one_is_away(objective, mixin
 
 def test_a_zero_sum_solve_holds_when_the_agents_act_unequally_often():
     def step(**options):
-        model, rollout = uniform_learner(lm.MAVPG, rule="cgd", objective="zero_sum", lr=5.0, solver_rtol=1e-10)
+        model, rollout = uniform_learner(
+            lm.MAVPG, rule="cgd", objective="zero_sum", lr=5.0, rms=False, solver_rtol=1e-10, solver_max_iterations=50
+        )
         model.rules = type(model.rules)(**vars(model.rules) | options)
         rollout.batch["agents", "mask"][:, ::2, 1, 1] = False
         model.update(rollout.batch)
@@ -96,7 +100,7 @@ def test_a_zero_sum_solve_holds_when_the_agents_act_unequally_often():
 def test_alignment_answers_only_for_the_steps_at_which_the_other_acted(align_sum, past):
     model, rollout = uniform_learner(lm.AdvantageAlignment, alignment_coef=1, align_sum=align_sum)
     advantage = torch.tensor([[3.0, 5, 0], [7, 2, 4]]).double()
-    aligned = model.objective_advantage(rollout, advantage[None, :, None].expand(1, 2, PLAYS, STEPS))[0, :, 0]
+    aligned = model.aligned(rollout, advantage[None, :, None].expand(1, 2, PLAYS, STEPS))[0, :, 0]
     assert_close(aligned[0], advantage[0] + advantage.new_tensor(past) * advantage[1])
     assert aligned[1, 1] == 2 + (7 if align_sum == "mean" else 0.25 * 7) * 5
 

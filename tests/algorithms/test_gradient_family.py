@@ -28,14 +28,20 @@ def table_values(weights):
 def test_ppo_equals_a_plain_loop():
     options = {"lr": 0.5, "entropy_coef": 0.1, "num_envs": 8, "rollout_steps": 3, "hidden": [4], "clip_range": 0.05}
     model = lm.PPO(Corridor(), optimizer="sgd", updates_per_step=4, minibatches=2, **options).double()
-    batch, actor, critic = model.collector.collect(), copy.deepcopy(model.actor), copy.deepcopy(model.critic)
+    train(model, 1).critic_optimizer.state.clear()
+    batch, plain = model.collector.collect(), copy.deepcopy(model)
     seen, action = (batch["agents", name].movedim(3, 1) for name in ("observation", "action"))
+    rollout = plain.observe(batch)
+    value, raw, _ = plain.estimate(rollout, recentre=True)
+    plain.critic.rescale(value + raw, rollout.overall_mean)
+    actor, critic = plain.actor, plain.critic.network
 
     def run(network):
         return network(seen.flatten(2, 3)).unflatten(2, (8, 3))
 
-    advantage = model.estimate(model.rollout(batch))[1]
-    old, target = Categorical(logits=run(actor)).log_prob(action).detach(), run(critic)[..., 0].detach() + advantage
+    advantage = (raw - raw.mean((2, 3), keepdim=True)) / raw.std((2, 3), correction=0, keepdim=True)
+    old = Categorical(logits=run(actor)).log_prob(action).detach()
+    target = run(critic)[..., 0].detach() + raw / plain.critic.std[..., None]
     optimizers = torch.optim.SGD(actor.parameters(), 0.5), torch.optim.Adam(critic.parameters(), 0.01)
     for update in range(4):
         law, share = Categorical(logits=run(actor)), slice(update % 2, None, 2)
@@ -47,12 +53,13 @@ def test_ppo_equals_a_plain_loop():
             loss.mean((2, 3)).sum().backward()
             optimizer.step()
     assert model.update(batch)["optim/clipped_share"].max() > 0
-    assert_close((model.actor.weights, model.critic.weights), (actor.weights, critic.weights))
+    assert_close((model.actor.weights, model.critic.network.weights), (actor.weights, critic.weights))
 
 
 @pytest.mark.parametrize("critic", ["own", "all"])
 def test_only_a_central_critic_sees_the_other_agent(critic):
-    model = lm.PPO(Corridor(), critic=critic, num_envs=4)
+    model = lm.PPO(Corridor(), critic=critic, standardize_observations=False, num_envs=4)
+    model.critic.std.fill_(1)
     batch = model.collector.collect()
     before = model.rollout(batch).value(model.critic)
     batch["agents", "observation"][..., 1, :] += 1
@@ -73,6 +80,7 @@ def test_a_critics_next_value_is_its_value_at_the_next_step():
     options = {"critic": "all", "critic_clock": True, "trace_decay": 0.5, "num_envs": 4}
     model = lm.GDA(lm.MatrixGame(horizon=5, memory=0), **options)
     model.actor.weights.data[..., -1] = 50
+    model.critic.std.fill_(1)
     value, following = model.rollout(model.collector.collect()).values(model.critic)
     assert_close(following[..., :-1], value[..., 1:])
     assert value[0, 0, 0].unique().numel() == 5
@@ -105,7 +113,7 @@ def test_scores_under_traces_are_those_of_play():
 
 def test_gaussian_derivatives_agree_with_the_exact_ones():
     game = lm.LinearQuadratic(horizon=2, init_std=1)
-    start = {"policy": "linear", "initial_gain": [0.1, -0.1], "initial_log_std": 0, "hidden": []}
+    start = {"policy": "linear", "initial_gain": [0.1, -0.1], "initial_log_std": 0, "standardize_advantages": False}
     model = lm.MAVPG(game, reduction="episodes", gae_lambda=1, num_envs=300_000, **start).double()
 
     def values(weights):
@@ -124,9 +132,10 @@ def test_gaussian_derivatives_agree_with_the_exact_ones():
     [(lm.PPO, {"policy": "conv"}), (lm.MAVPG, {}), (lm.LOLADiCE, {}), (lm.AdvantageAlignment, {"policy": "lstm"})],
 )
 def test_every_method_learns_padded_continuous_actions(kind, options):
-    model = train(kind(Painters(), hidden=[8], lr=0.02, num_envs=64, seed=100, **options), 30)
+    # With wider noise the best mean lies on the border, where clipping removes half of that noise.
+    model = train(kind(Painters(), hidden=[8], lr=0.01, initial_log_std=-1.0, num_envs=64, seed=100, **options), 30)
     sampled = model.collector.collect()["agents", "action"]
-    assert sampled.abs().max() == 1
+    assert sampled.abs().max() <= 1
     assert not sampled[..., 0, 1].any()
     greedy = model.collector.collect([model.policy(greedy=True)])["agents", "action"]
     assert (greedy[..., 0].mean((0, 1, 2)) - 0.5).abs().max() < 0.25
@@ -136,7 +145,7 @@ def test_every_method_learns_padded_continuous_actions(kind, options):
 def test_dice_follows_the_gradient_through_the_others_true_steps(steps):
     game, rate = lm.make_game("ipd", horizon=3, terminal_horizon=True), 2.0
     common = {"policy": "table", "table_std": 0.5, "optimizer": "sgd", "lr": 1.0}
-    sampling = {"reduction": "episodes", "gae_lambda": 1, "num_envs": 20_000}
+    sampling = {"reduction": "episodes", "gae_lambda": 1, "standardize_advantages": False, "num_envs": 20_000}
     model = lm.LOLADiCE(game, lookahead_steps=steps, lookahead_lr=rate, **common, **sampling).double()
     truth = lm.GDA(game, exact=True, **common).double()
 
@@ -173,7 +182,7 @@ def test_aligned_advantages_by_hand(align_sum, expected):
     game = lm.MatrixGame(horizon=3, discount=0.5)
     model = lm.AdvantageAlignment(game, alignment_coef=2, align_sum=align_sum, num_envs=1)
     advantage = torch.tensor([[4.0, 8, 2], [1, -2, 3]]).view(1, 2, 1, 3)
-    assert model.objective_advantage(model.rollout(model.collector.collect()), advantage)[0, :, 0].tolist() == expected
+    assert model.aligned(model.rollout(model.collector.collect()), advantage)[0, :, 0].tolist() == expected
 
 
 def test_exact_lola_takes_the_closed_forms_step():

@@ -27,9 +27,15 @@ def unequal_agents(game):
     return len({*zip(game.observation_shapes, game.action_spaces, strict=True)}) > 1
 
 
+def not_zero_sum(game):
+    if isinstance(game, lm.MatrixGame):
+        return bool(game._payoffs.sum(-1).std() > 0)
+    return not isinstance(game, lm.Soccer | lm.LinearQuadratic)
+
+
 # The games that an algorithm refuses although its class takes their kind of action, and its words.
 REFUSES = {
-    "copg": (lambda game: game.num_agents != 2, "needs 2 agents"),
+    "copg": (not_zero_sum, "needs 2 agents|Use cgd"),
     "madpg": (discrete, "need continuous actions"),
     "matd3": (discrete, "need continuous actions"),
     "seql": (unequal_agents, "equal observations and actions"),

@@ -23,14 +23,15 @@ def test_presets_name_real_pairs_and_leave_the_games_alone():
     for name, preset in catalogue.presets().items():
         assert set(preset) <= {"algorithms", "games", "when", "unless", "settings"}, name
         assert set(preset["algorithms"]) <= set(ALGORITHMS), name
-        assert set(preset["games"]) <= set(GAMES), name
+        assert set(preset.get("games", ())) <= set(GAMES), name
         assert set(preset["settings"].get("env", {})) <= {"actions"}, name
 
 
 def test_conditions_name_real_options():
     for name, preset in catalogue.presets().items():
         if conditions(preset):
-            options = catalogue.flatten(setup_from(preset["algorithms"][0], preset["games"][0], (), {}).settings)
+            setups = (setup_from(each, preset.get("games", GAMES)[0], (), {}) for each in preset["algorithms"][:2])
+            options = {key for setup in setups for key in catalogue.flatten(setup.settings)}
             assert all(key in options and isinstance(values, list) for key, values in conditions(preset)), name
 
 
@@ -48,7 +49,11 @@ def choices_that_matter(presets):
 def test_no_setting_depends_on_the_order_of_the_preset_files(monkeypatch):
     shipped, groups = catalogue.presets(), {}
     for pair in itertools.product(ALGORITHMS, GAMES):
-        names = [name for name, each in shipped.items() if pair[0] in each["algorithms"] and pair[1] in each["games"]]
+        names = [
+            name
+            for name, each in shipped.items()
+            if pair[0] in each["algorithms"] and pair[1] in each.get("games", GAMES)
+        ]
         groups[tuple(names)] = pair
     for names, pair in groups.items():
         choices = choices_that_matter([shipped[name] for name in names])
@@ -103,12 +108,14 @@ def test_one_method_on_one_game_gets_one_preset_by_any_name(words, same):
         ("mavpg ipd", {"rule": "rcgd", "rms": None, "lr": 0.02, "lookahead_lr": 0.1}),
         ("mavpg chicken", {"lr": 0.02}),
         ("lola chicken", {"lr": 0.05}),
-        ("lola ipd --model.policy mlp", {"rms": True, "lr": 0.003, "lookahead_lr": None}),
+        ("lola ipd --model.policy mlp", {"max_correction": None, "lr": 0.003, "lookahead_lr": 0.1}),
+        ("cgd ipd --model.policy mlp", {"max_correction": "auto", "lr": 0.003, "standardize_advantages": None}),
         ("gda pennies --model.policy lstm", {"optimizer": "adam", "lr": 0.003, "table_std": 0}),
-        ("lola coin", {"rms": True, "lr": 0.003}),
-        ("cgd coin", {"rms": None, "lr": 3}),
-        ("cgd coin --model.rms true", {"rms": True, "lr": 0.003}),
-        ("cgd coin --model.rule cgd,lola", {"rms": True, "lr": 0.003}),
+        ("mavpg coin", {"rollout_steps": 2, "lr": 0.01}),
+        ("mavpg coin --model.reduction episodes", {"rollout_steps": None, "lr": 0.003}),
+        ("gda soccer --model.reduction episodes", {"rollout_steps": None, "state_balance": 0}),
+        ("lola coin", {"rollout_steps": None, "lr": 0.003}),
+        ("cgd coin --model.rule cgd,lola", {"rollout_steps": None, "lr": 0.003}),
     ],
 )
 def test_a_rate_applies_only_under_the_options_that_it_suits(words, expected):

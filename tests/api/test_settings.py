@@ -21,8 +21,8 @@ def resolve(content=None, flags=None, algorithm="mavpg", game="coin"):
 
 def test_later_layers_win():
     settings = resolve("model: {num_envs: 4, lr: 0.2}", {"model.lr": "0.1"}, "lola", "ipd")
-    keys = ("model.gae_lambda", "model.rule", "env.horizon", "model.policy", "model.num_envs", "model.lr")
-    assert [settings[key] for key in keys] == [0.95, "lola", 50, "table", 4, 0.1]
+    keys = ("model.critic_lr", "model.rule", "env.horizon", "model.policy", "model.num_envs", "model.lr")
+    assert [settings[key] for key in keys] == [0.01, "lola", 50, "table", 4, 0.1]
     assert resolve(algorithm="mavpg", game="imp")["model.lr"] == 0.02  # the narrower of two presets
 
 
@@ -42,7 +42,8 @@ PLAIN = "model:\n  lr: 0.001\ntrainer:\n  max_steps: 1000000\n"
     ],
 )
 def test_yaml_as_people_save_it(content):
-    assert resolve(content) == resolve(PLAIN) == resolve() | {"model.lr": 0.001, "trainer.max_steps": 10**6}
+    assert resolve(content) == resolve(PLAIN) == resolve(flags={"model.lr": "0.001", "trainer.max_steps": "1e6"})
+    assert [resolve(content)[key] for key in ("model.lr", "trainer.max_steps")] == [0.001, 10**6]
 
 
 @pytest.mark.parametrize("content", ["", "\n# nothing yet\n", b"\xef\xbb\xbf"])
@@ -61,7 +62,7 @@ def test_an_empty_file_changes_nothing(content):
         ("model.tabulate", "False", False),
         ("model.gamma", "None", None),
         ("model.standardize_advantages", "", True),
-        ("model.critic_lr", "${model.lr}", 0.003),
+        ("model.critic_lr", "${model.entropy_coef}", 0.03),
         ("env.respawn", "none", "none"),
         ("env.penalty", "-3", -3),
         ("seed", "010", 10),
@@ -148,8 +149,8 @@ def test_a_saved_config_is_a_layer_whose_idle_values_are_dropped():
 
 
 def test_a_saved_schedule_can_be_switched_off():
-    saved = as_yaml(catalogue.nest(resolve(flags={"lr.end": "0", "lr.shape": "cosine"})))
-    assert resolve(saved, {"lr.end": "null"}) == resolve()
+    saved = as_yaml(catalogue.nest(resolve(flags={"lr.end": "0", "lr.shape": "cosine"}, game="coin_two")))
+    assert resolve(saved, {"lr.end": "null"}, game="coin_two") == resolve(game="coin_two")
 
 
 @pytest.mark.parametrize(("order", "lr"), [(["own.yaml", "saved.yaml"], 0.7), (["saved.yaml", "own.yaml"], 0.2)])
@@ -174,10 +175,11 @@ def test_a_decimal_comma_is_refused(key, text, message):
 
 
 @pytest.mark.parametrize(
-    ("rule", "scaled"), [("rcgd", [True, True]), ("lola", [False, False]), ("rcgd,lola", [True, False])]
+    ("rule", "rms", "scaled"),
+    [("lola", "null", [True, True]), ("lola", "false", [False, False]), ("rcgd,lola", "false", [True, False])],
 )
-def test_rms_left_null_scales_only_rcgd(rule, scaled):
-    flags = {"model.rule": Typed(rule), "model.rms": Typed("null"), "model.num_envs": 16, "model.lr": 1e-4}
+def test_a_networks_steps_are_scaled_unless_rms_is_false(rule, rms, scaled):
+    flags = {"model.rule": Typed(rule), "model.rms": Typed(rms), "model.num_envs": 16, "model.lr": 1e-4}
     model = setup_from("mavpg", "coin", (), flags).model
     before = model.actor.weights.detach().clone()
     steps = (train(model, 1).actor.weights - before).abs().amax(-1)[0]

@@ -63,7 +63,7 @@ def test_too_many_copies_or_too_wide_a_network_in_every_family(algorithm, game, 
     [
         ("lola", "ipd", {"seeds": 4096}, "an iteration"),
         ("lio", "cleanup", {"env.horizon": 10**6}, "an iteration"),
-        ("gda", "coin", {"env.grid_size": 64}, "an iteration"),
+        ("gda", "coin", {"env.grid_size": 64, "model.rollout_steps": None}, "an iteration"),
         ("gda", "coin", {"env.grid_size": 64, "env.num_agents": 32}, "the model"),
         ("iql", "far_corner", {"env.grid_size": 64, "env.num_agents": 32, "seeds": 8}, "the model"),
         ("gda", "coin", ONE_COPY | {"model.policy": "lstm", "model.hidden": [4096]}, "the model"),
@@ -102,7 +102,7 @@ def test_stated_limits(game, overrides, message, refusal):
 
 def test_large_weights_are_not_drawn_for_a_request_that_is_refused(refusal, monkeypatch):
     monkeypatch.delattr(layers.Dense, "initial")
-    overrides = {"model.hidden": [2048, 2048], "model.num_envs": 10**6}
+    overrides = {"model.hidden": [2048, 2048], "model.num_envs": 10**6, "model.rollout_steps": None}
     assert estimate_for("an iteration").match(refusal("gda", "coin", overrides))
 
 

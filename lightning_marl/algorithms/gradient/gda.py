@@ -48,7 +48,7 @@ class GDA(PolicyGradient):
             weights = self.actor.weights.expand(-1, len(self.seats), -1)
             gradient = ExactDerivatives(self.exact_objectives, weights).gradient
             return self.ascend(gradient.sum_to_size(self.actor.weights.shape))
-        rollout = self.rollout(batch)
+        rollout = self.observe(batch)
         with self.window.timing("critic"):
             advantage, _, critic_metrics = self.fit_critic(rollout)
         with self.window.timing("policy"):

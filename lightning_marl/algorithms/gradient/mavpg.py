@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.gradient.correction import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.gradient.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
@@ -26,8 +27,10 @@ class MAVPG(PolicyGradient):
             and `rcgd` is `cgd` with `rms`. `lookahead` anticipates the others' step, `lola` shapes it,
             `lola_full` does both, and `sos` does both stably. `gda` is a naive learner.
         lookahead_lr: the rate at which agents expect each other to learn; by default each one's `lr`.
-        rms: scale every weight's rates by its gradient's running root mean square; by default only
-            under `rcgd`.
+        max_correction: the second-order term's greatest length, as a multiple of the agent's own gradient's. Null is
+            the published method, and `auto` is 0.5 for a network and null for a table or a linear policy.
+        rms: scale every weight's learning rates by its gradient's running root mean square; by default for a
+            network. Rule `rcgd` always does.
         rms_decay: the smoothing constant of that mean.
         sos_a: the share of the look-ahead step that SOS lets shaping cancel.
         sos_b: the gradient norm below which SOS fades shaping out.
@@ -44,13 +47,14 @@ class MAVPG(PolicyGradient):
         *,
         rule: Rule | list[Rule] = "rcgd",
         lookahead_lr: float | None = None,
+        max_correction: MaxCorrection = "auto",
         rms: bool | None = None,
         rms_decay: float = 0.99,
         sos_a: float = 0.5,
         sos_b: float = 0.1,
-        solver_rtol: float = 1e-5,
-        solver_max_iterations: int = 50,
-        solver_reuse: bool = True,
+        solver_rtol: float = 0.01,
+        solver_max_iterations: int = 10,
+        solver_reuse: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
@@ -66,10 +70,12 @@ class MAVPG(PolicyGradient):
         self.rules = Rules(names, self.objective == "zero_sum" and not game.agents_leave, tolerance, *sos)
         self.lookahead_lr = None if lookahead_lr is None else checks.number("lookahead_lr", lookahead_lr, 0)
         self.rms_decay = checks.decay("rms_decay", rms_decay)
-        scaled = [rms or name == "rcgd" for name in names]
+        has_term = len(self.seats) > 1 and set(names) != {"gda"}
+        self.max_correction = correction_limit(max_correction, self.has_network, has_term)
+        scaled = [name == "rcgd" or (self.has_network if rms is None else rms) for name in names]
         solves = bool(SOLVING.intersection(names))
 
-        if rms is False and "rcgd" in names:
+        if rms is False and set(names) == {"rcgd"}:
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
             raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
@@ -104,13 +110,13 @@ class MAVPG(PolicyGradient):
             direction = self.rules.direction(game, eta, self.last_solution)
             if self.last_solution is not None and direction.solution is not None:
                 self.last_solution.copy_(direction.solution.x)
-        step_metrics = self.take_step(game.gradient, rate * direction.value)
-        return metrics | step_metrics | self._describe(direction, rate)
+        value, share = bound_correction(game.gradient, direction.value, self.max_correction, rate)
+        return metrics | share | self.take_step(game.gradient, rate * value) | self._describe(direction, rate)
 
     def _derivatives(self, batch: TensorDictBase) -> tuple[Derivatives, Metrics]:
         if self.exact is not None:
             return ExactDerivatives(self.exact_objectives, self.actor.weights), {}
-        rollout = self.rollout(batch)
+        rollout = self.observe(batch)
         with self.window.timing("critic"):
             advantage, _, critic_metrics = self.fit_critic(rollout)
         with self.window.timing("policy"):
@@ -139,7 +145,7 @@ class MAVPG(PolicyGradient):
             metrics["optim/solver_iterations"] = solution.iterations
             metrics["optim/solver_residual"] = solution.residual
             metrics["optim/solver_rhs_norm"] = solution.rhs_norm
-            if not self._warned and (solution.fell_short & ~self.diverged).any():
+            if self.max_correction is None and not self._warned and (solution.fell_short & ~self.diverged).any():
                 self._warned = True
                 rank_zero_warn(
                     f"At step {self.iteration + 1} CGD's solve missed solver_rtol and used its best iterate; see "

@@ -14,6 +14,7 @@ from lightning_marl.algorithms.gradient.exact import ExactValues
 from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.algorithms.gradient.views import View, ViewedRollout
 from lightning_marl.algorithms.optimisation import adam, adam_step
+from lightning_marl.algorithms.parts.critic import Critic
 from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.gaussian_policy import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.data.policy import Policy, Seating
@@ -28,6 +29,7 @@ from lightning_marl.functional.returns import gae, td_errors
 from lightning_marl.functional.rules import clip_norm
 from lightning_marl.networks.architectures import Architecture, Kind
 from lightning_marl.networks.layers import ACTIVATIONS, KERNEL, Activation
+from lightning_marl.upgrade import upgrade_gradient_state
 
 Objective = Literal["general", "zero_sum", "team"]
 FIRST_TABLE_SWEEPS = 20
@@ -37,8 +39,8 @@ class PolicyGradient(Algorithm):
     """Plays a batch, fits the critics, and steps the policies on it.
 
     Args:
-        lr: the policy's rate, or a list with one per agent; 0 freezes an agent.
-        critic_lr: the critics' Adam rate.
+        lr: the policy's learning rate, or a list with one per agent; 0 freezes an agent.
+        critic_lr: the critics' learning rate, under Adam.
         gamma: the discount; by default the game's own.
         gae_lambda: GAE's λ.
         entropy_coef: the weight of each agent's entropy bonus.
@@ -53,7 +55,10 @@ class PolicyGradient(Algorithm):
         critic: a critic sees its agent's `own` observation, or `all` agents' as in MAPPO.
         critic_clock: the critics also see how much of the horizon has passed.
         critic_target: the critics learn the λ-return (`gae`) or the one-step target (`td0`).
-        standardize_advantages: give each agent's advantages mean 0 and variance 1 in every batch.
+        standardize_advantages: give each agent's advantages mean 0 and variance 1 in every batch, which makes steps
+            independent of the rewards' units; by default unless gradients are exact.
+        standardize_observations: networks standardise each input that is not binary, by its running mean and
+            deviation. Tables and `linear` policies read theirs raw.
         max_step_norm: clip the norm of all agents' joint step.
         policy: the network. A `table` needs one-hot observations, and its critic is a table set to each state's
             mean target. The `conv` kinds need planes. The `lstm` kinds have a feed-forward critic.
@@ -95,7 +100,8 @@ class PolicyGradient(Algorithm):
         critic: Literal["own", "all"] = "own",
         critic_clock: bool = False,
         critic_target: Literal["gae", "td0"] = "gae",
-        standardize_advantages: bool = False,
+        standardize_advantages: bool | None = None,
+        standardize_observations: bool = True,
         max_step_norm: float | None = None,
         policy: Kind = "mlp",
         hidden: Sequence[int] = (64, 32),
@@ -121,15 +127,17 @@ class PolicyGradient(Algorithm):
         self.objective = checks.choice("objective", objective, get_args(Objective))
         self.reduction = checks.choice("reduction", reduction, ("steps", "episodes"))
         self.critic_target = checks.choice("critic_target", critic_target, ("gae", "td0"))
-        self.standardize_advantages, self.share_weights = standardize_advantages, share_weights
+        self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
+        self.share_weights = share_weights
         self.max_step_norm = None if max_step_norm is None else checks.positive("max_step_norm", max_step_norm)
         self._mixing = self._objective_mixing(objective_weights)
         if reduction == "episodes" and rollout_steps is not None:
-            raise OptionError("rollout_steps", "cuts episodes, so it needs reduction 'steps'.")
+            raise IdleOptionError("rollout_steps", "cuts episodes, so it needs reduction 'steps'.")
         if share_weights and len(set(rates)) > 1:
             raise OptionError("lr", "cannot differ between agents that share weights.")
 
-        self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std)
+        standardised = checks.flag("standardize_observations", standardize_observations)
+        self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std, standardised)
         self.trace_decay = None if trace_decay is None else checks.number("trace_decay", trace_decay, 0, 1)
         self.view = self._view(critic, critic_clock)
         self._require_weights_fit((math.prod(game.observation_shape), *hidden))
@@ -143,12 +151,14 @@ class PolicyGradient(Algorithm):
         if exact:
             critics = {"critic": critic, "critic_clock": critic_clock, "critic_target": critic_target}
             numbers = {"critic_lr": critic_lr, "gae_lambda": gae_lambda, "entropy_coef": entropy_coef}
-            averages = {"reduction": reduction, "standardize_advantages": standardize_advantages}
+            averages = {"reduction": reduction, "standardize_advantages": standardize_advantages or None}
             self.refuse_changed("on exact gradients", **critics, **numbers, **averages)
             self.unschedulable("entropy_coef")
+            self._track_every_state()
         else:
             views = game.num_agents if self.view.all_agents else 1
-            self.critic = self.architecture.critic(copies, self.initial_stream("critic"), views, traces + critic_clock)
+            network = self.architecture.critic(copies, self.initial_stream("critic"), views, traces + critic_clock)
+            self.critic = Critic(network, std=float(policy == "table"))
         self.critic_optimizer = None if exact or policy == "table" else adam(self.critic.parameters())
         if policy == "table":
             self.refuse_changed("on a table", critic_lr=critic_lr, hidden=hidden, activation=activation)
@@ -163,6 +173,7 @@ class PolicyGradient(Algorithm):
                 raise IdleOptionError("state_balance", "needs sampled gradients, tabulation and reduction 'steps'.")
             tabulate = True
         self.collector.tabulate = decide_tabulation(tabulate, game, seating, frames) and not critic_clock
+        self.register_load_state_dict_pre_hook(upgrade_gradient_state)
 
     def policy(self, greedy: bool | None = None) -> Policy:
         return self.policy_with(None, bool(greedy))
@@ -183,37 +194,46 @@ class PolicyGradient(Algorithm):
             rollout.balance_states(self.state_balance)
         return rollout
 
-    def estimate(self, rollout: Rollout, weights: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """The critics' values with their graph, the advantages, and how far the values fall short of their targets."""
-        value, next_value = rollout.values(self.critic, weights)
-        errors = td_errors(rollout.reward, value.detach(), next_value, rollout.terminated, self.gamma)
-        errors = errors.masked_fill(~rollout.valid, 0)
-        advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda)
-        shortfall = advantage if self.critic_target == "gae" else errors
-        return value, rollout.fill_absence(advantage, value.detach(), self.gamma), shortfall
+    def observe(self, batch: TensorDictBase) -> Rollout:
+        """The batch as a rollout, once the networks have added its observations to their statistics."""
+        rollout = self.rollout(batch)
+        inputs = {self.actor: rollout.now.inputs, self.critic.network: rollout.critic_inputs(rollout.now)}
+        for network, x in inputs.items():
+            if network.standardiser is not None:
+                network.standardiser.track(x.flatten(3), rollout.visits, self.processes)
+        return rollout
+
+    def estimate(self, rollout: Rollout, recentre: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        """The critics' values, the advantages, and the targets less the values. `recentre` first levels the critics."""
+        value, next_value = rollout.values(self.critic)
+        errors = td_errors(rollout.reward, value, next_value, rollout.terminated, self.gamma)
+        advantage, error = self._accumulated(rollout, errors)
+        if recentre:
+            # Raising all values by 1 lowers each TD error by 1 − γ, or by 1 where nothing is bootstrapped.
+            slopes = self._accumulated(rollout, 1 - self.gamma * (~rollout.terminated).to(value.dtype))
+            shift = self.critic.recentre(error, slopes[1], rollout.overall_mean)[..., None]
+            value, advantage, error = value + shift, advantage - shift * slopes[0], error - shift * slopes[1]
+        return value, rollout.fill_absence(advantage, value, self.gamma), error
 
     def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
         """Step the critics. Returns the advantages and the critics' targets, both from before the step."""
-        # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
-        sweeps = FIRST_TABLE_SWEEPS if self.critic_optimizer is None and self.iteration == 0 else 0
-        for _ in range(1 + sweeps):
-            value, advantage, shortfall = self.estimate(rollout)
-            self.step_critic(rollout, value, shortfall)
-        metrics = {"loss/critic": rollout.mean(shortfall.square()), "train/advantage": rollout.mean(advantage)}
-        return advantage, value.detach() + shortfall, metrics
-
-    def step_critic(self, rollout: Rollout, value: Tensor, shortfall: Tensor) -> None:
-        def weighted_gradient(coefficients: Tensor) -> Tensor:
-            (local,) = torch.autograd.grad(value, self.critic.weights, coefficients, retain_graph=True)
-            return self.processes.sum(local)
-
-        # Minus half the gradient of the mean squared error against the fixed target, value + shortfall.
-        pull = weighted_gradient(rollout.share * shortfall)
         if self.critic_optimizer is None:
-            visits = weighted_gradient(rollout.share.expand_as(value))
-            self.critic.weights.data += torch.where(visits > 0, pull / visits, 0)
+            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
+            for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
+                value, advantage, error = self.estimate(rollout)
+                self._fill_table(rollout, error)
         else:
-            adam_step(self.critic_optimizer, [-2 * pull], self.critic_lr)
+            value, advantage, error = self.estimate(rollout, recentre=True)
+            self.critic.rescale(value + error, rollout.overall_mean)
+            self.step_critic(rollout, value + error)
+        metrics = {"loss/critic": rollout.mean(error.square()), "train/advantage": rollout.mean(advantage)}
+        return advantage, value + error, metrics
+
+    def step_critic(self, rollout: Rollout, target: Tensor) -> None:
+        assert self.critic_optimizer is not None
+        loss = rollout.share * self.critic.loss(rollout.value(self.critic), target)
+        (local,) = torch.autograd.grad(loss.sum(), self.critic.network.weights)
+        adam_step(self.critic_optimizer, [self.processes.sum(local)], self.critic_lr)
 
     def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Each agent's advantage in its own objective."""
@@ -259,6 +279,10 @@ class PolicyGradient(Algorithm):
         return {"optim/grad_norm": gradient.norm(dim=-1), "optim/step_norm": step.norm(dim=-1)}
 
     @property
+    def has_network(self) -> bool:
+        return self.architecture.kind not in ("table", "linear")
+
+    @property
     def batches_in_memory(self) -> int:
         return 1
 
@@ -273,6 +297,28 @@ class PolicyGradient(Algorithm):
         needed *= self.batches_in_memory
         remedy = "Lower seeds, num_envs or hidden, or set rollout_steps."
         require_memory(needed // (processes if device.type == "cuda" else 1), device, "an iteration", remedy)
+
+    def _accumulated(self, rollout: Rollout, errors: Tensor) -> tuple[Tensor, Tensor]:
+        """From one-step TD errors to advantages, and to the errors that the critics learn from."""
+        errors = errors.masked_fill(~rollout.valid, 0)
+        advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda)
+        return advantage, advantage if self.critic_target == "gae" else errors
+
+    def _fill_table(self, rollout: Rollout, error: Tensor) -> None:
+        """Set each state's value to its mean target."""
+        value, table = rollout.value(self.critic), self.critic.network.weights
+        total, visits = (
+            self.processes.sum(torch.autograd.grad(value, table, each.expand_as(value), retain_graph=True)[0])
+            for each in (rollout.share * error, rollout.share)
+        )
+        table.data += torch.where(visits > 0, total / visits, 0)
+
+    def _track_every_state(self) -> None:
+        """Exact gradients read no batch, so the statistics are those of the game's states."""
+        if self.actor.standardiser is not None:
+            seen = state_table(self.game).observations[:, list(self.seats)].flatten(2).transpose(0, 1)
+            seen = seen.expand(len(self.seeds), *seen.shape).to(self.actor.weights)
+            self.actor.standardiser.track(seen, seen.new_ones(seen.shape[:3]), self.processes)
 
     def _objective_mixing(self, weights: list[float] | None) -> list[list[float]] | None:
         """Row i holds the weights of all advantages in agent i's objective."""
@@ -311,7 +357,13 @@ class PolicyGradient(Algorithm):
             weights[..., : -self.game.action_size] = weights.new_tensor(gains[: weights.shape[1]])[:, None]
 
     def _architecture(
-        self, kind: Kind, hidden: Sequence[int], activation: Activation, filters: int, table_std: float
+        self,
+        kind: Kind,
+        hidden: Sequence[int],
+        activation: Activation,
+        filters: int,
+        table_std: float,
+        standardised: bool,
     ) -> Architecture:
         shape = self.game.observation_shape
         architecture = Architecture(
@@ -321,6 +373,7 @@ class PolicyGradient(Algorithm):
             checks.choice("activation", activation, ACTIVATIONS),
             checks.count("conv_filters", filters, high=checks.MAX_WIDTH),
             checks.number("table_std", table_std, 0),
+            standardised=standardised and not self.game.one_hot_observations,
         )
         if kind != "table":
             self.refuse_changed("without a table", table_std=table_std)

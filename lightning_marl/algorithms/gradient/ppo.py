@@ -1,13 +1,16 @@
 """Proximal policy optimisation for every agent: IPPO, or MAPPO if the critics see all observations."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.gradient.gda import GDA
+from lightning_marl.algorithms.gradient.rollout import Rollout
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import IdleOptionError, OptionError
 from lightning_marl.functional.surrogates import clipped_surrogate
@@ -41,16 +44,21 @@ class PPO(GDA):
         if self.minibatches > self.num_envs // processes:
             raise OptionError("minibatches", f"must be at most the {self.num_envs // processes} copies of a process.")
 
+    def surrogate_advantages(self, rollout: Rollout, advantage: Tensor) -> list[Tensor]:
+        """The advantages of each surrogate whose gradient `combine` gets."""
+        return [self.objective_advantage(rollout, advantage)]
+
+    def combine(self, gradients: Sequence[Tensor]) -> tuple[Tensor, Metrics]:
+        return gradients[0], {}
+
     def update(self, batch: TensorDictBase) -> Metrics:
-        if self.updates_per_step == 1:  # every ratio is 1, so nothing needs a second pass
-            return super().update(batch)
-        rollout, count = self.rollout(batch), self.minibatches
+        rollout, count = self.observe(batch), self.minibatches
         with self.window.timing("critic"):
             advantage, target, metrics = self.fit_critic(rollout)
         with torch.no_grad():
             played, entropy = rollout.scores(self.actor)
         weight = count * self.step_weights(rollout)
-        coefficients = weight * self.objective_advantage(rollout, advantage)
+        coefficients = [weight * each for each in self.surrogate_advantages(rollout, advantage)]
         # Copies are independent, so dealing them out needs no shuffle. The deal runs on through the processes.
         first = self.processes.rank * batch.shape[1]
         shares = [slice((k - first) % count, None, count) for k in range(count)]
@@ -61,15 +69,17 @@ class PPO(GDA):
             part, copies = parts[update % count], (slice(None), slice(None), shares[update % count])
             if update and self.critic_optimizer is not None:
                 with self.window.timing("critic"):
-                    value = part.value(self.critic)
-                    self.step_critic(part, value, target[copies] - value.detach())
+                    self.step_critic(part, target[copies])
             with self.window.timing("policy"):
                 log_prob, spread = part.scores(self.actor, first_order=True)
                 change = (log_prob - played[copies]).masked_fill(~part.valid, 0)
-                gain = clipped_surrogate(change.exp(), coefficients[copies], self.clip_range)
-                objective = gain.sum() + self.entropy_coef * (weight[copies] * spread).sum()
-                gradient = self.processes.sum(torch.autograd.grad(objective, self.actor.weights)[0])
-                metrics |= self.ascend(gradient)
+                bonus, gradients = self.entropy_coef * (weight[copies] * spread).sum(), []
+                for each in coefficients:
+                    objective = clipped_surrogate(change.exp(), each[copies], self.clip_range).sum() + bonus
+                    (local,) = torch.autograd.grad(objective, self.actor.weights, retain_graph=True)
+                    gradients.append(self.processes.sum(local))
+                gradient, terms = self.combine(gradients)
+                metrics |= terms | self.ascend(gradient)
         excess = change.detach().expm1()
         return metrics | {
             "train/entropy": rollout.mean(entropy),

@@ -1,5 +1,6 @@
 """A batch as the gradient methods read it."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
@@ -17,6 +18,9 @@ from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import Episodes, gae
 from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network, RecurrentNetwork
+
+# From inputs `[seed, seat, input, ...]` to their values `[seed, seat, input]`.
+Values = Callable[[Tensor], Tensor]
 
 
 class Rollout:
@@ -71,11 +75,22 @@ class Rollout:
     def episodes(self) -> Episodes:
         return Episodes(None if self._whole_episodes else self.done)
 
+    @cached_property
+    def visits(self) -> Tensor:
+        """How many of this process's valid steps each of `now.inputs` stands for, `[seed, seat or 1, input]`."""
+        valid = self.valid.flatten(2).to(self.share.dtype)
+        if self._table is None:
+            return valid
+        rows = self.batch["table_row"].reshape(valid.shape)
+        return valid.new_zeros(*valid.shape[:2], self.now.inputs.shape[2]).scatter_add_(2, rows, valid)
+
+    def critic_inputs(self, samples: Samples) -> Tensor:
+        return self._critic_inputs.get(samples, samples.inputs)
+
     def balance_states(self, power: float) -> None:
         """Make each step's `share` proportional to its state's count to the power −`power`. Needs a table."""
-        rows, valid = self.batch["table_row"].flatten(1), self.valid.flatten(1).to(self.share.dtype)
-        counts = valid.new_zeros(len(rows), self.now.inputs.shape[2]).scatter_add_(1, rows, valid)
-        counts = self._processes.sum(counts)
+        rows, valid = self.batch["table_row"].flatten(1), self.valid.flatten(1)
+        counts = self._processes.sum(self.visits[:, 0])
         weights = counts.clamp_min(1) ** -power
         weights /= (weights * counts).sum(1, keepdim=True)
         self.share = (weights.gather(1, rows) * valid).view_as(self.share)
@@ -103,11 +118,15 @@ class Rollout:
         if self.present is not None:  # a few steps of its own, all alike, must not blow up the others
             overall = self._mean_over(self.played, centred.square())
             variance = torch.where(self.present, variance, variance.maximum(overall))
-        return centred / (variance.sqrt() + 1e-8)
+        return torch.where(variance > 0, centred * variance.rsqrt(), 0)
 
     def mean(self, x: Tensor) -> Tensor:
         """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
         return (x.detach() * self.share).sum((2, 3)) * self._processes.size
+
+    def overall_mean(self, x: Tensor) -> Tensor:
+        """The mean over all processes' valid steps, `[seed, seat, 1]`."""
+        return self._total(x * self.share)[..., 0]
 
     def scores(
         self, actor: Network, weights: Tensor | None = None, epsilon: float = 0.0, first_order: bool = False
@@ -127,16 +146,16 @@ class Rollout:
     def where_present(self, x: Tensor) -> Tensor:
         return x if self.present is None else x * self.present
 
-    def value(self, critic: Network) -> Tensor:
+    def value(self, critic: Values) -> Tensor:
         """The critic's values before each step."""
-        return self.now.read(self._judge(self.now, critic, None))
+        return self.now.read(critic(self.critic_inputs(self.now)))
 
-    def values(self, critic: Network, weights: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The critic's values before each step, and without gradient after it."""
-        value = self._judge(self.now, critic, weights)
-        with torch.no_grad():
-            following = self.next.read(self._judge(self.next, critic, weights) if self._table is None else value)
-        return self.now.read(value), following
+    @torch.no_grad()
+    def values(self, critic: Values) -> tuple[Tensor, Tensor]:
+        """The critic's values before each step and after it, without gradient."""
+        value = critic(self.critic_inputs(self.now))
+        following = critic(self.critic_inputs(self.next)) if self._table is None else value
+        return self.now.read(value), self.next.read(following)
 
     def _samples(self, step: TensorDictBase) -> Samples:
         return Samples(step, self._seats, self._table)
@@ -146,9 +165,6 @@ class Rollout:
 
     def _mean_over(self, steps: Tensor, x: Tensor) -> Tensor:
         return self._total(x * steps) / self._total(steps).clamp_min(1)
-
-    def _judge(self, samples: Samples, critic: Network, weights: Tensor | None) -> Tensor:
-        return critic.first_order(self._critic_inputs.get(samples, samples.inputs), weights).squeeze(-1)
 
     def _discrete_scores(self, logits: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
         # Actions go before inputs: a softmax over a short last axis is several times slower.

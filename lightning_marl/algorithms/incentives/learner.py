@@ -135,8 +135,8 @@ class EpisodeLearner(Algorithm):
         if self.critic is None:
             credit = discounted_returns(reward * played.valid, self.gamma)
         else:
-            with torch.no_grad():
-                values = played.values(self.critic, None if rows is None else self.critic.weights[:, rows])
+            critic, weights = self.critic, None if rows is None else self.critic.weights[:, rows]
+            values = played.values(lambda x: critic.first_order(x, weights)[..., 0])
             credit = td_errors(reward, *values, played.terminated, self.gamma)
         return played.less_baseline(credit) if baseline else credit
 

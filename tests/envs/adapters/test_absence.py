@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
+from lightning_marl.algorithms.parts.critic import Critic
 from lightning_marl.algorithms.replay.rewards import StoredRewards
 from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
@@ -129,6 +130,8 @@ def test_no_critic_looks_past_its_agents_termination(algorithm):
     def gradient(gamma):
         model = on_relay(algorithm, {"gamma": gamma}, early=1)
         model.updates_per_step, network = 1, model.q if algorithm == "iql" else model.critic
+        if isinstance(network, Critic):  # its mean alone takes up a constant return
+            return train(model, 1).critic.mean
         while network.weights.grad is None:
             train(model, 1)
         return network.weights.grad

@@ -1,0 +1,79 @@
+"""Running statistics that make a network independent of its inputs' units."""
+
+import torch
+from torch import Tensor, nn
+
+from lightning_marl.functional.processes import Processes
+
+LIMIT = 5.0  # in standard deviations
+RESOLUTION = 1e-5  # a smaller share of a feature's mean is rounding noise
+
+
+class Standardiser(nn.Module):
+    """Gives each feature of `[seed, agent, sample, feature]` mean 0 and variance 1 over all the samples so far.
+
+    A feature that has only ever been 0 or 1 is left as it is, so one-hot inputs keep their meaning as play changes.
+
+    Args:
+        agents: 1 if all share the statistics.
+        planes: the leading features are so many `(channels, pixels)`, and a channel's pixels share their statistics.
+    """
+
+    def __init__(self, seeds: int, agents: int, features: int, planes: tuple[int, int] | None = None) -> None:
+        super().__init__()
+        self.planes = planes
+        self.count: Tensor = nn.Buffer(torch.zeros(seeds, agents, 1, features))
+        self.mean: Tensor = nn.Buffer(torch.zeros(seeds, agents, 1, features))
+        self.std: Tensor = nn.Buffer(torch.ones(seeds, agents, 1, features))
+        self.limit: Tensor = nn.Buffer(torch.full((seeds, 1, 1, 1), LIMIT))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Several copies of the seed axis may stand side by side."""
+        if len(x) != len(self.mean):
+            return self._standardised(x.unflatten(0, (-1, len(self.mean)))).flatten(0, 1)
+        return self._standardised(x)
+
+    @torch.no_grad()
+    def track(self, x: Tensor, visits: Tensor, processes: Processes) -> None:
+        """Add samples, each of which counts `visits` `[seed, agent or 1, sample]` times."""
+        weights = visits.expand(x.shape[:3])[:, :, None]
+
+        def total(values: Tensor) -> Tensor:
+            return self._pooled(processes.sum((weights @ values).sum_to_size(self.mean.shape)))
+
+        tiny = torch.finfo(x.dtype).tiny
+        samples = processes.sum(weights.sum(-1, keepdim=True).sum_to_size(*self.mean.shape[:3], 1))
+        mean = total(x) / samples.clamp_min(1)
+        centred = x - mean
+        rounding = total(centred) / samples.clamp_min(1)  # a long sum's error would pass for a feature's spread
+        mean, variance = mean + rounding, total(centred.square_()) / samples.clamp_min(1) - rounding.square()
+        not_binary = (self.count > 0) | (total((x - 1).mul_(x).abs_()) > 0)
+        self.count += samples * not_binary
+        rate = samples * not_binary / self.count.clamp_min(1)
+        # Chan, Golub and LeVeque's formula for the variance of two sets together.
+        variance = self.std.square().lerp(variance, rate) + rate * (1 - rate) * (mean - self.mean).square()
+        self.mean.lerp_(mean, rate)
+        self.std.copy_(variance.clamp_min(tiny).sqrt().maximum(RESOLUTION * self.mean.abs()))
+
+    @property
+    def is_identity(self) -> bool:
+        return bool((self.mean.abs() + (self.std - 1).abs()).max() < RESOLUTION)
+
+    def freeze_as_identity(self) -> None:
+        """For weights that were trained on raw inputs."""
+        for name, value in IDENTITY.items():
+            getattr(self, name).fill_(value)
+
+    def _standardised(self, x: Tensor) -> Tensor:
+        return ((x - self.mean) / self.std).clamp_(-self.limit, self.limit)
+
+    def _pooled(self, totals: Tensor) -> Tensor:
+        if self.planes is None:
+            return totals
+        channels, pixels = self.planes
+        planes, rest = totals.tensor_split([channels * pixels], -1)
+        return torch.cat([planes.unflatten(-1, self.planes).mean(-1).repeat_interleave(pixels, -1), rest], -1)
+
+
+# With so high a count no batch moves the statistics, and with so high a limit nothing is clipped.
+IDENTITY = {"count": 1e30, "mean": 0.0, "std": 1.0, "limit": 1e30}

@@ -40,8 +40,7 @@ def crowded_room() -> tuple[str, bool]:
     """Seven agents could have a state table, and nine could not."""
     brief = {"trainer.max_steps": 10, "recording.plots": False}
     (seconds, peak), (usual_seconds, usual_peak) = (
-        _in_new_process("ippo", "escape_room", {"env.num_agents": agents, **brief})
-        for agents in (7, 9)
+        _in_new_process("ippo", "escape_room", {"env.num_agents": agents, **brief}) for agents in (7, 9)
     )
     line = (
         f"Ten steps of IPPO on escape_room with 7 and 9 agents: {seconds:.1f} and {usual_seconds:.1f} s, "

@@ -33,7 +33,6 @@ from lightning_marl.upgrade import CHECKPOINT_KEY as CHECKPOINT_KEY
 from lightning_marl.upgrade import FORMAT, upgrade_checkpoint
 
 Metrics = dict[str, Tensor]
-CHECKPOINT_FORMAT = FORMAT
 MAX_SEEDS = 4096
 BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
 RESTARTED = "Resumed at step {} with new episodes, as the state of an outside environment cannot be saved."

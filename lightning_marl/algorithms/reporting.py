@@ -1,5 +1,6 @@
 """Metrics on their way from training to loggers. Lightning's `self.log` is too slow for this."""
 
+import copy
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -98,7 +99,7 @@ class Window:
     def state_dict(self) -> dict[str, Any]:
         """It stays as it is when more is added, since values are replaced and never changed in place."""
         parts = {"totals": self._totals, "sums": self._sums, "counts": self._counts, "scalars": self._scalars}
-        return {name: part.copy() for name, part in parts.items()}
+        return {name: copy.copy(part) for name, part in parts.items()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._totals, self._sums = state["totals"], state["sums"]

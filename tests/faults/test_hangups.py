@@ -13,7 +13,7 @@ from lightning_marl.api.sweeps.cells import check_cells
 from lightning_marl.api.sweeps.plan import read_plan
 from lightning_marl.callbacks import progress
 from tests.api.sweeps.parts import ENDLESS, OUT, step_saved, toy_sweep, wait_for_progress
-from tests.faults.forks import command, wait_until
+from tests.faults.forks import command, running, wait_until
 from tests.faults.runs import RARELY, assert_nothing_lost, fit, saved_step, words
 
 pytestmark = pytest.mark.system
@@ -95,6 +95,7 @@ def test_a_sweeps_job_passes_on_a_sigterm_that_reaches_it_alone():
         wait_for_progress(cell.name)
         os.kill(int(subprocess.check_output(["pgrep", "--parent", job.job_id])), signal.SIGTERM)
         wait_until(lambda: lm.load(cell.task.path).summary["status"] != "running", 30)
+        wait_until(lambda: not running([int(job.job_id)]), 30)
     finally:
         job.cancel()
     assert step_saved(cell.name) == saved_step(cell.task.path) > 0

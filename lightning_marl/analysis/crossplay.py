@@ -213,7 +213,7 @@ class Tournament:
     def _estimate(self, match: Match, grid: Array) -> Estimate:
         """A method's pairings with its own other seeds get no interval: simulated ones covered too seldom."""
         if match.same_seeds:
-            return Estimate(float(grid[~np.eye(*grid.shape, dtype=bool)].mean()))
+            return Estimate(float(grid[np.eye(len(grid), grid.shape[1]) == 0].mean()))
         return mean_over_pairings(grid, (match.guest.is_script, match.seat is None or match.host.is_script))
 
     @cached_property
@@ -253,9 +253,8 @@ class Tournament:
 
         def gathered(names: Sequence[str]) -> Array:
             """`[pairing, name]`. A metric can be absent, as those of gifts are."""
-            return pd.DataFrame(
-                {name: played[name].tolist() for name in names if name in played}, streams, names, float
-            ).to_numpy()
+            columns = [played[name].tolist() if name in played else [math.nan] * len(streams) for name in names]
+            return np.array(columns, float).reshape(len(names), len(streams)).T
 
         returns = gathered([*(f"eval/return/{agent}" for agent in self.game.agents), "eval/team_return"])
         deviations = gathered([*(f"eval/return_std/{agent}" for agent in self.game.agents), ""])

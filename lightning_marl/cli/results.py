@@ -18,7 +18,7 @@ WORST = {"eval/return/": -math.inf, "eval/team_return": -math.inf, "exact/": mat
 def print_results(run: Run) -> None:
     summary = run.summary
     names = summary["headline"]
-    ended = [{} if seed["status"] == "diverged" else seed["metrics"] for seed in summary["seeds"]]
+    ended: list[dict[str, float]] = [{} if s["status"] == "diverged" else s["metrics"] for s in summary["seeds"]]
     final = pd.DataFrame(ended, columns=names, dtype=float)
     final = final.fillna({name: worst for name in names for start, worst in WORST.items() if name.startswith(start)})
     metrics = run._whole_folder.metrics.thinned_table().reindex(columns=["step", *names])

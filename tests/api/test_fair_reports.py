@@ -14,7 +14,7 @@ from lightning_marl.cli.results import print_results
 from tests.algorithms.replay.parts import small_fit
 from tests.analysis.report.written import write_run
 from tests.api.test_reporting import Page
-from tests.cli.saved_runs import SHORT, command, saved_run
+from tests.cli.saved_runs import command, saved_run
 from tests.toys import toy_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(intervals|repeats|diverged|games differ|Cannot read|unreadable)")

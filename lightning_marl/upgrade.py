@@ -1,5 +1,6 @@
 """Brings what earlier releases saved up to today's format. No other module knows the past."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # reading a config must not import PyTorch
@@ -7,6 +8,8 @@ if TYPE_CHECKING:  # reading a config must not import PyTorch
 
 FORMAT = 2
 CHECKPOINT_KEY = "lightning_marl"
+Settings = dict[str, Any]
+_EXPLOITABILITY = {"exact/nash_conv": "NashConv", "exact/equilibrium_distance": "equilibrium distance"}
 
 # Format 1's gradient methods worked in raw units, which these statistics leave as they are. No batch moves a
 # standardiser with so high a count. The high curvature decays, so a critic's recentring sets in gradually.
@@ -40,7 +43,7 @@ def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     held = [(run, run["state"]) for run in saved.get("opponents", {}).values()]
     for run, state in ((saved, checkpoint["state_dict"]), *held):
         if (settings := run["settings"]) is not None and settings["format"] == 1:
-            run["settings"] = upgrade_settings(settings)
+            run["settings"] = upgrade_settings(_keep_time_limit(settings, run.get("layout")))
             if "sos_a" in settings["model"] and state["actor.weights"].shape[1] == 1:  # one learner solves nothing
                 run["settings"]["model"] |= _UNUSED_SOLVER
     saved["format"] = FORMAT
@@ -72,3 +75,79 @@ def _gradient_options(model: dict[str, Any]) -> dict[str, Any]:
         if not rules & {"cgd", "rcgd"}:
             model |= _UNUSED_SOLVER
     return model
+
+
+def upgrade_config(settings: Settings, find_checkpoint: Callable[[], dict[str, Any] | None]) -> Settings:
+    """The settings of a run folder. Only its checkpoint knows whether an external environment states a time limit."""
+    if _leaves_horizon_open(settings) and (checkpoint := find_checkpoint()) is not None:
+        settings = _keep_time_limit(settings, checkpoint[CHECKPOINT_KEY].get("layout"))
+    return upgrade_settings(settings)
+
+
+def upgrade_summary(summary: dict[str, Any], find_settings: Callable[[], Settings]) -> dict[str, Any]:
+    """A summary that says what its numbers mean. Format 1 judged NashConv in the mode of the returns."""
+    if summary.get("format") != 1:
+        return summary
+    settings, headline = find_settings(), [str(name) for name in summary.get("headline", ())]
+    mode, labels, notes = _mode(settings), {}, list(summary.get("notes", ()))
+    exact = next((name for name in headline if name in _EXPLOITABILITY), None)
+    if exact and (reason := _why_misleading(settings, headline)):
+        headline.remove(exact)
+        notes.append(f"No {_EXPLOITABILITY[exact]} among the results: {reason}.")
+    elif exact == "exact/nash_conv":
+        labels[exact] = f"what best responses would gain over the {mode} policies of all agents"
+        labels[exact] += ", without any time limit that only truncates"
+    elif exact:
+        labels[exact] = "from both gains to the Nash gains of the endless game"
+    return summary | {
+        "format": FORMAT,
+        "agents": [name.removeprefix("eval/return/") for name in headline if name.startswith("eval/return/")],
+        "notes": notes,
+        "modes": {"returns": mode} | ({"exploitability": mode} if exact else {}),
+        "labels": labels,
+        "headline": headline,
+    }
+
+
+def _leaves_horizon_open(settings: Settings) -> bool:
+    env = settings.get("env")
+    return settings.get("format") == 1 and isinstance(env, dict) and "task" in env and env.get("horizon", 0) is None
+
+
+def _keep_time_limit(settings: Settings, layout: dict[str, Any] | None) -> Settings:
+    """Format 1 cut an external environment at 1,000 steps, if nothing stated a limit."""
+    if _leaves_horizon_open(settings) and layout is not None and layout["horizon"] is None:
+        return settings | {"env": settings["env"] | {"horizon": 1000}}
+    return settings
+
+
+def _mode(settings: Settings) -> str:
+    """How its evaluations played. A method is known by its options, so that users' subclasses count too."""
+    if (greedy := settings.get("evaluation", {}).get("greedy")) is not None:
+        return "greedy" if greedy else "sampled"
+    model = settings.get("model", {})
+    greedy_members = [
+        member.get("eval_epsilon") == 0 or "gumbel_temperature" in member or ("aux" in member and member["k"] == 0)
+        for member in (model["methods"] if {"methods", "buffer_size"} <= model.keys() else [model])
+    ]
+    return "greedy" if all(greedy_members) else "mixed" if any(greedy_members) else "sampled"
+
+
+def _why_misleading(settings: Settings, headline: list[str]) -> str | None:
+    """Format 1 showed exploitability even where it described another game than the one that was learned."""
+    model, env = settings.get("model", {}), settings.get("env", {})
+    discount, horizon = env.get("discount"), env.get("horizon")
+    if settings.get("opponents"):
+        return "it counts the fixed seats too"
+    if any(name.startswith("eval/received/") for name in headline):
+        return "it ignores the gifts that the agents learned from"
+    if model.get("reward_mode", "dense") != "dense":
+        return f"it uses the game's rewards, and the agents learned from reward_mode '{model['reward_mode']}'"
+    if discount is None or horizon in (None, 1):
+        return None
+    if model.get("gamma") not in (None, discount):
+        return f"it uses the game's discount of {discount:g}, and the agents learned with gamma {model['gamma']:g}"
+    # Only matrix games have this option, and none of them ends early.
+    if env.get("terminal_horizon") is False and discount**horizon > 0.25:
+        return f"it describes the endless game, and too much of that lies beyond the time limit of {horizon:,} steps"
+    return None

@@ -16,7 +16,7 @@ from lightning_marl.api import catalogue
 from lightning_marl.api.environments import saved_game
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.saved import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
-from lightning_marl.api.values import read_config
+from lightning_marl.api.values import read_yaml
 from lightning_marl.data.combined import combine
 from lightning_marl.data.policy import Policy
 from lightning_marl.errors import ConfigError, RunError
@@ -24,6 +24,7 @@ from lightning_marl.runtime.checkpoints import read_checkpoint
 from lightning_marl.runtime.files import expanded
 from lightning_marl.runtime.run_folder import RunFolder
 from lightning_marl.runtime.saved_policy import SavedPolicy
+from lightning_marl.upgrade import upgrade_config, upgrade_summary
 
 MAX_EPISODE_ROWS = 10**6
 
@@ -48,7 +49,9 @@ class Run:
     def config(self) -> dict[str, Any]:
         """Every resolved setting."""
         if self.path.is_dir():
-            return catalogue.nest(gather_sampler(read_config(self._whole_folder.config), self.path))
+            written = read_yaml(self._whole_folder.config)
+            settings = upgrade_config(written, lambda: None if self._checkpoint is None else self._checkpoint[1])
+            return catalogue.nest(gather_sampler(catalogue.flatten(settings), self.path))
         return self._saved_settings
 
     @property
@@ -58,7 +61,7 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return self._whole_folder.read_summary()
+        return upgrade_summary(self._whole_folder.read_summary(), lambda: self.config)
 
     def policy(self, seed: int | None = None, greedy: bool | None = None) -> SavedPolicy:
         """The policy of one seed, named by its value; by default the first."""

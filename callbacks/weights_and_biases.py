@@ -1,11 +1,15 @@
 """One Weights & Biases run per training run."""
 
 import os
-import secrets
+import shlex
+import shutil
+import subprocess
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal, cast, get_args
+from pathlib import Path
+from typing import Any, Literal, cast, get_args
 
 import wandb
 from lightning.pytorch import LightningModule, Trainer
@@ -14,12 +18,27 @@ from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 from lightning_marl import checks, imports
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import OptionError, RunError
-from lightning_marl.runtime.files import write_atomically
+from lightning_marl.runtime.origin import by_content
 from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runtime.wandb_runs import agent_trial, claim_run_id
 
 from .base import AlgorithmCallback
 
 Mode = Literal["offline", "online", "disabled"]
+# Run folders get shared. By default W&B records the git remote with any token in it, the host, the user, absolute
+# paths, the command line and Slurm's variables.
+PRIVATE = {
+    "disable_git": True,
+    "disable_code": True,
+    "save_code": False,
+    "host": "",
+    "symlink": False,
+    "use_dot_wandb": False,
+    "x_disable_meta": True,
+    "x_disable_machine_info": True,
+    "x_disable_stats": True,
+    "x_save_requirements": False,
+}
 
 
 class WeightsAndBiases(AlgorithmCallback):
@@ -60,25 +79,32 @@ class WeightsAndBiases(AlgorithmCallback):
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would use the network even offline
         folder, settings = RunFolder(trainer.default_root_dir), self.algorithm.settings
         pair = "-".join(imports.label(settings[key]) for key in ("algorithm", "game")) if settings else None
-        online = self.mode == "online"
+        run_id, online = claim_run_id(folder), self.mode == "online"
+        place = {"project": self.project, "entity": self.entity}
+        if run_id == agent_trial():  # the agent's server knows its trials only in the sweep's project
+            place = {key: os.environ.get(f"WANDB_{key.upper()}", value) for key, value in place.items()}
+            place["sweep_id"] = os.environ["WANDB_SWEEP_ID"]
         try:
-            self._run = wandb.init(
-                id=_run_id(folder),
-                resume="allow" if online else None,
-                mode=self.mode,
-                dir=folder.path,
-                project=self.project,
-                entity=self.entity,
-                name=self.name or pair,
-                group=self.group,
-                tags=self.tags,
-                config=settings,
-                allow_val_change=True,
-                reinit="create_new",
-                settings=wandb.Settings(console="off", silent=not online),
-            )
+            with _outside_any_sweep():
+                self._run = wandb.init(
+                    id=run_id,
+                    resume="allow",  # offline too, or syncing a later part would replace the earlier ones
+                    mode=self.mode,
+                    dir=folder.path.absolute(),  # W&B's own process may be in another folder
+                    name=self.name or pair,
+                    group=self.group,
+                    tags=self.tags,
+                    config=settings and _shareable(settings),
+                    allow_val_change=True,
+                    reinit="create_new",
+                    settings={**PRIVATE, **place, "git_commit": _commit(), "console": "off", "silent": not online},
+                )
         except wandb.Error as error:
             raise RunError(f"W&B did not start: {error} Resume with --wandb.mode offline to go without.") from error
+        finally:
+            _remove_logs(folder)
+        if not online and len(list(folder.wandb.glob("*run-*/"))) > 1:
+            print(f"To upload this run's parts as one W&B run: {_sync_command(folder)}", file=sys.stderr)
         # W&B's own step restarts with every resumption, so curves are drawn against ours.
         self._run.define_metric("*", step_metric="step")
 
@@ -95,10 +121,15 @@ class WeightsAndBiases(AlgorithmCallback):
             images = {f"plots/{path.stem}": wandb.Image(str(path)) for path in plots}
             with self._outliving_service():
                 self._run.log({"step": self.algorithm.iteration, **images})
-        self._finish(0)
+        self._finish(0 if self.algorithm.finished else self._signal_status())
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._finish(1)
+        if self._run is not None:
+            self._finish(self._signal_status() or 1)
+
+    def _signal_status(self) -> int:
+        """An agent would take a trial that ends with 0 for complete."""
+        return 128 + self.algorithm.stop_signal if self.algorithm.stop_signal else 0
 
     def _finish(self, exit_code: int) -> None:
         run, self._run = self._run, None
@@ -116,8 +147,54 @@ class WeightsAndBiases(AlgorithmCallback):
             warnings.warn(f"W&B's process has ended ({error!r}). Only metrics.jsonl has the rest.", stacklevel=3)
 
 
-def _run_id(folder: RunFolder) -> str:
-    path = folder.wandb / "run_id"
-    if not path.exists():
-        write_atomically(path, secrets.token_hex(6).encode())
-    return path.read_text().strip()
+@contextmanager
+def _outside_any_sweep() -> Iterator[None]:
+    """Under an agent, W&B would give every run of this process the id of the first trial that it saw."""
+    usual = wandb.setup().settings
+    sweep_id, usual.sweep_id = usual.sweep_id, None
+    try:
+        yield
+    finally:
+        usual.sweep_id = sweep_id
+
+
+def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
+    """With the user's code and saved runs by content, and without any other absolute path or URL."""
+
+    def short(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: short(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [short(each) for each in value]
+        if isinstance(value, str) and "://" in value:
+            return "URL"
+        return Path(value).name if isinstance(value, str) and value.startswith(("/", "~")) else value
+
+    flat = {key: value for key, value in settings.items() if key not in ("origin", "opponents", "env")}
+    for section in ("origin", "opponents", "env"):
+        flat |= {f"{section}.{key}": value for key, value in settings.get(section, {}).items()}
+    shown: dict[str, Any] = {}
+    for key, value in by_content(flat).items():
+        section, _, name = key.partition(".")
+        (shown.setdefault(section, {}) if name else shown)[name or key] = short(value)
+    return shown
+
+
+def _commit() -> str | None:
+    """The hash of the commit that the current folder has checked out."""
+    if shutil.which("git") is None:
+        return None
+    found = subprocess.run(["git", "rev-parse", "--verify", "HEAD"], capture_output=True, text=True, check=False)
+    return found.stdout.strip() or None
+
+
+def _remove_logs(folder: RunFolder) -> None:
+    """W&B's debug logs hold absolute paths, and no setting turns them off. It writes on to the unlinked files."""
+    if os.environ.get("WANDB_DEBUG", "").lower() not in ("true", "1"):
+        for log in folder.wandb.glob("*run-*/logs/debug*.log"):
+            log.unlink()
+
+
+def _sync_command(folder: RunFolder) -> str:
+    program = "wandb" if shutil.which("wandb") else str(Path(sys.executable).with_name("wandb"))
+    return shlex.join([program, "sync", str(folder.wandb)])

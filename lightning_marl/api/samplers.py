@@ -11,8 +11,8 @@ from lightning_marl.api.options import EVERY_GAME
 from lightning_marl.api.values import NULLS, Typed, read_yaml
 from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Game
-from lightning_marl.envs.sampler import Sampler
-from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
+from lightning_marl.envs.sampler import Sampler, as_number
+from lightning_marl.errors import ConfigError, IdleOptionError
 from lightning_marl.runtime.files import expanded
 
 
@@ -31,7 +31,7 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
         return rest | {"sampler": None}
     if not isinstance(value, str | Path | Mapping):
         raise ConfigError(f"sampler takes a file's path; got {value!r}.")
-    return rest | {"sampler": _plain(value) if isinstance(value, Mapping) else read_yaml(folder / expanded(value))}
+    return rest | {"sampler": _plain(value if isinstance(value, Mapping) else read_yaml(folder / expanded(value)))}
 
 
 def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
@@ -39,22 +39,31 @@ def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: M
     if isinstance(game, OutsideGame) and game.takes_parameters:  # it cannot say which numbers it has
         game.sampler = None if description is None else Sampler(description, list(description))
         return
-    game.sampler = None if description is None else Sampler(description, game.tunable)
     own = {key: options[key] for key in options.keys() - {option.name for option in EVERY_GAME}}
+
+    def accepts(name: str, value: float) -> bool:
+        try:
+            if name in own:
+                type(game)(**{**own, name: value})
+        except (ValueError, AssertionError):  # a user's game may refuse in either way
+            return False
+        return True
+
+    game.sampler = None if description is None else Sampler(description, game.tunable, accepts)
     for name, extremes in game.sampler.extremes.items() if game.sampler else ():
         for value in extremes if name in own else ():
             try:
                 type(game)(**{**own, name: value})
             except IdleOptionError as error:
                 raise ConfigError(f"the sampler's {error}") from error
-            except OptionError as error:
+            except (ValueError, AssertionError) as error:
                 raise ConfigError(f"the sampler can draw a {name} of {value:g}, but {error}") from error
 
 
 def _plain(value: Any) -> Any:
-    """Without tuples and NumPy numbers, which a run's config and checkpoints cannot hold."""
+    """Without tuples and NumPy numbers, which a run cannot save, and with one spelling for each number."""
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(each) for each in value]
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+    return _plain(value.tolist()) if isinstance(value, np.generic | np.ndarray) else as_number(value)

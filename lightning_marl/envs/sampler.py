@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
+from statistics import NormalDist
 from typing import Any
 
 import torch
@@ -14,11 +15,16 @@ from lightning_marl.functional.streams import normal
 
 INTERVAL, KIND = "resampling-interval", "sampler-type"
 KEYS = {"uniform": ("min_value", "max_value"), "gaussian": ("mean", "st_dev"), "multirange_uniform": ("intervals",)}
+REACH = 9  # in standard deviations; no noise leads further
+BISECTIONS = 24
 Draw = Callable[[Tensor], Tensor]
 
 
 class Sampler:
     """Distributions for some of the `tunable` names.
+
+    Args:
+        accepts: whether the game takes a value for a name. A Gaussian is truncated to those that it takes.
 
     Attributes:
         interval: a copy keeps its values for this many episodes.
@@ -26,10 +32,15 @@ class Sampler:
         extremes: for each name, its least and greatest value; a Gaussian has only its mean.
     """
 
-    def __init__(self, description: Mapping[str, Any], tunable: Collection[str]) -> None:
+    def __init__(
+        self,
+        description: Mapping[str, Any],
+        tunable: Collection[str],
+        accepts: Callable[[str, float], bool] = lambda name, value: True,
+    ) -> None:
         if INTERVAL not in description:
             raise ConfigError(f"the sampler needs a '{INTERVAL}'.")
-        self.interval = checks.count(f"the sampler's {INTERVAL}", _as_number(description[INTERVAL]))
+        self.interval = checks.count(f"the sampler's {INTERVAL}", as_number(description[INTERVAL]))
         entries = {name: entry for name, entry in description.items() if name != INTERVAL}
         if not tunable:
             raise ConfigError("this game has no numbers that a sampler can redraw.")
@@ -39,23 +50,29 @@ class Sampler:
         self.extremes: dict[str, list[float]] = {}
         for name, entry in entries.items():
             checks.choice("a sampler's parameter", name, tunable)
-            self.draws[name], self.extremes[name] = _read(name, entry)
+            self.draws[name], self.extremes[name] = _read(name, entry, partial(accepts, name))
 
 
-def _read(name: str, entry: object) -> tuple[Draw, list[float]]:
+def _read(name: str, entry: object, accepts: Callable[[float], bool]) -> tuple[Draw, list[float]]:
     if not isinstance(entry, Mapping) or KIND not in entry:
         raise ConfigError(f"the sampler's {name} needs a '{KIND}': {', '.join(KEYS)}.")
     kind = checks.choice(f"the sampler's {name}.{KIND}", entry[KIND], KEYS)
-    if set(entry) != {KIND, *KEYS[kind]}:
+    bounds = KEYS["uniform"] if kind == "gaussian" else ()
+    if set(entry) - {*bounds} != {KIND, *KEYS[kind]}:
         given = [key for key in entry if key != KIND]
         raise ConfigError(f"the sampler's {name} is {kind}, so it takes {list(KEYS[kind])}; got {given}.")
 
-    def number(key: str, value: object, low: float = -math.inf) -> float:
-        return checks.number(f"the sampler's {name}.{key}", _as_number(value), low)
+    def number(key: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
+        return checks.number(f"the sampler's {name}.{key}", as_number(value), low, high)
 
     if kind == "gaussian":
         mean, deviation = number("mean", entry["mean"]), number("st_dev", entry["st_dev"], 0)
-        return (lambda noise: mean + deviation * normal(noise)), [mean]
+        low = number("min_value", entry["min_value"], high=mean) if "min_value" in entry else -math.inf
+        high = number("max_value", entry["max_value"], mean) if "max_value" in entry else math.inf
+        if accepts(mean):
+            low = _last_accepted(accepts, mean, max(low, mean - REACH * deviation))
+            high = _last_accepted(accepts, mean, min(high, mean + REACH * deviation))
+        return partial(_from_gaussian, mean, deviation, low, high), [mean]
     if kind == "uniform":
         low = number("min_value", entry["min_value"])
         high = number("max_value", entry["max_value"], low)
@@ -71,6 +88,24 @@ def _read(name: str, entry: object) -> tuple[Draw, list[float]]:
     return partial(_from_ranges, lows, lengths), [min(lows), max(highs)]
 
 
+def _last_accepted(accepts: Callable[[float], bool], inside: float, end: float) -> float:
+    """The farthest value that is accepted on the way from `inside` to `end`, by bisection."""
+    if accepts(end):
+        return end
+    for _ in range(BISECTIONS):
+        middle = (inside + end) / 2
+        inside, end = (middle, end) if accepts(middle) else (inside, middle)
+    return inside
+
+
+def _from_gaussian(mean: float, deviation: float, low: float, high: float, noise: Tensor) -> Tensor:
+    """Spread the noise over the quantiles between the two ends."""
+    if deviation == 0:
+        return torch.full_like(noise, mean)
+    first, last = map(NormalDist(mean, deviation).cdf, (low, high))
+    return (mean + deviation * normal(first + (last - first) * noise)).clamp(low, high)
+
+
 def _from_ranges(lows: list[float], lengths: list[float], noise: Tensor) -> Tensor:
     """Lay the intervals end to end, and take a uniform point on that line."""
     widths = noise.new_tensor(lengths)
@@ -80,7 +115,7 @@ def _from_ranges(lows: list[float], lengths: list[float], noise: Tensor) -> Tens
     return point + (noise.new_tensor(lows) - ends + widths)[which]
 
 
-def _as_number(value: object) -> object:
+def as_number(value: object) -> object:
     """YAML 1.1 reads 1e3 as text. What is no number is left for the range check to name."""
     try:
         number = float(value) if isinstance(value, str) else value

@@ -86,6 +86,11 @@ class Schedule(AlgorithmCallback):
     def value(self, start: float, iteration: int) -> float:
         return self._curve(start, iteration) + self.burst * math.exp(-BURST_DECAY * max(iteration - BURST_HOLD, 0))
 
+    def stays_at_zero(self, iteration: int) -> bool:
+        """Whether it holds every agent's value at 0 from this iteration on, but for the tail of a burst."""
+        later = [iteration, *(int(at) for at, _ in self.stairs if at > iteration)]
+        return self.end == 0 and not any(self._curve(start, at) for start in self._starts for at in later)
+
     def _curve(self, start: float, iteration: int) -> float:
         assert self.steps is not None
         progress = min(1.0, iteration / self.steps)

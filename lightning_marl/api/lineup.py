@@ -139,6 +139,19 @@ class LineupSetup(Setup):
         actions = {"env.actions": kinds[0]} if kinds else {}
         return super().shipped_settings(actions | chosen) | actions
 
+    def forget_lengths(self, first_budget: int) -> None:
+        def is_kept(key: str, value: object) -> bool:
+            return not (str(key).endswith(".steps") and value == first_budget)
+
+        super().forget_lengths(first_budget)
+        if "model.methods" not in self._given and isinstance(entries := self._chosen.get("model.methods"), list):
+            self._chosen["model.methods"] = [
+                {key: value for key, value in entry.items() if is_kept(key, value)}
+                if isinstance(entry, dict)
+                else entry
+                for entry in entries
+            ]
+
     def build_model(self, game: Game, **options: Any) -> Algorithm:
         def shipped(name: str) -> Flat:
             settings = catalogue.shipped_settings(name, self._names["game"], played)

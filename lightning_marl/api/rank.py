@@ -6,8 +6,7 @@ from pathlib import Path
 import torch
 
 from lightning_marl.api.quiet import ready_to_train
-from lightning_marl.api.request import setup_from
-from lightning_marl.api.run import Run
+from lightning_marl.api.resuming import prepared_setup
 from lightning_marl.api.training import start_from_weights, train_here
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runtime.launcher import join_ranks
@@ -18,7 +17,7 @@ from lightning_marl.runtime.strategy import explaining_lost_ranks
 def main(path: str, checkpoint: str) -> int:
     folder = RunFolder(path)
     with ready_to_train():
-        setup = setup_from(None, None, folder.config, {}, held=Run(checkpoint)._held_opponents if checkpoint else None)
+        setup = prepared_setup(folder, checkpoint)
         if not checkpoint:
             start_from_weights(setup)
         join_ranks(setup.device_type)

@@ -7,15 +7,17 @@ from typing import Any
 
 from lightning_marl import checks, imports
 from lightning_marl.api import catalogue
+from lightning_marl.api.begun import Begun, request_digests
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.environments import allow_code, code_keys, game_class
 from lightning_marl.api.lineup import Lineup, LineupSetup
 from lightning_marl.api.samplers import gather_sampler
 from lightning_marl.api.saved import Snapshot
-from lightning_marl.api.settings import CALLBACKS, Setup
+from lightning_marl.api.settings import CALLBACKS, Setup, Start
 from lightning_marl.api.values import Typed, read_config, read_value
 from lightning_marl.errors import ConfigError
 from lightning_marl.runtime.files import expanded
+from lightning_marl.runtime.origin import BUDGETS, is_origin
 from lightning_marl.upgrade import FORMAT
 
 Paths = str | Path | Sequence[str | Path] | None
@@ -28,22 +30,28 @@ def setup_from(
     overrides: Mapping[str, Any],
     saved: Flat | None = None,
     held: dict[str, Snapshot] | None = None,
+    begun: Begun | None = None,
 ) -> Setup:
-    """Later config files win over earlier ones, and `overrides` over all.
+    """Later config files win over earlier ones, and `overrides` over all. `saved` are those of a run that goes on.
 
     Naming code in the first two arguments or in `overrides` is consent to import it. A file and `saved` give none.
+
+    Args:
+        begun: the run that this request has started before. Its values take the place of defaults and presets.
     """
     imports.refuse_during_import()
     given: Flat = {}
+    start: Start = "resume" if saved is not None else "new" if begun is None else "again"
     saved, folders = _with_references(saved or {}, lambda name: name), dict[str, Path]()
     for path in map(expanded, [config] if isinstance(config, str | Path) else config or ()):
         settings = gather_sampler(read_config(path), path.parent)
         settings = _with_references(settings, partial(_located, path.parent))
         folders |= dict.fromkeys(settings, path.parent)
         if "format" in settings:  # a run wrote it
+            settings.setdefault(BUDGETS, [settings.get("trainer.max_steps")])
             given, saved = {key: value for key, value in given.items() if key not in settings}, saved | settings
         else:
-            given |= settings
+            given |= {key: value for key, value in settings.items() if not is_origin(key)}
     own = _with_references(gather_sampler(flatten(dict(overrides))), catalogue.named)
     found = {key: own.pop(key, given.pop(key, saved.pop(key, None))) for key in ("format", "algorithm", "game")}
     if found["format"] not in (None, FORMAT):
@@ -60,7 +68,13 @@ def setup_from(
     # A callback that is left out takes its saved options with it.
     gone = {*map(imports.label, saved.get(CALLBACKS, ()))} - {*map(imports.label, callbacks)}
     saved = {key: value for key, value in saved.items() if key.partition(".")[0] not in gone}
-    return (LineupSetup if has_members else Setup)(algorithm, game, given, saved, held or {})
+    request = request_digests({key: value for key, value in (saved | given).items() if not is_origin(key)})
+    if begun is not None:
+        saved = begun.kept(request) | saved
+        given |= {key: value for key, value in begun.unchanged(request).items() if key in given}
+    setup = (LineupSetup if has_members else Setup)(algorithm, game, given, saved, held or {}, own.keys(), start)
+    setup.request = request
+    return setup
 
 
 def _with_references(settings: Flat, resolve: Callable[[Any], Any]) -> Flat:

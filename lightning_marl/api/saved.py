@@ -1,5 +1,6 @@
 """Algorithms rebuilt from checkpoints, and the fixed seats that scripts and saved runs play."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from lightning_marl.data.fixed import UNIFORM, excerpt, script_names, scripted
 from lightning_marl.data.policy import Policy
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
+from lightning_marl.runtime.origin import changed_code
 
 OPPONENTS = "opponents"
 # What it takes to rebuild a run's policies: its `settings`, `seeds`, `state`, and an outside environment's `layout`.
@@ -34,6 +36,8 @@ def rebuild(snapshot: Snapshot, game: Game, rows: list[int], opponents: Sequence
     options = {name: value for name, value in settings["model"].items() if name not in ("tabulate", "state_balance")}
     if options.get("gamma", 0) is None and game.discount != settings["env"].get("discount", game.discount):
         options["gamma"] = settings["env"]["discount"]  # a policy may depend on it
+    if changed := changed_code(catalogue.flatten(settings) | {"callbacks": ()}):
+        warnings.warn(f"The code of this run's {', '.join(changed)} has been edited since it trained.", stacklevel=2)
     options = as_declared(kind, options)
     algorithm: Algorithm = kind(game, seed=snapshot["seeds"][rows[0]], seeds=len(rows), opponents=opponents, **options)
     algorithm.to(float_type(settings["trainer"]["precision"]))

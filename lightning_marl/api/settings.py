@@ -1,11 +1,12 @@
 """Merging, checking and instantiating a run's settings with LightningCLI."""
 
 import difflib
+import os
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
@@ -13,10 +14,11 @@ from lightning.pytorch.loggers import Logger
 
 from lightning_marl import checks, imports
 from lightning_marl.algorithms.base import MAX_SEEDS, Algorithm
+from lightning_marl.algorithms.replay.learner import ReplayLearner
 from lightning_marl.api import catalogue
 from lightning_marl.api.catalogue import Flat, flatten, import_class, is_outside, nest
 from lightning_marl.api.declared import as_declared
-from lightning_marl.api.environments import build_game
+from lightning_marl.api.environments import build_game, code_keys
 from lightning_marl.api.options import EVERY_GAME, REQUIRED, SUPPLIED
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import attach_sampler
@@ -27,13 +29,17 @@ from lightning_marl.data.policy import Policy
 from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
-from lightning_marl.runtime.loggers import build_loggers
+from lightning_marl.runtime.files import expanded
+from lightning_marl.runtime.loggers import build_loggers, stays_in_folder
+from lightning_marl.runtime.origin import BUDGETS, DIGESTS, ORIGIN, code_digests, is_origin, run_digest
 from lightning_marl.runtime.trainer import Trainer, device_type
 from lightning_marl.upgrade import FORMAT
 
 T = TypeVar("T")
+Start = Literal["new", "again", "resume"]
 CALLBACKS = "callbacks"  # the user's own, each with its class's name as its section
 LOGGER = "trainer.logger"  # kept from the parser, which would import any class that it names
+BUDGET, WANDB_MODE = "trainer.max_steps", "wandb.mode"
 SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_steps", "gpus": "devices"}
 SYNONYMS |= {"lr_actor": "lr", "lr_reward": "gift_lr", "lr_cost": "cost_lr", "lr_v": "critic_lr", "lr_opp": "model_lr"}
 SYNONYMS |= {"r_multiplier": "max_gift", "reg_coeff": "cost_coef", "n_agents": "num_agents"}
@@ -56,14 +62,31 @@ class Setup(LightningCLI):
         given: the user's own settings. One that cannot act is refused.
         saved: an earlier run's settings. As with a preset, one that cannot act is dropped.
         held: saved runs for fixed seats, by name. Any other is read from its path.
+        typed: the keys of `given` that came from the user directly, and not from a file.
+        start: `new` for a run that `saved` are at most a pattern for, `again` if the request has begun a run before,
+            and `resume` if `saved` are the whole settings of a run that goes on.
 
     Attributes:
         settings: every resolved setting, as config.yaml holds it.
+        request: the options that the user has set, as request.json holds them.
     """
 
     model: Algorithm
+    request: dict[str, str]
 
-    def __init__(self, algorithm: str, game: str, given: Flat, saved: Flat, held: dict[str, Snapshot]) -> None:
+    def __init__(
+        self,
+        algorithm: str,
+        game: str,
+        given: Flat,
+        saved: Flat,
+        held: dict[str, Snapshot],
+        typed: Collection[str],
+        start: Start,
+    ) -> None:
+        self._typed, self._start = set(typed), start
+        self._budgets = read_value(BUDGETS, saved.get(BUDGETS, saved.get(BUDGET)), list[int] | None) or []
+        saved = {key: value for key, value in saved.items() if not is_origin(key)}
         self._names = {"algorithm": algorithm, "game": game}
         self._given, self._dropped = set(given), set[str]()
         self._opponents, self._chosen = split_opponents(saved | given)
@@ -74,6 +97,10 @@ class Setup(LightningCLI):
         self._extra_callbacks: list[str] = self._chosen.pop(CALLBACKS, [])
         self._schedule_class = import_class(catalogue.base()["schedule"])
         self._algorithm_class = import_class(catalogue.algorithm(algorithm).class_path)
+        budget = read_value(BUDGET, self._chosen.get(BUDGET), int)
+        if self._budgets and start != "resume" and budget != self._budgets[-1]:
+            self.forget_lengths(self._budgets[0])
+            self._budgets = []
         self._callback_classes = self._find_callbacks()
         self._classes = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
         self._classes |= self._callback_classes
@@ -138,6 +165,7 @@ class Setup(LightningCLI):
         self._flat: Flat = {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     def instantiate_classes(self) -> None:
+        self._require_consent()
         game = self._build("env", lambda **options: build_game(self._game_class, **options))
         attach_sampler(game, self._sampler, self._section("env"))
         require_shapes(game, float_type(self._flat["trainer.precision"]))
@@ -147,10 +175,11 @@ class Setup(LightningCLI):
             self._chosen["model.num_envs"] = self._flat["model.num_envs"] = usual
         seeds = {key: self._flat[key] for key in ("seed", "seeds")}
         run = seeds | {OPPONENTS: self._fixed_seats(game)}
-        self.model = self._build("model", lambda **options: self.build_model(game, **run, **options))
+        self.model = self._build("model", lambda **options: self._able_model(game, **run, **options))
         self.model.held_opponents = self._held
-        self.callbacks = [
-            *self._schedules(),
+        self.schedules: list[Any] = list(self._schedules())
+        self.callbacks: list[Callback] = [
+            *self.schedules,
             *(self._attached(key, kind) for key, kind in self._callback_classes.items()),
         ]
         trainer = self.build_trainer(Path())
@@ -160,7 +189,19 @@ class Setup(LightningCLI):
             {"format": FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
             | {f"{OPPONENTS}.{agent}": name for agent, name in self._opponents.items()}
             | ({CALLBACKS: self._extra_callbacks} if self._extra_callbacks else {})
+            | self._origin()
         )
+
+    def code_digests(self, on_disk: bool = False) -> dict[str, str]:
+        named = {key: name for key, name in self._names.items() if catalogue.is_reference(name)}
+        named |= {key: self._flat[key] for key in sorted(code_keys(self._game_class))}
+        return code_digests(named | {CALLBACKS: self._extra_callbacks}, named, on_disk)
+
+    def forget_lengths(self, first_budget: int) -> None:
+        """Drop the saved lengths of the schedules that only followed another run's `max_steps`."""
+        for key in {f"{section}.steps" for section in self._algorithm_class.schedulable} - self._given:
+            if self._chosen.get(key) == first_budget:
+                del self._chosen[key]
 
     def shipped_settings(self, chosen: Flat) -> Flat:
         return catalogue.shipped_settings(self._names["algorithm"], self._names["game"], chosen)
@@ -184,10 +225,41 @@ class Setup(LightningCLI):
                 default_root_dir=folder,
             )
 
+    def _require_consent(self) -> None:
+        with _naming("trainer"):
+            local = stays_in_folder(self._logger)
+        if not local:
+            effect = "may write outside the run's folder or use the network"
+            imports.require_consent_to(LOGGER, self._logger, LOGGER in self._typed, effect)
+        if self._flat[WANDB_MODE] == "online" != os.environ.get("WANDB_MODE"):
+            imports.require_consent_to(WANDB_MODE, "online", WANDB_MODE in self._typed, "would upload the run")
+
+    def _able_model(self, game: Game, **options: Any) -> Algorithm:
+        model = self.build_model(game, **options)
+        if isinstance(model, ReplayLearner):
+            if self._start == "new":
+                model.check_game()
+            model.check_length(self._flat[BUDGET])
+        return model
+
+    def _origin(self) -> Flat:
+        found = self.code_digests()
+        found |= {
+            f"{OPPONENTS}.{agent}": run_digest(self._held[name])
+            for agent, name in self._opponents.items()
+            if name in self._held
+        }
+        # A run that has begun no longer needs these weights, so they may be gone.
+        if (weights := self._flat["weights"]) and self._start != "resume" and expanded(weights).exists():
+            found["weights"] = run_digest(Run(weights)._snapshot)
+        budgets = list(dict.fromkeys([*self._budgets[:1], self._flat[BUDGET]]))
+        follows = any(each.steps == budgets[0] for each in self.schedules)
+        return {key: value for key, value in ((DIGESTS, found), (BUDGETS, budgets * follows)) if value}
+
     def _find_callbacks(self) -> dict[str, Any]:
         """The user's come first, so that a step's checkpoint holds what they did in it."""
         usual = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
-        taken = {"model", "env", "trainer", OPPONENTS, "sampler", *usual, *self._algorithm_class.schedulable}
+        taken = {"model", "env", "trainer", OPPONENTS, ORIGIN, "sampler", *usual, *self._algorithm_class.schedulable}
         extra = {}
         for reference in self._extra_callbacks:
             kind, section = catalogue.concrete_class(reference, Callback), imports.label(reference)

@@ -21,7 +21,7 @@ from lightning_marl.api.memory import explaining_training_memory
 from lightning_marl.api.preflight import agreed_setup
 from lightning_marl.api.quiet import ready_to_train
 from lightning_marl.api.request import Paths, setup_from
-from lightning_marl.api.resuming import check_resumable, process_count, resumed_setup, step_reached
+from lightning_marl.api.resuming import process_count, refuse_another_trial, repeated_setup, resumed_setup, step_reached
 from lightning_marl.api.run import Run
 from lightning_marl.api.settings import Setup
 from lightning_marl.envs.game import Game
@@ -64,17 +64,11 @@ def fit(
     if checks.flag("auto_resume", auto_resume) and out is None:
         raise ConfigError("auto_resume needs --out, the folder in which a restarted job finds its run.")
 
-    def requested(run: Run | None = None) -> Setup:
-        held = None if run is None else run._held_opponents
-        setup = setup_from(algorithm, game, config, {**(overrides or {}), **chosen}, held=held)
-        if run is not None:
-            check_resumable(run, setup, "Choose another --out.")
-        return setup
-
+    requested = partial(setup_from, algorithm, game, config, {**(overrides or {}), **chosen})
     with ready_to_train(), joined() as job:
         if auto_resume and out is not None and job.lead(RunFolder(expanded(out)).config.exists):
             with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
-                _continue(job, folder, locks, requested, callbacks, loggers)
+                _continue(job, folder, locks, lambda run: repeated_setup(run, requested), callbacks, loggers)
             return Run(folder.path)
         setup = agreed_setup(job, requested, callbacks, loggers)
         with job.together():
@@ -105,6 +99,7 @@ def resume(
                 run = Run(run._folder.path)
         if out is None and run.path.is_dir():
             with _locked(job, lambda: RunFolder(run.path)) as (folder, locks):
+                job.lead(lambda: refuse_another_trial(folder))
                 _continue(job, folder, locks, lambda run: resumed_setup(run, overrides or {}), callbacks, loggers)
         else:
             setup = agreed_setup(job, lambda: resumed_setup(run, overrides or {}), callbacks, loggers)
@@ -277,3 +272,5 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
             step = step_reached(Run(folder.checkpoints / LAST))  # a source that is still training may have saved again
             write_atomically(folder.metrics.path, source._folder.metrics.content_until(step))
     _claim(folder, setup)
+    if source is None:
+        folder.write_request(setup.request)

@@ -44,6 +44,7 @@ class RunFolder:
         self.path = Path(path)
         self.config = self.path / "config.yaml"
         self.original_config = self.path / "config.original.yaml"
+        self.request = self.path / "request.json"
         self.summary = self.path / "summary.json"
         self.metrics = MetricsFile(self.path / "metrics.jsonl")
         self.checkpoints = self.path / "checkpoints"
@@ -87,7 +88,7 @@ class RunFolder:
 
     def _leftovers(self) -> list[Path]:
         """What a process that was killed in `write_atomically` left behind."""
-        own = [self.config, self.original_config, self.summary, self.metrics.path]
+        own = [self.config, self.original_config, self.request, self.summary, self.metrics.path]
         partials = [path.with_name(path.name + PARTIAL_SUFFIX) for path in own]
         inside = (folder.glob(f"*{PARTIAL_SUFFIX}") for folder in (self.checkpoints, self.frames, self.gifs))
         return [*filter(Path.exists, partials), *itertools.chain(*inside)]
@@ -104,12 +105,14 @@ class RunFolder:
 
     def read_summary(self) -> dict[str, Any]:
         """Empty if training has not begun."""
-        if not self.summary.exists():
-            return {}
-        try:
-            return dict(json.loads(self.summary.read_bytes()))
-        except ValueError as error:
-            raise RunError(f"{self.summary} is not JSON: {error}.") from error
+        return _read_json(self.summary)
+
+    def write_request(self, request: Mapping[str, str]) -> None:
+        write_atomically(self.request, (json.dumps(request, indent=2, sort_keys=True) + "\n").encode())
+
+    def read_request(self) -> dict[str, str]:
+        """The options that the user set when the run began. Empty if that is not known."""
+        return _read_json(self.request)
 
     def latest_checkpoint(self) -> tuple[Path, dict[str, Any]] | None:
         """The newest checkpoint that is whole, whatever its name, or None if none was ever written."""
@@ -154,6 +157,15 @@ class RunFolder:
         with writing(path):
             kept = path.rename(next(name for name in names if not name.exists()))
         warnings.warn(f"{LAST} is missing, so the run starts over. Its metrics so far are in {kept}.", stacklevel=2)
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {}
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise RunError(f"{path} is not JSON: {error}.") from error
 
 
 def _most_steps(checkpoint: Path) -> float:

@@ -111,7 +111,7 @@ def test_every_distinct_set_of_shipped_settings_passes_the_parser(algorithm):
         return repr([item for item in catalogue.shipped_settings(algorithm, game).items() if item[0][:4] != "env."])
 
     for game in {apart_from_the_game(game): game for game in GAMES if algorithm in accepted(game)}.values():
-        parsed = setup_from(algorithm, game, (), {}).model
+        parsed = setup_from(algorithm, game, (), {}, saved={}).model  # like `build`, it does not judge the rewards
         assert_close(parsed.state_dict(), build(algorithm, game).state_dict(), rtol=0, atol=0)
 
 

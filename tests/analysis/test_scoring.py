@@ -98,8 +98,8 @@ def test_a_seat_that_is_replaced_afterwards_leaves_the_sum():
         ("gda", "ipd", {"model.gamma": 0.5}, "gamma"),
         ("gda", "ipd", {"model.objective": "team"}, "team"),
         ("gda", "stag_hunt", {"model.objective": "zero_sum"}, "zero_sum"),
-        ("iql", "ipd", {"model.reward_mode": "sparse"}, "reward_mode"),
-        ("iql", "far_corner", {}, "evaluation.exact"),
+        ("iql", "ipd", {"model.reward_mode": "sparse", "model.batch_size": 8}, "reward_mode"),
+        ("iql", "far_corner", {"model.batch_size": 8}, "evaluation.exact"),
         ("ippo", "escape_room", {"env.num_agents": 7}, "evaluation.exact"),
     ],
 )

@@ -7,6 +7,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.api.methods import seat_methods
 from lightning_marl.api.request import setup_from
+from lightning_marl.api.training import start_from_weights
 from lightning_marl.api.values import Typed
 from lightning_marl.runtime.run_folder import as_yaml
 from tests.algorithms.reasoning.parts import FEW, SMALL, uneven_game
@@ -140,8 +141,10 @@ def test_discrete_members_have_exact_values():
 def test_a_line_up_starts_from_the_weights_of_a_like_one():
     overrides = QUICK | {"model.methods": "rommeo,ddpg"}
     source = lm.fit("lineup", "beauty", overrides=overrides)
-    idle = overrides | {"trainer.max_steps": 1, "evaluation.every": 0}
-    started = saved_state(lm.fit("lineup", "beauty", weights=source.path, overrides=idle))
+    idle = overrides | {"evaluation.every": 0}
+    again = setup_from("lineup", "beauty", (), idle | {"weights": str(source.path)})
+    start_from_weights(again)
+    started = again.model.state_dict()
     for name in ("seat_0.prior.weights", "seat_1.actor.weights"):
         assert started[name].equal(saved_state(source)[name])
     with pytest.raises(lm.ConfigError, match=r"weights are of ROMMEO in seats \[0\]"):

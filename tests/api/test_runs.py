@@ -27,7 +27,8 @@ def test_the_run_folder():
     assert run.path.parent == Path("runs/mavpg-coin")
     files = {str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file()}
     plots = {f"plots/{name}.png" for name in ("rewards", "evaluation", "losses", "exploitability", "picks")}
-    assert files == {".lock", "config.yaml", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt", *plots}
+    own = {".lock", "config.yaml", "request.json", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt"}
+    assert files == own | plots
     summary, last = run.summary, run.metrics.query("step == 6")
     assert [summary[key] for key in ("format", "status", "algorithm", "env", "steps")] == [
         2,
@@ -96,7 +97,7 @@ def test_a_moved_run_extends_without_bending_its_schedule():
     assert_close(saved_state(extended), saved_state(unbroken), rtol=0, atol=0)
     later = [without_times(run.metrics.query("step > 3")) for run in (extended, unbroken)]
     pd.testing.assert_frame_equal(*later, check_exact=True)
-    assert extended.config == unbroken.config
+    assert extended.config == unbroken.config | {"origin": {"max_steps": [3, 6]}}
     assert Path("elsewhere/config.original.yaml").read_bytes() == original
 
 

@@ -25,6 +25,7 @@ FAMILIES = [
     ("ccf", "max_of_three"),
 ]
 ONE_COPY, NO_EVALUATION = {"model.num_envs": 1}, {"evaluation.episodes": 1}
+LONG = {"trainer.max_steps": 400}  # enough to fill a batch
 
 
 @pytest.fixture
@@ -73,8 +74,8 @@ def test_too_many_copies_or_too_wide_a_network_in_every_family(algorithm, game, 
         ("gda", "coin_two", NO_EVALUATION | {"model.hidden": [2048], "seeds": 8}, "an iteration"),  # on every state
         ("iql", "spread", {"model.buffer_size": 10**7}, "a buffer of 10,000,000 rows"),
         ("iql", "spread", {"model.buffer_size": 10**6}, "saving a buffer of 1,000,000 rows"),
-        ("maddpg", "spread", {"model.batch_size": 300_000, "model.buffer_size": 300_000}, "an iteration"),
-        ("masql", "max_of_two", {"model.particles": 1024, "seeds": 64}, "a round"),
+        ("maddpg", "spread", {"model.batch_size": 300_000, "model.buffer_size": 300_000} | LONG, "an iteration"),
+        ("masql", "max_of_two", {"model.particles": 1024, "seeds": 64} | LONG, "a round"),
         ("gda", "ipd", ONE_COPY | {"seeds": 4096}, "an evaluation"),
     ],
 )

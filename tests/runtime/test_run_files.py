@@ -24,7 +24,15 @@ def test_a_runs_own_files_are_refused_by_any_route(run):
     Path("to_plots").symlink_to(run / "plots")
     Path("to_file.json").symlink_to(run / "summary.json")
     shutil.copy(run / "checkpoints/last.ckpt", "best.json")
-    own = ["config.yaml", "config.original.yaml", "summary.json", "metrics.jsonl", ".lock", "plots/rewards.png"]
+    own = [
+        "config.yaml",
+        "config.original.yaml",
+        "request.json",
+        "summary.json",
+        "metrics.jsonl",
+        ".lock",
+        "plots/rewards.png",
+    ]
     own += ["checkpoints/last.ckpt", "checkpoints/step_9.ckpt", "wandb/new.csv", "plots/../summary.json"]
     others = ["to_file.json", "to_plots/rewards.png", "to_plots/../summary.json", "best.json"]
     for out in (*(f"{folder}/{name}" for folder in (run, run.absolute(), "to_run") for name in own), *others):

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 
 import torch
 from lightning.pytorch.utilities import rank_zero_warn
+from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
@@ -13,9 +14,11 @@ from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.optimisation import adam
 from lightning_marl.algorithms.reasoning.stein import SteinLearner, per_row, repeated
+from lightning_marl.algorithms.replay.likeness import rewards_cancel
 from lightning_marl.data.policy import Policy, side_by_side
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
+from lightning_marl.errors import ConfigError
 from lightning_marl.functional.streams import normal
 
 Wiring = Literal["jsql", "gpf", "agpf", "ccf", "accf"]
@@ -63,6 +66,13 @@ class SteinTeam(SteinLearner):
             "bootstrap": self.bootstraps * self.value_particles * own,
             "sampler": self.thinned_size(self.particles * self._width),
         }
+
+    def check_game(self, batch: TensorDictBase | None = None) -> None:
+        if rewards_cancel(self.game, self.seats, batch):
+            raise ConfigError(
+                "a team method learns from the agents' mean reward, which never changes in a zero-sum game. "
+                "Use masql or masac, in which each agent learns from its own."
+            )
 
     def policy(self, greedy: bool | None = None) -> Policy:
         policy = self.sampling(lambda seen, noise: self.sample(seen, noise).tanh(), self._width, greedy)

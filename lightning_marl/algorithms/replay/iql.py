@@ -3,12 +3,14 @@
 from typing import Any, Literal, get_args
 
 import torch
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.optimisation import adam, target_of
 from lightning_marl.algorithms.replay.learner import ReplayLearner
+from lightning_marl.algorithms.replay.likeness import unlike_agents
 from lightning_marl.data.exploration import EpsilonGreedy
 from lightning_marl.data.policy import Policy
 from lightning_marl.data.replay_buffer import Transitions
@@ -110,6 +112,16 @@ class IQL(ReplayLearner):
             value = best_value(values, None if legal is None else legal[:, None]).amin(1)
         terminated = self._read(self.own_terminated(steps).expand_as(steps.reward))
         return td_target(self._read(steps.reward), value, terminated, self.gamma)
+
+    def check_game(self, batch: TensorDictBase | None = None) -> None:
+        borrows_values = self.target_q is None
+        if (self.shared_experience or borrows_values) and (pair := unlike_agents(self.game, self.seats, batch)):
+            option, instead = ("shared_experience", "iql") if self.shared_experience else ("targets", "'double'")
+            raise OptionError(
+                option,
+                f"would teach {pair[0]} the rewards of {pair[1]}, who is paid differently for the same action on the "
+                f"same observation. Use {instead}.",
+            )
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)

@@ -24,8 +24,9 @@ from lightning_marl.data.exploration import Head, Prefill
 from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.policy import Policy, take_seats
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
+from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.game import Box, Game
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import mlp
@@ -180,7 +181,9 @@ class ReplayLearner(Algorithm):
         self.buffer.add(rows)
         if self.novelty:
             self.novelty.visit(self.buffer.rows.unpack(rows), self.processes)
-        first_update = max(self._warmup_steps, math.ceil(self.batch_size / self._frames_per_step) - 1)
+        if self.iteration == 0 and isinstance(self.game, OutsideGame):
+            self.check_game(batch)
+        first_update = self._first_update
         if self.iteration < first_update:
             return {}
         replay, rounds = self.stream("replay"), defaultdict(list)
@@ -193,6 +196,25 @@ class ReplayLearner(Algorithm):
             for name, value in metrics.items():
                 rounds[name].append(value.detach())
         return {name: torch.stack(values).mean(0) for name, values in rounds.items()}
+
+    def check_length(self, max_steps: int) -> None:
+        """Refuse a run that would end before its first update."""
+        if 0 < max_steps <= self._first_update:
+            problem = (
+                f"leaves no update in {max_steps:,} steps of {self._frames_per_step:,} frames. Lower it, or raise "
+            )
+            problem += f"trainer.max_steps above {self._first_update:,}."
+            if self.batch_size > max_steps * self._frames_per_step:
+                raise OptionError("batch_size", problem)
+            raise IdleOptionError("warmup_frames", problem)
+        if max_steps > 0:
+            self.check_rounds((max_steps - self._first_update) * self.updates_per_step)
+
+    def check_rounds(self, rounds: int) -> None:
+        """Refuse a run whose rounds of updates are too few to change a policy."""
+
+    def check_game(self, batch: TensorDictBase | None = None) -> None:
+        """Refuse a game that the method would learn wrongly. Only an outside one needs a `batch` to judge by."""
 
     def start_rounds(self) -> None:
         self._dropout = Dropout(self.dropout, self.stream("dropout")) if self.dropout else None
@@ -353,6 +375,9 @@ class ReplayLearner(Algorithm):
         require_memory(int(per_device * working), device, "an iteration", "Lower seeds, num_envs or batch_size.")
 
     def setup(self, stage: str) -> None:
+        if self.settings is None:  # otherwise `fit` has checked
+            self.check_length(self.trainer.max_steps)
+            self.check_game()
         super().setup(stage)
         self.buffer.capacity = self.buffer_size // self.processes.size
 
@@ -371,6 +396,10 @@ class ReplayLearner(Algorithm):
             self.stored_rewards.unpaid = unpaid
 
         return restore if type(self).process_state is ReplayLearner.process_state else super().mark_process_state()
+
+    @property
+    def _first_update(self) -> int:
+        return max(self._warmup_steps, math.ceil(self.batch_size / self._frames_per_step) - 1)
 
     @cached_property
     def _target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:

@@ -1,6 +1,6 @@
 """Different replay methods at one game, on one buffer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from lightning_marl.data.policy import Policy, take_seats
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.data.statistics import by_agent
 from lightning_marl.envs.game import Box, Discrete, Game
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, OptionError
 
 
 class LineupLearner(ReplayLearner):
@@ -126,6 +126,19 @@ class LineupLearner(ReplayLearner):
             for name in ours.load_weights(theirs, rows)
         ]
         return loaded + [name for name in super().load_weights(source, rows) if not name.startswith("seat_")]
+
+    def check_rounds(self, rounds: int) -> None:
+        self._check_members(lambda member: member.check_rounds(rounds))
+
+    def check_game(self, batch: TensorDictBase | None = None) -> None:
+        self._check_members(lambda member: member.check_game(batch))
+
+    def _check_members(self, check: Callable[[ReplayLearner], None]) -> None:
+        for member in self.members:
+            try:
+                check(member)
+            except OptionError as error:
+                raise OptionError("methods", f"cannot train in seats {list(member.seats)}: {error}") from error
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         for check in (super().check_resources, *(member.check_resources for member in self.members)):

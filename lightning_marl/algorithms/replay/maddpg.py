@@ -136,6 +136,11 @@ class MADDPG(ReplayLearner):
         """A subclass's step between the critics' and the actors'."""
         return {}
 
+    def check_rounds(self, rounds: int) -> None:
+        if rounds < self.policy_delay:
+            problem = f"is above the run's {rounds:,} rounds, so no actor would learn. Lower it, or train for longer."
+            raise OptionError("policy_delay", problem)
+
     def policy(self, greedy: bool | None = None) -> Policy:
         head = self._actor_head()
         if self.game.discrete:

@@ -3,27 +3,31 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning_marl import imports
 from lightning_marl.api import catalogue
+from lightning_marl.api.begun import Begun
 from lightning_marl.api.catalogue import Flat, flatten
 from lightning_marl.api.environments import code_keys, game_class
 from lightning_marl.api.preflight import check_callbacks
 from lightning_marl.api.quiet import quiet_lightning
 from lightning_marl.api.request import setup_from
-from lightning_marl.api.resuming import resumed_setup
+from lightning_marl.api.resuming import begun, resumed_setup
 from lightning_marl.api.run import Run
 from lightning_marl.api.samplers import gather_sampler
-from lightning_marl.api.settings import CALLBACKS
+from lightning_marl.api.settings import CALLBACKS, Setup
 from lightning_marl.api.sweeps.names import cell_name, safe
 from lightning_marl.api.sweeps.plan import Plan, Request
 from lightning_marl.api.sweeps.worker import Task
 from lightning_marl.api.training import start_from_weights
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.networks.sketch import sketching
+from lightning_marl.runtime.origin import DIGESTS, by_content, digests, names_run
 from lightning_marl.runtime.run_folder import RunFolder
 
 CELLS, LOGS = "cells", "logs"
@@ -109,38 +113,56 @@ def refuse_stale(cells: Sequence[Cell]) -> None:
     if stale:
         more = [f"  and {len(stale) - MAX_PROBLEMS} more"] * (len(stale) > MAX_PROBLEMS)
         advice = "Undo the change, move or delete those folders, or choose another --out."
-        raise ConfigError("\n".join(["some cells began with other settings:", *stale[:MAX_PROBLEMS], *more, advice]))
+        raise ConfigError(
+            "\n".join(
+                ["some cells began with other settings, code or saved runs:", *stale[:MAX_PROBLEMS], *more, advice]
+            )
+        )
 
 
 def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
     folder = plan.folder
     algorithm, game = _located(request.algorithm, folder), _located(request.game, folder)
     given = gather_sampler(request.settings, folder)
-    for key in given.keys() & code_keys(game_class(game)):
+    for key in (code := given.keys() & code_keys(game_class(game))):
         given[key] = imports.absolute(given[key], folder) if isinstance(given[key], str) else given[key]
     if CALLBACKS in given:
         given[CALLBACKS] = _located(given[CALLBACKS], folder)
     # A login node may lack the GPUs that the jobs will have.
     remote = {ACCELERATOR: given[ACCELERATOR]} if elsewhere and given.get(ACCELERATOR) in ("cuda", "gpu") else {}
-    with quiet_lightning(), imports.withholding_consent(), sketching():
-        setup = setup_from(algorithm, game, (), given | dict.fromkeys(remote, "cpu"))
-        check_callbacks(setup)
-    settings = _flat(setup.settings) | remote
+    build = partial(_built, algorithm, game, given | dict.fromkeys(remote, "cpu"))
+    setup, settings = build()
     if settings["trainer.num_nodes"] > 1:
         raise ConfigError("a cell trains on one node, so trainer.num_nodes must be 1.")
     given |= {key: settings[key] for key in given.keys() & {CALLBACKS}}  # a worker needs classes by reference
     point = {key: _grid_value(key, value, settings) for key, value in request.point.items()}
     name = cell_name(catalogue.algorithm(algorithm).name, catalogue.game(game).name, point)
+    path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
+    if RunFolder(path).config.exists() and _digest((earlier := begun(Run(path))).settings) != _digest(settings):
+        with suppress(ConfigError):  # the file does not fit the saved values, and `refuse_stale` says where
+            setup, settings = build(earlier)
+    settings |= remote
     in_wandb = {"wandb.name": name, "wandb.group": safe(out.absolute().name) or None}
     in_wandb = {key: value for key, value in in_wandb.items() if settings[key] is None}
     changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
-    path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
+    # Code that has moved is found in its new place.
+    changes |= {key: settings[key] for key in ("algorithm", "game", CALLBACKS, *code) if _names_code(key, settings)}
     task = Task(algorithm, game, given | in_wandb, changes, devices, path, log)
     cell = Cell(task, settings, point, plan.labels.get(request.algorithm))
     if not cell.has_begun:
         with imports.withholding_consent():
             start_from_weights(setup)
     return cell
+
+
+def _built(algorithm: str, game: str, given: Flat, earlier: Begun | None = None) -> tuple[Setup, Flat]:
+    with quiet_lightning(), imports.withholding_consent(), sketching():
+        setup = setup_from(algorithm, game, (), given, begun=earlier)
+        check_callbacks(setup)
+    settings = _flat(setup.settings)
+    if found := digests(settings) | setup.code_digests(on_disk=True):  # new processes will train it
+        settings[DIGESTS] = found
+    return setup, settings
 
 
 def _refuse_shared_seeds(cell: Cell, siblings: Sequence[Cell]) -> None:
@@ -153,7 +175,9 @@ def _refuse_shared_seeds(cell: Cell, siblings: Sequence[Cell]) -> None:
 
 
 def _digest(settings: Flat) -> str:
-    kept = {key: value for key, value in settings.items() if key == BUDGET or not key.startswith(CHANGEABLE)}
+    kept = {
+        key: value for key, value in by_content(settings).items() if key == BUDGET or not key.startswith(CHANGEABLE)
+    }
     return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
 
 
@@ -186,23 +210,44 @@ def _describe(request: Request) -> str:
     return ", ".join([f"{request.algorithm} on {request.game}", *(f"{k} {v}" for k, v in request.point.items())])
 
 
+def _names_code(key: str, settings: Flat) -> bool:
+    return any(each.startswith(key) for each in digests(settings))
+
+
 def _why_stale(cell: Cell) -> str | None:
-    run, wanted = Run(cell.task.path), cell.settings
-    held = _flat(run.config)
+    run = Run(cell.task.path)
+    recorded = _flat(run.config)
+    # Weights that are gone have no digest, which leaves their path to compare.
+    held, wanted = by_content(recorded, cell.settings), by_content(cell.settings, recorded)
     # An option that neither the folder nor the file names is newer than the folder, and has its default.
-    for key in (*held, *cell.task.settings):
-        if held.get(key) != wanted.get(key) and not key.startswith(CHANGEABLE):
-            reason = f"{key} was {held.get(key)!r} and is now {wanted.get(key)!r}."
-            follows_budget = key.endswith(".steps") and key not in cell.task.settings and wanted.get(key) is not None
-            advice = f" To train on without stretching that schedule, set {key}: {held.get(key)}."
-            return reason + advice * (follows_budget and held.get(key) == held[BUDGET])
-    if wanted[BUDGET] < held[BUDGET]:
+    changed = [key for key in dict.fromkeys((*cell.task.settings, *held)) if held.get(key) != wanted.get(key)]
+    changed = [key for key in changed if key != "edited" and not key.startswith(CHANGEABLE)]
+    if edited := [key for key in changed if recorded.get(key) == cell.settings.get(key)]:
+        # A cell that failed goes on with the mended code, and the report marks it.
+        if cell.status() != "failed" or any(map(names_run, edited)):
+            return f"the content of its {', '.join(edited)} has changed."
+        changed = [key for key in changed if key not in edited]
+    follow_budget = [
+        key
+        for key in changed
+        if key.endswith(".steps")
+        and key not in cell.task.settings
+        and wanted.get(key)
+        and held.get(key) == held[BUDGET]
+    ]
+    if wanted[BUDGET] != held[BUDGET] and changed == follow_budget:
         try:
-            with quiet_lightning(), sketching():
-                resumed_setup(run, {BUDGET: wanted[BUDGET], ACCELERATOR: "cpu"})
+            with quiet_lightning(), imports.withholding_consent(), sketching():
+                resumed_setup(run, cell.task.changes | {ACCELERATOR: "cpu"})
         except (ConfigError, RunError) as error:
             return str(error)
-    return None
+    if not changed:
+        return None
+    key = changed[0]
+    reason = f"{key} was {recorded.get(key)!r} and is now {cell.settings.get(key)!r}."
+    if key in follow_budget:
+        reason += f" To train on without stretching that schedule, set {key}: {held[key]}."
+    return reason
 
 
 def _flat(settings: dict[str, Any]) -> Flat:

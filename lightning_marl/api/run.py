@@ -89,7 +89,8 @@ class Run:
         meaning = scoring.describe()
         columns = {name: x.tolist() for name, x in scoring.metrics(episodes, step=-1).items()}
         table = pd.DataFrame({"seed": algorithm.seeds, "status": statuses(algorithm), **columns})
-        table.attrs = {"step": self._required_checkpoint[CHECKPOINT_KEY]["iteration"], **meaning}
+        table.attrs = {"step": self._required_checkpoint[CHECKPOINT_KEY]["iteration"]}
+        table.attrs.update(meaning.items())
         table.attrs["headline"] = [name for name in meaning["headline"] if name in columns]
         return table
 

@@ -131,7 +131,7 @@ def test_a_saved_config_repeats_the_seating_and_its_common_values_can_change():
 
 
 def test_discrete_members_have_exact_values():
-    run = lm.fit("lineup", "ipd", overrides=TOY | {"model.methods": "iql,maddpg"})
+    run = lm.fit("lineup", "ipd", overrides=TOY | {"model.methods": "iql,maddpg", "evaluation.greedy": True})
     policy = run.policy().probabilities({agent: torch.eye(5).numpy() for agent in ("agent_0", "agent_1")})
     final = run.summary["seeds"][0]["metrics"]
     for agent, rows in policy.items():

@@ -9,14 +9,10 @@ from functools import partial
 from pathlib import Path
 
 TARGET = 2.5
-STARTS = {
-    "the command": ["-m", "lightning_marl", "fit", "mavpg", "coin", "--trainer.accelerator=cpu", "--out"],
-    "lm.fit": [
-        "-c",
-        "import sys, lightning_marl as lm; "
-        "lm.fit('mavpg', 'coin', out=sys.argv[1], overrides={'trainer.accelerator': 'cpu'})",
-    ],
-}
+SHORT = {"trainer.accelerator": "cpu", "trainer.max_steps": 60, "recording.plots": False}
+FLAGS = [f"--{name}={value}" for name, value in SHORT.items()]
+SCRIPT = f"import sys, lightning_marl as lm; lm.fit('mavpg', 'coin', out=sys.argv[1], overrides={SHORT})"
+STARTS = {"the command": ["-m", "lightning_marl", "fit", "mavpg", "coin", *FLAGS, "--out"], "lm.fit": ["-c", SCRIPT]}
 
 
 def side_by_side() -> tuple[str, bool]:

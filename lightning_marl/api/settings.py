@@ -236,9 +236,8 @@ class Setup(LightningCLI):
 
     def _able_model(self, game: Game, **options: Any) -> Algorithm:
         model = self.build_model(game, **options)
-        if isinstance(model, ReplayLearner):
-            if self._start == "new":
-                model.check_game()
+        if isinstance(model, ReplayLearner) and self._start == "new":  # a run that has begun must stay resumable
+            model.check_game()
             model.check_length(self._flat[BUDGET])
         return model
 

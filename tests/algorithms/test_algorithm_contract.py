@@ -127,8 +127,9 @@ def test_two_processes_collect_different_data_and_end_with_equal_weights(case, t
 @every_case
 def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
     first, second = two_processes(case)
+    single = toy_algorithm(case, seeds=2)
     with replaying([first["tape"], second["tape"]]):
-        single = train(toy_algorithm(case, seeds=2), STEPS)
+        train(single, STEPS)
     for *_, noise in first["tape"]["draws"]:
         assert 2 * noise.shape[2] == single.batch_size
     assert_close(single.state_dict(), first["state"], rtol=1e-7, atol=1e-9)

@@ -92,7 +92,7 @@ def test_a_saved_giver_can_be_seated_alone_but_a_team_cannot():
     run = toy_fit("lio", "escape_room", {"trainer.max_steps": 1})
     whole, split = (run.evaluate(64, overrides=each) for each in ({}, {"opponents.agent_1": run.path}))
     assert split.filter(like="eval/return/").equals(whole.filter(like="eval/return/"))
-    team = toy_fit("ccf", "max_of_three", {"trainer.max_steps": 1, "model.batch_size": 8})
+    team = toy_fit("ccf", "max_of_three", {"trainer.max_steps": 1, "model.batch_size": 8, "model.particle_stride": 2})
     with pytest.raises(lm.ConfigError, match="cannot be split up"):
         team.evaluate(1, overrides={"opponents.agent_1": "uniform"})
     with pytest.raises(lm.ConfigError, match=r"^this run's agents act together"):
@@ -172,7 +172,7 @@ def test_a_learned_response_gains_what_the_exact_one_does():
 
 
 def test_evaluate_learns_responses_in_a_continuous_game_with_a_fixed_seat(capsys):
-    brief = {"trainer.max_steps": 1, "model.batch_size": 8}
+    brief = {"trainer.max_steps": 1, "model.batch_size": 8, "model.lr": 0}  # it stays untrained
     run = toy_fit("ddpg", "beauty", {"env.num_agents": 3, "opponents.agent_2": "uniform"} | brief)
     assert main(["evaluate", str(run.path), "--best_response", "20", "--json"]) == 0
     metrics = json.loads(capsys.readouterr().out)["seeds"][0]["metrics"]

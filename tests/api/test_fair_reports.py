@@ -1,6 +1,7 @@
 """What a report must not leak, lose or misrepresent."""
 
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from lightning_marl.cli.results import print_results
 from tests.algorithms.replay.parts import small_fit
 from tests.analysis.report.written import write_run
 from tests.api.test_reporting import Page
-from tests.cli.saved_runs import command, saved_run
+from tests.cli.saved_runs import SHORT, command, saved_run
 from tests.toys import toy_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(intervals|repeats|diverged|games differ|Cannot read|unreadable)")
@@ -167,6 +168,31 @@ def test_gifts_are_drawn_and_listed_whatever_the_agents_names(capsys):
     command(capsys, "fit lio pot.py:Pot --trainer.max_steps 1 --evaluation.episodes 8 --out run")
     assert Path("run/plots/gifts.png").exists()
     assert "red/0" in command(capsys, "evaluate run --episodes 8").out.partition("Gifts per episode")[2]
+
+
+@pytest.mark.system
+def test_results_from_before_and_after_an_edit_of_the_game_never_meet():
+    for name, text in (("old", GAME), ("new", GAME.replace("1e-4", "1e3"))):
+        Path(f"{name}.py").write_text(text)
+        toy_fit("gda", f"{name}.py:Pot", {"trainer.max_steps": 1}, out=f"runs/{name}")
+    # The old run's file now holds the new game, which a third run finds under another path.
+    for file in ("old.py", "moved.py"):
+        shutil.copy("new.py", file)
+    toy_fit("gda", "moved.py:Pot", {"trainer.max_steps": 1}, seed=1, out="runs/third")
+    del sys.modules["old"]
+    seeds = pd.read_csv(lm.report("runs", crossplay=False).parent / "seeds.csv")
+    assert (seeds["Game"].nunique(), sorted(seeds["Seeds"])) == (2, [1, 2])
+    with pytest.warns(UserWarning, match="was edited"):
+        assert lm.crossplay("runs")["game"].nunique() == 1
+
+
+@pytest.mark.system
+def test_a_replaced_opponent_makes_another_game():
+    for seed in (0, 1):
+        shutil.rmtree("rival", ignore_errors=True)
+        toy_fit("gda", "ipd", SHORT, seed=seed, out="rival")
+        toy_fit("gda", "ipd", SHORT | {"opponents.agent_1": "rival"}, seed=seed, out=f"runs/{seed}")
+    assert pd.read_csv(lm.report("runs", crossplay=False).parent / "seeds.csv")["Game"].nunique() == 2
 
 
 @pytest.mark.system

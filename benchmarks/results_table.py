@@ -12,7 +12,8 @@ CONFIDENCE, RESAMPLES = 0.95, 5000
 MIN_SEEDS, MIN_SEEDS_FOR_INTERVAL = 3, 8  # the median's interval covers 75% with 3 seeds, and 88% with 7
 Statistic = Literal["median", "mean", "deviation"]
 STATISTICS: dict[Statistic, Callable[..., Any]] = {"median": np.median, "mean": np.mean, "deviation": np.std}
-COLUMNS = ("Claim", "Method", "Game", "Frames", "Seeds", "Time", "Measure", "Result", "Random", "Best", "Target")
+COLUMNS: tuple[str, ...] = ("Claim", "Method", "Game", "Frames", "Seeds", "Time", "2nd order")
+COLUMNS += ("Measure", "Result", "Random", "Best", "Target")
 HEADER = f"| {' | '.join(COLUMNS)} |\n|{'---|' * len(COLUMNS)}\n"
 
 
@@ -36,7 +37,11 @@ class Target:
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """`values` are per seed, NaN for one that diverged. `frames` are per seed, and `seconds` for all together."""
+    """`values` are per seed, NaN for one that diverged. `frames` are per seed, and `seconds` for all together.
+
+    Attributes:
+        correction_share: the second-order term's mean share of a step, if the method has such a term.
+    """
 
     algorithm: str
     game: str
@@ -44,6 +49,7 @@ class Row:
     frames: int
     seeds: Sequence[int]
     seconds: float
+    correction_share: float = math.nan
     measure: str
     values: Sequence[float]
     target: Target
@@ -72,6 +78,7 @@ class Row:
             _short(self.frames),
             f"{first}-{last}" if last > first else str(first),
             f"{self.seconds:.0f} s" + f", **over {self.limit:g}**" * (self.seconds >= self.limit),
+            "" if math.isnan(self.correction_share) else f"{self.correction_share:.0%}",
             self.measure,
             self._result(),
             number(self.floor),

@@ -21,6 +21,7 @@ ROW = Row(
     frames=1_234_000,
     seeds=[100, 101, 102],
     seconds=9.6,
+    correction_share=0.25,
     measure="reward",
     values=[-1.0, -1.1, -2.0],
     target=Target(low=-1.2),
@@ -30,8 +31,8 @@ ROW = Row(
 
 
 def test_a_row_reads_as_worked_by_hand():
-    cells = "`c` | `lola` | `ipd` | 1.23 M | 100-102 | 10 s | reward | −1.1 (−2 to −1) | −1.5 | −1 | above −1.2; met"
-    assert ROW.line("c") == f"| {cells} |\n"
+    cells = "`c` | `lola` | `ipd` | 1.23 M | 100-102 | 10 s | 25% | reward | −1.1 (−2 to −1) | −1.5 | −1"
+    assert ROW.line("c") == f"| {cells} | above −1.2; met |\n"
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,9 @@ def mean_of(prefix: str) -> Reader:
     return lambda final: final.filter(like=prefix).mean(axis=1, skipna=False)
 
 
-def train(algorithm: str, game: str, seeds: int, overrides: Mapping[str, Any], **options: Any) -> lm.Run:
+def train(
+    algorithm: str, game: str | type[lm.Game], seeds: int, overrides: Mapping[str, Any], **options: Any
+) -> lm.Run:
     usual = {"seed": FIRST_SEED, "trainer.enable_progress_bar": False, "recording.plots": False}
     return lm.fit(algorithm, game, seeds=seeds, overrides=usual | dict(overrides), **options)
 
@@ -120,11 +122,12 @@ class Claim:
         summary = run.summary
         return Row(
             algorithm=self.algorithm,
-            game=self.game,
+            game=self.game.rpartition(":")[2],
             variant=self.variant,
             frames=summary["frames"],
             seeds=[seed["seed"] for seed in summary["seeds"]],
             seconds=summary["train_seconds"],
+            correction_share=float(run.metrics.filter(like="optim/correction_share").mean().mean()),
             measure=measure,
             values=values,
             target=target,

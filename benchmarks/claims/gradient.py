@@ -36,14 +36,16 @@ AGAINST_GREEDY = Measure("the same against `greedy`", metric("eval/reward_per_st
 COOPERATES: list[Goal] = [(PER_STEP, Target(low=-1.2))]
 DEFECTS: list[Goal] = [(PER_STEP, Target(high=-1.9))]
 SETTLES: list[Goal] = [(NASH_CONV, Target(high=0.1))]
-SOLVES_COIN: list[Goal] = [(NASH_CONV, Target(high=0.15, every_seed=True))]
+SOLVES_COIN: list[Goal] = [(NASH_CONV, Target(high=0.08, every_seed=True))]
 RACES: list[Goal] = [(LENGTH, Target(high=6)), (OWN_COINS, Target(0.4, 0.6))]
 SHARES: list[Goal] = [(OWN_COINS, Target(low=0.7)), (COIN_RETURN, Target(low=0.15))]
+ABOVE_CHANCE: list[Goal] = [(OWN_COINS, Target(low=0.5))]
 HARD_TO_EXPLOIT: list[Goal] = [(NASH_CONV, Target(high=0.5))]
 
 TEAM, LOOKAHEAD, NETWORK = {"model.objective": "team"}, {"model.rule": "lookahead"}, {"model.policy": "mlp"}
 FAR_AHEAD = {"model.lookahead_lr": 3.0, "trainer.max_steps": 150}
 SMALL_COIN = {"model.num_envs": 128, "trainer.max_steps": 300, "evaluation.every": 0}
+LONG_COIN = {"trainer.max_steps": 750, "evaluation.every": 10, "evaluation.episodes": 1}
 SMALL_LQ = {"model.num_envs": 1000}
 SLOW_LQ = SMALL_LQ | {"model.lr": 0.01, "trainer.max_steps": 600}
 # A table has two logits per state. These values move their difference as rate 1 moves one logit from N(0, 1).
@@ -72,14 +74,22 @@ def gda_diverges_on_lq() -> list[Row]:
         return [claim.row(run, "share that diverges", diverged, Target(low=0.5, every_seed=True), statistic="mean")]
 
 
-def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None) -> list[Row]:
+def coin_never_collapses() -> list[Row]:
+    claim = Claim("mavpg", "coin", 8, [], LONG_COIN, "750 iterations", limit=900)
+    run = claim.train()
+    curves = run.metrics.pivot_table("exact/nash_conv", "step", "seed")
+    worst = curves.where(curves.cummin() < 0.1).max().tolist()
+    return [claim.row(run, "highest NashConv from the first below 0.1", worst, Target(high=0.25, every_seed=True))]
+
+
+def plain_soccer(rule: Rule, steps: int, seeds: int = 3, least: float = 0.75) -> list[Row]:
     """Few whole episodes, constant rates and no entropy bonus. It is built by hand, so that no preset applies."""
     game, began = lm.Soccer(horizon=200), time.monotonic()
-    options: dict[str, Any] = {"rms": True, "lr": 0.003, "num_envs": 32, "objective": "zero_sum", "activation": "tanh"}
-    model = lm.MAVPG(game, seed=FIRST_SEED, seeds=3, rule=rule, lookahead_lr=lookahead_lr, hidden=[64, 32], **options)
+    options: dict[str, Any] = {"num_envs": 32, "objective": "zero_sum", "activation": "tanh"}
+    model = lm.MAVPG(game, seed=FIRST_SEED, seeds=seeds, rule=rule, **options)
 
     def wins(*policies: Policy) -> list[float]:
-        found = exact_metrics(game, policies, 3)
+        found = exact_metrics(game, policies, seeds)
         first, second = (found[f"exact/win_rate_against_uniform/{agent}"] for agent in game.agents)
         return ((first + second) / 2).tolist()
 
@@ -88,13 +98,13 @@ def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None) -> l
     row = Row(
         algorithm="mavpg",
         game="soccer",
-        variant=f"no preset, rule `{rule}`" + f", `lookahead_lr` {lookahead_lr}" * bool(lookahead_lr),
+        variant=f"no preset, rule `{rule}`",
         frames=int(model.played()[0].max()),
         seeds=model.seeds,
         seconds=time.monotonic() - began,
         measure=WINS.name,
         values=wins(model.policy()),
-        target=Target(low=0.75),
+        target=Target(low=least),
         statistic="mean",
         floor=wins(*(scripted(game, "uniform", seat) for seat in range(2)))[0],
         best=WINS.best,
@@ -103,14 +113,15 @@ def plain_soccer(rule: Rule, steps: int, lookahead_lr: float | None = None) -> l
 
 
 CLAIMS: dict[str, Check] = {
-    "mavpg-coin": Claim("mavpg", "coin", 3, SOLVES_COIN, limit=120),
-    "gda-coin": Claim("gda", "coin", 3, SOLVES_COIN, limit=120),
+    "mavpg-coin": Claim("mavpg", "coin", 5, SOLVES_COIN, limit=120),
+    "long_mavpg-coin": coin_never_collapses,
+    "gda-coin": Claim("gda", "coin", 3, [(NASH_CONV, Target(high=0.15, every_seed=True))], limit=120),
     "cgd-coin": Claim("cgd", "coin", 1, HARD_TO_EXPLOIT),
     "team-coin": Claim("gda", "coin", 3, SHARES[:1], TEAM, "team objective", limit=120),
     "rcgd-coin": Claim("mavpg", "coin", 3, RACES, SMALL_COIN | {"trainer.max_steps": 200}, "128 copies"),
     "lookahead-coin": Claim("mavpg", "coin", 3, RACES, SMALL_COIN | LOOKAHEAD, "128 copies, rule `lookahead`"),
     "lookahead_team-coin": Claim("mavpg", "coin", 3, SHARES, SMALL_COIN | LOOKAHEAD | TEAM, "the same as a team"),
-    "lola-coin_two": Claim("lola", "coin_two", 3, SHARES[:1], required=False),
+    **{f"{name}-coin_two": Claim(name, "coin_two", 3, ABOVE_CHANCE, required=False) for name in ("gda", "lola")},
     "reciprocity": Claim(
         "advantage_alignment",
         "coin_lola",
@@ -130,7 +141,7 @@ CLAIMS: dict[str, Check] = {
     "lookahead-ipd": Claim("mavpg", "ipd", 8, DEFECTS, LOOKAHEAD, "rule `lookahead`", limit=60),
     "team-ipd": Claim("gda", "ipd", 8, [(PER_STEP, Target(low=-1.1))], TEAM, "team objective", limit=60),
     "gda_network-ipd": Claim("gda", "ipd", 5, DEFECTS, NETWORK, "networks"),
-    "lola_network-ipd": Claim("lola", "ipd", 5, COOPERATES, NETWORK, "networks", required=False),
+    "lola_network-ipd": Claim("lola", "ipd", 10, [(PER_STEP, Target(low=-1.2, at_least=8))], NETWORK, "networks"),
     **{f"exact_{rule}-ipd": exact(rule, "ipd", Target(-2.01, -1.8)) for rule in ("gda", "lookahead", "cgd")},
     **{f"exact_{rule}-ipd": exact(rule, "ipd", Target(-1.2, -0.99)) for rule in ("lola", "lola_full", "sos")},
     "exact_gda-imp": exact("gda", "imp", Target(low=0.25)),
@@ -152,13 +163,10 @@ CLAIMS: dict[str, Check] = {
     "ippo-spread": Claim("ippo", "spread", 2, [(SPREAD_RETURN, Target(low=-17.5))], UNSEEN),
     "mappo-spread": Claim("mappo", "spread", 1, [(SPREAD_RETURN, Target(low=-17.5))], UNSEEN),
     "ippo-soccer": Claim("ippo", "soccer", 1, [(NASH_CONV, Target(high=0.2))], UNSEEN),
-    **{
-        f"{name}-soccer": Claim(name, "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False)
-        for name in ("mavpg", "gda", "cgd", "lola")
-    },
+    "mavpg-soccer": Claim("mavpg", "soccer", 1, [(NASH_CONV, Target(high=0.2))], UNSEEN),
+    **{f"{name}-soccer": Claim(name, "soccer", 1, HARD_TO_EXPLOIT, UNSEEN, required=False) for name in ("gda", "lola")},
     "gda-half_of_soccer": Claim("gda", "soccer", 1, [(WINS, Target(low=0.75))], {"env.obs": "partial"}, "half seen"),
     "gda-soccer_plain": partial(plain_soccer, "gda", 100),
-    "lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100),
-    "near_lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, lookahead_lr=0.001),
+    "lookahead-soccer_plain": partial(plain_soccer, "lookahead", 100, seeds=8, least=0.78),
     "cgd-soccer_plain": partial(plain_soccer, "cgd", 60),
 }

@@ -2,6 +2,7 @@
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.gradient.advantage_alignment import AdvantageAlignment
+from lightning_marl.algorithms.gradient.copg import CoPG
 from lightning_marl.algorithms.gradient.gda import GDA
 from lightning_marl.algorithms.gradient.lola_dice import LOLADiCE
 from lightning_marl.algorithms.gradient.mavpg import MAVPG
@@ -33,6 +34,7 @@ __all__ = [
     "ROMMEO",
     "AdvantageAlignment",
     "Algorithm",
+    "CoPG",
     "ContinuousGifts",
     "DiscreteGifts",
     "InequityAversion",

@@ -135,13 +135,13 @@ def exact_metrics(
     """The `exact/...` metrics `[seed]` of memoryless policies in a finite game, or of linear ones in `lq`.
 
     Args:
-        learned: the seats whose gains NashConv sums; by default all.
+        learned: the seats whose gains NashConv sums; if there are none, all.
     """
     with EvaluationProgress(show_progress) as progress:
         progress.status = "exact values"
         if isinstance(game, LinearQuadratic):
             return prefixed("exact", _linear_metrics(game, policies, seeds))
-        seats = list(range(game.num_agents) if learned is None else learned)
+        seats = list(learned or range(game.num_agents))
         return prefixed("exact", _finite_metrics(game, Seating(policies, game.num_agents), seeds, seats, progress))
 
 
@@ -167,8 +167,7 @@ def _finite_metrics(
 
     progress.status = "the game's own exact metrics"
     metrics = by_agent("value", game.agents, values) | by_agent("gain", game.agents, gains)
-    if learned:
-        metrics["nash_conv"] = gains[:, learned].sum(1)
+    metrics["nash_conv"] = gains[:, learned].sum(1)
     return metrics | game.policy_metrics(probabilities)
 
 

@@ -100,7 +100,8 @@ class Architecture:
         if self.standardised:
             shape = self.observation_shape
             planes = (shape[0], math.prod(shape[1:])) if self.convolutional else None
-            network.standardiser = Standardiser(*network.weights.shape[:2], math.prod(shape) + extra, planes)
+            seeds, agents, _ = network.weights.shape
+            network.standardiser = Standardiser(seeds, agents, math.prod(shape) + extra, planes)
         return network
 
     def _encoder(self, hidden: tuple[int, ...], extra: int = 0) -> tuple[list[Layer], int]:

@@ -173,7 +173,7 @@ class PolicyGradient(Algorithm):
                 raise IdleOptionError("state_balance", "needs sampled gradients, tabulation and reduction 'steps'.")
             tabulate = True
         self.collector.tabulate = decide_tabulation(tabulate, game, seating, frames) and not critic_clock
-        self.register_load_state_dict_pre_hook(upgrade_gradient_state)
+        self.register_load_state_dict_pre_hook(upgrade_gradient_state)  # type: ignore[no-untyped-call]
 
     def policy(self, greedy: bool | None = None) -> Policy:
         return self.policy_with(None, bool(greedy))

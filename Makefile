@@ -92,7 +92,7 @@ test-system: .venv/.dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m system $(call given,ARGS)
 
 stop-check: .venv/.dev
-	$(BIN)/python -m tests.faults.stop_check $(call given,ARGS)
+	$(BIN)/python -m tests.training.faults.stop_check $(call given,ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

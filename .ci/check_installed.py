@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 import lightning_marl
-from lightning_marl.api import catalogue
-from lightning_marl.api.quiet import quiet_lightning
-from lightning_marl.api.request import setup_from
 from lightning_marl.cli import main
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.request import setup_from
+from lightning_marl.training.quiet import quiet_lightning
 
 assert "site-packages" in lightning_marl.__file__, lightning_marl.__file__
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
-from lightning_marl.algorithms.replay.learner import ReplayLearner
-from lightning_marl.api.quiet import quiet_lightning
-from lightning_marl.api.request import setup_from
+from lightning_marl.algorithms.off_policy import OffPolicy
+from lightning_marl.settings.request import setup_from
+from lightning_marl.training.quiet import quiet_lightning
 
 
 def buffer_cost(work: dict[str, Any]) -> tuple[str, bool]:
     """Our own buffer is justified only while TorchRL's would cost over a tenth of an update."""
     with quiet_lightning():
         model = setup_from("iql", "spread", (), work).model
-    assert isinstance(model, ReplayLearner)
+    assert isinstance(model, OffPolicy)
     batch = model.collector.collect()
     frames, stream = batch.reshape(-1), model.stream("benchmark")
     kept: list[tuple[str, ...]] = [("agents", "observation"), ("agents", "action"), ("next", "terminated")]

@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 from benchmarks.memory import peak_mib
-from lightning_marl.api.training import fit
+from lightning_marl.training.fit import fit
 
 QUIET = {"trainer.accelerator": "cpu", "trainer.enable_progress_bar": False, "wandb.mode": "offline"}
 SHORT, LONG, ALLOWED_RATIO = 400, 4000, 13

@@ -12,11 +12,11 @@ from tensordict import TensorDictBase
 
 import lightning_marl as lm
 from benchmarks.turns import Pacer
-from lightning_marl.api.quiet import quiet_lightning
-from lightning_marl.api.request import setup_from
 from lightning_marl.envs.episodes import advance, restart
 from lightning_marl.envs.table import state_table
-from lightning_marl.runtime.allocator import keep_freed_memory
+from lightning_marl.settings.request import setup_from
+from lightning_marl.training.allocator import keep_freed_memory
+from lightning_marl.training.quiet import quiet_lightning
 
 WARM_UP = 3
 ENDLESS = {"trainer.max_steps": 10**6, "trainer.accelerator": "cpu", "recording.plots": False}

@@ -11,11 +11,11 @@ from typing import Any
 import torch
 
 from lightning_marl.algorithms.base import CHECKPOINT_KEY
-from lightning_marl.api.reporting import report
-from lightning_marl.api.run import Run
-from lightning_marl.api.training import fit
-from lightning_marl.runtime.checkpoints import LAST, read_checkpoint
-from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.reports.report import report
+from lightning_marl.runs.checkpoints import LAST, read_checkpoint
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.run import Run
+from lightning_marl.training.fit import fit
 
 FEW, MANY, SEEDS = 10, 100, 5
 # As many rows of metrics as the preset logs, from fewer copies.

@@ -9,11 +9,11 @@ import torch
 
 from benchmarks import peers
 from benchmarks.turns import ROOT, Program
-from lightning_marl.algorithms import MAVPG
-from lightning_marl.api.quiet import quiet_lightning
-from lightning_marl.api.request import setup_from
+from lightning_marl import MAVPG
 from lightning_marl.data.collector import BLOCK_STEPS
 from lightning_marl.functional.streams import Stream
+from lightning_marl.settings.request import setup_from
+from lightning_marl.training.quiet import quiet_lightning
 
 ITERATIONS, EPISODES, TOLERANCE = 3, 16, 1e-8
 

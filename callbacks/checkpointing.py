@@ -10,9 +10,9 @@ from lightning.pytorch.callbacks import Checkpoint
 
 from lightning_marl import checks
 from lightning_marl.errors import DivergedError, lacks_memory
-from lightning_marl.runtime.checkpoints import LAST
-from lightning_marl.runtime.rollback import WholeIteration
-from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runs.checkpoints import LAST
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.rollback import WholeIteration
 
 from .base import AlgorithmCallback
 
@@ -115,7 +115,7 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         if self.keep_above is None or report is None or "eval/team_return" not in report.metrics:
             return False
         high = bool((report.metrics["eval/team_return"][~report.diverged] >= self.keep_above).any())
-        # All processes must save together, and an outside simulator may give each another score. Rank 0's is logged.
+        # All processes must save together, and an external simulator may give each another score. Rank 0's is logged.
         return bool(trainer.strategy.broadcast(high))
 
     def _save(self, trainer: Trainer, name: str) -> None:

@@ -6,11 +6,11 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl import checks
+from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.analysis.evaluation import MAX_EPISODES, require_evaluation_fits
-from lightning_marl.analysis.scoring import Scoring
-from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.errors import OptionError
+from lightning_marl.evaluation.metrics import MAX_EPISODES, require_evaluation_fits
+from lightning_marl.evaluation.scoring import Scoring
 
 from .base import AlgorithmCallback
 
@@ -63,7 +63,7 @@ class Evaluation(AlgorithmCallback):
         algorithm, trainer = self.algorithm, self.algorithm.trainer
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
         metrics = self._scoring.metrics(self.episodes, algorithm.iteration, shown)
-        if not isinstance(algorithm.game, OutsideGame):  # which has no fixed start to ask a policy about
+        if not isinstance(algorithm.game, ExternalGame):  # which has no fixed start to ask a policy about
             metrics |= algorithm.policy_metrics()
         algorithm.report(metrics)
         self._evaluated_step = algorithm.iteration

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.algorithms.replay.learner import ReplayLearner
+from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game, State
 from lightning_marl.errors import IdleOptionError, OptionError
-from lightning_marl.runtime.animation import write_gif, write_png
-from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runs.animation import write_gif, write_png
+from lightning_marl.runs.folder import RunFolder
 
 from .base import AlgorithmCallback
 
@@ -50,10 +50,10 @@ class InterestingFrames(AlgorithmCallback):
         super().attach(algorithm)
         if not self.save:
             return
-        if not isinstance(algorithm, ReplayLearner) or algorithm.novelty is None:
+        if not isinstance(algorithm, OffPolicy) or algorithm.novelty is None:
             raise OptionError("save", "needs a replay learner with model.curiosity set.")
         if type(algorithm.game).render is Game.render:
-            raise OptionError("save", "needs a game with a renderer; no outside environment can draw a past step.")
+            raise OptionError("save", "needs a game with a renderer; no external environment can draw a past step.")
         self._learner, self._novelty = algorithm, algorithm.novelty
         algorithm.collector.keep_states = True
 

@@ -14,9 +14,9 @@ from rich.table import Table
 from rich.text import Text
 
 from lightning_marl.algorithms.reporting import Report
-from lightning_marl.analysis.formatting import format_number
-from lightning_marl.analysis.summary import headline
-from lightning_marl.runtime.console import forgiving
+from lightning_marl.console import forgiving
+from lightning_marl.formatting import format_number
+from lightning_marl.runs.summary import headline
 
 from .base import AlgorithmCallback
 

@@ -10,10 +10,10 @@ from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
 from lightning_marl.algorithms.reporting import Report
-from lightning_marl.analysis.summary import write_summary
 from lightning_marl.errors import DivergedError, RunError
-from lightning_marl.runtime.metrics_file import INDEX_COLUMNS
-from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.metrics_file import INDEX_COLUMNS
+from lightning_marl.runs.summary import write_summary
 
 from .base import AlgorithmCallback
 from .checkpointing import Checkpointing

@@ -13,10 +13,10 @@ import torch
 from lightning.pytorch import LightningModule, Trainer
 
 from lightning_marl.errors import Interrupted, RunError
-from lightning_marl.runtime.files import write_atomically
-from lightning_marl.runtime.launcher import handle_stop_signals
-from lightning_marl.runtime.run_folder import RunFolder
-from lightning_marl.runtime.strategy import is_lost_rank
+from lightning_marl.files import write_atomically
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.training.launcher import handle_stop_signals
+from lightning_marl.training.strategy import is_lost_rank
 
 from .base import AlgorithmCallback
 

@@ -18,9 +18,9 @@ from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 from lightning_marl import checks, imports
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import OptionError, RunError
-from lightning_marl.runtime.origin import by_content
-from lightning_marl.runtime.run_folder import RunFolder
-from lightning_marl.runtime.wandb_runs import agent_trial, claim_run_id
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.wandb_runs import agent_trial, claim_run_id
+from lightning_marl.settings.origin import by_content
 
 from .base import AlgorithmCallback
 

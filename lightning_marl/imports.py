@@ -20,6 +20,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import lightning_marl
 from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 
@@ -187,6 +188,8 @@ def refuse_during_import() -> None:
 
 def _reference_to(code: Callable[..., Any]) -> str:
     module, name = sys.modules.get(code.__module__), getattr(code, "__qualname__", repr(code))
+    if name in lightning_marl.__all__ and getattr(lightning_marl, name) is code:  # its module may move
+        return f"lightning_marl:{name}"
     file = getattr(module, "__file__", None) or ""
     if getattr(module, name, None) is not code or not (file.endswith(".py") and Path(file).is_file()):
         raise ConfigError(

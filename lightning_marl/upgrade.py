@@ -1,5 +1,6 @@
 """Brings what earlier releases saved up to today's format. No other module knows the past."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     if settings.get("format") != 1:
         return settings
     settings = settings | {"format": 2}
+    settings |= {key: _public_name(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
     if isinstance(model := settings.get("model"), dict):
         settings["model"] = _gradient_options(model)
     return settings
@@ -59,6 +61,12 @@ def upgrade_gradient_state(model: "nn.Module", saved: dict[str, "Tensor"], prefi
     for name, tensor in wanted.items():
         if (start := _NEW_STATE.get(".".join(name.split(".")[-2:]))) is not None:
             saved.setdefault(prefix + name, tensor.new_full(tensor.shape, start))
+
+
+def _public_name(reference: Any) -> Any:
+    """Format 1 named a built-in class by its module, and these modules have moved."""
+    moved = re.fullmatch(r"lightning_marl\.(?:algorithms|api|envs\.adapters)[\w.]*[.:](\w+)", str(reference))
+    return f"lightning_marl:{moved[1]}" if moved else reference
 
 
 def _gradient_options(model: dict[str, Any]) -> dict[str, Any]:
@@ -101,6 +109,7 @@ def upgrade_summary(summary: dict[str, Any], find_settings: Callable[[], Setting
         labels[exact] = "from both gains to the Nash gains of the endless game"
     return summary | {
         "format": FORMAT,
+        **{key: _public_name(summary[key]) for key in summary.keys() & {"algorithm", "env"}},
         "agents": [name.removeprefix("eval/return/") for name in headline if name.startswith("eval/return/")],
         "notes": notes,
         "modes": {"returns": mode} | ({"exploitability": mode} if exact else {}),

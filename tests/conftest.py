@@ -4,7 +4,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from lightning_marl.api.quiet import quiet_lightning
+from lightning_marl.training.quiet import quiet_lightning
 
 os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "OMP_NUM_THREADS": "1"}
 torch.set_num_threads(1)
@@ -19,7 +19,7 @@ def isolated(tmp_path, monkeypatch):
     for name in ("CACHE", "CONFIG", "DATA", "ARTIFACT"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / ".wandb"))
     # A test that forgets its port gets a free one, and never meets a Unity Editor.
-    monkeypatch.setattr("lightning_marl.envs.adapters.unity.game.EDITOR_PORT", 0)
+    monkeypatch.setattr("lightning_marl.adapters.unity.game.EDITOR_PORT", 0)
     with quiet_lightning():
         yield
 

@@ -33,10 +33,10 @@ NOT_RUN = {
     r"^pip install": "it installs packages; `make wheel-check` does that",
     r"^make test$": "it is this suite",
     r"\bALG ENV\b|ALG=\.\.\.": "it is a synopsis",
-    r"^sbatch ": "it needs Slurm; tests/faults/test_sbatch.py submits that script",
-    r"^torchrun --nnodes": "it needs two machines; tests/faults/test_ranks.py runs torchrun on one",
-    r"^wandb ": "it needs W&B's server; tests/api/sweeps/test_wandb_file.py stands in for it",
-    r"^lightning-marl .*( unity|builds/)": "it needs a Unity build or the Editor; tests/envs/unity stands in for them",
+    r"^sbatch ": "it needs Slurm; tests/training/faults/test_sbatch.py submits that script",
+    r"^torchrun --nnodes": "it needs two machines; tests/training/faults/test_ranks.py runs torchrun on one",
+    r"^wandb ": "it needs W&B's server; tests/sweeps/test_wandb_file.py stands in for it",
+    r"^lightning-marl .*( unity|builds/)": "it needs a Unity build; tests/adapters/unity stands in for them",
     r"(?m)^when:": "it is a preset, which only the package can hold",
 }
 # These commands train in other processes, which cannot be stopped early from here. They only check their settings.

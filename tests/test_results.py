@@ -11,7 +11,7 @@ from benchmarks import reproduce
 from benchmarks.claims import Claim
 from benchmarks.claims.gradient import PER_STEP
 from benchmarks.results_table import HEADER, Row, Target, lines_by_claim, number, with_lines
-from lightning_marl.api import catalogue
+from lightning_marl.settings import catalogue
 from tests.toys import ALGORITHMS, GAMES
 
 PAGE = reproduce.PAGE.read_text("utf-8")

@@ -6,8 +6,8 @@ import lightning
 import torch
 
 import lightning_marl as lm
-from lightning_marl.api import catalogue
 from lightning_marl.functional.streams import normal
+from lightning_marl.settings import catalogue
 
 ALGORITHMS = sorted(catalogue.entries("alg"))
 OUTSIDE = sorted(name for name, entry in catalogue.entries("env").items() if ".adapters." in entry.class_path)

@@ -12,11 +12,11 @@ import lightning
 import lightning_marl as lm
 from benchmarks.claims import FIRST_SEED, UNSEEN, Check, Claim, Goal, Measure, mean_of, metric
 from benchmarks.results_table import Row, Target
-from lightning_marl.analysis.evaluation import exact_metrics
-from lightning_marl.api.quiet import quiet_lightning
-from lightning_marl.data.fixed import scripted
-from lightning_marl.data.policy import Policy
+from lightning_marl.evaluation.metrics import exact_metrics
 from lightning_marl.functional.rules import Rule
+from lightning_marl.policies.fixed import scripted
+from lightning_marl.policies.policy import Policy
+from lightning_marl.training.quiet import quiet_lightning
 
 NASH_CONV = Measure("NashConv", metric("exact/nash_conv"), "0")
 PER_STEP = Measure("reward per step", mean_of("eval/reward_per_step/"), "−1")

@@ -1,4 +1,4 @@
 description: First-order opponent shaping, which returns favours and harm
-class_path: lightning_marl.algorithms.gradient.advantage_alignment.AdvantageAlignment
+class_path: lightning_marl.algorithms.advantage_alignment.AdvantageAlignment
 model:
   updates_per_step: 1

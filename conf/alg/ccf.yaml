@@ -1,5 +1,5 @@
 description: A Stein team that negotiates in rounds; continuous actions
-class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+class_path: lightning_marl.algorithms.stein_team.SteinTeam
 model:
   wiring: ccf
 trainer:

@@ -1,5 +1,5 @@
 description: MADDPG with critics that see only their own agent
-class_path: lightning_marl.algorithms.replay.maddpg.MADDPG
+class_path: lightning_marl.algorithms.maddpg.MADDPG
 model:
   critic: own
 noise:

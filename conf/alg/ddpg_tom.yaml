@@ -1,5 +1,5 @@
 description: DDPG whose actor also sees what that model predicts; continuous actions
-class_path: lightning_marl.algorithms.reasoning.ddpg_om.DDPGOM
+class_path: lightning_marl.algorithms.ddpg_om.DDPGOM
 model:
   theory_of_mind: true
 noise:

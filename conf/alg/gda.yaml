@@ -1,2 +1,2 @@
 description: Naive learners that each ascend their own policy gradient
-class_path: lightning_marl.algorithms.gradient.gda.GDA
+class_path: lightning_marl.algorithms.gda.GDA

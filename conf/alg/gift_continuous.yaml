@@ -1,2 +1,2 @@
 description: Learners that draw the size of their gifts as part of their action
-class_path: lightning_marl.algorithms.incentives.gift_baselines.ContinuousGifts
+class_path: lightning_marl.algorithms.gift_baselines.ContinuousGifts

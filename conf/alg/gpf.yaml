@@ -1,5 +1,5 @@
 description: A Stein team whose agents propose in turn; continuous actions
-class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+class_path: lightning_marl.algorithms.stein_team.SteinTeam
 model:
   wiring: gpf
 trainer:

@@ -1,4 +1,4 @@
 description: Actor-critic learners that dislike being ahead of, or behind, the others
-class_path: lightning_marl.algorithms.incentives.inequity_aversion.InequityAversion
+class_path: lightning_marl.algorithms.inequity_aversion.InequityAversion
 model:
   actor_critic: true

@@ -1,5 +1,5 @@
 description: Independent Q-learning; discrete actions
-class_path: lightning_marl.algorithms.replay.iql.IQL
+class_path: lightning_marl.algorithms.iql.IQL
 model:
   epsilon: 1.0
 epsilon:

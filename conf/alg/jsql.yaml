@@ -1,5 +1,5 @@
 description: Soft Q-learning of a team with one central sampler; continuous actions
-class_path: lightning_marl.algorithms.reasoning.team.SteinTeam
+class_path: lightning_marl.algorithms.stein_team.SteinTeam
 trainer:
   max_steps: 600
 checkpoint:

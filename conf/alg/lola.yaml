@@ -1,4 +1,4 @@
 description: Learning with opponent-learning awareness, which shapes the others' next step
-class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
+class_path: lightning_marl.algorithms.mavpg.MAVPG
 model:
   rule: lola

@@ -1,5 +1,5 @@
 description: Deterministic actors with critics that see every agent
-class_path: lightning_marl.algorithms.replay.maddpg.MADDPG
+class_path: lightning_marl.algorithms.maddpg.MADDPG
 noise:
   end: 0.0
 trainer:

@@ -1,5 +1,5 @@
 description: MADDPG without target networks; continuous actions
-class_path: lightning_marl.algorithms.replay.maddpg.MADDPG
+class_path: lightning_marl.algorithms.maddpg.MADDPG
 model:
   target_networks: false
 noise:

@@ -1,5 +1,5 @@
 description: MADDPG with twin critics, smoothed targets and delayed actors; continuous actions
-class_path: lightning_marl.algorithms.replay.maddpg.MADDPG
+class_path: lightning_marl.algorithms.maddpg.MADDPG
 model:
   twin_critics: true
   policy_delay: 2

@@ -1,2 +1,2 @@
 description: LIO's learners without gifts, by REINFORCE
-class_path: lightning_marl.algorithms.incentives.learner.Reinforce
+class_path: lightning_marl.algorithms.reinforce.Reinforce

@@ -1,5 +1,5 @@
 description: An actor that answers how the others would answer it; continuous actions
-class_path: lightning_marl.algorithms.reasoning.gr2.GR2
+class_path: lightning_marl.algorithms.gr2.GR2
 model:
   k: 0
 noise:

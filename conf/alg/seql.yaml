@@ -1,5 +1,5 @@
 description: IQL in which agents also learn from each other's experience
-class_path: lightning_marl.algorithms.replay.iql.IQL
+class_path: lightning_marl.algorithms.iql.IQL
 model:
   shared_experience: true
   targets: double

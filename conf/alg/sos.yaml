@@ -1,4 +1,4 @@
 description: Stable opponent shaping, which keeps the fixed points of look-ahead
-class_path: lightning_marl.algorithms.gradient.mavpg.MAVPG
+class_path: lightning_marl.algorithms.mavpg.MAVPG
 model:
   rule: sos

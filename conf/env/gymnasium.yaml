@@ -1,5 +1,5 @@
 description: A Gymnasium environment of tuples, such as RWARE or LBF, named by --env.task
-class_path: lightning_marl.envs.adapters.gymnasium.GymnasiumGame
+class_path: lightning_marl.adapters.gymnasium.GymnasiumGame
 model:
   num_envs: 16
 evaluation:

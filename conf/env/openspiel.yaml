@@ -1,5 +1,5 @@
 description: An OpenSpiel game of simultaneous moves, named by --env.task
-class_path: lightning_marl.envs.adapters.openspiel.OpenSpielGame
+class_path: lightning_marl.adapters.openspiel.OpenSpielGame
 model:
   num_envs: 32
 evaluation:

@@ -1,5 +1,5 @@
 description: Any PettingZoo ParallelEnv, named by --env.task
-class_path: lightning_marl.envs.adapters.pettingzoo.PettingZooGame
+class_path: lightning_marl.adapters.pettingzoo.PettingZooGame
 model:
   num_envs: 16
 evaluation:

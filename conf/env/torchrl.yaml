@@ -1,5 +1,5 @@
 description: Any multi-agent TorchRL EnvBase, named by --env.task
-class_path: lightning_marl.envs.adapters.torchrl.TorchRLGame
+class_path: lightning_marl.adapters.torchrl.TorchRLGame
 model:
   num_envs: 16
 evaluation:

@@ -1,4 +1,4 @@
 description: A Unity ML-Agents build, named by --env.task, or the Editor
-class_path: lightning_marl.envs.adapters.unity.game.UnityGame
+class_path: lightning_marl.adapters.unity.game.UnityGame
 evaluation:
   episodes: 16

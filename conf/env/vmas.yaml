@@ -1,5 +1,5 @@
 description: A VMAS scenario, named by --env.task
-class_path: lightning_marl.envs.adapters.vmas.VMASGame
+class_path: lightning_marl.adapters.vmas.VMASGame
 model:
   num_envs: 128
 evaluation:

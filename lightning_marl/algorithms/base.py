@@ -16,12 +16,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_marl import checks
-from lightning_marl.algorithms.copying import copied
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.algorithms.parts.copying import copied
 from lightning_marl.algorithms.reporting import Report, ReportListener, Window
 from lightning_marl.data.collector import Collector
-from lightning_marl.data.policy import Policy
 from lightning_marl.data.statistics import batch_totals
-from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError
@@ -29,13 +28,14 @@ from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.network import Network
+from lightning_marl.policies.policy import Policy
 from lightning_marl.upgrade import CHECKPOINT_KEY as CHECKPOINT_KEY
 from lightning_marl.upgrade import FORMAT, upgrade_checkpoint
 
 Metrics = dict[str, Tensor]
 MAX_SEEDS = 4096
 BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
-RESTARTED = "Resumed at step {} with new episodes, as the state of an outside environment cannot be saved."
+RESTARTED = "Resumed at step {} with new episodes, as the state of an external environment cannot be saved."
 RESCORED = "The metrics before step {} were evaluated with {}."
 
 
@@ -144,7 +144,7 @@ class Algorithm(LightningModule, ABC):
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse a set-up that cannot run, before anything is written."""
         checks.divisible("num_envs", self.num_envs, processes)
-        if isinstance(self.game, OutsideGame):
+        if isinstance(self.game, ExternalGame):
             self.game.check_copies(len(self.seeds), self.num_envs, processes)
 
     def process_state(self) -> dict[str, Any]:
@@ -276,7 +276,7 @@ class Algorithm(LightningModule, ABC):
         self.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
 
     def configure_callbacks(self) -> list[Callback]:
-        return [_KeepOpen(self.game)] if isinstance(self.game, OutsideGame) else []
+        return [_KeepOpen(self.game)] if isinstance(self.game, ExternalGame) else []
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [_Clock(), *(value for value in vars(self).values() if isinstance(value, Optimizer))]
@@ -333,7 +333,7 @@ class Algorithm(LightningModule, ABC):
             "iteration": self.iteration,
             "seconds": self.seconds,
             "notes": self.notes,
-            "layout": self.game.layout.to_plain() if isinstance(self.game, OutsideGame) else None,
+            "layout": self.game.layout.to_plain() if isinstance(self.game, ExternalGame) else None,
             "ranks": ranks,
         }
 
@@ -345,7 +345,7 @@ class Algorithm(LightningModule, ABC):
         if len(saved["ranks"]) != self.processes.size:
             raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}.")
         self.iteration, self.seconds = saved["iteration"], saved["seconds"]
-        if self.iteration and self.collector.outside is not None and self.collector.rollout_steps is not None:
+        if self.iteration and self.collector.external is not None and self.collector.rollout_steps is not None:
             self.notes.append(RESTARTED.format(self.iteration))
             rank_zero_warn(self.notes[-1])
         old, new = ((each or {}).get("evaluation", {}) for each in (saved["settings"], self.settings))
@@ -419,7 +419,7 @@ class Algorithm(LightningModule, ABC):
 
 
 class _KeepOpen(Callback):
-    """Keeps an outside environment open during training, and closes it however training ends."""
+    """Keeps an external environment open during training, and closes it however training ends."""
 
     def __init__(self, game: Game) -> None:
         self._game, self._open = game, ExitStack()

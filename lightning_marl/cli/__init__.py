@@ -9,9 +9,9 @@ from importlib import import_module
 from importlib.metadata import version
 
 from lightning_marl import checks, imports
+from lightning_marl.console import surviving_closed_streams
 from lightning_marl.errors import ConfigError, Interrupted, RunError, explaining_memory
-from lightning_marl.runtime.console import surviving_closed_streams
-from lightning_marl.runtime.threads import one_thread_by_default
+from lightning_marl.training.threads import one_thread_by_default
 
 COMMANDS = {
     "fit": "train an algorithm on a game, or resume a run",
@@ -56,7 +56,7 @@ def _dispatch(arguments: list[str]) -> None:
         command = checks.choice("the command", arguments[0], COMMANDS)
         # A sweep gives its cells their threads, and its Slurm jobs would inherit ours.
         with nullcontext() if command == "sweep" else one_thread_by_default():
-            import_module(f"{__name__}.{command}_command").run(arguments[1:])
+            import_module(f"{__name__}.{command}").run(arguments[1:])
         if HELP_FLAGS.intersection(arguments):
             print(f"\n{ALLOW_HELP}")
 

@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Sequence
 
 from lightning_marl import imports
-from lightning_marl.api import catalogue
-from lightning_marl.api.catalogue import Flat
-from lightning_marl.api.options import EVERY_GAME, REQUIRED, Option, documented_options
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.catalogue import Flat
+from lightning_marl.settings.options import EVERY_GAME, REQUIRED, Option, documented_options
 
 USAGE = """\
 usage: lightning-marl fit ALG ENV [options]
@@ -28,7 +28,7 @@ ALG and ENV are names from lightning-marl list, or your own classes, as in my.py
                    fix that seat: uniform, a strategy of the game such as tit_for_tat, or a saved run
   --callback CLASS add a Lightning callback such as my.py:MyCallback, with options --MyCallback.NAME; may be repeated
   --print_config   print every resolved setting, and stop"""
-TRAINER = "lightning_marl.runtime.trainer.Trainer"
+TRAINER = "lightning_marl.settings.trainer.Trainer"
 INDENT = " " * 6
 
 
@@ -65,7 +65,7 @@ def _options(section: str, class_path: str) -> list[Option]:
         return documented_options(class_path)
     from lightning.pytorch import Callback
 
-    from lightning_marl.api.signatures import signature
+    from lightning_marl.settings.signatures import signature
 
     return signature(
         catalogue.concrete_class(class_path, object if section in ("model", "env") else Callback), section

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import pandas as pd
 
 from lightning_marl import imports
-from lightning_marl.analysis.formatting import format_number
-from lightning_marl.analysis.gift_figure import split_agent
-from lightning_marl.api.run import Run
+from lightning_marl.formatting import format_number
+from lightning_marl.runs.gift_figure import split_agent
+from lightning_marl.runs.run import Run
 
 GIFT_COLUMNS = ("eval/given/", "eval/received/", "eval/return_with_gifts/", "eval/received_for/", "probe/")
 # Where a diverged seed ranks. In other metrics neither end is known to be the worse, so there it is left out.

@@ -31,7 +31,7 @@ def refuse_unknown_flags(command: str, words: Words, hints: Mapping[str, object]
 
 def read_options(words: Words, hints: Mapping[str, object]) -> dict[str, Any]:
     """The flags as Python arguments. Names are split at commas alone, as they may hold anything else."""
-    from lightning_marl.api.values import Typed, read_flags
+    from lightning_marl.settings.values import Typed, read_flags
 
     changes = {key: Typed(text) for key, text in words.flags.items() if key.startswith("env.")}
     lists = {

@@ -8,10 +8,10 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from lightning_marl.data.policy import Memory, Seating
 from lightning_marl.envs.episodes import Transition, align
 from lightning_marl.envs.game import State
 from lightning_marl.functional.returns import running_sum
+from lightning_marl.policies.policy import Memory, Seating
 
 Key = tuple[str, ...]
 

@@ -12,15 +12,15 @@ from tensordict import TensorDict
 from torch import Tensor
 from torchrl.collectors import BaseCollector
 
+from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.data.batches import Record, add_episode_rewards, pack, pad
-from lightning_marl.data.outside import OutsideCopies
-from lightning_marl.data.policy import Memory, Policy, Seating
+from lightning_marl.data.external import ExternalCopies
 from lightning_marl.data.tabulation import TabulatedPolicy
-from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.episodes import advance, legal_actions, restart, select
 from lightning_marl.envs.game import TUNED_PREFIX, Game, State
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.streams import Stream
+from lightning_marl.policies.policy import Memory, Policy, Seating
 
 # Noise is drawn, and the end of all episodes is tested, once per block of this many steps.
 BLOCK_STEPS = 10
@@ -78,7 +78,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
         self.collected = 0
         self._copies: _Copies | None = None
-        self.outside = OutsideCopies(game, seeds) if isinstance(game, OutsideGame) else None
+        self.external = ExternalCopies(game, seeds) if isinstance(game, ExternalGame) else None
 
     @property
     def total_frames(self) -> int:
@@ -102,18 +102,18 @@ class Collector(BaseCollector):  # type: ignore[misc]
             seating = Seating([TabulatedPolicy(game, seating, len(self.seeds))], game.num_agents)
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
         whole_episodes = self.rollout_steps is None
-        copies: _Copies | OutsideCopies
-        if self.outside is None:
+        copies: _Copies | ExternalCopies
+        if self.external is None:
             copies, record = self._copies or self._start(game, seating, stream), Record(self.tabulate, self.keep_states)
             steps = self._play(game, seating, stream, copies, record)
         else:
-            copies, record = self.outside, Record(tabulated=False, keep_states=False)
+            copies, record = self.external, Record(tabulated=False, keep_states=False)
             copies.prepare(seating, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
             steps = copies.play(seating, stream, self.rollout_steps, record)
         ended = torch.zeros_like(copies.step_count, dtype=torch.bool)
         while True:
             # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
-            with torch.inference_mode() if self.outside is None else nullcontext():
+            with torch.inference_mode() if self.external is None else nullcontext():
                 played = sum(1 for _ in islice(steps, length))
             if not played:
                 break
@@ -188,16 +188,16 @@ class Collector(BaseCollector):  # type: ignore[misc]
 
     def state_dict(self) -> dict[str, Any]:
         state = {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}
-        return state if self.outside is None else state | {"rounds": self.outside.rounds.tolist()}
+        return state if self.external is None else state | {"rounds": self.external.rounds.tolist()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.collected = state_dict["collected"]
         copies = apply_to_collection(state_dict["copies"], Tensor, Tensor.to, self.game.device)
         self._copies = None if copies is None else _Copies(**copies)
-        if self.outside is not None:  # its episodes start afresh
-            self.outside.release()
-            self.outside = OutsideCopies(self.outside.game, self.seeds)
-            self.outside.rounds += state_dict.get("rounds", 0)
+        if self.external is not None:  # its episodes start afresh
+            self.external.release()
+            self.external = ExternalCopies(self.external.game, self.seeds)
+            self.external.rounds += state_dict.get("rounds", 0)
 
     def set_seed(self, seed: int, static_seed: bool = False) -> int:
         """Start afresh on seeds `seed`, `seed + 1`, ...; returns the last."""
@@ -206,6 +206,6 @@ class Collector(BaseCollector):  # type: ignore[misc]
         return self.seeds[-1]
 
     def shutdown(self, timeout: float | None = None, close_env: bool = True, raise_on_error: bool = True) -> None:
-        """Give back the copies of an outside environment. Tensor games hold nothing to release."""
-        if self.outside is not None:
-            self.outside.release()
+        """Give back the copies of an external environment. Tensor games hold nothing to release."""
+        if self.external is not None:
+            self.external.release()

@@ -1,6 +1,5 @@
 """Gifts of reward between agents. Games never see them: they belong to policies, and are read from batches."""
 
-from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -9,24 +8,16 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_marl.data.batches import memory_key
-from lightning_marl.data.policy import Memory, Policy, take_seats
 from lightning_marl.data.tabulation import observations
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable
+from lightning_marl.policies.policy import Giver, Policy, take_seats
 
 MAX_PAIRED_AGENTS = 8  # with more, only each agent's totals are reported
 TOTALS = "given"
 # How the names of `gift_metrics` begin.
 GIFT_METRICS = ["given", "received", "return_with_gifts", "given_per_step", "received_per_step"]
 GIFT_METRICS += ["reward_with_gifts_per_step", "received_for", "given_at", "paid_for"]
-
-
-class Giver(Policy):
-    """A policy whose seats pay each other once all have acted."""
-
-    @abstractmethod
-    def pay(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
-        """`[seed, env, giver, recipient]`, over its own seats. `memory` is as `act` returned it."""
 
 
 def deed_names(game: Game) -> tuple[str, ...]:

@@ -12,7 +12,6 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor
 
 from lightning_marl import imports
-from lightning_marl.envs.adapters.outside import OutsideGame
 from lightning_marl.envs.episodes import outcome_of, select
 from lightning_marl.envs.game import Game, Outcome, Shape, State
 from lightning_marl.envs.particles import ParticleGame
@@ -106,7 +105,7 @@ class Probe:
 
 def require_shapes(game: Game, dtype: torch.dtype | None = None) -> None:
     """`check_batch` for a user's game that is about to be trained, in that precision."""
-    if not (isinstance(game, OutsideGame) or type(game).__module__.startswith("lightning_marl.")):
+    if not (game.is_external or type(game).__module__.startswith("lightning_marl.")):
         _require_initialised(game)
         check_batch(game if dtype in (None, game.dtype) else copy.deepcopy(game).to(dtype))
 
@@ -133,9 +132,9 @@ def check_batch(game: Game) -> None:
 
 
 def example_totals(game: Game) -> Tensors:
-    """Totals with the keys and shapes that `metrics` gets. No outside environment is started for them."""
+    """Totals with the keys and shapes that `metrics` gets. No external environment is started for them."""
     probe = Probe(game, _unusual_sizes(game))
-    events = {} if isinstance(game, OutsideGame) else _one_step(probe)[0].events
+    events = {} if game.is_external else _one_step(probe)[0].events
     rewards = probe.noise(game.num_agents).sum(1)
     counts = torch.ones_like(rewards[:, 0], dtype=torch.long)
     totals = {name: value.sum(1) for name, value in events.items()}

@@ -108,8 +108,9 @@ class Game(nn.Module, ABC):
 
     finite: Finite | None = None
     one_hot_observations = False
-    agents_leave = False  # whether batches say which agents are present, as an outside environment's do
-    guesses_horizon = False  # whether `horizon` is only an estimate, as in an outside environment without a limit
+    is_external = False  # whether another library's simulator holds the state
+    agents_leave = False  # whether batches say which agents are present, as an external environment's do
+    guesses_horizon = False  # whether `horizon` is only an estimate, as in an external environment without a limit
     # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
     headline: tuple[str, ...] = ()
     usual_copies: int | None = None  # the default num_envs, if the game fixes one
@@ -213,7 +214,7 @@ class Game(nn.Module, ABC):
         raise ConfigError(f"{type(self).__name__} has no renderer.")
 
     def kept_open(self) -> AbstractContextManager[None]:
-        """Inside, an outside environment stays open from one use to the next; at the end it is closed."""
+        """Inside, an external environment stays open from one use to the next; at the end it is closed."""
         return nullcontext()
 
     def metrics(self, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:

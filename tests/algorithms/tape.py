@@ -7,7 +7,7 @@ from unittest.mock import patch
 import torch
 from tensordict import pad
 
-from lightning_marl.algorithms.replay.learner import ReplayLearner
+from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.networks.layers import Dropout
@@ -17,7 +17,7 @@ from lightning_marl.networks.layers import Dropout
 def recording():
     """Yields lists of every batch collected (a second one in an iteration too), replay draw and dropout mask."""
     tape = {"batches": [], "draws": [], "masks": []}
-    real_collect, real_draw, real_drop = Collector.collect, ReplayLearner.draw, Dropout.__call__
+    real_collect, real_draw, real_drop = Collector.collect, OffPolicy.draw, Dropout.__call__
 
     def collect(self, policies=None):
         tape["batches"].append(real_collect(self, policies))
@@ -64,7 +64,7 @@ def replaying(tapes):
 def _replacing(collect, draw, drop):
     with (
         patch.object(Collector, "collect", collect),
-        patch.object(ReplayLearner, "draw", draw),
+        patch.object(OffPolicy, "draw", draw),
         patch.object(Dropout, "__call__", drop),
     ):
         yield

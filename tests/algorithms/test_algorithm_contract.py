@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.envs.table import state_table, why_no_table
-from lightning_marl.runtime.launcher import run_ranks
+from lightning_marl.training.launcher import run_ranks
 from tests.algorithms.contract import CASES, STEPS, toy_algorithm, toy_request
 from tests.algorithms.tape import replaying
 from tests.toys import StopAt, algorithm_class, saved_state, train, without_times

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
-from lightning_marl.data.softmax_policy import SoftmaxPolicy
+from lightning_marl.policies.categorical import SoftmaxPolicy
 from tests.toys import Batches, StopAt, plain_trainer, toy_fit, train
 
 

@@ -3,11 +3,11 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.algorithms.gradient.rollout import Rollout
-from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
-from lightning_marl.api.request import setup_from
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.table import state_table
+from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
 from lightning_marl.functional.estimators import SampledDerivatives
+from lightning_marl.settings.request import setup_from
 from tests.oracles import ExactDerivatives, dense_values
 from tests.toys import Corridor, Fixed, Painters, train
 

@@ -8,7 +8,7 @@ from pettingzoo import ParallelEnv
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.envs.adapters.pettingzoo import PettingZooGame
+from lightning_marl.adapters.pettingzoo import PettingZooGame
 from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.functional.surrogates import dice_coefficients
 from tests.oracles import ExactDerivatives

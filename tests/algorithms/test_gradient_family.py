@@ -8,9 +8,9 @@ from torch.distributions import Categorical
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import exact_metrics
-from lightning_marl.api.request import setup_from
+from lightning_marl.evaluation.metrics import exact_metrics
 from lightning_marl.functional.estimators import SampledDerivatives
+from lightning_marl.settings.request import setup_from
 from tests.oracles import ExactDerivatives, iterated_values
 from tests.toys import Corridor, Painters, train
 

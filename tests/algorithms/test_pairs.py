@@ -10,10 +10,10 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.algorithms.replay.learner import ReplayLearner
-from lightning_marl.api import catalogue
-from lightning_marl.api.request import setup_from
+from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.errors import IdleOptionError
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.request import setup_from
 from tests.toys import ALGORITHMS, GAMES, algorithm_class, toy_sizes, train
 
 TRAINED_PER_GAME = 4
@@ -52,7 +52,7 @@ def expected_refusal(algorithm, name):
     if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
         return f"cannot learn this game's {'discrete' if game.discrete else 'continuous'} actions"
     unbounded = not (game.discrete or game.action_spaces[0].bounded)
-    if unbounded and issubclass(algorithm_class(algorithm), ReplayLearner):
+    if unbounded and issubclass(algorithm_class(algorithm), OffPolicy):
         return "needs bounded actions"
     applies, words = REFUSES.get(algorithm, (None, None))
     return words if applies and applies(game) else None

@@ -7,7 +7,7 @@ from PIL import Image, ImageSequence
 
 import lightning_marl as lm
 from lightning_marl.callbacks import InterestingFrames
-from tests.algorithms.replay.parts import SMALL, Scramble, small_fit
+from tests.algorithms.replay_parts import SMALL, Scramble, small_fit
 from tests.toys import plain_trainer
 
 

@@ -2,10 +2,10 @@ import lightning
 import pytest
 
 import lightning_marl as lm
-from lightning_marl.api.request import setup_from
-from lightning_marl.api.values import Typed
 from lightning_marl.callbacks import Schedule
-from tests.algorithms.replay.parts import SMALL, Wage, set_outputs, small_fit
+from lightning_marl.settings.request import setup_from
+from lightning_marl.settings.values import Typed
+from tests.algorithms.replay_parts import SMALL, Wage, set_outputs, small_fit
 from tests.toys import plain_trainer, toy_fit
 
 

@@ -10,7 +10,7 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl.callbacks import Checkpointing, Evaluation, Recording
-from lightning_marl.runtime.run_folder import RunFolder
+from lightning_marl.runs.folder import RunFolder
 from tests.toys import StopAt, plain_trainer, toy_fit
 
 

@@ -3,8 +3,8 @@ from itertools import pairwise
 import pytest
 
 import lightning_marl as lm
-from lightning_marl.api.request import setup_from
 from lightning_marl.callbacks import Schedule
+from lightning_marl.settings.request import setup_from
 
 
 def test_a_burst_fades_onto_the_curve():

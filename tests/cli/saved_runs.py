@@ -5,7 +5,7 @@ import shlex
 import torch
 
 from lightning_marl.cli import main
-from tests.algorithms.replay.parts import small_fit
+from tests.algorithms.replay_parts import small_fit
 from tests.toys import SMALL_COIN, toy_fit
 
 SAMPLER = {"resampling-interval": 2, "damping": {"sampler-type": "uniform", "min_value": 0.1, "max_value": 0.4}}

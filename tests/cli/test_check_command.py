@@ -49,7 +49,7 @@ def test_a_built_in_game_is_checked_with_its_options(capsys):
         (["--env.arguments", "{seeded: true}", "--env.arguments.width=3"], 1, ["observation", "left", "(3,)", "(2,)"]),
     ],
 )
-def test_an_outside_environment_is_played(flags, status, words, capsys):
+def test_an_external_environment_is_played(flags, status, words, capsys):
     Path("outside.py").write_text(PARALLEL_ENV)
     assert main(["check", "pettingzoo", "--env.task", "outside.py:Env", *flags]) == status
     printed = "".join(capsys.readouterr())

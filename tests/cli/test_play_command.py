@@ -10,10 +10,10 @@ import torch
 from PIL import Image, ImageSequence
 
 import lightning_marl as lm
-from lightning_marl.analysis import playback
-from lightning_marl.api import playing
 from lightning_marl.envs.sampler import Sampler
-from lightning_marl.runtime.animation import write_gif
+from lightning_marl.evaluation import playback
+from lightning_marl.runs import play as playing
+from lightning_marl.runs.animation import write_gif
 from tests.cli.saved_runs import RECIPES, SAMPLER, command, saved_run, scripted_dilemma
 from tests.toys import Corridor, Fixed, Uniform
 

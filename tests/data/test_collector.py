@@ -5,7 +5,7 @@ from torchrl.collectors import BaseCollector, Collector
 from torchrl.envs import RewardSum, StepCounter, TransformedEnv
 
 import lightning_marl as lm
-from lightning_marl.algorithms.gradient.rollout import Rollout
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.data.statistics import batch_totals
 from tests.toys import Corridor, Fixed, Painters, Uniform
 

@@ -5,7 +5,7 @@ import torch
 from scipy import stats
 
 import lightning_marl as lm
-from tests.algorithms.replay.parts import SMALL, Wage, advance, learner, small_fit
+from tests.algorithms.replay_parts import SMALL, Wage, advance, learner, small_fit
 from tests.toys import plain_trainer
 
 

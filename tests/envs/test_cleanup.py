@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.cleanup import Cleanup
 from lightning_marl.envs.episodes import advance
 from lightning_marl.envs.game import TUNED_PREFIX
+from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.envs.plain_cleanup import RAY, PlainCleanup
 from tests.toys import Uniform
 

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.table import state_table
+from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Fixed, Uniform
 
 UP, DOWN, LEFT, RIGHT, STAY = range(5)

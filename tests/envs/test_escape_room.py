@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.episodes import advance
 from lightning_marl.envs.escape_room import AsymmetricEscapeRoom, EscapeRoom
+from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Uniform
 
 LEVER, START, DOOR = range(3)

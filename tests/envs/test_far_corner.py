@@ -3,8 +3,8 @@ import pytest
 import torch
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.coin import MOVES
+from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Fixed, Uniform
 
 DOWN, RIGHT, UP = (MOVES.index(move) for move in ((1, 0), (0, 1), (-1, 0)))

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.episodes import advance
 from lightning_marl.envs.foraging import Foraging
+from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Uniform
 
 NONE, UP, DOWN, LEFT, RIGHT, LOAD = range(6)

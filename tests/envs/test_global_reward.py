@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import exact_metrics
 from lightning_marl.cli.fit_help import fit_help
+from lightning_marl.evaluation.metrics import exact_metrics
 from tests.toys import GAMES, Fixed, Uniform, toy_fit
 
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.cli import main
+from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics, why_not_exact
 
 OTHER = {"drift": 0.7, "controls": [0.4, 1.1], "action_costs": [2, 0.5], "state_weight": 1.5, "init_std": 2}
 

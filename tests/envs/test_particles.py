@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import sampled_metrics
 from lightning_marl.envs.particles import (
     Adversary,
     Agent,
@@ -22,6 +21,7 @@ from lightning_marl.envs.particles import (
     Tag,
     distances,
 )
+from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Fixed, Uniform
 
 STAY, LEFT, RIGHT, DOWN, UP = range(5)

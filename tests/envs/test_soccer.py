@@ -8,8 +8,8 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.analysis.evaluation import exact_metrics, sampled_metrics
 from lightning_marl.envs.table import state_table
+from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
 from lightning_marl.functional.exact import total_reward
 from tests.toys import Fixed
 

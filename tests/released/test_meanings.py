@@ -9,7 +9,7 @@ import yaml
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.upgrade import CHECKPOINT_KEY
-from tests.envs.adapters.parts import Relay
+from tests.adapters.parts import Relay
 from tests.released.test_released import RELEASES, unpack
 from tests.toys import toy_fit
 

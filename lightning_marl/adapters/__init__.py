@@ -1,0 +1,1 @@
+"""External environments as games."""

@@ -1,0 +1,62 @@
+"""A simulator made of environments that each play one episode at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Request, Seeds, Simulator
+from lightning_marl.envs.game import Image
+
+
+class Copy(ABC):
+    """One environment. It writes what it shows into its `row` of a blank frame."""
+
+    layout: Layout
+
+    @abstractmethod
+    def reset(self, seed: int, frame: Frame, row: int) -> None: ...
+
+    @abstractmethod
+    def step(self, action: NDArray[Any], frame: Frame, row: int) -> None: ...
+
+    def render(self) -> Image | None:
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class Copies(Simulator):
+    """Steps them one after another. `make` is told whether its copy will be watched."""
+
+    def __init__(self, make: Callable[[bool], Copy], request: Request) -> None:
+        self._copies: list[Copy] = []
+        with ExitStack() as opened:
+            for _ in range(request.copies):
+                self._copies.append(make(request.purpose == "play"))
+                opened.callback(self._copies[-1].close)
+            self._opened = opened.pop_all()
+        super().__init__(self._copies[0].layout, request.copies)
+
+    def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
+        frame = Frame.blank(self.layout, self.copies)
+        for row in np.flatnonzero(which).tolist():
+            self._copies[row].reset(int(seeds[row]), frame, row)
+        return frame
+
+    def step(self, which: Flags, action: NDArray[Any]) -> Frame:
+        frame = Frame.blank(self.layout, self.copies)
+        for row in np.flatnonzero(which).tolist():
+            self._copies[row].step(action[row], frame, row)
+        frame.ended[:] = ~frame.present.any(1)
+        return frame
+
+    def render(self) -> Image | None:
+        return self._copies[0].render()
+
+    def close(self) -> None:
+        self._opened.close()

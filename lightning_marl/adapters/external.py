@@ -1,0 +1,164 @@
+"""A game whose rules run in another library, and the simulators that it has open."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.adapters.faults import blamed
+from lightning_marl.adapters.simulator import Joined, Layout, Opener, Request, Simulator
+from lightning_marl.adapters.workers import Remote, Workers
+from lightning_marl.envs.game import Game, Outcome, State
+from lightning_marl.errors import ConfigError, OptionError
+
+# Where no time limit is stated: the length that estimates assume, and that at which an episode is taken to be endless.
+GUESSED_HORIZON, ENDLESS_STEPS = 1000, 20_000
+MAX_WORKERS = 256
+_known_layout: ContextVar[Mapping[str, Any] | None] = ContextVar("known_layout", default=None)
+
+
+@contextmanager
+def known_layout(plain: Mapping[str, Any] | None) -> Iterator[None]:
+    """Outside games built inside take this saved layout, and start no environment to learn it."""
+    token = _known_layout.set(plain)
+    try:
+        yield
+    finally:
+        _known_layout.reset(token)
+
+
+class ExternalGame(Game):
+    """It has no pure `reset`, `step` or `observe`: the collector borrows simulators from it instead.
+
+    Args:
+        open_simulator: opens some copies for one seed. With workers it is pickled, and called in them.
+        horizon: by default the environment's own time limit.
+        workers: how many processes step the copies; 0 steps them here.
+
+    Attributes:
+        step_limit: the step that no episode passes. It is `horizon`, unless that is a guess.
+        evaluation_copies: the most episodes per seed that an evaluation plays at once.
+        takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
+        draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
+        seeded_once: whether it takes one seed as it starts, and none with later resets.
+    """
+
+    is_external = agents_leave = masks_actions = True
+    evaluation_copies = 32
+    takes_parameters = draws_itself = seeded_once = False
+
+    def __init__(
+        self, open_simulator: Opener, horizon: int | None = None, discount: float = 0.99, workers: int = 0
+    ) -> None:
+        count = checks.count("workers", workers, 0, MAX_WORKERS)
+        layout = Layout.from_plain(known) if (known := _known_layout.get()) else _describe(open_simulator)
+        limit = checks.count("horizon", (layout.horizon or GUESSED_HORIZON) if horizon is None else horizon)
+        if limit > (layout.horizon or limit):
+            raise OptionError("horizon", f"cannot exceed the environment's own limit of {layout.horizon} steps.")
+        spaces: Any = layout.action_spaces
+        super().__init__(layout.agents, list(layout.observation_shapes), spaces, limit, discount)
+        self.layout, self.workers, self._open_simulator = layout, count, open_simulator
+        self.guesses_horizon = horizon is None and layout.horizon is None
+        self.step_limit = ENDLESS_STEPS if self.guesses_horizon else limit
+        self._pool: Workers | None = None
+        self._open: dict[Simulator, tuple[int, Request]] = {}
+        self._idle: list[Simulator] = []
+        self._keepers = 0
+
+    def copies_for(self, episodes: int) -> int:
+        """How many copies per seed to play so many episodes on. Episodes to spare are dropped."""
+        return min(episodes, self.evaluation_copies)
+
+    def check_copies(self, seeds: int, num_envs: int, processes: int) -> None:
+        """Refuse a training set-up that the environment cannot serve."""
+
+    def borrow(self, seeds: int, request: Request) -> Simulator:
+        """The requested copies for each seed in turn, which nobody else uses until they are given back."""
+        for simulator in self._idle:
+            if self._open[simulator] == (seeds, request):
+                self._idle.remove(simulator)
+                return simulator
+        with self.guarded("to start"):
+            simulator = self._launch(seeds, request)
+            self._open[simulator] = seeds, request
+            if simulator.layout != self.layout:
+                raise ConfigError(f"the environment has changed: it had {self.layout}, and now {simulator.layout}.")
+        return simulator
+
+    def holds(self, simulator: Simulator | None) -> bool:
+        """Whether a borrowed simulator is still open."""
+        return simulator in self._open
+
+    def give_back(self, simulator: Simulator) -> None:
+        if self._keepers:
+            self._idle.append(simulator)
+        elif len(self._open) == 1:
+            self.close()
+        else:
+            del self._open[simulator]
+            with self.guarded("to close"):
+                simulator.close()
+
+    @contextmanager
+    def kept_open(self) -> Iterator[None]:
+        self._keepers += 1
+        try:
+            yield
+        finally:
+            self._keepers -= 1
+            if not self._keepers:
+                self.close()
+
+    @contextmanager
+    def guarded(self, doing: str) -> Iterator[None]:
+        """A failure inside is reported as the environment's, and closes everything."""
+        try:
+            with blamed(doing):
+                yield
+        except BaseException as error:
+            try:
+                self.close()
+            except RuntimeError as later:
+                error.add_note(f"Then {later}")
+            raise
+
+    def close(self) -> None:
+        """End every simulator and process. They start again when they are next needed."""
+        with blamed("to close"), ExitStack() as closing:
+            for each in filter(None, (self._pool, *self._open)):
+                closing.callback(each.close)
+            self._pool, self._open, self._idle = None, {}, []
+
+    def reset(self, noise: Tensor) -> State:
+        self._refuse()
+
+    def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
+        self._refuse()
+
+    def observe(self, state: State) -> Tensor:
+        self._refuse()
+
+    def _launch(self, seeds: int, request: Request) -> Simulator:
+        if not self.workers or request.purpose == "play":
+            return Joined(self._open_simulator, [request] * seeds)
+        self._pool = self._pool or Workers(self.workers, self._open_simulator)
+        # Cut alike for any number of seeds, as copies that share a simulator may share its chance.
+        shares = np.array_split(np.arange(request.copies), min(self.workers, request.copies))
+        return Remote(self._pool, [replace(request, copies=len(share)) for share in shares] * seeds)
+
+    def _refuse(self) -> NoReturn:
+        raise ConfigError(
+            f"{type(self).__name__} keeps its state in an external environment, so only a Collector can play it."
+        )
+
+
+def _describe(open_simulator: Opener) -> Layout:
+    with blamed("to start", ConfigError):
+        simulator = open_simulator(Request(1, "describe"))
+        simulator.close()
+    return simulator.layout

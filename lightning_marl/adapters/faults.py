@@ -1,0 +1,78 @@
+"""Turning what an external environment does wrong into errors that name the cause."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from lightning_marl import checks, imports
+from lightning_marl.adapters.simulator import Flags, Frame, Layout, Numbers
+from lightning_marl.envs.game import Image, Shape
+from lightning_marl.errors import ConfigError, RunError
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that an extra installs."""
+    try:
+        return import_module(module)
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"{error.name} is not installed. Run: pip install 'lightning-marl[{extra}]'") from error
+
+
+@contextmanager
+def blamed(doing: str, kind: type[Exception] = RunError) -> Iterator[None]:
+    """Whatever the environment raises inside becomes a `kind` that shows where."""
+    try:
+        yield
+    except (ConfigError, RunError):
+        raise
+    except (Exception, SystemExit) as error:
+        raise kind(f"the environment failed {doing}:\n{imports.describe(error)}") from error
+
+
+@contextmanager
+def closed_on_failure(env: Any) -> Iterator[None]:
+    """For an environment that nothing else holds yet, and that may have started processes."""
+    try:
+        yield
+    except BaseException:
+        env.close()
+        raise
+
+
+def numbers(key: str, value: object, shape: Shape) -> Numbers:
+    """`value` as an array, which must have that shape."""
+    try:
+        array = np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise RunError(f"the environment's {key} is not an array of numbers of shape {shape}: {error}") from error
+    if array.shape != shape:
+        raise RunError(f"the environment's {key} has shape {array.shape}, but should have shape {shape}.")
+    return array
+
+
+def picture(value: object) -> Image:
+    """Fractions are refused, as they would all turn black."""
+    array = np.asarray(value)
+    if array.shape[2:] != (3,) or not np.issubdtype(array.dtype, np.integer):
+        raise RunError(
+            f"the environment's picture has shape {array.shape} and type {array.dtype}, "
+            "but should have shape (height, width, 3) and type uint8."
+        )
+    return array.astype(np.uint8)
+
+
+def check_frame(frame: Frame, layout: Layout, which: Flags, doing: str) -> None:
+    """Refuse what would spoil a batch."""
+    for key, blank in vars(Frame.blank(layout, 0)).items():
+        if (found := getattr(frame, key).shape) != (wanted := (len(which), *blank.shape[1:])):
+            raise RunError(f"the environment's {key} has shape {found}, but should have shape {wanted}.")
+    for key in ("observation", "reward"):
+        values = getattr(frame, key)[which]
+        if not (finite := np.abs(values) <= checks.MAX_FLOAT32).all():
+            place = tuple(np.argwhere(~finite)[0])
+            raise RunError(f"the environment's {key} for {layout.agents[place[1]]} holds {values[place]} {doing}.")

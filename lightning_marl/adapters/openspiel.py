@@ -1,0 +1,116 @@
+"""OpenSpiel's simultaneous-move games."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_marl import checks
+from lightning_marl.adapters.copies import Copies, Copy
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.adapters.faults import numbers, require
+from lightning_marl.adapters.simulator import Frame, Layout
+from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
+from lightning_marl.envs.drawing import lettered
+from lightning_marl.envs.game import Discrete, Image
+from lightning_marl.errors import ConfigError, OptionError
+
+# Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
+# The number is how much of it passes before the players' first move.
+TIME_LIMITED = {"markov_soccer": 1, "laser_tag": 0, "coop_box_pushing": 0, "pathfinding": 0}
+
+
+class OpenSpielGame(ExternalGame):
+    """An OpenSpiel game in which the players move at once. Chance moves are drawn between steps.
+
+    Args:
+        task: the game's name, such as markov_soccer, or a string such as 'goofspiel(num_cards=5)'.
+        arguments: its parameters, such as '{horizon: 100}'.
+        horizon: the most steps that an episode has; by default the game's greatest length.
+        discount: the learners' default discount.
+        workers: how many processes step the copies; 0 steps them in the trainer's.
+    """
+
+    def __init__(
+        self,
+        task: Task | None = None,
+        arguments: Arguments | None = None,
+        horizon: int | None = None,
+        discount: float = 0.99,
+        workers: int = 0,
+    ) -> None:
+        task, arguments = checked_task(task, "markov_soccer"), checked_arguments(arguments)
+        super().__init__(partial(Copies, partial(_Match, task, arguments)), horizon, discount, workers)
+
+
+class _Match(Copy):
+    """A player who has no move in a step can only play action 0, which is not passed on."""
+
+    def __init__(self, task: Task, arguments: Arguments, watched: bool) -> None:
+        pyspiel = require("pyspiel", "openspiel")
+        self._game = game = _load(pyspiel, task, arguments) if isinstance(task, str) else task(**arguments)
+        kind = game.get_type()
+        if kind.dynamics != pyspiel.GameType.Dynamics.SIMULTANEOUS:
+            raise ConfigError(f"the players of {kind.short_name} do not move at once. {_choices(pyspiel, task)}")
+        if not (kind.provides_observation_tensor or kind.provides_information_state_tensor):
+            raise ConfigError(f"{kind.short_name} gives its players no tensor to observe.")
+        self._view = "observation_tensor" if kind.provides_observation_tensor else "information_state_tensor"
+        self._size, self._players = getattr(game, f"{self._view}_size")(), range(game.num_players())
+        horizon = game.max_game_length()
+        if kind.short_name in TIME_LIMITED:  # put off by a step, so that the collector's truncation comes first
+            parameters, horizon = game.get_parameters(), max(1, horizon - TIME_LIMITED[kind.short_name])
+            self._game = pyspiel.load_game(kind.short_name, parameters | {"horizon": parameters["horizon"] + 1})
+        self._no_action = pyspiel.INVALID_ACTION
+        count, actions = len(self._players), Discrete(game.num_distinct_actions())
+        agents = tuple(f"agent_{player}" for player in self._players)
+        self.layout = Layout(agents, ((self._size,),) * count, (actions,) * count, horizon)
+
+    def reset(self, seed: int, frame: Frame, row: int) -> None:
+        self._state, self._random = self._game.new_initial_state(), np.random.default_rng(seed)
+        self._paid = np.zeros(len(self._players))
+        self._show(frame, row)
+
+    def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
+        state = self._state
+        if state.is_simultaneous_node():
+            state.apply_actions([int(action[k]) if state.legal_actions(k) else self._no_action for k in self._players])
+        else:
+            state.apply_action(int(action[state.current_player()]))
+        self._show(frame, row)
+        returns = numbers("returns", state.returns(), self._paid.shape)
+        frame.reward[row], self._paid = returns - self._paid, returns
+        frame.terminated[row] = state.is_terminal()
+
+    def render(self) -> Image:
+        return lettered(str(self._state))
+
+    def _show(self, frame: Frame, row: int) -> None:
+        state = self._state
+        while state.is_chance_node():
+            outcomes, chances = zip(*state.chance_outcomes(), strict=True)
+            state.apply_action(outcomes[self._random.choice(len(outcomes), p=np.divide(chances, sum(chances)))])
+        frame.present[row] = not state.is_terminal()
+        for player in self._players:
+            seen = getattr(state, self._view)(player)
+            frame.observation[row, player] = numbers(f"observation for agent_{player}", seen, (self._size,))
+            if not state.is_terminal():
+                frame.legal[row, player] = False
+                frame.legal[row, player, state.legal_actions(player) or 0] = True
+
+
+def _load(pyspiel: Any, task: str, arguments: Arguments) -> Any:
+    name = task.partition("(")[0]
+    if name.startswith("python_"):
+        require("open_spiel.python.games", "openspiel")
+    if name not in pyspiel.registered_names():
+        raise OptionError("task", f"cannot be {name!r}. {_choices(pyspiel, name)}")
+    parameters = pyspiel.game_parameters_from_string(task) | arguments
+    return pyspiel.load_game(parameters.pop("name"), parameters)
+
+
+def _choices(pyspiel: Any, wanted: object) -> str:
+    at_once = pyspiel.GameType.Dynamics.SIMULTANEOUS
+    return checks.suggestion(
+        wanted, (kind.short_name for kind in pyspiel.registered_games() if kind.dynamics == at_once)
+    )

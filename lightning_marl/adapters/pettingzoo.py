@@ -1,0 +1,55 @@
+"""Any PettingZoo `ParallelEnv`."""
+
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+from lightning_marl import imports
+from lightning_marl.adapters.copies import Copies, Copy
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.adapters.faults import closed_on_failure, require
+from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task, with_pictures
+from lightning_marl.errors import ConfigError
+
+
+class PettingZooGame(ExternalGame):
+    """A PettingZoo parallel environment.
+
+    Args:
+        task: a module with a `parallel_env`, such as mpe2.simple_spread_v4, or a class or function as FILE.py:NAME.
+        arguments: its keyword arguments, such as '{N: 4}'.
+        horizon: the most steps that an episode has; by default its `max_cycles`, if it has one.
+        discount: the learners' default discount.
+        workers: how many processes step the copies; 0 steps them in the trainer's.
+    """
+
+    code_options = ("task",)
+
+    def __init__(
+        self,
+        task: Task | None = None,
+        arguments: Arguments | None = None,
+        horizon: int | None = None,
+        discount: float = 0.99,
+        workers: int = 0,
+    ) -> None:
+        task, arguments = checked_task(task, "mpe2.simple_spread_v4"), checked_arguments(arguments, "render_mode")
+        super().__init__(partial(Copies, partial(_copy, task, arguments)), horizon, discount, workers)
+
+
+def _copy(task: Task, arguments: Arguments, watched: bool) -> Copy:
+    pettingzoo = require("pettingzoo", "pettingzoo")
+    from lightning_marl.adapters.parallel import ParallelCopy
+
+    make: Any = task
+    if isinstance(task, str):
+        make = imports.load(task)
+        make = imports.load(f"{task}:parallel_env") if isinstance(make, ModuleType) else make
+    env = make(**arguments)
+    if not isinstance(env, pettingzoo.ParallelEnv):
+        turns = " Convert it with pettingzoo.utils.aec_to_parallel." * isinstance(env, pettingzoo.AECEnv)
+        raise ConfigError(f"the task must make a PettingZoo ParallelEnv, not a {type(env).__name__}.{turns}")
+    env = with_pictures(env, make, arguments) if watched else env
+    with closed_on_failure(env):
+        limit = getattr(env.unwrapped, "max_cycles", None)
+        return ParallelCopy(env, limit if isinstance(limit, int) and limit > 0 else None)

@@ -1,0 +1,119 @@
+"""TorchRL's specs as agents, each with a flat observation and one integer or one vector per action."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, OneHot, TensorSpec, Unbounded
+from torchrl.envs import EnvBase, TransformedEnv
+from torchrl.envs.batched_envs import BatchedEnvBase
+
+from lightning_marl.adapters.actions import MASK, Bounds, joint_choice, mask_of
+from lightning_marl.adapters.faults import numbers
+from lightning_marl.adapters.simulator import Flags, Numbers
+from lightning_marl.envs.game import Box, Discrete
+from lightning_marl.errors import ConfigError
+
+Key = tuple[str, ...]
+
+
+def members(env: EnvBase) -> list["Member"]:
+    """The agents, group by group. A group is an entry at the root that holds actions."""
+    keys = list(map(as_tuple, env.action_keys))
+    if any(len(key) < 2 for key in keys):
+        raise ConfigError(f"the environment must keep its actions in groups, as in ('agents', 'action'); got {keys}.")
+    # SerialEnv and ParallelEnv would pass the question on to their copies, even before those exist.
+    base = env.base_env if isinstance(env, TransformedEnv) else env
+    named = {} if isinstance(base, BatchedEnvBase) else getattr(env, "group_map", None) or {}
+    found = []
+    for group in dict.fromkeys(
+        [*(name for name in named if any(key[0] == name for key in keys)), *(k[0] for k in keys)]
+    ):
+        if group not in env.observation_spec:
+            raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
+        if not {(group, "reward"), ("reward",)} & set(map(as_tuple, env.reward_keys)):
+            raise ConfigError(f"the environment has no 'reward', in the group {group!r} or at the root.")
+        seen, done = env.observation_spec[group], env.full_action_spec[group]
+        if len(done.shape) == len(env.batch_size):
+            found.append(Member(named.get(group, [group])[0], group, None, seen, done))
+            continue
+        for index, specs in enumerate(zip(seen.unbind(-1), done.unbind(-1), strict=True)):
+            name = named[group][index] if group in named else f"{group.removesuffix('s')}_{index}"
+            found.append(Member(name, group, index, *specs))
+    return found
+
+
+class Member:
+    """One agent, at `index` along its group's agent axis if there is one. Arrays are `[copy, ...]`."""
+
+    def __init__(self, name: str, group: str, index: int | None, seen: Composite, done: Composite) -> None:
+        self.name, self.group, self.index = str(name), (group,), index
+        self._batch, self._copies = tuple(done.shape), done.shape.numel()
+        leaves = {as_tuple(key): spec for key, spec in seen.items(True, True)}
+        self._mask = next((key for key in leaves if key[-1] == MASK and key[0] != "info"), (MASK,))
+        self._seen = {key: tuple(x.shape) for key, x in leaves.items() if key[0] == "observation" and key != self._mask}
+        if not self._seen:
+            raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
+        self.size = sum(map(math.prod, self._seen.values())) // self._copies
+        self._actions: dict[Any, TensorSpec] = dict(done.items(True, True))
+        specs = self._actions.values()
+        self.space: Discrete | Box
+        if all(isinstance(spec, Categorical | OneHot) for spec in specs):
+            self._branches = {key: self._branches_of(spec) for key, spec in self._actions.items()}
+            self._all_branches = [size for sizes in self._branches.values() for size in sizes]
+            self.space = joint_choice(self.name, self._all_branches)
+        elif all(isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point for spec in specs):
+            self._bounds = Bounds(*(np.concatenate([self._limit(x, end) for x in specs]) for end in ("low", "high")))
+            self.space = self._bounds.space
+        else:
+            kinds = ", ".join(type(spec).__name__ for spec in specs)
+            raise ConfigError(f"{name}'s actions must be all discrete or all real numbers; they are {kinds}.")
+
+    def observation(self, own: TensorDictBase) -> Numbers:
+        parts = [numbers(f"{(*self.group, *key)} for {self.name}", own[key], x) for key, x in self._seen.items()]
+        return np.concatenate([part.reshape(self._copies, -1) for part in parts], 1)
+
+    def legal(self, own: TensorDictBase) -> Flags | bool:
+        if own.get(self._mask, None) is None or isinstance(self.space, Box):
+            return True
+        return mask_of(
+            f"{(*self.group, *self._mask)} for {self.name}", own[self._mask].cpu(), self._all_branches, self._batch
+        )
+
+    def native(self, action: NDArray[Any]) -> dict[Any, Tensor]:
+        """The entries that the environment expects for padded actions."""
+        if isinstance(self.space, Box):
+            values, widths = (
+                self._bounds.within(action),
+                [x.shape.numel() // self._copies for x in self._actions.values()],
+            )
+        else:
+            values = np.stack(np.unravel_index(action, self._all_branches), 1)
+            widths = list(map(len, self._branches.values()))
+        entries = {}
+        for (key, spec), part in zip(self._actions.items(), torch.tensor(values).split(widths, 1), strict=True):
+            if isinstance(spec, OneHot):
+                part = torch.cat(list(map(torch.nn.functional.one_hot, part.T, self._branches[key])), 1)
+            entries[key] = part.reshape(spec.shape).to(spec.device, spec.dtype)
+        return entries
+
+    def _branches_of(self, spec: Any) -> list[int]:
+        count = spec.shape.numel() // self._copies
+        if isinstance(spec, MultiCategorical):
+            return list(spec.nvec.expand(spec.shape).reshape(self._copies, -1)[0].tolist())
+        if isinstance(spec, OneHot):
+            return list(map(int, getattr(spec, "nvec", [spec.shape[-1]]))) * int(count // spec.shape[-1])
+        return [int(spec.space.n)] * count
+
+    def _limit(self, spec: Any, end: str) -> Numbers:
+        if isinstance(spec, Unbounded):
+            return np.full(spec.shape.numel() // self._copies, -np.inf if end == "low" else np.inf)
+        return np.asarray(getattr(spec.space, end).expand(spec.shape).reshape(self._copies, -1)[0].cpu(), np.float64)
+
+
+def as_tuple(key: str | Key) -> Key:
+    return (key,) if isinstance(key, str) else key

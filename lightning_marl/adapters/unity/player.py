@@ -1,0 +1,211 @@
+"""One running Unity, a build or the Editor, behind the low-level API of mlagents-envs."""
+
+import atexit
+import math
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mlagents_envs.base_env import ActionTuple
+from mlagents_envs.env_utils import validate_environment_path
+from mlagents_envs.environment import UnityEnvironment
+from mlagents_envs.exception import UnityException
+from mlagents_envs.rpc_utils import steps_from_proto
+from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
+from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
+from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
+
+from lightning_marl.adapters.actions import joint_mask
+from lightning_marl.adapters.unity.behaviours import AgentId, Array, Behaviour, Report
+from lightning_marl.adapters.unity.communicator import Communicator
+from lightning_marl.errors import OptionError, RunError
+
+QUIT_SECONDS = 5
+VISUAL_AXES = 3
+LOG_BYTES, LOG_LINES = 4096, 8
+
+
+def find_build(task: str) -> Path:
+    """The executable itself, or what ML-Agents makes of a name without its extension or of a macOS bundle."""
+    path = Path(task).expanduser()
+    found = path if path.is_file() else validate_environment_path(str(path))
+    if found is None:
+        raise OptionError("task", f"must be the path of a Unity build, but there is none at {path.absolute()}.")
+    if not os.access(found, os.X_OK):
+        raise OptionError("task", f"names {found}, which is not executable. Give it the right with chmod +x.")
+    return Path(found).absolute()
+
+
+class Player:
+    """Starts a build and connects to it; without one, waits for the Editor on `port`. Any failure closes it."""
+
+    def __init__(
+        self, build: Path | None, *, timeout: float, port: int = 0, seed: int = 0, graphics: bool = False
+    ) -> None:
+        self.behaviours: dict[str, Behaviour] = {}
+        self.timeout, self.closed = timeout, False
+        self._requests: dict[str, list[Report]] = {}
+        self._closing = threading.RLock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._communicator = Communicator(port, timeout)
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `close`)
+        self._engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
+        self._statistics = StatsSideChannel()  # unheard, each of a scene's statistics would log a warning
+        atexit.register(self.close)
+        with self._closing_on_failure():
+            if build is None:
+                print(f"Press Play in the Unity Editor; listening on port {self._communicator.port}.", file=sys.stderr)
+            else:
+                self._launch(build, graphics)
+            self._client = _Client(self, seed)
+
+    def set_time_scale(self, time_scale: float) -> None:
+        self._engine.set_configuration_parameters(time_scale=time_scale)
+
+    def reset(self, parameters: Mapping[str, float]) -> list[Report]:
+        with self._closing_on_failure():
+            for name, value in parameters.items():
+                self._parameters.set_float_parameter(name, value)
+            self._client.reset()
+            return self._reports()
+
+    def step(self, actions: Mapping[AgentId, Array]) -> list[Report]:
+        with self._closing_on_failure():
+            for name, requests in self._requests.items():
+                if requests:
+                    self._client.set_actions(name, _answers(self.behaviours[name], requests, actions))
+            self._client.step()
+            return self._reports()
+
+    def close(self) -> None:
+        with self._closing:  # another thread may be at it, and the process must be gone when this returns
+            if not self.closed:
+                self.closed = True
+                self._end()
+
+    def _end(self) -> None:
+        atexit.unregister(self.close)
+        self._communicator.close()
+        if self._process is not None:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(min(QUIT_SECONDS, self.timeout))
+            with suppress(ProcessLookupError):  # the whole group, as the build may be a script that starts the player
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+        self._log.close()
+
+    def _launch(self, build: Path, graphics: bool) -> None:
+        """Unlike ML-Agents' launcher, this keeps the output, to explain a failure."""
+        command = [str(build), "--mlagents-port", str(self._communicator.port), "-logFile", "-"]
+        command += [] if graphics else ["-nographics", "-batchmode"]
+        try:
+            # In a session of its own, it outlives a Ctrl-C long enough for the run to finish its iteration.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, start_new_session=True
+            )
+        except OSError as error:
+            raise RunError(f"cannot start {build}: {error.strerror}. Was it built for this system?") from error
+
+    def _require_running(self) -> None:
+        if self._process is not None and (status := self._process.poll()) is not None:
+            how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
+            raise RunError(f"Unity {how}.")
+
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (RunError, UnityException) as error:
+            with self._closing:
+                message = f"{error}{self._last_output()}"
+                self.close()
+            raise RunError(message) from error
+        except BaseException:
+            self.close()
+            raise
+
+    def _last_output(self) -> str:
+        if self.closed:
+            return ""
+        start = max(0, os.fstat(self._log.fileno()).st_size - LOG_BYTES)
+        lines = os.pread(self._log.fileno(), LOG_BYTES, start).decode(errors="replace").splitlines()[-LOG_LINES:]
+        return "\n  ".join([" Its last output:", *lines]) if lines else ""
+
+    def _reports(self) -> list[Report]:
+        self._statistics.get_and_reset_stats()
+        endings: list[Report] = []
+        for name, spec in self._client.behavior_specs.items():
+            if name not in self.behaviours:
+                self.behaviours[name] = _behaviour(name, spec)
+            decisions, terminals = self._client.get_steps(name)
+            endings += _read(self.behaviours[name], terminals, ended=True)
+            self._requests[name] = _read(self.behaviours[name], decisions, ended=False)
+        return endings + [request for requests in self._requests.values() for request in requests]
+
+
+class _Client(UnityEnvironment):  # type: ignore[misc]
+    """The stock client, on a player's communicator and process."""
+
+    def __init__(self, player: Player, seed: int) -> None:
+        self._given, self._poll_process = player._communicator, player._require_running
+        channels = [player._engine, player._parameters, player._statistics]
+        try:
+            super().__init__(base_port=self._given.port, seed=seed, side_channels=channels)
+        finally:
+            atexit.unregister(self._close)
+
+    def _get_communicator(self, *_: object) -> Communicator:
+        return self._given
+
+    def _update_state(self, output: Any) -> None:
+        """As in the stock client, whose complaints do not name the behaviour."""
+        for name, spec in self._env_specs.items():
+            try:
+                self._env_state[name] = steps_from_proto(output.agentInfos[name].value, spec)
+            except (UnityException, RuntimeError, ValueError, IndexError) as error:
+                raise RunError(f"Unity sent bad data for the behaviour {name}: {error}") from error
+        self._side_channel_manager.process_side_channel_message(output.side_channel)
+
+
+def _behaviour(name: str, spec: Any) -> Behaviour:
+    shapes, actions = [tuple(sensor.shape) for sensor in spec.observation_specs], spec.action_spec
+    size = sum(math.prod(shape) for shape in shapes if len(shape) != VISUAL_AXES)
+    visual = tuple(shape for shape in shapes if len(shape) == VISUAL_AXES)
+    return Behaviour(name, size, actions.continuous_size, actions.discrete_branches, visual)
+
+
+def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[Report]:
+    masks = None if ended else steps.action_mask
+    sensors = [sensor for sensor in steps.obs if sensor.ndim - 1 != VISUAL_AXES]
+    return [
+        Report(
+            AgentId(behaviour.name, int(number)),
+            np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in sensors)]),
+            float(steps.reward[row] + steps.group_reward[row]),
+            None if masks is None else joint_mask([~forbidden[row] for forbidden in masks]),
+            ended,
+            ended and bool(steps.interrupted[row]),
+            steps.group_id[row],
+        )
+        for row, number in enumerate(steps.agent_id)
+    ]
+
+
+def _answers(behaviour: Behaviour, requests: list[Report], actions: Mapping[AgentId, Array]) -> Any:
+    """In the order of the requests. Doing nothing is zeros, or the first legal action."""
+    if size := behaviour.continuous_size:
+        rows = [actions.get(request.agent, np.zeros(size))[:size] for request in requests]
+        return ActionTuple(continuous=np.array(rows, np.float32))
+    choices = []
+    for request in requests:
+        choice = int(actions.get(request.agent, 0))
+        choices.append(choice if request.legal is None or request.legal[choice] else request.legal.argmax())
+    return ActionTuple(discrete=behaviour.split(np.array(choices)))

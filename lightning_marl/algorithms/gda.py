@@ -1,0 +1,71 @@
+"""Naive learners: every agent ascends its own policy gradient."""
+
+from typing import Any, Literal
+
+import torch
+from tensordict import TensorDictBase
+from torch import Tensor, nn
+
+from lightning_marl import checks
+from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.parts.optimisation import adam_step
+from lightning_marl.algorithms.parts.rollout import Rollout
+from lightning_marl.algorithms.policy_gradient import PolicyGradient
+from lightning_marl.envs.game import Game
+from lightning_marl.functional.differentiable import ExactDerivatives
+
+
+class GDA(PolicyGradient):
+    """Simultaneous gradient ascent.
+
+    Args:
+        optimizer: how each agent turns its gradient into a step.
+        rms_decay: RMSprop's smoothing constant. It has no momentum.
+    """
+
+    def __init__(
+        self,
+        game: Game,
+        *,
+        optimizer: Literal["sgd", "rmsprop", "adam"] = "adam",
+        rms_decay: float = 0.99,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(game, **kwargs)
+        # Optimisers have one rate per tensor, so this one moves a scratch tensor at rate 1 and `lr` scales that.
+        self.direction = nn.Parameter(torch.zeros_like(self.actor.weights), requires_grad=False)
+        self.optimizer: torch.optim.Optimizer
+        if checks.choice("optimizer", optimizer, ("sgd", "rmsprop", "adam")) == "rmsprop":
+            decay = checks.decay("rms_decay", rms_decay)
+            self.optimizer = torch.optim.RMSprop([self.direction], lr=1, alpha=decay)
+        else:
+            self.refuse_changed("unless optimizer is 'rmsprop'", rms_decay=rms_decay)
+            kind = torch.optim.SGD if optimizer == "sgd" else torch.optim.Adam
+            self.optimizer = kind([self.direction], lr=1, fused=optimizer == "adam")
+
+    def update(self, batch: TensorDictBase) -> Metrics:
+        if self.exact is not None:
+            weights = self.actor.weights.expand(-1, len(self.seats), -1)
+            gradient = ExactDerivatives(self.exact_objectives, weights).gradient
+            return self.ascend(gradient.sum_to_size(self.actor.weights.shape))
+        rollout = self.observe(batch)
+        with self.window.timing("critic"):
+            advantage, _, critic_metrics = self.fit_critic(rollout)
+        with self.window.timing("policy"):
+            gradient, metrics = self.own_gradient(rollout, advantage)
+            return critic_metrics | metrics | self.ascend(gradient)
+
+    def own_gradient(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Metrics]:
+        """The gradient that each agent ascends, summed over processes."""
+        log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
+        (local,) = torch.autograd.grad((log_prob * coefficients).sum() + bonus, self.actor.weights)
+        return self.processes.sum(local), metrics
+
+    def ascend(self, gradient: Tensor) -> Metrics:
+        self.direction.zero_()
+        if isinstance(self.optimizer, torch.optim.Adam):
+            adam_step(self.optimizer, [-gradient], 1.0)
+        else:
+            self.direction.grad = -gradient
+            self.optimizer.step()
+        return self.take_step(gradient, self.rates() * self.direction)

@@ -1,1 +1,0 @@
-"""Learned incentives, and the baselines that they are compared with."""

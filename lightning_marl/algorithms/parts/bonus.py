@@ -1,0 +1,55 @@
+"""Curiosity as a bonus on sampled rewards."""
+
+import math
+from typing import Literal
+
+from torch import Tensor, nn
+
+from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.envs.game import Game
+from lightning_marl.functional.processes import Processes
+from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.curiosity import ICM, RND, Curiosity, HashCounts, Losses
+from lightning_marl.policies.policy import side_by_side, take_seats
+
+Kind = Literal["none", "icm", "rnd", "count"]
+
+
+class Novelty(nn.Module):
+    """One curiosity module per learned seat, or if `joint` a single one on all agents' data."""
+
+    def __init__(
+        self,
+        kind: Kind,
+        game: Game,
+        seats: tuple[int, ...],
+        joint: bool,
+        sizes: tuple[int, int, int],
+        count_decay: float,
+        stream: Stream,
+    ) -> None:
+        super().__init__()
+        self.kind, self._seats, self._joint = kind, seats, joint
+        hidden, width, bits = sizes
+        features = math.prod(game.observation_shape) * (game.num_agents if joint else 1)
+        existing = game.existing_actions
+        components = existing[None] if joint else existing[list(seats), None]
+        self.module: Curiosity
+        if kind == "icm":
+            self.module = ICM(features, components, game.discrete, hidden, width, stream)
+        elif kind == "rnd":
+            self.module = RND(features, len(components), hidden, width, stream)
+        else:
+            self.module = HashCounts(features, len(components), bits, count_decay, stream)
+
+    def forward(self, steps: Transitions) -> tuple[Tensor, Losses]:
+        """Scores `[seed, seat or 1, sample]`, and the module's losses."""
+        x, u, next_x = map(self._inputs, (steps.observation, steps.action, steps.next_observation))
+        present = None if steps.present is None else self._inputs(steps.present[..., None]).any(-1)
+        return self.module.forward(x, u, next_x, present)
+
+    def visit(self, steps: Transitions, processes: Processes) -> None:
+        self.module.visit(self._inputs(steps.observation), processes)
+
+    def _inputs(self, x: Tensor) -> Tensor:
+        return side_by_side(x) if self._joint else take_seats(x, self._seats, axis=1)

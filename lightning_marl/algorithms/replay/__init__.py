@@ -1,1 +1,0 @@
-"""Off-policy methods that learn from a replay buffer."""

@@ -1,1 +1,0 @@
-"""Measuring policies, and drawing what was measured."""

@@ -1,0 +1,34 @@
+"""lightning-marl play"""
+
+from lightning_marl.cli.flags import saved_run_flags, split
+
+USAGE = """\
+usage: lightning-marl play RUN [options]
+
+Shows a run folder's or a checkpoint's policy at play, in a window if there is a display, and otherwise as a GIF.
+
+  --out FILE.gif            write a GIF, display or not (default: a new file in the current folder)
+  --seed K                  which seed's policy (default: the first)
+  --episodes N              0 plays in a window until it is closed (default: 10, or as many as a GIF holds)
+  --fps N                   steps per second (default: 8)
+  --greedy BOOL             play the likeliest action, or sample (default: as in the run's own evaluation)
+  --env.NAME VALUE          change an option of the game
+  --opponents.AGENT NAME    let uniform, a strategy of the game or another run play that seat
+  --sampler FILE            use another sampler, or null for none
+  --resample_probability P  that the sampler draws again before an episode (default: 0.2)"""
+HINTS = {"out": str, "seed": int, "episodes": int, "fps": float, "greedy": bool | None, "resample_probability": float}
+
+
+def run(arguments: list[str]) -> None:
+    words = split(arguments, max_names=1)
+    if "help" in words.switches:
+        print(USAGE)
+        return
+    path, flags, changes = saved_run_flags("play", words, HINTS)
+
+    from lightning_marl.runs.play import play
+    from lightning_marl.settings.values import Typed, read_flags
+
+    overrides = {key: Typed(value) for key, value in changes.items()}
+    if gif := play(path, **read_flags(flags, HINTS), overrides=overrides, report=print):
+        print(f"GIF: {gif}")

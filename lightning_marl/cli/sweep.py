@@ -1,0 +1,63 @@
+"""lightning-marl sweep"""
+
+import sys
+from typing import Any
+
+from lightning_marl.cli.flags import split
+from lightning_marl.cli.study_flags import refuse_unknown_flags
+from lightning_marl.errors import ConfigError, Interrupted
+
+USAGE = """\
+usage: lightning-marl sweep FILE [options]
+
+Trains every cell of algorithms x games x grid, each with all its seeds, and writes their report.
+Run again, it skips the finished cells and resumes the others.
+
+  --out DIR        the sweep's folder (default: runs/sweeps/NAME, after the file)
+  --dry_run        check the file and list its cells; write nothing
+  --workers N      cells to train at once (default: one per GPU, or else per core; on Slurm, all)
+  --launcher NAME  local or slurm (default: slurm if the file has a slurm section)
+  --detach         on Slurm, submit the jobs and return; run again for the report
+
+A sweep file:
+
+  algorithms: [gda, lola]
+  games: [ipd]
+  seeds: 10
+  settings:
+    trainer.max_steps: 300
+  grid:
+    model.lr: [0.1, 0.3]"""
+HINTS = {"out": str, "workers": int, "launcher": str, "dry_run": bool, "detach": bool}
+
+
+def run(arguments: list[str]) -> None:
+    words = split(arguments, max_names=1, switches=["dry_run", "detach"])
+    if "help" in words.switches:
+        print(USAGE)
+        return
+    refuse_unknown_flags("sweep", words, HINTS, " The options of a run go in the file.")
+    if not words.names:
+        raise ConfigError("sweep needs a file. See one with: lightning-marl sweep --help")
+
+    from lightning_marl.settings.values import read_flags
+    from lightning_marl.sweeps.sweep import sweep
+
+    options: dict[str, Any] = dict.fromkeys(words.switches, True) | read_flags(words.flags, HINTS)
+    try:
+        cells = sweep(words.names[0], **options)
+    except Interrupted:
+        print("Stopped. Run the same command to continue.", file=sys.stderr)
+        raise
+    if "report" in cells.attrs:
+        print(f"Report: {cells.attrs['report']}")
+        return
+    width = max(map(len, cells["cell"]))
+    print(f"{'cell':<{width}}  {'seeds':<12}{'steps':>10}  status")
+    for name, first, seeds, steps, status in cells[["cell", "seed", "seeds", "steps", "status"]].to_numpy():
+        span = f"{first}-{first + seeds - 1}" if seeds > 1 else str(first)
+        print(f"{name:<{width}}  {span:<12}{steps:>10,}  {status}")
+    total = int(cells["seeds"].sum())
+    print(f"\nCells: {len(cells):,}, with {total:,} seed{'s' * (total > 1)} in all. Folder: {cells.attrs['out']}")
+    if not options.get("dry_run"):
+        print("Run the command again without --detach to wait for the jobs and write the report.")

@@ -1,0 +1,1 @@
+"""Sampled and exact scores, cross-play, and intervals over seeds."""

@@ -1,0 +1,307 @@
+"""Every policy against every other, seat by seat: exact where a finite game allows it, and otherwise sampled."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.data.tabulation import probability_table, why_not_tabulated
+from lightning_marl.envs.game import Game
+from lightning_marl.envs.table import state_table, why_table_is_costly
+from lightning_marl.errors import ConfigError
+from lightning_marl.evaluation.headline import game_headline
+from lightning_marl.evaluation.intervals import Estimate, mean_and_range, mean_over_episodes, mean_over_pairings
+from lightning_marl.evaluation.metrics import sampled_metrics
+from lightning_marl.functional.exact import Array
+from lightning_marl.functional.occupancy import TOLERANCE, returns_and_values
+from lightning_marl.policies.policy import Policy, Seating
+
+MAX_PAIRINGS, MAX_SECONDS = 250_000, 3600
+NUMBERS_PER_BATCH, PAIRINGS_PER_BATCH = 2**23, 256
+# Rough costs on one core, for refusing a request before any of it is done.
+SECONDS_PER_TRANSITION, SECONDS_PER_NUMBER, SECONDS_PER_STEP, SECONDS_PER_OUTSIDE_FRAME = 4e-10, 2e-8, 1e-3, 1e-3
+WORKING_NUMBERS = 64  # per agent and frame, beside its observation
+
+
+@dataclass(eq=False)
+class Entrant:
+    """A method's seeds, or a script.
+
+    Attributes:
+        seeds: None stands for a script's.
+        seats: those that it plays itself. Any other is a fixed seat of its run, and only comes along with it.
+        policies: given places in `seeds` and some seats, policies for those seats with those seeds as their seed axis.
+        splits: whether its agents can play apart from each other.
+        caveat: follows its label if some of its seeds are missing.
+        mode: greedy, sampled, mixed or script.
+        diverged: its other seeds, which cannot play and rank worst.
+    """
+
+    label: str
+    seeds: Sequence[int | None]
+    seats: tuple[int, ...]
+    policies: Callable[[tuple[int, ...], tuple[int, ...]], list[Policy]]
+    splits: bool = True
+    caveat: str = ""
+    mode: str = "script"
+    diverged: Sequence[int] = ()
+
+    @property
+    def is_script(self) -> bool:
+        return self.seeds[0] is None
+
+    def first(self, count: int) -> "Entrant":
+        """With its first so many seeds, of which at least one plays."""
+        if self.is_script:
+            return self
+        kept = sorted(seed for seed in (*self.seeds, *self.diverged) if seed is not None)[:count]
+        diverged = [seed for seed in self.diverged if seed in kept]
+        return replace(self, seeds=self.seeds[: max(1, len(kept) - len(diverged))], diverged=diverged)
+
+
+class Match(NamedTuple):
+    """The guest's seeds take one seat, and the host's all others. Without a seat, each seed plays with itself."""
+
+    seat: int | None
+    guest: Entrant
+    host: Entrant
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.guest.seeds), 1 if self.seat is None else len(self.host.seeds)
+
+    @property
+    def same_seeds(self) -> bool:
+        """Whether pairs of equal seeds must be skipped, as they are self-play."""
+        return self.seat is not None and self.guest is self.host and not self.guest.is_script
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) - self.same_seeds * self.shape[0]
+
+    def pairs(self) -> tuple[Array, Array]:
+        """The guest's and the host's place in `seeds`, for each pairing."""
+        guests, hosts = np.indices(self.shape).reshape(2, -1)
+        kept = (guests != hosts) | (not self.same_seeds)
+        return guests[kept], guests if self.seat is None else hosts[kept]
+
+
+class Scores(NamedTuple):
+    """Of a match, each `[guest's seed, host's seed, agent]`, with the team after the last agent. NaN if not known.
+
+    Attributes:
+        metrics: the game's own, in place of the agents.
+    """
+
+    returns: Array
+    errors: Array
+    values: Array
+    metrics: Array
+
+
+class Tournament:
+    """Cross-play of these entrants, with so many episodes for each pairing that has to be sampled."""
+
+    def __init__(self, game: Game, entrants: Sequence[Entrant], episodes: int) -> None:
+        if game.num_agents < 2:
+            raise ConfigError("cross-play needs a game of two or more agents.")
+        self.game, self.entrants, self.episodes = game, entrants, episodes
+        self._everyone = tuple(range(game.num_agents))
+        cheap = game.finite is not None and why_table_is_costly(game) is None
+        self._exact = {each: cheap and not why_not_tabulated(game, self._seating(each, (0,))) for each in entrants}
+        # The game's own metrics take sampling, which would make the built-in finite games many times slower.
+        built_in = type(game).__module__.startswith("lightning_marl.")
+        usual = ("eval/team_return", *(f"eval/return/{agent}" for agent in game.agents))
+        self.metrics = [] if built_in and cheap else [name for name in game_headline(game) if name not in usual]
+        self._tables: dict[Entrant, Array] = {}
+        # With two seats, the second's matches are the first's seen from the other side.
+        seats = self._everyone if game.num_agents > 2 else (0,)
+        crossed = filter(self._playable, (Match(*each) for each in product(seats, entrants, entrants)))
+        self.matches = [*crossed, *(Match(None, each, each) for each in entrants)]
+
+    @property
+    def pairings(self) -> int:
+        return sum(match.size for match in self.matches)
+
+    @property
+    def seconds(self) -> float:
+        """A rough estimate of the time that it takes on one core."""
+        return sum(map(self._cost, self.matches))
+
+    def fits(self, seconds: float = MAX_SECONDS) -> bool:
+        return self.pairings <= MAX_PAIRINGS and self.seconds <= seconds
+
+    def describe_size(self) -> str:
+        return f"{self.pairings:,} pairings, which would take roughly {math.ceil(self.seconds / 60):,} min on one core"
+
+    def is_exact(self, match: Match) -> bool:
+        return self._exact[match.guest] and self._exact[match.host]
+
+    def is_sampled(self, match: Match) -> bool:
+        return bool(self.metrics) or not self.is_exact(match)
+
+    def table(self) -> pd.DataFrame:
+        """A row per seat, policy and partner, with the mean over their pairings."""
+        rows = []
+        for seat, match, scores in self._by_seat():
+            grids = [
+                self._ranked(seat, match, scores, *each)
+                for each in (("returns", seat), ("returns", -1), ("values", seat))
+            ]
+            returns, team, value = (self._estimate(match, grid) for grid in grids)
+            over = "seeds" if math.isfinite(returns.low) else None
+            if grids[0].size == 1 and not self.is_exact(match):
+                returns = mean_over_episodes(returns.value, scores.errors[0, 0, seat], self.episodes)
+                over = "episodes" if math.isfinite(returns.low) else None
+            own = [mean_and_range(scores.metrics[..., k]).value for k in range(len(self.metrics))]
+            counts = [match.size, self.is_exact(match), over]
+            extras = [*mean_and_range(grids[0])[1:], len(match.guest.diverged), match.guest.mode, match.host.mode]
+            rows.append([*self._names(seat, match), *counts, *returns, *team, *value, *extras, *own])
+        numbers = [f"{name}{end}" for name in ("return", "team_return", "value") for end in ("", "_low", "_high")]
+        columns = ["seat", "policy", "partner", "play", "pairings", "exact", "over", *numbers]
+        columns += ["return_lowest", "return_highest", "seeds_diverged", "mode", "partner_mode", *self.metrics]
+        return pd.DataFrame(rows, columns=columns)
+
+    def by_seed(self) -> pd.DataFrame:
+        """A row per seat and pairing."""
+        rows = []
+        for seat, match, scores in self._by_seat():
+            for guest, host in zip(*match.pairs(), strict=True):
+                returns, errors, values, own = (each[guest, 0 if match.seat is None else host] for each in scores)
+                seeds, modes = (match.guest.seeds[guest], match.host.seeds[host]), (match.guest.mode, match.host.mode)
+                numbers = returns[seat], errors[seat], returns[-1], values[seat]
+                rows.append([*self._names(seat, match), *seeds, *numbers, *modes, *own])
+        columns = ["seat", "policy", "partner", "play", "seed", "partner_seed", "return", "stderr", "team_return"]
+        columns += ["value", "mode", "partner_mode", *self.metrics]
+        return pd.DataFrame(rows, columns=columns).astype({"seed": "Int64", "partner_seed": "Int64"})
+
+    def _names(self, seat: int, match: Match) -> list[str]:
+        return [self.game.agents[seat], match.guest.label, match.host.label, "self" if match.seat is None else "cross"]
+
+    def _playable(self, match: Match) -> bool:
+        seat, guest, host = match
+        seated = seat in guest.seats and any(other != seat for other in host.seats)
+        return seated and guest.splits and host.splits and match.size > 0
+
+    def _by_seat(self) -> Iterator[tuple[int, Match, Scores]]:
+        """Every match as its guest sees it."""
+        for seat, guest in product(self._everyone, self.entrants):
+            for host in self.entrants:
+                if (match := Match(seat, guest, host)) in self._scores:
+                    yield seat, match, self._scores[match]
+                elif self.game.num_agents == 2 and seat == 1 and (mirror := Match(0, host, guest)) in self._scores:
+                    yield seat, match, Scores(*(each.swapaxes(0, 1) for each in self._scores[mirror]))
+            if seat in guest.seats:
+                yield seat, Match(None, guest, guest), self._scores[Match(None, guest, guest)]
+
+    def _ranked(self, seat: int, match: Match, scores: Scores, field: str, agent: int) -> Array:
+        """`[guest's seed, host's seed]`, with a row for each diverged seed: the worst that any pairing got there."""
+        grid = getattr(scores, field)[..., agent]
+        if not match.guest.diverged or np.isnan(grid).all():
+            return np.asarray(grid)
+        seated = (getattr(each, field)[..., agent] for place, _, each in self._by_seat() if place == seat)
+        worst = np.fmin.reduce([np.fmin.reduce(each, axis=None) for each in seated])
+        return np.pad(grid, ((0, len(match.guest.diverged)), (0, 0)), constant_values=worst)
+
+    def _estimate(self, match: Match, grid: Array) -> Estimate:
+        """A method's pairings with its own other seeds get no interval: simulated ones covered too seldom."""
+        if match.same_seeds:
+            return Estimate(float(grid[np.eye(len(grid), grid.shape[1]) == 0].mean()))
+        return mean_over_pairings(grid, (match.guest.is_script, match.seat is None or match.host.is_script))
+
+    @cached_property
+    def _scores(self) -> dict[Match, Scores]:
+        with self.game.kept_open(), torch.no_grad():
+            return {match: self._play(match) for match in self.matches}
+
+    def _play(self, match: Match) -> Scores:
+        guests, hosts = match.pairs()
+        scores = np.full((3, *match.shape, self.game.num_agents + 1), np.nan)
+        metrics, batch = np.full((*match.shape, len(self.metrics)), np.nan), self._batch(match)
+        for start in range(0, len(guests), batch):
+            rows, columns = guests[start : start + batch], hosts[start : start + batch]
+            cells = rows, columns * (match.seat is not None)
+            if self.is_sampled(match):
+                scores[:, *cells], metrics[cells] = self._sample(match, rows, columns)
+            if self.is_exact(match):
+                scores[:, *cells] = self._solve(match, rows, columns)
+        return Scores(scores[0], scores[1], scores[2], metrics)
+
+    def _solve(self, match: Match, guests: Array, hosts: Array) -> Array:
+        policies = self._probabilities(match.host)[hosts]
+        if match.seat is not None:
+            policies[:, :, match.seat] = self._probabilities(match.guest)[guests, :, match.seat]
+        exact = returns_and_values(state_table(self.game).markov_game, policies, self.game.horizon)
+        returns, values = (np.concatenate([each, each.sum(1, keepdims=True)], 1) for each in exact)
+        return np.stack([returns, np.zeros_like(returns), values])
+
+    def _sample(self, match: Match, guests: Array, hosts: Array) -> tuple[Array, Array]:
+        others = tuple(seat for seat in self._everyone if seat != match.seat)
+        policies = match.host.policies(tuple(hosts.tolist()), others)
+        if match.seat is not None:
+            policies = [*policies, *match.guest.policies(tuple(guests.tolist()), (match.seat,))]
+        # Each pairing of a match has noise of its own, however the match is cut into batches.
+        streams = (guests * len(match.host.seeds) + hosts).tolist()
+        played = sampled_metrics(self.game, policies, streams, self.episodes, step=-1, show_progress=False)
+
+        def gathered(names: Sequence[str]) -> Array:
+            """`[pairing, name]`. A metric can be absent, as those of gifts are."""
+            columns = [played[name].tolist() if name in played else [math.nan] * len(streams) for name in names]
+            return np.array(columns, float).reshape(len(names), len(streams)).T
+
+        returns = gathered([*(f"eval/return/{agent}" for agent in self.game.agents), "eval/team_return"])
+        deviations = gathered([*(f"eval/return_std/{agent}" for agent in self.game.agents), ""])
+        errors = deviations / math.sqrt(self.episodes - 1)
+        return np.stack([returns, errors, np.full_like(errors, np.nan)]), gathered(self.metrics)
+
+    def _seating(self, entrant: Entrant, rows: tuple[int, ...]) -> Seating:
+        return Seating(entrant.policies(rows, self._everyone), self.game.num_agents)
+
+    def _probabilities(self, entrant: Entrant) -> Array:
+        """`[seed, state, agent, action]`."""
+        if entrant not in self._tables:
+            count = len(entrant.seeds)
+            table = probability_table(state_table(self.game), self._seating(entrant, tuple(range(count))), count)
+            # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
+            self._tables[entrant] = (table.double() / table.double().sum(-1, keepdim=True)).numpy()
+        return self._tables[entrant]
+
+    def _table_numbers(self) -> int:
+        """About how many numbers it takes to solve one pairing."""
+        chain = state_table(self.game).markov_game.transitions
+        return int(max(chain.nnz, chain.shape[0]))
+
+    def _frame_numbers(self) -> int:
+        """About how many numbers it takes to sample one pairing."""
+        game = self.game
+        return self.episodes * game.horizon * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
+
+    def _batch(self, match: Match) -> int:
+        """How many pairings to play at once. An external environment would start copies for each."""
+        if isinstance(self.game, ExternalGame):
+            return 1
+        numbers = self._frame_numbers() / 8 if self.is_sampled(match) else 0
+        if self.is_exact(match):
+            numbers = max(numbers, 8 * self._table_numbers())
+        return min(max(1, int(NUMBERS_PER_BATCH / numbers)), PAIRINGS_PER_BATCH)
+
+    def _cost(self, match: Match) -> float:
+        game, batches, seconds = self.game, math.ceil(match.size / self._batch(match)), 0.0
+        if isinstance(game, ExternalGame):
+            return match.size * self.episodes * game.horizon * SECONDS_PER_OUTSIDE_FRAME
+        if self.is_sampled(match):
+            seconds += (
+                match.size * self._frame_numbers() * SECONDS_PER_NUMBER + batches * game.horizon * SECONDS_PER_STEP
+            )
+        if self.is_exact(match):
+            settling = 0 if game.terminal_horizon or not game.discount else math.log(TOLERANCE, game.discount)
+            transitions = match.size * self._table_numbers() + batches * 1e4
+            seconds += max(game.horizon, settling) * transitions * SECONDS_PER_TRANSITION
+        return seconds

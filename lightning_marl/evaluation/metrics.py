@@ -1,0 +1,183 @@
+"""Sampled and exact performance of policies. Neither draws on training's random streams."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.data.collector import Collector
+from lightning_marl.data.footprint import sample_bytes
+from lightning_marl.data.gifts import add_gift_events
+from lightning_marl.data.statistics import by_agent, episode_metrics, prefixed, summed_over_episodes, totals_by_episode
+from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
+from lightning_marl.envs.episodes import legal_actions
+from lightning_marl.envs.game import Game, State
+from lightning_marl.envs.linear_quadratic import LinearQuadratic
+from lightning_marl.envs.table import state_table
+from lightning_marl.evaluation.probe import probe_metrics
+from lightning_marl.evaluation.progress import EvaluationProgress
+from lightning_marl.functional.capacity import require_memory
+from lightning_marl.functional.exact import value_and_best_response
+from lightning_marl.policies.combined import in_seat_order
+from lightning_marl.policies.gaussian import LinearPolicy
+from lightning_marl.policies.policy import Policy, Seating
+
+USUAL_EPISODES, MAX_EPISODES = 1024, 10**7
+# One step of one seed's batch works on about this many numbers, and a piece of all seeds' steps takes these bytes.
+NUMBERS_PER_STEP, BYTES_PER_PIECE = 2**19, 2**24
+WORKING_NUMBERS = 64  # per agent and frame, for its network
+MAX_PIECE_STEPS = 100
+
+
+def usual_episodes(game: Game, in_training: int) -> int:
+    """How many judge a saved run by default. An external environment may be slow, so there they are as in training."""
+    return in_training if isinstance(game, ExternalGame) else USUAL_EPISODES
+
+
+def sampled_metrics(
+    game: Game,
+    policies: Sequence[Policy],
+    seeds: Sequence[int],
+    episodes: int,
+    step: int = 0,
+    show_progress: bool = True,
+) -> dict[str, Tensor]:
+    """The `eval/...` metrics `[seed]` of so many whole episodes, and any `probe/...`; `step` selects the noise."""
+    with EvaluationProgress(show_progress) as progress:
+        totals = summed_over_episodes(_batches(game, policies, seeds, episodes, step, progress))
+        progress.status = "probing what the givers pay for"
+        return prefixed("eval", episode_metrics(game, totals)) | probe_metrics(game, policies, seeds, step)
+
+
+def metrics_by_episode(
+    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int = 0
+) -> dict[str, Tensor]:
+    """The `eval/...` metrics `[seed, episode]` of the episodes that `sampled_metrics` averages."""
+    with EvaluationProgress() as progress:
+        parts = [
+            episode_metrics(game, {name: total.flatten(0, 1) for name, total in totals.items()})
+            for totals in _batches(game, policies, seeds, episodes, step, progress)
+        ]
+    names = [name for name in parts[0] if not name.startswith("return_std/")]
+    return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
+
+
+def require_evaluation_fits(
+    game: Game, policies: Sequence[Policy], seeds: int, episodes: int, device: torch.device
+) -> None:
+    """Batches cannot shrink as seeds are added: a seed must draw the same noise in any company."""
+    tabulate = _tabulates(game, policies, episodes)
+    frame = sample_bytes(game, tabulate, 0 if tabulate else WORKING_NUMBERS)
+    # A step, its record and the sums are held at once.
+    needed = 3 * seeds * _episodes_per_batch(game, episodes) * frame
+    require_memory(needed, device, "an evaluation", "Lower seeds or the evaluation's episodes.")
+
+
+def _tabulates(game: Game, policies: Sequence[Policy], episodes: int) -> bool:
+    return decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
+
+
+def _episodes_per_batch(game: Game, episodes: int) -> int:
+    if isinstance(game, ExternalGame):
+        return game.copies_for(episodes)
+    frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents + WORKING_NUMBERS)
+    return min(episodes, max(1, NUMBERS_PER_STEP // frame))
+
+
+def _batches(
+    game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int, progress: EvaluationProgress
+) -> Iterator[dict[str, Tensor]]:
+    """Each batch's totals `[seed, episode, ...]`. Steps are summed in pieces, so memory does not grow with them."""
+    require_evaluation_fits(game, policies, len(seeds), episodes, game.device)
+    tabulate, width = _tabulates(game, policies, episodes), _episodes_per_batch(game, episodes)
+    collector = Collector(game, lambda: policies, seeds, width, tabulate=tabulate, key=("evaluate", step))
+    length = min(MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * width * sample_bytes(game, tabulate)))
+    limit = ", with no time limit (--env.horizon sets one)" if game.guesses_horizon else f" of at most {game.horizon:,}"
+
+    def pieces(first: int, count: int) -> Iterator[TensorDict]:
+        where = f"episodes {first + 1:,} to {first + count:,} of {episodes:,}"
+        progress.status = where
+        steps = 0
+        for piece in collector.pieces(length):
+            add_gift_events(piece, game, policies, state_table(game) if tabulate else None)
+            steps += piece.shape[2]
+            progress.status = f"{where} have played {steps:,} steps{limit}"
+            yield piece
+
+    try:
+        for played in range(0, episodes, width):
+            count = min(width, episodes - played)
+            if isinstance(game, ExternalGame):  # it keeps its copies, since starting others may be slow
+                collector.sampler_period = played
+            else:
+                collector.num_envs = count
+            yield {name: total[:, :count] for name, total in totals_by_episode(pieces(played, count)).items()}
+    finally:
+        collector.shutdown()
+
+
+def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:
+    """The reason that `exact_metrics` does not apply, if there is one."""
+    if isinstance(game, LinearQuadratic):
+        linear = all(isinstance(policy, LinearPolicy) for policy in policies)
+        return "all are paid the same" if game.global_reward else None if linear else "a policy is not linear"
+    return why_not_tabulated(game, Seating(policies, game.num_agents))
+
+
+@torch.no_grad()
+def exact_metrics(
+    game: Game, policies: Sequence[Policy], seeds: int, learned: Sequence[int] | None = None, show_progress: bool = True
+) -> dict[str, Tensor]:
+    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game, or of linear ones in `lq`.
+
+    Args:
+        learned: the seats whose gains NashConv sums; if there are none, all.
+    """
+    with EvaluationProgress(show_progress) as progress:
+        progress.status = "exact values"
+        if isinstance(game, LinearQuadratic):
+            return prefixed("exact", _linear_metrics(game, policies, seeds))
+        seats = list(learned or range(game.num_agents))
+        return prefixed("exact", _finite_metrics(game, Seating(policies, game.num_agents), seeds, seats, progress))
+
+
+def _finite_metrics(
+    game: Game, seating: Seating, seeds: int, learned: list[int], progress: EvaluationProgress
+) -> dict[str, Tensor]:
+    table = state_table(game)
+    results = np.full((seeds, game.num_agents, 2), np.nan)
+    for seed, probability in enumerate(probability_table(table, seating, seeds)):
+        progress.status = f"exact values of {seed:,} of {seeds:,} seeds are done"
+        policy = probability.cpu().double().numpy()
+        if np.isfinite(policy).all():
+            # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
+            policy = policy / policy.sum(-1, keepdims=True)
+            results[seed] = [value_and_best_response(table.markov_game, policy, i) for i in range(game.num_agents)]
+    values, best = torch.from_numpy(results).unbind(-1)
+    gains = (best - values).clamp_min(0)
+
+    def probabilities(states: State) -> Tensor:
+        observation = game.observe(states)
+        legal = legal_actions(game, states, (seeds, len(observation)))
+        return seating.probabilities(observation.expand(seeds, *observation.shape), legal)
+
+    progress.status = "the game's own exact metrics"
+    metrics = by_agent("value", game.agents, values) | by_agent("gain", game.agents, gains)
+    metrics["nash_conv"] = gains[:, learned].sum(1)
+    return metrics | game.policy_metrics(probabilities)
+
+
+def _linear_metrics(game: LinearQuadratic, policies: Sequence[Policy], seeds: int) -> dict[str, Tensor]:
+    laws = [policy.law(seeds) for policy in policies if isinstance(policy, LinearPolicy)]
+    seats = [policy.seats for policy in policies]
+    gain, std = (in_seat_order(parts, seats, axis=1).cpu().double() for parts in zip(*laws, strict=True))
+    value = game.value(gain, std)
+    metrics = by_agent("value", game.agents, torch.stack([value, -value], 1))
+    metrics |= by_agent("gain", game.agents, gain) | by_agent("std", game.agents, std)
+    if game.nash_gains is not None:
+        metrics["equilibrium_distance"] = (gain - gain.new_tensor(game.nash_gains)).norm(dim=1)
+    return metrics

@@ -1,0 +1,54 @@
+"""Playing episodes one after another, to be watched."""
+
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
+
+from lightning_marl.data.collector import Collector
+from lightning_marl.envs.game import TUNED_PREFIX, Game, Image, State
+from lightning_marl.functional.streams import Stream
+from lightning_marl.policies.policy import Policy
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Every state from the first to the last, each agent's return, and what a sampler drew.
+
+    An external environment has no states; it gives `pictures` instead, if it can draw itself.
+    """
+
+    states: list[State]
+    returns: dict[str, float]
+    drawn: dict[str, float]
+    pictures: list[Image]
+
+
+def episodes(
+    game: Game, policies: Sequence[Policy], seed: int, resample_probability: float
+) -> Generator[Episode, None, None]:
+    """Without end. A sampler draws before the first episode, and with that probability before each later one."""
+    collector = Collector(game, lambda: policies, [seed], num_envs=1, key=("play",))
+    collector.keep_states, collector.sampler_period = True, 0
+    chance = Stream([seed], "resample")
+    if collector.external:
+        collector.num_envs = collector.external.game.copies_for(1)
+    try:
+        while True:
+            yield _episode(collector)
+            collector.sampler_period += bool(chance.uniform(1) < resample_probability)
+    finally:
+        collector.shutdown()
+
+
+def _episode(collector: Collector) -> Episode:
+    game, outside = collector.game, collector.external
+    pictures: list[Image] = []
+    if outside:
+        outside.pictures = pictures
+    batch = collector.collect()[0, 0]
+    steps = batch[batch["collector", "mask"]]
+    recorded = () if outside else (steps["state"][0], *steps["next", "state"].unbind(0))
+    returns = steps["next", "agents", "episode_reward"][-1, :, 0].tolist()
+    names = game.sampler.draws if game.sampler else ()
+    drawn = {name: steps["next", "events", TUNED_PREFIX + name][0].item() for name in names}
+    states = [dict(state.items()) for state in recorded]
+    return Episode(states, dict(zip(game.agents, returns, strict=True)), drawn, pictures)

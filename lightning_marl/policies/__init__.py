@@ -1,0 +1,1 @@
+"""The Policy contract, and the policies that networks, scripts and saved runs give."""

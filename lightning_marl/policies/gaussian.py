@@ -1,0 +1,57 @@
+"""A network's means and log deviations as a policy."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from lightning_marl.envs.game import Box, Game
+from lightning_marl.functional.streams import normal
+from lightning_marl.networks.network import Network
+from lightning_marl.policies.categorical import NetworkPolicy
+from lightning_marl.policies.policy import Memory, Policy
+
+
+def action_limits(game: Game, seats: Sequence[int]) -> Tensor:
+    """`[seat, 1]`: 1 for a bounded box, and else infinity."""
+    spaces = [game.action_spaces[seat] for seat in seats]
+    limits = [[1 if isinstance(space, Box) and space.bounded else torch.inf] for space in spaces]
+    return torch.tensor(limits, device=game.device, dtype=game.dtype)
+
+
+class GaussianPolicy(NetworkPolicy):
+    """Samples each component on its own, or if greedy plays the mean, and clips to the box."""
+
+    def __init__(
+        self, network: Network, seats: Sequence[int], game: Game, greedy: bool = False, weights: Tensor | None = None
+    ) -> None:
+        super().__init__(network, seats, greedy, weights)
+        self.noise_size, self._limits = game.action_size, action_limits(game, seats)
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        outputs, memory = self.outputs(observation, memory)
+        action, log_std = outputs.chunk(2, -1)
+        if not self.greedy:
+            action = action + log_std.exp() * normal(noise[..., : self.noise_size])
+        action = action.clamp(-self._limits, self._limits)
+        return action if legal is None else action * legal, memory
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> None:
+        super().to(device, dtype)
+        self._limits = self._limits.to(device, dtype)
+
+
+class LinearPolicy(Policy):
+    """Plays a Gaussian whose mean is a matrix times the observation."""
+
+    @abstractmethod
+    def law(self, seeds: int) -> tuple[Tensor, Tensor]:
+        """The gains and deviations `[seed, seat]`, where observations and actions are single numbers."""
+
+
+class LinearGaussianPolicy(GaussianPolicy, LinearPolicy):
+    def law(self, seeds: int) -> tuple[Tensor, Tensor]:
+        outputs, _ = self.outputs(self.network.weights.new_ones(seeds, 1, len(self.seats), 1), {})
+        gain, log_std = outputs[:, 0].unbind(-1)
+        return gain, torch.zeros_like(gain) if self.greedy else log_std.exp()

@@ -1,0 +1,116 @@
+"""A trained policy for use outside the trainer, on NumPy arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+
+from lightning_marl import checks
+from lightning_marl.envs.game import Box, Game
+from lightning_marl.errors import ConfigError
+from lightning_marl.functional.streams import Stream
+from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy
+
+ByAgent = Mapping[str, ArrayLike]
+
+
+class SavedPolicy:
+    """One seed's policy for any of the agents. Observations may have one leading batch axis.
+
+    Attributes:
+        agents: the agents' names.
+    """
+
+    def __init__(self, policy: Policy, game: Game, seed: int) -> None:
+        self._policy, self._game = policy, game
+        self.agents = game.agents
+        self._stream = Stream([seed], "saved policy", dtype=game.dtype)
+        self._memory: Memory | None = None
+        self._awaits_reward = False
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. `seed` also restarts the sampling of actions."""
+        self._memory, self._awaits_reward = None, False
+        if seed is not None:
+            self._stream = Stream([seed], "saved policy", dtype=self._game.dtype)
+
+    def reward(self, rewards: ByAgent) -> None:
+        """Tell it every agent's reward for the last `act`. Only inequity-averse policies need that."""
+        if self._memory is None or (self._policy.watches_rewards and not self._awaits_reward):
+            raise ConfigError("reward must follow act, once.")
+        self._require_all("reward", rewards, self._policy.watches_rewards)
+        reward = self._stack("reward", rewards, [()] * len(self.agents))[0]
+        for copies in {value.shape[1] for value in self._memory.values()} - {reward.shape[1]}:
+            raise ConfigError(f"the last act was on a batch of {copies}, but these rewards are for {reward.shape[1]}.")
+        self._memory, self._awaits_reward = self._policy.rewarded(self._memory, reward), False
+
+    @torch.no_grad()
+    def act(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, Any]:
+        """Each agent's action. A policy with memory moves on one step."""
+        self._require_all("observation", observations, self._policy.needs_all_agents)
+        observation, legal, memory, batched = self._inputs(observations, masks)
+        self._awaits_reward = self._policy.watches_rewards
+        noise = self._stream.uniform(*observation.shape[1:3], self._policy.noise_size)
+        action, memory = self._policy.act(observation, legal, memory, noise)
+        self._memory = self._policy.remember(memory, observation, action)
+        return self._by_agent(action, observations, batched)
+
+    @torch.no_grad()
+    def probabilities(self, observations: ByAgent, masks: ByAgent | None = None) -> dict[str, NDArray[Any]]:
+        """The distribution that `act` would now draw from. Memory stays as it is."""
+        if not isinstance(self._policy, DiscretePolicy):
+            raise ConfigError("this policy has no action probabilities.")
+        observation, legal, memory, batched = self._inputs(observations, masks)
+        return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], observations, batched)
+
+    def _inputs(self, observations: ByAgent, masks: ByAgent | None) -> tuple[Tensor, Tensor | None, Memory, bool]:
+        if self._awaits_reward:
+            raise ConfigError("this policy sees rewards: after each act, call reward, or reset for a new episode.")
+        game = self._game
+        observation, batched = self._stack("observation", observations, game.observation_shapes)
+        copies = observation.shape[1]
+        sizes = [(space.size,) for space in game.action_spaces]
+        leading = (copies,) * batched
+        masks = {agent: np.ones((*leading, *size)) for agent, size in zip(self.agents, sizes, strict=True)} | dict(
+            masks or {}
+        )
+        legal = self._stack("mask", masks, sizes)[0].bool()
+        memory = self._memory or self._policy.initial_memory(1, copies)
+        if any(value.shape[1] != copies for value in memory.values()):
+            raise ConfigError("the batch size changed within an episode: call reset first.")
+        return observation, legal, memory, batched
+
+    def _require_all(self, what: str, values: ByAgent, needed: bool) -> None:
+        if needed and (missing := [agent for agent in self.agents if agent not in values]):
+            raise ConfigError(f"this policy remembers what all agents do, so it needs {missing[0]}'s {what} too.")
+
+    def _stack(self, what: str, values: ByAgent, shapes: list[Any]) -> tuple[Tensor, bool]:
+        """`[1, copy, agent, ...]`, padded with zeros, and whether a batch axis was given."""
+        for name in values:
+            checks.choice("an agent's name", name, self.agents)
+        given = [(seat, agent) for seat, agent in enumerate(self.agents) if agent in values]
+        if not given:
+            raise ConfigError(f"no agent's {what} was given.")
+        leading = np.shape(values[given[0][1]])[: int(np.ndim(values[given[0][1]]) > len(shapes[0]))]
+        padded = np.zeros((len(shapes), *leading, *map(max, zip(*shapes, strict=True))))
+        for seat, agent in given:
+            array, shape = np.asarray(values[agent], dtype=float), shapes[seat]
+            if array.shape != (*leading, *shape):
+                raise ConfigError(f"{agent}'s {what} has shape {array.shape}, not {(*leading, *shape)}.")
+            if not np.isfinite(array).all():
+                raise ConfigError(f"{agent}'s {what} is not finite.")
+            padded[seat, ...][tuple(map(slice, array.shape))] = array
+        tensor = torch.from_numpy(padded if leading else padded[:, None])
+        return tensor.transpose(0, 1)[None].to(self._game.dtype), bool(leading)
+
+    def _by_agent(self, values: Tensor, asked: ByAgent, batched: bool) -> dict[str, Any]:
+        result = {}
+        for seat, (agent, space) in enumerate(zip(self.agents, self._game.action_spaces, strict=True)):
+            own = values[0, :, seat]
+            own = own[:, : space.size] if own.ndim == 2 else own
+            array = (space.to_units(own) if isinstance(space, Box) else own).numpy()
+            result[agent] = array if batched else array[0]
+        return {agent: result[agent] for agent in asked}

@@ -1,0 +1,130 @@
+"""From runs to a page, with figures and tables beside it."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from lightning_marl import checks
+from lightning_marl.errors import ConfigError
+from lightning_marl.evaluation.intervals import MIN_SEEDS
+from lightning_marl.files import expanded
+from lightning_marl.reports import inventory
+from lightning_marl.reports.crossplay import reported_sections
+from lightning_marl.reports.entrants import EditedError, require_unedited
+from lightning_marl.reports.folder import OutputFolder, study_folder
+from lightning_marl.reports.labels import Labels, as_names
+from lightning_marl.reports.page import Chapter, prefixes, render
+from lightning_marl.reports.plots import paper_style
+from lightning_marl.reports.records import Runs, given_paths, read_records, selects
+from lightning_marl.reports.scores import MAX_CURVES, X_AXES, Scores
+from lightning_marl.reports.study import RESPONSES, Study, game_settings, listed, pool
+from lightning_marl.runs.run import Run
+from lightning_marl.training.responses import best_response as learned_responses
+
+PAGE = "index.html"
+
+
+def report(
+    runs: Runs,
+    out: str | Path | None = None,
+    *,
+    labels: Labels = None,
+    metrics: Sequence[str] = (),
+    x: str = "frames",
+    crossplay: bool | None = None,
+    best_response: int | None = None,
+    notes: Sequence[str] = (),
+) -> Path:
+    """Write a report, as `lightning-marl report` does, and return its page.
+
+    Args:
+        runs: run folders, checkpoints, or folders of runs.
+        out: the report's folder; by default one under ./report that is named after the runs.
+        labels: a name for each method, in the order of the usual ones; or for algorithms, as in {"lola": "LOLA"}.
+        metrics: further metrics to show; "train/entropy" stands for every agent's.
+        x: what curves run along: frames, step or seconds.
+        crossplay: whether to include it; by default unless it is slow or would start an external environment.
+        best_response: train a response in each seat for so many iterations, to bound exploitability.
+        notes: sentences to show among the page's warnings.
+    """
+    checks.choice("x", x, X_AXES)
+    if crossplay is not None:
+        checks.flag("crossplay", crossplay)
+    if best_response is not None:
+        checks.count("best_response", best_response)
+    metrics, notes = as_names("metrics", metrics), as_names("notes", notes)
+    runs = given_paths(runs)
+    folder = OutputFolder(study_folder("report", runs) if out is None else expanded(out), "report")
+    if folder.path.suffix.lower() in (".html", ".htm"):
+        raise ConfigError(f"--out takes a folder, which gets {PAGE} and the figures. Try {folder.path.with_suffix('')}")
+    folder.claim([PAGE])
+    records, problems = read_records(runs, metrics)
+    study = pool(records, game_settings, labels)
+    if best_response is not None:
+        problems += _add_responses(study, best_response)
+    cautions = [*problems, *study.warnings, *_on_few_seeds(study)]
+    for caution in cautions:
+        warnings.warn(caution, stacklevel=2)
+
+    overview = [inventory.seeds_section(study), *[inventory.games_section(study)] * (len(study.comparisons) > 1)]
+    chapters = [Chapter("", "", overview)]
+    titles = [comparison.title for comparison in study.comparisons]
+    names = dict.fromkeys(method.label for method in study.methods)
+    looks = {name: place for place, name in enumerate(names)} if len(names) <= MAX_CURVES else {}
+    with paper_style():
+        for comparison, prefix in zip(study.comparisons, prefixes(titles), strict=True):
+            extra = [name for wanted in metrics for name in comparison.metrics if selects(wanted, name)]
+            scores = Scores(comparison, looks, x, extra)
+            sections = scores.sections()
+            if crossplay is not False:
+                sections += reported_sections(scores.leaders(MAX_CURVES), bool(crossplay), scores.selection(MAX_CURVES))
+            for section in sections:
+                section.notes = study.shorten(section.notes)
+            chapters.append(Chapter(comparison.title, prefix, [*sections, inventory.settings_section(comparison)]))
+    files = {name: content for chapter in chapters for name, content in chapter.files().items()}
+    folder.replace(
+        files | {PAGE: render(*_heading(study), study.shorten([*notes, *cautions]), chapters)}, prefixes(titles)
+    )
+    return folder.path / PAGE
+
+
+def _add_responses(study: Study, iterations: int) -> list[str]:
+    """Returns a sentence on each run that gets none."""
+    problems = []
+    for method in study.methods:
+        for record in method.by_run(method.scored):
+            try:
+                require_unedited(Run(record.path))
+            except EditedError as error:
+                problems.append(f"No responses to {method.label}: {error}")
+                continue
+            gains = learned_responses(record.path, overrides={"trainer.max_steps": iterations})
+            record.finals = record.finals.join(gains.set_index("seed")[RESPONSES], how="outer")
+            record.modes["responses"] = gains.attrs["mode"]
+    return problems
+
+
+def _on_few_seeds(study: Study) -> list[str]:
+    if not any(method.scored and len(method.scored) + len(method.diverged) < MIN_SEEDS for method in study.methods):
+        return []
+    return [f"Scores of fewer than {MIN_SEEDS} seeds come with their range, as 95% intervals would not hold for them."]
+
+
+def _heading(study: Study) -> tuple[str, str]:
+    """The page's title, and the line under it."""
+
+    def counted(count: int, noun: str) -> str:
+        return f"{count:,} {noun}{'s' * (count != 1)}"
+
+    def named(names: list[str], noun: str) -> str:
+        names = list(dict.fromkeys(names))
+        return listed(names) if len(", ".join(names)) <= 40 else counted(len(names), noun)
+
+    methods = study.methods
+    games = named([comparison.title for comparison in study.comparisons], "game")
+    runs, seeds = (sum(map(len, parts)) for parts in ([m.records for m in methods], [m.sources for m in methods]))
+    scored = sum(len(method.scored) for method in methods)
+    title = f"{named([method.label for method in methods], 'method')} on {games}"
+    lost = sum(len(method.diverged) for method in methods)
+    ended = f"{scored:,} scored" + f" and {lost:,} diverged" * bool(lost)
+    return title, f"{counted(runs, 'run')}, {counted(seeds, 'seed')}, of which {ended}."

@@ -1,0 +1,66 @@
+"""Showing rendered frames: as files, or in a window."""
+
+import io
+import itertools
+import os
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image as Pillow
+
+from lightning_marl.envs.game import Image
+from lightning_marl.errors import ConfigError
+from lightning_marl.files import write_atomically
+
+MAX_STILL_SECONDS = 655  # a GIF gives a picture's duration in 16 bits, as hundredths of a second
+
+
+def write_png(path: Path, frame: Image) -> None:
+    content = io.BytesIO()
+    Pillow.fromarray(frame).save(content, "PNG")
+    write_atomically(path, content.getvalue())
+
+
+def write_gif(path: Path, frames: Iterable[Image], fps: float = 8) -> None:
+    # Pillow joins equal frames into one picture, and fails if that lasts too long.
+    stills = itertools.groupby(frames, lambda frame: frame.tobytes())
+    kept = (frame for _, equal in stills for frame in itertools.islice(equal, int(MAX_STILL_SECONDS * fps)))
+    images, content = map(Pillow.fromarray, kept), io.BytesIO()
+    next(images).save(content, "GIF", save_all=True, append_images=images, duration=1000 / fps, loop=0)
+    write_atomically(path, content.getvalue())
+
+
+def has_display() -> bool:
+    return sys.platform == "darwin" or bool(os.environ.get("DISPLAY"))
+
+
+def show_window(title: str, frames: Iterable[Image], fps: float) -> None:
+    """Returns when the frames end or the window is closed."""
+    advice = "Write a GIF with --out FILE.gif instead."
+    try:
+        import tkinter
+
+        from PIL import ImageTk
+    except ImportError as error:
+        raise ConfigError(f"this Python has no Tk to open a window with. {advice}") from error
+    try:
+        window = tkinter.Tk()
+    except tkinter.TclError as error:
+        raise ConfigError(f"cannot open a window: {error}. {advice}") from error
+    closed = tkinter.BooleanVar(window)
+    window.title(title)
+    window.protocol("WM_DELETE_WINDOW", lambda: closed.set(True))
+    label = tkinter.Label(window)
+    label.pack()
+    try:
+        for frame in frames:
+            picture = ImageTk.PhotoImage(Pillow.fromarray(frame), master=window)
+            label.configure(image=picture)
+            window.update()
+            if closed.get():
+                return
+            time.sleep(1 / fps)
+    finally:
+        window.destroy()

@@ -1,0 +1,84 @@
+"""summary.json: how a run stands, and each seed's latest evaluation."""
+
+import math
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.runs.figures import draw_figures
+from lightning_marl.runs.folder import RunFolder
+
+LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "numpy")
+
+
+def write_summary(
+    folder: RunFolder, algorithm: Algorithm, status: str, progress: dict[str, Any] | None = None, plots: bool = False
+) -> None:
+    """Write summary.json, and the figures if `plots` asks for them.
+
+    Args:
+        status: running, finished, stopped, interrupted, diverged or failed.
+        progress: `steps`, `frames` and `train_seconds`; by default those of the last row of metrics.
+    """
+    metrics = folder.metrics.thinned_table()
+    evaluated = metrics["step"][metrics.filter(regex="^eval/").notna().any(axis=1)]
+    settings = algorithm.settings or {}
+    plots = plots and not metrics.empty
+    # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
+    if plots and status == "finished":
+        draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
+    folder.write_summary(
+        {
+            "status": status,
+            "algorithm": settings.get("algorithm", type(algorithm).__name__),
+            "env": settings.get("game", type(algorithm.game).__name__),
+            **(progress or _logged_progress(metrics)),
+            "evaluated_step": int(evaluated.max()) if len(evaluated) else None,
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+            "networks": {
+                name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
+            },
+            "agents": list(algorithm.game.agents),
+            "notes": list(dict.fromkeys([*algorithm.notes, *algorithm.scoring.get("notes", ())])),
+            "modes": algorithm.scoring.get("modes", {}),
+            "labels": algorithm.scoring.get("labels", {}),
+            "headline": [name for name in headline(algorithm) if status == "running" or name in metrics],
+            "seeds": _seeds(algorithm.seeds, metrics, status),
+        }
+    )
+    if plots and status != "finished":
+        draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
+
+
+def headline(algorithm: Algorithm) -> list[str]:
+    """The metrics that matter most, in the order to show them."""
+    return list(algorithm.scoring.get("headline", ()))
+
+
+def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:
+    if metrics.empty:
+        return {"steps": 0, "frames": 0, "train_seconds": 0.0}
+    last = metrics[metrics["step"] == metrics["step"].max()]
+    return {
+        "steps": int(last["step"].max()),
+        "frames": round(last["frames"].mean()),
+        "train_seconds": last["seconds"].max(),
+    }
+
+
+def _seeds(seeds: Sequence[int], metrics: pd.DataFrame, status: str) -> list[dict[str, Any]]:
+    evaluations = metrics.filter(regex="^(eval|exact|probe|probe_stderr)/").dropna(how="all")
+    latest = evaluations.set_index(metrics["seed"][evaluations.index]).groupby(level=0).tail(1).to_dict("index")
+    diverged = metrics.groupby("seed")["train/diverged"].last() if len(metrics) else pd.Series()
+    return [
+        {
+            "seed": seed,
+            "status": "diverged" if diverged.get(seed) else status,
+            "metrics": {name: x if math.isfinite(x) else None for name, x in latest.get(seed, {}).items()},
+        }
+        for seed in seeds
+    ]

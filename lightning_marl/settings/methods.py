@@ -1,0 +1,80 @@
+"""Reading a line-up's methods: names, entries with options, and the short forms of the GR2 scripts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from lightning_marl import checks
+from lightning_marl.algorithms.lineup import LineupLearner
+from lightning_marl.algorithms.off_policy import OffPolicy
+from lightning_marl.envs.game import Game
+from lightning_marl.errors import OptionError
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.values import checked_value
+
+# A `method`, its `seats` and options, and any schedule's as in "noise.end".
+Entry = dict[str, Any]
+Methods = Sequence[str | dict[str, object]]
+
+
+def read_methods(methods: Methods) -> list[Entry]:
+    if not methods:
+        raise OptionError("methods", "must name at least one method.")
+    return [_entry(each) for each in _short_form(methods) or ([methods] if isinstance(methods, str) else methods)]
+
+
+def seat_methods(methods: Methods, game: Game) -> list[Entry]:
+    """One entry for each group of agents that learn alike, with their `seats`."""
+    entries, agents = read_methods(methods), game.num_agents
+    if any("seats" in entry for entry in entries):
+        groups = [checked_value("seats", entry.get("seats", []), list[int]) for entry in entries]
+        if not all(groups) or sorted(seat for group in groups for seat in group) != list(range(agents)):
+            raise OptionError("methods", f"must give each of the seats 0 to {agents - 1} to one entry; got {groups}.")
+        return [entry | {"seats": sorted(group)} for entry, group in zip(entries, groups, strict=True)]
+    if len(entries) == 2 <= agents and (agents > 2 or _short_form(methods)):
+        entries = [entries[side] for side in _sides(game)]
+    elif len(entries) == 1:
+        entries *= agents
+    elif len(entries) != agents:
+        raise OptionError("methods", f"takes one method, two, or one for each of {agents} agents; got {len(entries)}.")
+    distinct = [entry for seat, entry in enumerate(entries) if entries.index(entry) == seat]
+    return [entry | {"seats": [seat for seat in range(agents) if entries[seat] == entry]} for entry in distinct]
+
+
+def _short_form(methods: Methods) -> list[str]:
+    """The names in a single word such as PR2AC2_MADDPG, if that is what was given."""
+    word, *rest = [methods] if isinstance(methods, str) else methods
+    return (
+        word.split("_") if isinstance(word, str) and not rest and _plain(word) not in catalogue.entries("alg") else []
+    )
+
+
+def _sides(game: Game) -> list[int]:
+    """1 for the adversaries, or if there are none for all but the first agent."""
+    adversaries = [int(agent.startswith("adversary")) for agent in game.agents]
+    return adversaries if 0 < sum(adversaries) < game.num_agents else [0] + [1] * (game.num_agents - 1)
+
+
+def _entry(given: object) -> Entry:
+    entry = catalogue.flatten(dict(given)) if isinstance(given, Mapping) else {"method": given}
+    name = entry.pop("method", None)
+    if not isinstance(name, str):
+        raise OptionError("methods", f"takes names, or entries such as {{method: gr2, k: 3}}; got {given!r}.")
+    if found := re.fullmatch(r"pr2ac(g?)(\d+)", _plain(name)):
+        mixture, k = bool(found[1]), int(found[2])
+        if mixture and k < 2:
+            raise OptionError("methods", f"cannot have {name!r}: a mixture needs two levels or more.")
+        return {"method": "gr2" if k else "pr2", "k": k, "mixture": mixture} | entry
+    if _plain(name) not in catalogue.entries("alg") or not _can_join(_plain(name)):
+        known = [*filter(_can_join, catalogue.entries("alg")), "PR2AC<k>", "PR2ACG<k>"]
+        raise OptionError("methods", f"cannot have {name!r}. {checks.suggestion(name, known)}")
+    return {"method": _plain(name)} | entry
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
+def _can_join(name: str) -> bool:
+    kind = catalogue.import_class(catalogue.algorithm(name).class_path)
+    return issubclass(kind, OffPolicy) and not issubclass(kind, LineupLearner)

@@ -1,0 +1,69 @@
+"""Finding the sampler among the settings."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.envs.game import Game
+from lightning_marl.envs.sampler import Sampler, as_number
+from lightning_marl.errors import ConfigError, IdleOptionError
+from lightning_marl.files import expanded
+from lightning_marl.settings.catalogue import Flat
+from lightning_marl.settings.options import EVERY_GAME
+from lightning_marl.settings.values import NULLS, Typed, read_yaml
+
+
+def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
+    """Make `sampler`, if it is there, one mapping or None. It may be inline, or a file's path from `folder`."""
+    inline = {key.removeprefix("sampler."): value for key, value in settings.items() if key.startswith("sampler.")}
+    rest = {key: value for key, value in settings.items() if key.partition(".")[0] != "sampler"}
+    if any(isinstance(value, Typed) for value in inline.values()):
+        raise ConfigError("a sampler has no flags of its own. Write it in a file, and give --sampler FILE.")
+    if inline and "sampler" in settings:
+        raise ConfigError("give the sampler either as a file or inline, not both.")
+    if "sampler" not in settings:
+        return rest | ({"sampler": _plain(inline)} if inline else {})
+    value = settings["sampler"]
+    if value is None or value in NULLS:
+        return rest | {"sampler": None}
+    if not isinstance(value, str | Path | Mapping):
+        raise ConfigError(f"sampler takes a file's path; got {value!r}.")
+    return rest | {"sampler": _plain(value if isinstance(value, Mapping) else read_yaml(folder / expanded(value)))}
+
+
+def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
+    """Refuses a range with an end that the game, built from `options`, would refuse as an option."""
+    if isinstance(game, ExternalGame) and game.takes_parameters:  # it cannot say which numbers it has
+        game.sampler = None if description is None else Sampler(description, list(description))
+        return
+    own = {key: options[key] for key in options.keys() - {option.name for option in EVERY_GAME}}
+
+    def accepts(name: str, value: float) -> bool:
+        try:
+            if name in own:
+                type(game)(**{**own, name: value})
+        except (ValueError, AssertionError):  # a user's game may refuse in either way
+            return False
+        return True
+
+    game.sampler = None if description is None else Sampler(description, game.tunable, accepts)
+    for name, extremes in game.sampler.extremes.items() if game.sampler else ():
+        for value in extremes if name in own else ():
+            try:
+                type(game)(**{**own, name: value})
+            except IdleOptionError as error:
+                raise ConfigError(f"the sampler's {error}") from error
+            except (ValueError, AssertionError) as error:
+                raise ConfigError(f"the sampler can draw a {name} of {value:g}, but {error}") from error
+
+
+def _plain(value: Any) -> Any:
+    """Without tuples and NumPy numbers, which a run cannot save, and with one spelling for each number."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    return _plain(value.tolist()) if isinstance(value, np.generic | np.ndarray) else as_number(value)

@@ -1,0 +1,254 @@
+"""Checking every cell's settings, and telling how its folder stands."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from lightning_marl import imports
+from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.networks.sketch import sketching
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.run import Run
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.begun import Begun
+from lightning_marl.settings.catalogue import Flat, flatten
+from lightning_marl.settings.cli import CALLBACKS, Setup
+from lightning_marl.settings.games import code_keys, game_class
+from lightning_marl.settings.origin import DIGESTS, by_content, digests, names_run
+from lightning_marl.settings.request import setup_from
+from lightning_marl.settings.samplers import gather_sampler
+from lightning_marl.sweeps.names import cell_name, safe
+from lightning_marl.sweeps.plan import Plan, Request
+from lightning_marl.sweeps.worker import Task
+from lightning_marl.training.fit import start_from_weights
+from lightning_marl.training.preflight import check_callbacks
+from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.resuming import begun, resumed_setup
+
+CELLS, LOGS = "cells", "logs"
+BUDGET, ACCELERATOR = "trainer.max_steps", "trainer.accelerator"
+# What may change under a cell that has begun: the budget, and options that leave its results as they are.
+CHANGEABLE = (BUDGET, ACCELERATOR, "trainer.enable_progress_bar", "checkpoint.every", "wandb.")
+MAX_PROBLEMS = 5
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of a sweep. `settings` are all of its settings, resolved, and `point` those that a grid varies.
+
+    Attributes:
+        label: its algorithm's name in the report, if the file gives one.
+    """
+
+    task: Task
+    settings: Flat
+    point: Flat
+    label: str | None
+
+    @property
+    def name(self) -> str:
+        return self.task.path.name
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal for cells that give the same results."""
+        return _digest(self.settings)
+
+    @property
+    def seeds(self) -> range:
+        return range(self.settings["seed"], self.settings["seed"] + self.settings["seeds"])
+
+    @property
+    def has_begun(self) -> bool:
+        return RunFolder(self.task.path).config.exists()
+
+    def status(self) -> str:
+        """One of new, unfinished, failed, diverged and finished."""
+        try:
+            summary = RunFolder(self.task.path).read_summary()
+        except RunError:  # resuming is what can mend the summary, or else name the damage
+            summary = {}
+        # Under another budget it is tried again, or the report would not count it with the cells of its other seeds.
+        if summary.get("status") == "diverged" and _flat(Run(self.task.path).config)[BUDGET] == self.settings[BUDGET]:
+            return "diverged"
+        if summary.get("status") == "finished" and summary["steps"] == self.settings[BUDGET]:
+            return "finished"
+        return "failed" if self.task.error() else "unfinished" if self.has_begun else "new"
+
+
+def check_cells(plan: Plan, out: Path, elsewhere: bool) -> list[Cell]:
+    """Build every cell as `fit` would, without training. `elsewhere` means that other machines will train them."""
+    for algorithm, game in dict.fromkeys((request.algorithm, request.game) for request in plan.requests):
+        catalogue.algorithm(_located(algorithm, plan.folder))
+        catalogue.game(_located(game, plan.folder))
+    cells: dict[str, Cell] = {}
+    methods: dict[str, list[Cell]] = {}  # cells that differ only in their seeds
+    problems: dict[str, str] = {}
+    failures = 0
+    for request in plan.requests:
+        try:
+            cell = _checked(request, plan, out, elsewhere)
+            siblings = methods.setdefault(_digest(cell.settings | {"seed": None, "seeds": None}), [])
+            if twin := cells.get(cell.name) or next((each for each in siblings if each.seeds == cell.seeds), None):
+                raise ConfigError(f"it repeats the cell {twin.name}. {_list_advice(request)}".rstrip())
+            _refuse_shared_seeds(cell, siblings)
+            siblings.append(cells.setdefault(cell.name, cell))
+        except (ConfigError, RunError) as error:
+            problems.setdefault(str(error), _describe(request))
+            if (failures := failures + 1) == MAX_PROBLEMS:
+                break
+    if problems:
+        raise ConfigError("\n".join(f"{where}: {problem}" for problem, where in problems.items()))
+    return list(cells.values())
+
+
+def refuse_stale(cells: Sequence[Cell]) -> None:
+    """A folder that was trained with other settings must not pass for the file's cell."""
+    stale = [f"  {cell.task.path}: {reason}" for cell in cells if cell.has_begun and (reason := _why_stale(cell))]
+    if stale:
+        more = [f"  and {len(stale) - MAX_PROBLEMS} more"] * (len(stale) > MAX_PROBLEMS)
+        advice = "Undo the change, move or delete those folders, or choose another --out."
+        raise ConfigError(
+            "\n".join(
+                ["some cells began with other settings, code or saved runs:", *stale[:MAX_PROBLEMS], *more, advice]
+            )
+        )
+
+
+def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
+    folder = plan.folder
+    algorithm, game = _located(request.algorithm, folder), _located(request.game, folder)
+    given = gather_sampler(request.settings, folder)
+    for key in (code := given.keys() & code_keys(game_class(game))):
+        given[key] = imports.absolute(given[key], folder) if isinstance(given[key], str) else given[key]
+    if CALLBACKS in given:
+        given[CALLBACKS] = _located(given[CALLBACKS], folder)
+    # A login node may lack the GPUs that the jobs will have.
+    remote = {ACCELERATOR: given[ACCELERATOR]} if elsewhere and given.get(ACCELERATOR) in ("cuda", "gpu") else {}
+    build = partial(_built, algorithm, game, given | dict.fromkeys(remote, "cpu"))
+    setup, settings = build()
+    if settings["trainer.num_nodes"] > 1:
+        raise ConfigError("a cell trains on one node, so trainer.num_nodes must be 1.")
+    given |= {key: settings[key] for key in given.keys() & {CALLBACKS}}  # a worker needs classes by reference
+    point = {key: _grid_value(key, value, settings) for key, value in request.point.items()}
+    name = cell_name(catalogue.algorithm(algorithm).name, catalogue.game(game).name, point)
+    path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
+    if RunFolder(path).config.exists() and _digest((earlier := begun(Run(path))).settings) != _digest(settings):
+        with suppress(ConfigError):  # the file does not fit the saved values, and `refuse_stale` says where
+            setup, settings = build(earlier)
+    settings |= remote
+    in_wandb = {"wandb.name": name, "wandb.group": safe(out.absolute().name) or None}
+    in_wandb = {key: value for key, value in in_wandb.items() if settings[key] is None}
+    changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
+    # Code that has moved is found in its new place.
+    changes |= {key: settings[key] for key in ("algorithm", "game", CALLBACKS, *code) if _names_code(key, settings)}
+    task = Task(algorithm, game, given | in_wandb, changes, devices, path, log)
+    cell = Cell(task, settings, point, plan.labels.get(request.algorithm))
+    if not cell.has_begun:
+        with imports.withholding_consent():
+            start_from_weights(setup)
+    return cell
+
+
+def _built(algorithm: str, game: str, given: Flat, earlier: Begun | None = None) -> tuple[Setup, Flat]:
+    with quiet_lightning(), imports.withholding_consent(), sketching():
+        setup = setup_from(algorithm, game, (), given, begun=earlier)
+        check_callbacks(setup)
+    settings = _flat(setup.settings)
+    if found := digests(settings) | setup.code_digests(on_disk=True):  # new processes will train it
+        settings[DIGESTS] = found
+    return setup, settings
+
+
+def _refuse_shared_seeds(cell: Cell, siblings: Sequence[Cell]) -> None:
+    for other in siblings:
+        if (shared := max(cell.seeds.start, other.seeds.start)) < min(cell.seeds.stop, other.seeds.stop):
+            raise ConfigError(
+                f"it would train seed {shared} again, as the cell {other.name} does. "
+                "A cell trains `seeds` seeds from `seed` on, so space a grid's `seed` values that far apart."
+            )
+
+
+def _digest(settings: Flat) -> str:
+    kept = {
+        key: value for key, value in by_content(settings).items() if key == BUDGET or not key.startswith(CHANGEABLE)
+    }
+    return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
+
+
+def _located(value: Any, folder: Path) -> Any:
+    """With the paths of Python files as seen from `folder`."""
+    if isinstance(value, list | tuple):
+        return [_located(each, folder) for each in value]
+    return imports.absolute(value, folder) if isinstance(value, str) and imports.is_file(value) else value
+
+
+def _grid_value(key: str, given: Any, settings: Flat) -> Any:
+    """As resolved, so that 1e-1 and 0.1 name the same cell, unless that can expand a short form or a path."""
+    resolved = settings.get(key, given)
+    items = resolved if isinstance(resolved, list) else [resolved]
+    if any(isinstance(item, dict) for item in items):
+        return given
+    if isinstance(resolved, list) and not isinstance(given, list | tuple) and "${" not in str(given):
+        raise ConfigError(
+            f"{key} takes a list, so each of its values in a grid needs brackets of its own, as in "
+            f"[[{given}], [{given}, {given}]]. One list for all cells goes under settings."
+        )
+    return given if any(isinstance(item, str) for item in items) else resolved
+
+
+def _list_advice(request: Request) -> str:
+    return "A grid makes a cell of each value; one list for all cells goes under settings." if request.point else ""
+
+
+def _describe(request: Request) -> str:
+    return ", ".join([f"{request.algorithm} on {request.game}", *(f"{k} {v}" for k, v in request.point.items())])
+
+
+def _names_code(key: str, settings: Flat) -> bool:
+    return any(each.startswith(key) for each in digests(settings))
+
+
+def _why_stale(cell: Cell) -> str | None:
+    run = Run(cell.task.path)
+    recorded = _flat(run.config)
+    # Weights that are gone have no digest, which leaves their path to compare.
+    held, wanted = by_content(recorded, cell.settings), by_content(cell.settings, recorded)
+    # An option that neither the folder nor the file names is newer than the folder, and has its default.
+    changed = [key for key in dict.fromkeys((*cell.task.settings, *held)) if held.get(key) != wanted.get(key)]
+    changed = [key for key in changed if key != "edited" and not key.startswith(CHANGEABLE)]
+    if edited := [key for key in changed if recorded.get(key) == cell.settings.get(key)]:
+        # A cell that failed goes on with the mended code, and the report marks it.
+        if cell.status() != "failed" or any(map(names_run, edited)):
+            return f"the content of its {', '.join(edited)} has changed."
+        changed = [key for key in changed if key not in edited]
+    follow_budget = [
+        key
+        for key in changed
+        if key.endswith(".steps")
+        and key not in cell.task.settings
+        and wanted.get(key)
+        and held.get(key) == held[BUDGET]
+    ]
+    if wanted[BUDGET] != held[BUDGET] and changed == follow_budget:
+        try:
+            with quiet_lightning(), imports.withholding_consent(), sketching():
+                resumed_setup(run, cell.task.changes | {ACCELERATOR: "cpu"})
+        except (ConfigError, RunError) as error:
+            return str(error)
+    if not changed:
+        return None
+    key = changed[0]
+    reason = f"{key} was {recorded.get(key)!r} and is now {cell.settings.get(key)!r}."
+    if key in follow_budget:
+        reason += f" To train on without stretching that schedule, set {key}: {held[key]}."
+    return reason
+
+
+def _flat(settings: dict[str, Any]) -> Flat:
+    return gather_sampler(flatten(settings))

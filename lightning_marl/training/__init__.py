@@ -1,0 +1,1 @@
+"""Starting and resuming runs, in one process or several."""

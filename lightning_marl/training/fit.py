@@ -1,0 +1,282 @@
+"""Starting and resuming runs."""
+
+import signal
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import Logger
+
+from lightning_marl import checks, imports
+from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.envs.game import Game
+from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
+from lightning_marl.files import expanded, write_atomically
+from lightning_marl.runs.checkpoints import LAST
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.run import Run
+from lightning_marl.runs.summary import write_summary
+from lightning_marl.settings.catalogue import flatten
+from lightning_marl.settings.cli import Setup
+from lightning_marl.settings.games import interface
+from lightning_marl.settings.request import Paths, setup_from
+from lightning_marl.training.cluster import Job, joined
+from lightning_marl.training.launcher import STOP_SIGNALS, run_ranks
+from lightning_marl.training.memory import explaining_training_memory
+from lightning_marl.training.preflight import agreed_setup
+from lightning_marl.training.quiet import ready_to_train
+from lightning_marl.training.resuming import (
+    process_count,
+    refuse_another_trial,
+    repeated_setup,
+    resumed_setup,
+    step_reached,
+)
+
+
+def fit(
+    algorithm: str | type[Algorithm] | None = None,
+    game: str | type[Game] | None = None,
+    *,
+    seed: int | None = None,
+    seeds: int | None = None,
+    out: str | Path | None = None,
+    auto_resume: bool = False,
+    weights: str | Path | None = None,
+    config: Paths = (),
+    overrides: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+) -> Run:
+    """Train `seeds` seeds from `seed` on, as `lightning-marl fit` does.
+
+    Args:
+        algorithm, game: names, classes, or references such as "my.py:MyGame"; a config file may give them instead.
+        out: the run folder; by default a new one under runs/.
+        auto_resume: if `out` already holds this run, continue it, so that a restarted job can repeat the call.
+        weights: a run folder or checkpoint whose networks to start from.
+        config: one YAML file or several.
+        overrides: settings by flag name, such as {"model.lr": 0.01}.
+        callbacks, loggers: Lightning objects to add, unless `fit` has to start further processes.
+    """
+    chosen = {
+        key: value for key, value in (("seed", seed), ("seeds", seeds), ("weights", weights)) if value is not None
+    }
+    if checks.flag("auto_resume", auto_resume) and out is None:
+        raise ConfigError("auto_resume needs --out, the folder in which a restarted job finds its run.")
+
+    requested = partial(setup_from, algorithm, game, config, {**(overrides or {}), **chosen})
+    with ready_to_train(), joined() as job:
+        if auto_resume and out is not None and job.lead(RunFolder(expanded(out)).config.exists):
+            with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
+                _continue(job, folder, locks, lambda run: repeated_setup(run, requested), callbacks, loggers)
+            return Run(folder.path)
+        setup = agreed_setup(job, requested, callbacks, loggers)
+        with job.together():
+            start_from_weights(setup)
+        with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
+            job.lead(lambda: _begin(folder, setup))
+            _train(job, setup, folder, None, locks, callbacks, loggers)
+    return Run(folder.path)
+
+
+def resume(
+    path: str | Path,
+    *,
+    out: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+) -> Run:
+    """Continue a run exactly where its checkpoint left off.
+
+    A folder, or its last.ckpt, continues in place. Any other checkpoint, or any run given `out`, continues in a
+    new folder and leaves the old one as it is.
+    """
+    with ready_to_train(), joined() as job:
+        with job.together():
+            run = Run(path)
+            if run.path.name == LAST and run._folder is not None:
+                run = Run(run._folder.path)
+        if out is None and run.path.is_dir():
+            with _locked(job, lambda: RunFolder(run.path)) as (folder, locks):
+                job.lead(lambda: refuse_another_trial(folder))
+                _continue(job, folder, locks, lambda run: resumed_setup(run, overrides or {}), callbacks, loggers)
+        else:
+            setup = agreed_setup(job, lambda: resumed_setup(run, overrides or {}), callbacks, loggers)
+            with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
+                job.lead(lambda: _begin(folder, setup, run))
+                del run._checkpoint  # a cache, which can hold a whole replay buffer
+                _continue(job, folder, locks, lambda _: setup, callbacks, loggers)
+    return Run(folder.path)
+
+
+def start_from_weights(setup: Setup) -> None:
+    """Load the `weights` run, if there is one. Its seeds repeat in a cycle, for the seeds that it lacks."""
+    if (path := setup.settings["weights"]) is None:
+        return
+    model, source = setup.model, Run(path)._algorithm(every_seed=True)
+    if (theirs := interface(source.game)) != (ours := interface(model.game)):
+        raise ConfigError(f"the weights in {path} play {theirs}, but this game has {ours}.")
+    rows = [(seed - source.seeds[0]) % len(source.seeds) for seed in model.seeds]
+    if source.diverged[rows].any():
+        raise ConfigError(f"the weights in {path} include a seed that diverged. Choose others with --seed and --seeds.")
+    if source.game.dtype == torch.float64 and setup.settings["trainer"]["precision"] == 64:
+        model.to(torch.float64)
+    model.notes.append(f"Started from the weights of {path}: {', '.join(model.load_weights(source, rows))}.")
+
+
+def train_here(
+    setup: Setup,
+    folder: RunFolder,
+    checkpoint: Path | None,
+    callbacks: Sequence[Callback] = (),
+    loggers: Sequence[Logger] = (),
+) -> None:
+    """This process's part of the training."""
+    model, trainer = setup.model, setup.build_trainer(folder.path, [*callbacks, _EndAgain()], loggers)
+    try:
+        with explaining_training_memory(setup.settings, folder):
+            trainer.fit(model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)
+    except (SystemExit, RuntimeError):  # Lightning's answer to a KeyboardInterrupt, or gloo's to another rank's
+        if not model.stop_signal:
+            raise
+    if model.stop_signal and (trainer.interrupted or not model.finished):
+        raise Interrupted(model.stop_signal, folder.path)
+
+
+class _EndAgain(Callback):
+    """Has a finished run evaluated, saved and recorded again. Lightning calls no hook if no step is left to make."""
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._max_steps = trainer.max_steps
+        if pl_module.iteration == trainer.max_steps:
+            trainer.fit_loop.epoch_loop.max_steps += 1
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.fit_loop.epoch_loop.max_steps = self._max_steps
+
+
+@contextmanager
+def _locked(job: Job, find: Callable[[], RunFolder]) -> Iterator[tuple[RunFolder, list[int]]]:
+    """The folder that rank 0 finds or creates, and there the descriptor of its lock."""
+    with ExitStack() as stack:
+        locks = []
+
+        def lock() -> tuple[Path, Path]:
+            folder = find()
+            locks.append(stack.enter_context(folder.locked()))
+            return folder.path, Path.cwd()
+
+        path, working_directory = job.lead(lock)
+        with job.together():
+            if Path.cwd() != working_directory:
+                path = working_directory / path
+            if not path.is_dir():
+                raise ConfigError(f"{path} is missing on this node. Put --out on a filesystem that all nodes share.")
+        yield RunFolder(path), locks
+
+
+def _continue(
+    job: Job,
+    folder: RunFolder,
+    locks: list[int],
+    build: Callable[[Run], Setup],
+    callbacks: Sequence[Callback],
+    loggers: Sequence[Logger],
+) -> None:
+    """Take the run in a locked folder from wherever it stands to its end."""
+    with job.together():
+        run = Run(folder.path)
+    setup = agreed_setup(job, partial(build, run), callbacks, loggers)
+    with job.together():
+        if run._checkpoint is None:
+            start_from_weights(setup)
+    trains = job.lead(partial(_prepare, run, folder, setup))
+    checkpoint = run._checkpoint and folder.checkpoints / LAST
+    del run._checkpoint  # a cache, which can hold a whole replay buffer
+    if trains:
+        _train(job, setup, folder, checkpoint, locks, callbacks, loggers)
+
+
+def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
+    """Mend what a crash left. Returns whether there are steps to train, or the last must be evaluated again."""
+    if run._checkpoint is None:
+        folder.set_metrics_aside()
+        _claim(folder, setup)
+        return True
+    folder.make_last(run._checkpoint[0])
+    # These two differ if an earlier attempt to evaluate again was cut short.
+    earlier = (run._saved_settings["evaluation"], run.config.get("evaluation", {}))
+    rescore = any(each.get(key, new) != new for each in earlier for key, new in setup.settings["evaluation"].items())
+    _claim(folder, setup)
+    step = step_reached(run)
+    if rescore or step < setup.settings["trainer"]["max_steps"]:
+        return True
+    checkpoint, summary = run._checkpoint[1], folder.read_summary()
+    folder.metrics.keep_until(step, checkpoint["callbacks"].get("Recording", {}).get("last_lines", ()))
+    if summary.get("status") == "finished" and summary["steps"] == step:
+        warnings.warn(f"The run finished at step {step}. Raise trainer.max_steps to train on.", stacklevel=2)
+    else:  # it was cut off between its last checkpoint and its summary
+        setup.model.notes = list(dict.fromkeys([*checkpoint[CHECKPOINT_KEY]["notes"], *setup.model.notes]))
+        write_summary(folder, setup.model, "finished", plots=setup.settings["recording"]["plots"])
+    return False
+
+
+def _train(
+    job: Job,
+    setup: Setup,
+    folder: RunFolder,
+    checkpoint: Path | None,
+    locks: list[int],
+    callbacks: Sequence[Callback],
+    loggers: Sequence[Logger],
+) -> None:
+    if process_count(flatten(setup.settings)) == job.size:
+        job.use_device(setup.device_type)
+        train_here(setup, folder, checkpoint, callbacks, loggers)
+        return
+    arguments = ["-m", "lightning_marl.training.rank", str(folder.path), str(checkpoint or "")]
+    statuses = run_ranks(arguments, setup.settings["trainer"]["devices"], locks)
+    # A rank that a signal reached before training began was ended by it, and has a negative status.
+    signals = [number for number in STOP_SIGNALS if 128 + number in statuses or -number in statuses]
+    if signals:
+        raise Interrupted(signals[0], folder.path)
+    if any(statuses):
+        if (summary := folder.read_summary()).get("status") == "diverged":
+            raise DivergedError(summary["steps"])
+        write_summary(folder, setup.model, "failed")
+        memory = ", perhaps for want of memory" * (-signal.SIGKILL in statuses)
+        raise RunError(
+            f"the training processes ended with statuses {statuses}{memory}. The run in {folder.path} can be resumed."
+        )
+
+
+def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:
+    return RunFolder.create(out, "-".join(imports.label(setup.settings[key]) for key in ("algorithm", "game")))
+
+
+def _claim(folder: RunFolder, setup: Setup) -> None:
+    try:
+        folder.write_config(setup.settings)
+    except RunError as error:
+        raise ConfigError(f"{error} Choose another --out.") from error
+
+
+def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
+    """Fill a new folder with its settings, and with `source` as it stood at its checkpoint."""
+    if folder.config.exists():
+        raise ConfigError(f"another process has just trained in {folder.path}.")
+    if source is not None and source._checkpoint is not None:
+        write_atomically(folder.checkpoints / LAST, source._checkpoint[0].read_bytes())
+        if source._folder is not None:
+            step = step_reached(Run(folder.checkpoints / LAST))  # a source that is still training may have saved again
+            write_atomically(folder.metrics.path, source._folder.metrics.content_until(step))
+    _claim(folder, setup)
+    if source is None:
+        folder.write_request(setup.request)

@@ -1,0 +1,40 @@
+"""One process of a run on several devices: python -m lightning_marl.training.rank FOLDER CHECKPOINT."""
+
+import sys
+from pathlib import Path
+
+import torch
+
+from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
+from lightning_marl.runs.folder import RunFolder
+from lightning_marl.training.fit import start_from_weights, train_here
+from lightning_marl.training.launcher import join_ranks
+from lightning_marl.training.quiet import ready_to_train
+from lightning_marl.training.resuming import prepared_setup
+from lightning_marl.training.strategy import explaining_lost_ranks
+
+
+def main(path: str, checkpoint: str) -> int:
+    folder = RunFolder(path)
+    with ready_to_train():
+        setup = prepared_setup(folder, checkpoint)
+        if not checkpoint:
+            start_from_weights(setup)
+        join_ranks(setup.device_type)
+        try:
+            with explaining_lost_ranks():
+                train_here(setup, folder, Path(checkpoint) if checkpoint else None)
+        except Interrupted as stop:
+            return 128 + stop.signal_number
+        except DivergedError:
+            return 1  # the parent reads it from the summary
+        except (ConfigError, RunError) as error:
+            print(f"error: {error}", file=sys.stderr)
+            return 1
+        finally:
+            torch.distributed.destroy_process_group()
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))

@@ -1,0 +1,160 @@
+"""Agents that leave early, and how each one's episode ends."""
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import lightning_marl as lm
+from lightning_marl.adapters.pettingzoo import PettingZooGame
+from lightning_marl.algorithms.parts.critic import Critic
+from lightning_marl.algorithms.parts.rewards import StoredRewards
+from lightning_marl.evaluation.metrics import sampled_metrics
+from tests.adapters.parts import Relay, learner, played, relay, uniform_collector
+from tests.toys import ALGORITHMS, algorithm_class, train
+
+NEED_EVERYONE = {
+    *("lio", "lio_ac", "lio_decentralized", "gift_discrete", "gift_continuous"),
+    *("ddpg_om", "ddpg_tom", "masql", "pr2", "gr2", "rommeo", "jsql", "gpf", "agpf", "ccf", "accf"),
+}
+SINGLE_METHODS = [name for name in ALGORITHMS if name != "lineup"]
+MASKING = [name for name in SINGLE_METHODS if name not in NEED_EVERYONE]
+
+
+def on_relay(algorithm, options=None, **arguments):
+    continuous = algorithm in ("madpg", "matd3") or lm.Discrete not in algorithm_class(algorithm).action_kinds
+    return learner(algorithm, relay(continuous=continuous, **arguments), **options or {})
+
+
+def by_time(batch, *key):
+    return batch[key][0, 0].flatten(1).T.tolist()
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_one_who_leaves_is_masked_until_the_next_episode(continuous):
+    batch = played(relay(continuous=continuous), 6)
+    assert by_time(batch, "agents", "mask") == [[1, 1, 0, 0, 1, 1], [1] * 6]
+    assert by_time(batch, "next", "agents", "reward") == [[1, 2, 0, 0, 1, 2], [1, 2, 3, 4, 1, 2]]
+    assert by_time(batch, "next", "agents", "terminated") == [[0, 1, 0, 0, 0, 1], [0] * 6]
+    assert by_time(batch, "next", "agents", "done") == [[0, 1, 0, 0, 0, 1], [0, 0, 0, 1, 0, 0]]
+    assert by_time(batch, "next", "truncated") == [[0, 0, 0, 1, 0, 0]]
+    absent = ~batch["agents", "mask"]
+    assert not batch["agents", "observation"][absent].any()
+    assert not batch["agents", "action"][absent].any()
+
+
+def test_one_who_comes_back_starts_a_return_of_its_own():
+    class Returning(Relay):
+        def step(self, actions):
+            observations, *rest = super().step(actions)
+            if self._time == 2:
+                self.agents, self._leaves["early"] = list(self.possible_agents), (4, "terminated")
+                observations["early"] = [2, 0]
+            return observations, *rest
+
+    model = learner("ippo", PettingZooGame(Returning, {"early": 1}), gamma=0.5, gae_lambda=1.0, num_envs=1)
+    batch = model.collector.collect()
+    assert by_time(batch, "agents", "mask")[0] == [1, 0, 1, 1]
+    assert by_time(batch, "next", "agents", "terminated")[0] == [1, 0, 0, 1]
+    value, advantage, _ = model.estimate(model.rollout(batch))
+    assert (value + advantage)[0, 0, 0, [0, 2, 3]].tolist() == pytest.approx([1, 3 + 0.5 * 4, 4])
+
+
+def test_an_environment_that_only_empties_its_agent_list_has_terminated_and_is_reset():
+    batch = played(relay(early=2, steps=2, how=("silently", "silently")), 5)
+    assert by_time(batch, "next", "terminated") == [[0, 1, 0, 1, 0]]
+    assert batch["agents", "observation"][0, 0, :, 0, 0].tolist() == [0, 1, 0, 1, 0]
+    assert batch["agents", "mask"].all()
+
+
+def test_returns_are_the_sums_of_the_environments_rewards():
+    game = relay()
+    metrics = sampled_metrics(game, uniform_collector(game).policies(), [0], episodes=35)
+    assert [metrics[f"eval/{name}"].item() for name in ("return/early", "return/late", "episode_length")] == [3, 10, 4]
+    game.global_reward = True
+    assert by_time(played(game), "next", "agents", "reward") == [[2, 4, 3, 4]] * 2
+
+
+def test_a_sparse_reward_is_paid_as_its_agent_leaves():
+    assert StoredRewards("sparse", 10)(played(relay(), 4))[0, 0].T.mul(10).tolist() == [[0, 3, 0, 0], [0, 0, 0, 10]]
+
+
+@pytest.mark.parametrize("how", [("terminated", "truncated"), ("truncated", "terminated")])
+def test_targets_bootstrap_from_each_agents_own_final_observation_unless_it_terminated(how):
+    rewards = torch.tensor([2.0, 4.0])
+
+    def expected(batch, value_of):
+        luck = batch["agents", "observation"][0, 0, 0, 0, 1]
+        final = torch.tensor([[2, luck], [4, luck]])[None, :, None]
+        return rewards + 0.5 * value_of(final).flatten() * torch.tensor([each == "truncated" for each in how])
+
+    model = learner("iql", relay(how=how), gamma=0.5, num_envs=1)
+    batch, rows = model.collector.collect(), model.buffer.rows
+    targets = model.target(rows.unpack(rows.pack(batch, batch["next", "agents", "reward"][..., 0])))
+    assert_close(targets[0, [0, 1], [1, 3]], expected(batch, lambda final: model.target_q(final).amax(-1)))
+
+    model = learner("ippo", relay(how=how), gamma=0.5, num_envs=1)
+    batch = model.collector.collect()
+    value, advantage, _ = model.estimate(model.rollout(batch))
+    assert_close((value + advantage)[0, [0, 1], 0, [1, 3]], expected(batch, model.critic))
+    assert not advantage[0, 0, 0, 2:].any()
+
+
+@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in ("seql", "copg")])
+def test_no_loss_moves_an_agent_that_never_came(algorithm):
+    curious = {"curiosity": "icm"} if algorithm in ("iql", "masac") else {}
+    model = on_relay(algorithm, curious, early=0)
+    before = {name: weights.clone() for name, weights in model.named_parameters() if weights.requires_grad}
+    train(model, 2)
+    for name, old in before.items():
+        new = model.get_parameter(name)
+        assert torch.equal(new[:, 0::2], old[:, 0::2]), name
+        assert not torch.equal(new[:, 1::2], old[:, 1::2]), name
+    assert not model.diverged.any()
+
+
+def test_shared_experience_ignores_the_steps_of_the_absent():
+    def trained(blank):
+        model = on_relay("seql", {"batch_size": 24}, early=1)
+        for _ in range(3):
+            batch = model.collector.collect()
+            for key in (("agents", "observation"), ("next", "agents", "reward")):
+                batch[key][~batch["agents", "mask"]] = blank
+            model.iterate(batch)
+        return model.q.weights
+
+    assert torch.equal(trained(0), trained(7))
+
+
+@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in ("seql", "pg", "copg")])
+def test_no_critic_looks_past_its_agents_termination(algorithm):
+    def gradient(gamma):
+        model = on_relay(algorithm, {"gamma": gamma}, early=1)
+        model.updates_per_step, network = 1, model.q if algorithm == "iql" else model.critic
+        if isinstance(network, Critic):  # its mean alone takes up a constant return
+            return train(model, 1).critic.mean
+        while network.weights.grad is None:
+            train(model, 1)
+        return network.weights.grad
+
+    near, far = gradient(0.1), gradient(0.9)
+    assert torch.equal(near[:, 0::2], far[:, 0::2])
+    assert near[:, 0].any()
+    assert not torch.equal(near[:, 1], far[:, 1])
+
+
+@pytest.mark.parametrize("algorithm", sorted(NEED_EVERYONE))
+def test_a_method_that_needs_everyone_refuses_an_absence(algorithm):
+    with pytest.raises(lm.ConfigError, match="early is absent for part of an episode"):
+        train(on_relay(algorithm), 1)
+
+
+@pytest.mark.parametrize(("second", "masks"), [("masac", True), ("rommeo", False)])
+def test_a_lineup_masks_if_all_its_members_do(second, masks):
+    model = learner("lineup", relay(continuous=True, early=0), methods=["maddpg", second])
+    if not masks:
+        with pytest.raises(lm.ConfigError, match="early is absent"):
+            train(model, 1)
+        return
+    before = [member.actor.weights.clone() for member in model.members]
+    after = [member.actor.weights for member in train(model, 2).members]
+    assert list(map(torch.equal, before, after)) == [True, False]

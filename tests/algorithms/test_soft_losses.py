@@ -1,0 +1,290 @@
+"""Each method's losses against its equations, written for one seed, agent and sample at a time."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lightning_marl.functional.stein import sampler_loss
+from lightning_marl.functional.streams import normal
+from tests.algorithms.soft_parts import Head, alone, exists, one_round, others_of
+
+every_seat = pytest.mark.parametrize("seat", [0, 1])
+ALPHA, GAMMA, ROWS, STRIDE = 0.7, 0.9, 12, 3
+
+
+def rows_of(steps, seat):
+    """Seed 1's samples as one agent sees them."""
+    for k in range(steps.action.shape[2]):
+        now, following, action = (x[1, :, k] for x in (steps.observation, steps.next_observation, steps.action))
+        row = SimpleNamespace(k=k, o=now[seat], o2=following[seat], s=now.flatten(), s2=following.flatten())
+        row.a, row.b, row.joint = action[seat], action[others_of(seat)].flatten(), action.flatten()
+        row.rewards, row.goes_on = steps.reward[1, :, k], 1 - steps.terminated[1, 0, k].item()
+        yield row
+
+
+def mean(values):
+    return torch.stack(list(values)).mean()
+
+
+def check(found, values):
+    assert_close(found.detach(), mean(values).detach())
+
+
+def squared_error(q, reward, row, next_value):
+    return (q[0] - reward - GAMMA * row.goes_on * next_value) ** 2
+
+
+def soft_value(values, mask):
+    return ALPHA * (mean((value / ALPHA).exp() for value in values) * 2 ** mask.sum()).log()
+
+
+def thinned(noise, row, count, width):
+    """The vectors that a thinned row makes of its own and its followers' noise."""
+    return noise[row.k : row.k + STRIDE].flatten()[: count * width].view(count, width)
+
+
+def stein(particles, q, mask):
+    def log_density(actions):
+        return torch.stack([q(action)[0] for action in actions]) / ALPHA
+
+    return sampler_loss(torch.stack(particles), log_density, 3, "pre_tanh", mask)
+
+
+@every_seat
+@pytest.mark.parametrize("critic", ["all", "own"])
+def test_masac(seat, critic):
+    old, new, steps, noise, found = one_round("masac", alpha=ALPHA, critic=critic)
+
+    def twins(network, state, seen, a, b):
+        return [alone(network, row)(*((state, a, b) if critic == "all" else (seen, a))) for row in (seat, seat + 3)]
+
+    def critic_loss(row):
+        heads = [Head(alone(old.actor, i)(steps.next_observation[1, i, row.k]), exists(i)) for i in range(3)]
+        drawn = torch.stack([head.draw(noise[1, i, row.k, :2]) for i, head in enumerate(heads)])
+        least = min(twins(old.target_critic, row.s2, row.o2, drawn[seat], drawn[others_of(seat)].flatten()))[0]
+        value = least - ALPHA * heads[seat].log(drawn[seat])
+        return sum(
+            squared_error(q, row.rewards[seat], row, value) for q in twins(old.critic, row.s, row.o, row.a, row.b)
+        )
+
+    def actor_loss(row):
+        head = Head(alone(old.actor, seat)(row.o), exists(seat))
+        a = head.draw(old.split(noise)["actor"][1, seat, row.k])
+        return ALPHA * head.log(a) - min(twins(new.critic, row.s, row.o, a, row.b))[0] + 1e-3 * head.penalty
+
+    assert 0 < steps.terminated[1].sum() < ROWS
+    check(found["loss/critic"][1, seat], map(critic_loss, rows_of(steps, seat)))
+    check(found["loss/actor"][1, seat], map(actor_loss, rows_of(steps, seat)))
+
+
+@every_seat
+def test_masql(seat):
+    old, new, steps, noise, found = one_round("masql", alpha=ALPHA)
+    noise, mask = {use: x[1, seat] for use, x in old.split(noise).items()}, exists(seat, *others_of(seat))
+
+    def critic_loss(row):
+        points = (2 * noise["bootstrap"][row.k].view(3, 6) - 1) * mask
+        value = soft_value([alone(old.target_critic, seat)(row.o2, point) for point in points], mask)
+        return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, value)
+
+    def sampler(row):
+        particles = [alone(old.actor, seat)(row.o, normal(xi)) * mask for xi in thinned(noise["sampler"], row, 6, 6)]
+        return stein(particles, lambda joint: alone(new.critic, seat)(row.o, joint), mask)
+
+    check(found["loss/critic"][1, seat], map(critic_loss, rows_of(steps, seat)))
+    check(found["loss/sampler"][1, seat], map(sampler, list(rows_of(steps, seat))[::STRIDE]))
+
+
+def plain_chains(actor, model, seat, o, noise, depths):
+    """The chains of those depths, spelt out."""
+    own, theirs, blocks = exists(seat), exists(*others_of(seat)), iter(noise.split(4))
+
+    def pi(*b):
+        return alone(actor, seat)(o, *b).tanh() * own
+
+    def rho(a, xi):
+        return (alone(model, seat)(o, a, normal(xi)).tanh() * theirs).detach()
+
+    for depth in depths:
+        if depth == 0:
+            yield [pi()]
+            continue
+        start, xis = 2 * next(blocks) - 1, [next(blocks) for _ in range(depth // 2)]
+        chain = [start * theirs, pi(start * theirs)] if depth % 2 else [start[:2] * own]
+        for xi in reversed(xis):
+            chain += [reply := rho(chain[-1], xi), pi(reply)]
+        yield chain
+
+
+@every_seat
+@pytest.mark.parametrize(
+    ("options", "weights"),
+    [
+        ({"k": 0}, {0: 1}),
+        ({"k": 1, "rho_input": "replay"}, {1: 1}),
+        ({"k": 4}, {4: 1}),
+        ({"k": 3, "mixture": True}, {1: 8 / 17, 2: 6 / 17, 3: 3 / 17}),
+    ],
+)
+def test_gr2(seat, options, weights):
+    old, new, steps, noise, found = one_round("gr2", alpha=ALPHA, grad_clip=None, **options)
+    noise, mask = {use: x[1, seat] for use, x in old.split(noise).items()}, exists(*others_of(seat))
+    q, rows = alone(new.critic, seat), list(rows_of(steps, seat))
+
+    def decide(actor, model, o, chance):
+        chains = list(plain_chains(actor, model, seat, o, chance, weights))
+        return sum(weight * chain[-1] for weight, chain in zip(weights.values(), chains, strict=True)), chains[-1]
+
+    def critic_loss(row):
+        a, _ = decide(old.target_actor, old.opponent_model, row.o2, noise["next_action"][row.k])
+        points = (2 * noise["bootstrap"][row.k].view(3, 4) - 1) * mask
+        value = soft_value([alone(old.target_critic, seat)(row.o2, a, b) for b in points], mask)
+        return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, value)
+
+    def model_loss(row):
+        xis = thinned(noise["model"], row, 6, 4)
+        particles = [alone(old.opponent_model, seat)(row.o, row.a, normal(xi)) * mask for xi in xis]
+        return stein(particles, lambda b: q(row.o, row.a, b), mask)
+
+    def actor_losses(row):
+        a, c = decide(old.actor, new.opponent_model, row.o, noise["action"][row.k : row.k + STRIDE].flatten())
+        asked, xis = row.a if "rho_input" in options else a, thinned(noise["replies"], row, 3, 4)
+        replies = [(alone(new.opponent_model, seat)(row.o, asked, normal(xi)).tanh() * mask).detach() for xi in xis]
+        pairs = {3: [(1, 2, 3)], 4: [(0, 1, 2), (2, 3, 4)]}.get(options["k"], [])
+        aux = sum(q(row.o, c[low], c[reply]).detach() - q(row.o, c[high], c[reply]) for low, reply, high in pairs)
+        return -ALPHA * mean((q(row.o, a, b) / ALPHA).exp() for b in replies).log(), aux + 0 * a[:1]
+
+    check(found["loss/critic"][1, seat], map(critic_loss, rows))
+    check(found["loss/opponent_model"][1, seat], map(model_loss, rows[::STRIDE]))
+    main, aux = zip(*map(actor_losses, rows[::STRIDE]), strict=True)
+    check(found["loss/actor"][1, seat], main)
+    assert ("loss/aux" in found) == (options["k"] >= 2)
+    if "loss/aux" in found:
+        check(found["loss/aux"][1, seat], aux)
+    (gradient,) = torch.autograd.grad(mean(main) + mean(aux), old.actor.weights)
+    assert_close(new.actor.weights.grad[1, seat], gradient[1, seat])
+
+
+@every_seat
+def test_rommeo(seat):
+    old, new, steps, noise, found = one_round("rommeo", alpha=ALPHA, prior_coef=0.4, grad_clip=None)
+    noise, mask = {use: x[1, seat] for use, x in old.split(noise).items()}, exists(*others_of(seat))
+
+    def terms(prior, model, critic, o, chance):
+        rho = Head(alone(model, seat)(o), mask)
+        b = rho.draw(chance[:4])
+        pi = Head(alone(old.actor, seat)(o, b), exists(seat))
+        a = pi.draw(chance[4:])
+        divergence = rho.log(b) - Head(alone(prior, seat)(o), mask).log(b)
+        return alone(critic, seat)(o, a, b)[0] - ALPHA * pi.log(a), divergence, rho.penalty, pi.penalty
+
+    def critic_loss(row):
+        soft_q, divergence, *_ = terms(
+            old.prior, old.opponent_model, old.target_critic, row.o2, noise["bootstrap"][row.k]
+        )
+        return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, soft_q - divergence)
+
+    def prior_loss(row):
+        prior = Head(alone(old.prior, seat)(row.o), mask)
+        return 0.4 * prior.penalty - prior.log(row.b.clamp(-1 + 1e-6, 1 - 1e-6))
+
+    def model_loss(row):
+        soft_q, divergence, penalty, _ = terms(new.prior, old.opponent_model, new.critic, row.o, noise["model"][row.k])
+        return divergence - soft_q + 1e-3 * penalty
+
+    def actor_loss(row):
+        soft_q, *_, penalty = terms(new.prior, new.opponent_model, new.critic, row.o, noise["actor"][row.k])
+        return 1e-3 * penalty - soft_q
+
+    check(found["loss/critic"][1, seat], map(critic_loss, rows_of(steps, seat)))
+    check(found["loss/prior"][1, seat], map(prior_loss, rows_of(old.buffer.newest(ROWS), seat)))
+    for name, loss in (("opponent_model", model_loss), ("actor", actor_loss)):
+        losses = list(map(loss, rows_of(steps, seat)))
+        check(found[f"loss/{name}"][1, seat], losses)
+        (gradient,) = torch.autograd.grad(mean(losses), getattr(old, name).weights)
+        assert_close(getattr(new, name).weights.grad[1, seat], gradient[1, seat])
+
+
+@every_seat
+@pytest.mark.parametrize("name", ["ddpg_om", "ddpg_tom"])
+def test_ddpg_with_a_model(name, seat):
+    old, new, steps, _, found = one_round(name, logit_coef=0.0)
+    mask = exists(0, 1, 2) * (torch.arange(6) // 2 != seat)
+
+    def predicted(model, o):
+        return alone(model.opponent_model, seat)(o).tanh() * mask
+
+    def joint(actor, model, o, rest):
+        a = alone(actor, seat)(o, *[predicted(model, o)] * (name == "ddpg_tom")).tanh() * exists(seat)
+        return torch.cat([rest[: 2 * seat], a, rest[2 * seat + 2 :]])
+
+    def critic_loss(row):
+        value = alone(old.target_critic, seat)(row.o2, joint(old.target_actor, old, row.o2, predicted(old, row.o2)))
+        return squared_error(alone(old.critic, seat)(row.o, row.joint), row.rewards[seat], row, value)
+
+    rows, recent = list(rows_of(steps, seat)), rows_of(old.buffer.newest(ROWS), seat)
+    check(found["loss/critic"][1, seat], map(critic_loss, rows))
+    check(found["loss/opponent_model"][1, seat], ((predicted(old, r.o) - r.joint)[mask > 0] ** 2 for r in recent))
+    check(
+        found["loss/actor"][1, seat], (-alone(new.critic, seat)(r.o, joint(old.actor, new, r.o, r.joint)) for r in rows)
+    )
+
+
+def plain_team(model, o, xi):
+    """One joint sample before its tanh, from each agent's observation and normal noise."""
+    g, masks = [alone(model.actor, i % model.actor.weights.shape[1]) for i in range(3)], exists(0, 1, 2).view(3, 2)
+
+    def first(count, values, width):
+        return torch.cat([*values[:count], torch.zeros((3 - count) * width)])
+
+    if model.wiring == "jsql":
+        return g[0](*o, *xi) * masks.flatten()
+    if model.wiring == "agpf":
+        return torch.cat([g[i](first(i + 1, o, 3), first(i + 1, xi, 2)) * masks[i] for i in range(3)])
+    if model.wiring == "gpf":
+        u = []
+        for i in range(3):
+            u.append(g[i](first(i + 1, o, 3), first(i, u, 2), xi[0]) * masks[i])
+        return torch.cat(u)
+    u = xi if model.wiring == "accf" else [alone(model.opening or model.actor, i)(o[i], xi[i]) for i in range(3)]
+    for _ in range(model.rounds):
+        u = [g[i](o[i], *(proposal * mask for proposal, mask in zip(u, masks, strict=True))) for i in range(3)]
+    return torch.cat(u) * masks.flatten()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("jsql", {}),
+        ("gpf", {}),
+        ("gpf", {"noise_dim": 3}),
+        ("agpf", {}),
+        ("ccf", {"rounds": 0}),
+        ("ccf", {"rounds": 2}),
+        ("accf", {}),
+        ("accf", {"rounds": 2}),
+    ],
+)
+def test_stein_teams(name, options):
+    old, new, steps, noise, found = one_round(name, alpha=ALPHA, grad_clip=None, **options)
+    noise, mask, rows = old.split(noise), exists(0, 1, 2), list(rows_of(steps, 0))
+    width = options.get("noise_dim", 1) if name == "gpf" else 2
+
+    def critic_loss(row):
+        points = (2 * noise["bootstrap"][1, :, row.k].view(3, 3, 2).transpose(0, 1).flatten(1) - 1) * mask
+        value = soft_value([alone(old.target_critic, 0)(row.s2, point) for point in points], mask)
+        return squared_error(alone(old.critic, 0)(row.s, row.joint), row.rewards.mean(), row, value)
+
+    def sampler(row):
+        xis = normal(torch.stack([thinned(each, row, 6, width) for each in noise["sampler"][1]], 1))
+        particles = [plain_team(old, row.s.view(3, 3), xi) for xi in xis]
+        return stein(particles, lambda joint: alone(new.critic, 0)(row.s, joint), mask)
+
+    check(found["loss/critic"][1], map(critic_loss, rows))
+    losses = list(map(sampler, rows[::STRIDE]))
+    check(found["loss/sampler"][1], losses)
+    for part in ("actor", *["opening"] * bool(old.opening)):
+        (gradient,) = torch.autograd.grad(mean(losses), getattr(old, part).weights, retain_graph=True)
+        assert_close(getattr(new, part).weights.grad[1], gradient[1])

@@ -1,0 +1,230 @@
+"""What the reasoning methods do beyond their losses: alignment, routing, acting, metrics and refusals."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+import lightning_marl as lm
+from lightning_marl.functional.streams import Stream
+from tests.algorithms.replay_parts import Scramble, Wage, set_outputs
+from tests.algorithms.soft_parts import METHODS, SMALL, build, one_round, ready, uneven_game
+from tests.toys import TOY, Uniform, train
+
+every_method = pytest.mark.parametrize("name", METHODS)
+
+
+@pytest.mark.parametrize("agents", [3, 10])
+def test_a_row_holds_every_other_agent_at_one_time(agents):
+    action = (10 * torch.arange(agents)[:, None] + torch.arange(4))[None, :, :, None]
+    found = lm.MASAC(lm.BeautyContest(agents)).others(action)[0]
+    assert found.tolist() == [[[10 * j + t for j in range(agents) if j != i] for t in range(4)] for i in range(agents)]
+
+
+def test_unequal_widths_keep_their_places():
+    model, action = build("masac"), torch.tensor([[1, 2], [3, 0], [5, 6]])[None, :, None]
+    assert model.others(action)[0, :, 0].tolist() == [[3, 0, 5, 6], [1, 2, 5, 6], [1, 2, 3, 0]]
+    assert model.others_exist[:, 0].tolist() == [[1, 0, 1, 1], [1, 1, 1, 1], [1, 1, 1, 0]]
+
+
+def test_a_recent_batch_holds_only_written_rows_also_after_the_ring_wraps():
+    buffer = build("rommeo", buffer_size=20).buffer
+    numbered = torch.arange(1.0, 28.0)[None, :, None].expand(2, -1, buffer.rows.width)
+    for start, stop, expected in [(0, 3, [1, 2, 3]), (3, 18, range(7, 19)), (18, 27, range(16, 28))]:
+        buffer.add(numbered[:, start:stop])
+        assert buffer.newest(12).action[1, 2, :, 0].tolist() == list(expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "moved"),
+    [
+        *((name, "critic_lr", {"critic"}) for name in METHODS),
+        ("masql", "lr", {"actor"}),
+        ("ccf", "lr", {"actor", "opening"}),
+        ("gr2", "lr", {"actor", "opponent_model"}),
+        ("rommeo", "model_lr", {"opponent_model"}),
+    ],
+)
+def test_a_rate_moves_only_its_own_networks(name, rate, moved):
+    old, new, *_ = one_round(name, **{"lr": 0.0, "critic_lr": 0.0, rate: 0.01})
+    changed = {key for key, weights in new.named_parameters() if not weights.equal(old.get_parameter(key))}
+    assert {key.partition(".")[0] for key in changed if not key.startswith("target_")} == moved
+
+
+def test_each_loss_of_gr2_reaches_one_network():
+    model, steps, noise = ready("gr2", k=3, mixture=True)
+    parts, rows = model.split(noise), (model.thinned(steps.observation), model.thinned(steps.action))
+    losses = model.actor_losses(*rows, parts) | {"model": model.model_loss(*rows, parts["model"])}
+    networks = {name: getattr(model, name).weights for name in ("actor", "opponent_model", "critic")}
+    for loss, network in (("loss/actor", "actor"), ("loss/aux", "actor"), ("model", "opponent_model")):
+        gradients = torch.autograd.grad(losses[loss].sum(), networks, allow_unused=True, retain_graph=True)
+        assert [name for name, gradient in gradients.items() if gradient is not None] == [network]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "by_noise", "by_observation"),
+    [
+        ("agpf", {}, "100 110 111", "100 110 111"),
+        ("gpf", {}, "100 100 100", "100 110 111"),
+        ("ccf", {"rounds": 0}, "100 010 001", "100 010 001"),
+        ("ccf", {}, "111 111 111", "111 111 111"),
+        ("accf", {}, "111 111 111", "100 010 001"),
+    ],
+)
+def test_what_each_team_member_needs_of_the_others(name, options, by_noise, by_observation):
+    model, steps, noise = ready(name, **options)
+    inputs = steps.observation[:, :, :1], noise[:, :, :1, : 1 if name == "gpf" else 2]
+    slopes = torch.autograd.functional.jacobian(lambda *x: model.sample(*x)[0, :, 0, 0], inputs)
+    reads = [" ".join("".join(str(int(cell.any())) for cell in row[0]) for row in each) for each in slopes]
+    assert reads == [by_observation, by_noise]
+
+
+@every_method
+def test_targets_start_as_copies_and_follow(name):
+    model = build(name, tau=0.25, updates_per_step=1)
+    before = {key: weights.clone() for key, weights in model.named_parameters()}
+    targets = [key for key in before if key.startswith("target_")]
+    assert len(targets) == (2 if name in ("ddpg_om", "ddpg_tom", "pr2", "gr2") else 1)
+    train(model, 1)
+    for key in targets:
+        online = key.removeprefix("target_")
+        assert before[key].equal(before[online])
+        assert_close(model.get_parameter(key), 0.75 * before[key] + 0.25 * model.get_parameter(online))
+
+
+@every_method
+def test_padding_is_never_played_and_fixed_opponents_keep_their_seat(name):
+    game = uneven_game()
+    model = build(name, game, opponents=[Uniform(game, [0])])
+    before = model.actor.weights.clone()
+    action = train(model, 2).collector.collect()["agents", "action"]
+    assert not action[..., 1, 1].any()
+    assert action.abs().max() <= 1
+    assert model.actor.weights.isfinite().all()
+    assert (model.actor.weights != before).any(-1).all()
+
+
+@every_method
+def test_a_round_follows_the_device(name):
+    model, steps, noise = ready(name)
+    model.to("meta")
+    model.descend = lambda optimizer, loss, lr: loss.sum().backward()  # fused Adam needs a real device
+    steps = replace(steps, **{key: value.to("meta") for key, value in vars(steps).items() if value is not None})
+    model.recent = lambda: steps
+    assert all(value.is_meta for value in model.learn(steps, noise.to("meta"), 1).values())
+
+
+@pytest.mark.parametrize("mixture", [False, True])
+def test_the_trained_opponent_model_shapes_the_action(mixture):
+    model, steps, noise = ready("gr2", mixture=mixture)
+    before = model.publish(steps, noise)
+    model.opponent_model.weights.data.neg_()
+    assert (model.publish(steps, noise)[..., 0] != before[..., 0]).all()
+
+
+@pytest.mark.parametrize(("obs_value", "learns"), [(1, True), (0, False)])
+def test_the_first_layer_learns_only_from_an_observation_other_than_0(obs_value, learns):
+    model = train(build("pr2", lm.BeautyContest(2, obs_value=obs_value), activation="relu", hidden=[16]), 1)
+    assert model.actor.weights.grad[..., :32].any(-1).tolist() == [[learns] * 2] * 2
+
+
+def test_in_a_one_shot_game_the_opponent_model_changes_nothing():
+    game = lm.BeautyContest(3)
+    plain = lm.MADDPG(game, critic="actions", other_actions="buffer", **SMALL).double()
+    assert_close(train(build("ddpg_om", game), 3).actor.weights, train(plain, 3).actor.weights)
+
+
+def test_stored_actions_at_the_bounds_give_a_finite_prior_loss():
+    model, steps, _ = ready("rommeo")
+    steps = replace(steps, action=steps.action.sign().float(), observation=steps.observation.float())
+    assert model.float().prior_loss(steps).isfinite().all()
+
+
+@pytest.mark.parametrize("kind", [lm.GR2, lm.MADDPG])
+@pytest.mark.parametrize("reset", [True, False])
+def test_noise_builds_up_over_one_shot_episodes_unless_it_is_reset(kind, reset):
+    model = kind(lm.BeautyContest(2), noise=0.1, ou_sigma=0.3, ou_reset=reset, num_envs=400, rollout_steps=30)
+    set_outputs(model.actor, [0.0])
+    last = model.collector.collect()["agents", "action"][0, :, -1]
+    assert last.std().item() == pytest.approx(0.03 if reset else 0.03 / np.sqrt(1 - 0.85**2), rel=0.1)
+
+
+def test_rewards_are_scaled_before_they_are_learned():
+    options = SMALL | {"critic_lr": 0.0, "lr": 0.0, "reward_scale": 0.1}
+    model = lm.MASAC(Wage(30.0, horizon=1, actions=lm.Box(1), terminal=True), critic="own", **options)
+    set_outputs(model.critic, [1.0])
+    assert_close(model.update(model.collector.collect())["loss/critic"], torch.full((2, 2), 2 * (3.0 - 1) ** 2))
+
+
+def test_the_policy_and_its_levels_are_reported_in_the_games_units():
+    model = build("gr2", lm.BeautyContest(3), k=3)
+    set_outputs(model.actor, [np.arctanh(-0.6)])
+    set_outputs(model.opponent_model, [0.0, np.arctanh(0.8)])
+    found = {name: value[0].item() for name, value in model.policy_metrics().items() if "agent_1" in name}
+    assert found.pop("policy/agent_1/level_0/others/0") == pytest.approx(50, abs=4)
+    expected = {"action": 20, "level_1/self": 20, "level_2/others": 70, "level_3/self": 20}
+    assert found == pytest.approx({f"policy/agent_1/{name}/0": value for name, value in expected.items()})
+
+
+def test_soft_q_learning_finds_the_soft_value_through_truncations():
+    """A wage of 1 for ever, plus the entropy of two uniform actions."""
+    options = {"alpha": 0.5, "gamma": 0.5, "tau": 0.2, "critic_lr": 0.02, "updates_per_step": 50, "seeds": 1}
+    model = train(build("jsql", Wage(1.0, horizon=2, actions=lm.Box(1)), **options), 4)
+    steps, _ = model.draw(Stream([0], "test", dtype=torch.float64))
+    values = model.value(*(x.transpose(1, 3) for x in (steps.observation, steps.action)))
+    assert values.mean().item() == pytest.approx((1 + 0.5 * 0.5 * 2 * np.log(2)) / (1 - 0.5), rel=0.02)
+
+
+def test_a_team_climbs_the_narrow_hill():
+    overrides = TOY | {
+        "model.num_envs": 10,
+        "trainer.max_steps": 100,
+        "evaluation.every": 0,
+        "evaluation.episodes": 200,
+    }
+    returns = lm.fit("accf", "max_of_three", seeds=2, overrides=overrides | {"alpha.steps": 150}).evaluate(200)
+    assert (returns["eval/return/agent_0"] > 8).all()
+
+
+def test_a_team_says_when_rewards_differ_and_acts_only_together():
+    overrides = TOY | {"model.warmup_frames": 0, "model.batch_size": 16, "env.num_agents": 2}
+    with pytest.warns(UserWarning, match="learns from their mean"):
+        run = lm.fit("agpf", "beauty", overrides=overrides)
+    assert any("rewards differ" in note for note in run.summary["notes"])
+    with pytest.raises(lm.ConfigError, match="agent_1"):
+        run.policy().act({"agent_0": [1.0]})
+    pooled = lm.fit("agpf", "beauty", overrides=overrides | {"env.global_reward": True})
+    assert not any("rewards differ" in note for note in pooled.summary["notes"])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("jsql", {"particles": 1}, "particles must be a whole number, from 3"),
+        ("jsql", {"update_ratio": 0.1}, "moves 0 of 6 particles"),
+        ("jsql", {"update_ratio": 0.9}, "moves 5 of 6 particles"),
+        ("jsql", {"rounds": 2}, "rounds has no effect"),
+        ("accf", {"rounds": 0}, "rounds must be a whole number, from 1"),
+        ("ccf", {"noise_dim": 2}, "noise_dim has no effect"),
+        ("masac", {"alpha": 0}, "alpha must be at least"),
+        ("gr2", {"mixture": True, "mu": 0}, "mu must be above 0"),
+        ("gr2", {"mu": 2}, "mu has no effect without mixture"),
+        ("gr2", {"aux": "False"}, "aux must be true or false"),
+        ("pr2", {"mixture": True}, "mixture has no effect while k is below 2"),
+        ("masql", {"game": lm.BeautyContest()}, "value_particles has no effect in a one-shot game"),
+        ("rommeo", {"game": lm.BeautyContest(), "gamma": 0.5}, "gamma has no effect in a one-shot game"),
+        ("rommeo", {"game": Scramble((3,), (1,), discrete=False)}, "this game has only one"),
+        ("masac", {"game": Wage(actions=lm.Box(1, -np.inf, np.inf))}, "needs bounded actions"),
+        ("ddpg_om", {"game": Wage()}, "cannot learn this game's discrete actions"),
+    ],
+)
+def test_refusals(name, options, message):
+    with pytest.raises(lm.ConfigError, match=message):
+        build(name, **options)
+
+
+def test_every_process_needs_a_row_of_particles():
+    with pytest.raises(lm.ConfigError, match="particle_stride must be at most 6"):
+        build("gr2", particle_stride=8).check_resources(2, torch.device("cpu"))

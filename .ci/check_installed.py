@@ -9,8 +9,9 @@ from pathlib import Path
 import lightning_marl
 from lightning_marl.cli import main
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.request import setup_from
+from lightning_marl.settings.presets import presets
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
 
 assert "site-packages" in lightning_marl.__file__, lightning_marl.__file__
 
@@ -26,8 +27,9 @@ def builds(algorithm: str, game: str) -> bool:
 algorithms, games = catalogue.entries("alg"), catalogue.entries("env")
 built_in = [name for name, entry in games.items() if ".adapters." not in entry.class_path]
 shipped = Path(sys.argv[1]).with_name("conf")
-for folder, installed in (("alg", algorithms), ("env", games), ("preset", catalogue.presets())):
+for folder, installed in (("alg", algorithms), ("env", games)):
     assert set(installed) == {path.stem for path in (shipped / folder).glob("*.yaml")}, folder
+assert len(presets()) == sum(path.read_text().count("\nsettings:") for path in (shipped / "preset").glob("*.yaml"))
 with quiet_lightning():
     for algorithm in algorithms:
         assert any(builds(algorithm, game) for game in built_in), f"{algorithm} accepts no game"

@@ -8,8 +8,8 @@ from typing import Any
 from torchrl.data import LazyTensorStorage, TensorDictReplayBuffer
 
 from lightning_marl.algorithms.off_policy import OffPolicy
-from lightning_marl.settings.request import setup_from
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
 
 
 def buffer_cost(work: dict[str, Any]) -> tuple[str, bool]:

@@ -10,9 +10,9 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from lightning_marl.settings.request import setup_from
 from lightning_marl.training.fit import fit
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
 
 COMMON = {"seeds": 8, "trainer.accelerator": "cpu", "trainer.enable_progress_bar": False, "wandb.mode": "offline"}
 # Light updates, so that anything that grows shows. The buffer is full long before the default length.

@@ -14,9 +14,10 @@ import lightning_marl as lm
 from benchmarks.turns import Pacer
 from lightning_marl.envs.episodes import advance, restart
 from lightning_marl.envs.table import state_table
-from lightning_marl.settings.request import setup_from
 from lightning_marl.training.allocator import keep_freed_memory
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
+from lightning_marl.training.trainer import build_trainer
 
 WARM_UP = 3
 ENDLESS = {"trainer.max_steps": 10**6, "trainer.accelerator": "cpu", "recording.plots": False}
@@ -42,7 +43,7 @@ def train(algorithm: str, game: str, overrides: dict[str, Any], learn: bool = Tr
         setup = setup_from(algorithm, game, (), ENDLESS | overrides)
         if not learn:
             setup.model.update = no_update  # type: ignore[method-assign]
-        setup.build_trainer(Path(folder), [Paced()]).fit(setup.model)
+        build_trainer(setup, Path(folder), [Paced()]).fit(setup.model)
 
 
 def collect(algorithm: str, game: str, overrides: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.claims import Check, families
 from benchmarks.results_table import HEADER, Row, with_lines
-from lightning_marl import checks
+from lightning_marl.errors import suggestion
 
 PAGE = Path(__file__).parents[1] / "docs/results.md"
 WORKERS = 2
@@ -27,7 +27,7 @@ def main(names: list[str], page: Path = PAGE) -> int:
     order = list(every_claim())
     groups = {family: list(claims) for family, claims in families().items()} | {name: [name] for name in order}
     if unknown := [name for name in names if name not in groups]:
-        print(f"error: there is no claim {unknown[0]!r}. {checks.suggestion(unknown[0], groups)}", file=sys.stderr)
+        print(f"error: there is no claim {unknown[0]!r}. {suggestion(unknown[0], groups)}", file=sys.stderr)
         return 2
     chosen = dict.fromkeys(claim for name in names for claim in groups[name]) or order
     # With one thread each, a figure does not depend on the machine's number of cores.

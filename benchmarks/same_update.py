@@ -12,8 +12,8 @@ from benchmarks.turns import ROOT, Program
 from lightning_marl import MAVPG
 from lightning_marl.data.collector import BLOCK_STEPS
 from lightning_marl.functional.streams import Stream
-from lightning_marl.settings.request import setup_from
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
 
 ITERATIONS, EPISODES, TOLERANCE = 3, 16, 1e-8
 

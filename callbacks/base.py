@@ -6,9 +6,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import ConfigError
+from lightning_marl.signatures import Configurable
 
 
-class AlgorithmCallback(Callback):
+class AlgorithmCallback(Configurable, Callback):
     algorithm: Algorithm
 
     def attach(self, algorithm: Algorithm) -> None:

@@ -1,25 +1,16 @@
 """Range checks for constructor arguments. Each returns the value that it accepted."""
 
-import difflib
 import math
 from collections.abc import Iterable, Sequence
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
-from lightning_marl.errors import OptionError
+from lightning_marl.errors import OptionError, suggestion
 
 T = TypeVar("T")
 MAX_WIDTH = 4096
 MAX_RATE = 1e30
 MAX_FLOAT32 = 3.4e38
-
-
-def suggestion(word: object, choices: Iterable[str]) -> str:
-    """Name the valid choice nearest to `word`, then all of them."""
-    names = list(choices)
-    nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.3)
-    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
-    return f"{guess}Choose from: {', '.join(names)}."
 
 
 def choice(option: str, value: T, choices: Iterable[object]) -> T:

@@ -1,7 +1,8 @@
 """The errors that users can act on. The command line prints them without a traceback."""
 
+import difflib
 import errno
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,6 +55,30 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"signal {self.signal_number} stopped the run in {self.path}"
+
+
+def suggestion(word: object, choices: Iterable[str]) -> str:
+    """Name the valid choice nearest to `word`, then all of them."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.3)
+    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    return f"{guess}Choose from: {', '.join(names)}."
+
+
+def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    """For choices that no type can list, such as a game's agents."""
+    if value not in (names := list(choices)):
+        raise OptionError(option, f"cannot be {value!r}. {suggestion(value, names)}")
+
+
+@contextmanager
+def naming(section: str) -> Iterator[None]:
+    """Name options in errors as the user writes them."""
+    try:
+        yield
+    except OptionError as error:
+        prefix = "" if error.option in ("seed", "seeds", "opponents") else f"{section}."
+        raise ConfigError(f"{prefix}{error}") from error
 
 
 def lacks_memory(error: BaseException | None) -> bool:

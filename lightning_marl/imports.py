@@ -21,14 +21,12 @@ from types import ModuleType
 from typing import Any
 
 import lightning_marl
-from lightning_marl import checks
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, suggestion
 
 VARIABLE = "LIGHTNING_MARL_ALLOW"
 # Not TorchRL, whose wrappers import or launch what their arguments name.
 ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rware")
 FACTORY = "parallel_env"  # the one function that needs no consent, as a function's kind cannot be checked
-_withheld = ContextVar("withheld", default=False)
 _under_way = ContextVar("under_way", default="")
 _used: set[str] = set()
 
@@ -61,20 +59,12 @@ def consent_scope() -> Iterator[None]:
 
 def named(target: str | Callable[..., Any]) -> str:
     """Take the user's own naming of code as consent. Returns a reference that holds from any folder."""
-    reference = absolute(target) if isinstance(target, str) else _reference_to(target)
-    if not _withheld.get():
-        allow(reference)
+    allow(reference := reference_to(target))
     return reference
 
 
-@contextmanager
-def withholding_consent() -> Iterator[None]:
-    """For arguments that were read from a file: inside, `named` gives no consent."""
-    token = _withheld.set(True)
-    try:
-        yield
-    finally:
-        _withheld.reset(token)
+def reference_to(target: str | Callable[..., Any], folder: Path = Path()) -> str:
+    return absolute(target, folder) if isinstance(target, str) else _reference_to(target)
 
 
 def used() -> list[str]:
@@ -94,7 +84,7 @@ def require_consent_to(option: str, value: object, typed: bool, effect: str) -> 
     Typing is consent to that one value.
     """
     this_value = f"{option}={hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]}"
-    if typed and not _withheld.get():
+    if typed:
         os.environ[VARIABLE] = shlex.join(dict.fromkeys([*_allowed(), this_value]))
     if not {option, this_value}.intersection(_allowed()):
         raise ConfigError(
@@ -318,4 +308,4 @@ def _choices(module: ModuleType, kind: type | None, name: str | None) -> str:
     fitting = [
         key for key, value in own.items() if kind is None or (isinstance(value, type) and issubclass(value, kind))
     ]
-    return checks.suggestion(name or "", fitting) if fitting else ""
+    return suggestion(name or "", fitting) if fitting else ""

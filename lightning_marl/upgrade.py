@@ -24,8 +24,6 @@ _NEW_STATE = {
     "critic.curvature": 1e6,
     "mean_square": 0.0,
 }
-# An option that cannot act is refused unless it has its default, and these defaults have changed.
-_UNUSED_SOLVER = {"solver_rtol": 0.01, "solver_max_iterations": 10, "solver_reuse": False}
 
 
 def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -42,12 +40,9 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Upgrade its settings in place, and those of the runs that it holds as opponents."""
     saved = checkpoint[CHECKPOINT_KEY]
-    held = [(run, run["state"]) for run in saved.get("opponents", {}).values()]
-    for run, state in ((saved, checkpoint["state_dict"]), *held):
+    for run in (saved, *saved.get("opponents", {}).values()):
         if (settings := run["settings"]) is not None and settings["format"] == 1:
             run["settings"] = upgrade_settings(_keep_time_limit(settings, run.get("layout")))
-            if "sos_a" in settings["model"] and state["actor.weights"].shape[1] == 1:  # one learner solves nothing
-                run["settings"]["model"] |= _UNUSED_SOLVER
     saved["format"] = FORMAT
 
 
@@ -80,8 +75,6 @@ def _gradient_options(model: dict[str, Any]) -> dict[str, Any]:
         rules = set(rule) if isinstance(rule, list) else {rule}
         if model.get("rms") is None and rules != {"rcgd"}:
             model["rms"] = False
-        if not rules & {"cgd", "rcgd"}:
-            model |= _UNUSED_SOLVER
     return model
 
 

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.cli import main
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import ALGORITHMS, saved_state, toy_sizes, train
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -11,7 +11,7 @@ from benchmarks import reproduce
 from benchmarks.claims import Claim
 from benchmarks.claims.gradient import PER_STEP
 from benchmarks.results_table import HEADER, Row, Target, lines_by_claim, number, with_lines
-from lightning_marl.settings import catalogue
+from lightning_marl.settings.presets import PRESET, presets, shipped_sources
 from tests.toys import ALGORITHMS, GAMES
 
 PAGE = reproduce.PAGE.read_text("utf-8")
@@ -102,4 +102,5 @@ def test_every_preset_is_run_to_its_end():
     whole = [(x.algorithm, x.game, dict(x.overrides)) for x in claims if "trainer.max_steps" not in x.overrides]
     rows = re.findall(r"^\| `(?:cleanup|curiosity|gda-lq|maddpg-spread)` \| `(\w+)` \| `(\w+)`", PAGE, re.MULTILINE)
     whole += [(algorithm, game, {}) for algorithm, game in rows]  # these claims are functions
-    assert {name for run in whole for name in catalogue.applied_presets(*run)} == set(catalogue.presets())
+    taken = {source.name for run in whole for source in shipped_sources(*run)}
+    assert taken >= {PRESET + name for name in presets()}

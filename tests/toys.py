@@ -8,6 +8,7 @@ import torch
 import lightning_marl as lm
 from lightning_marl.functional.streams import normal
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.presets import merged, shipped_sources
 
 ALGORITHMS = sorted(catalogue.entries("alg"))
 OUTSIDE = sorted(name for name, entry in catalogue.entries("env").items() if ".adapters." in entry.class_path)
@@ -44,6 +45,10 @@ def algorithm_class(name):
     return catalogue.import_class(catalogue.algorithm(name).class_path)
 
 
+def shipped_settings(algorithm, game, chosen=None):
+    return merged(shipped_sources(algorithm, game, chosen or {}))
+
+
 def toy_sizes(algorithm, game, chosen=None):
     """Small values for those sizes that the algorithm has, and that are not switched off by null or 0."""
     current = {
@@ -52,7 +57,7 @@ def toy_sizes(algorithm, game, chosen=None):
         for name, parameter in inspect.signature(owner.__init__).parameters.items()
         if parameter.default is not parameter.empty
     }
-    current |= catalogue.shipped_settings(algorithm, game, chosen) | (chosen or {})
+    current |= shipped_settings(algorithm, game, chosen) | (chosen or {})
     return {f"model.{name}": size for name, size in TOY_SIZES.items() if current.get(f"model.{name}")}
 
 

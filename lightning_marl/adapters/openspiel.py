@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl import checks
 from lightning_marl.adapters.copies import Copies, Copy
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import numbers, require
@@ -14,7 +13,7 @@ from lightning_marl.adapters.simulator import Frame, Layout
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
 from lightning_marl.envs.drawing import lettered
 from lightning_marl.envs.game import Discrete, Image
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.errors import ConfigError, OptionError, suggestion
 
 # Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
 # The number is how much of it passes before the players' first move.
@@ -111,6 +110,4 @@ def _load(pyspiel: Any, task: str, arguments: Arguments) -> Any:
 
 def _choices(pyspiel: Any, wanted: object) -> str:
     at_once = pyspiel.GameType.Dynamics.SIMULTANEOUS
-    return checks.suggestion(
-        wanted, (kind.short_name for kind in pyspiel.registered_games() if kind.dynamics == at_once)
-    )
+    return suggestion(wanted, (kind.short_name for kind in pyspiel.registered_games() if kind.dynamics == at_once))

@@ -29,6 +29,7 @@ from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.network import Network
 from lightning_marl.policies.policy import Policy
+from lightning_marl.signatures import Configurable
 from lightning_marl.upgrade import CHECKPOINT_KEY as CHECKPOINT_KEY
 from lightning_marl.upgrade import FORMAT, upgrade_checkpoint
 
@@ -39,7 +40,7 @@ RESTARTED = "Resumed at step {} with new episodes, as the state of an external e
 RESCORED = "The metrics before step {} were evaluated with {}."
 
 
-class Algorithm(LightningModule, ABC):
+class Algorithm(Configurable, LightningModule, ABC):
     """One `training_step` is one iteration: a collected batch and the updates that it earns.
 
     A subclass builds its networks and optimisers as attributes and implements `update` and `policy`. Every

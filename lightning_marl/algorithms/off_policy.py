@@ -23,7 +23,7 @@ from lightning_marl.algorithms.parts.rewards import Mode, StoredRewards
 from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
 from lightning_marl.envs.game import Box, Game
-from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
+from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import mlp
@@ -206,7 +206,7 @@ class OffPolicy(Algorithm):
             problem += f"trainer.max_steps above {self._first_update:,}."
             if self.batch_size > max_steps * self._frames_per_step:
                 raise OptionError("batch_size", problem)
-            raise IdleOptionError("warmup_frames", problem)
+            raise OptionError("warmup_frames", problem)
         if max_steps > 0:
             self.check_rounds((max_steps - self._first_update) * self.updates_per_step)
 

@@ -8,9 +8,9 @@ from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 from lightning_marl.console import surviving_closed_streams
-from lightning_marl.errors import ConfigError, Interrupted, RunError, explaining_memory
+from lightning_marl.errors import ConfigError, Interrupted, RunError, explaining_memory, require_choice
 from lightning_marl.training.threads import one_thread_by_default
 
 COMMANDS = {
@@ -53,12 +53,15 @@ def _dispatch(arguments: list[str]) -> None:
     elif arguments == ["--version"]:
         print(version("lightning-marl"))
     else:
-        command = checks.choice("the command", arguments[0], COMMANDS)
+        require_choice("the command", arguments[0], COMMANDS)
+        command, words = import_module(f"{__name__}.{arguments[0]}"), arguments[1:]
+        if HELP_FLAGS.intersection(words):
+            options = command.options_help(words) if hasattr(command, "options_help") else ""
+            print(*filter(None, (command.USAGE, options, ALLOW_HELP)), sep="\n\n")
+            return
         # A sweep gives its cells their threads, and its Slurm jobs would inherit ours.
-        with nullcontext() if command == "sweep" else one_thread_by_default():
-            import_module(f"{__name__}.{command}").run(arguments[1:])
-        if HELP_FLAGS.intersection(arguments):
-            print(f"\n{ALLOW_HELP}")
+        with nullcontext() if arguments[0] == "sweep" else one_thread_by_default():
+            command.run(words)
 
 
 def _take_consent(arguments: list[str]) -> list[str]:

@@ -1,9 +1,8 @@
 """lightning-marl check"""
 
-from lightning_marl.cli.fit_help import section_help
-from lightning_marl.cli.flags import split
-from lightning_marl.errors import ConfigError
+from lightning_marl.cli.words import read_words
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.flags import split_words
 
 USAGE = """\
 usage: lightning-marl check ENV [--env.NAME VALUE]
@@ -12,25 +11,24 @@ Plays a game at random, and tests it against what the trainer assumes. It stops 
 ENV is a name from lightning-marl list, or your own class, as in my.py:MyGame. Name one to see its options here."""
 
 
+def options_help(arguments: list[str]) -> str:
+    if not (names := split_words(arguments)[0]):
+        return ""
+    from lightning_marl.settings.games import game_settings
+
+    entry = catalogue.game(catalogue.named(names[0]))
+    return game_settings(entry.load(), entry.settings, {}).help("env")
+
+
 def run(arguments: list[str]) -> None:
-    words = split(arguments, max_names=1)
-    name = catalogue.named(words.names[0]) if words.names else None
-    entry = catalogue.game(name) if name else None
-    if "help" in words.switches:
-        print(USAGE, *([section_help("env", entry.class_path, entry.settings)] if entry else ()), sep="\n\n")
-        return
-    for key in (*words.flags, *["config"] * bool(words.configs)):
-        if not key.startswith("env."):
-            raise ConfigError(f"check has no flag --{key}. It takes the game's options, as --env.NAME VALUE.")
-    if name is None or entry is None:
-        raise ConfigError("check needs a game, as in: lightning-marl check my.py:MyGame")
+    needs = "a game, as in: lightning-marl check my.py:MyGame"
+    (name,), options = read_words("check", arguments, {}, needs, ["env.NAME"])
+    entry = catalogue.game(catalogue.named(name))
 
     from lightning_marl.evaluation.checking import findings
-    from lightning_marl.settings.games import game_class, interface, make_game, read_changes
-    from lightning_marl.settings.values import Typed
+    from lightning_marl.settings.games import changed_game, game_settings, interface
 
-    flags = {key: Typed(value) for key, value in words.flags.items()}
-    game = make_game(name, **read_changes(game_class(name), flags, catalogue.nest(entry.settings).get("env", {})))
+    game = changed_game(entry.load(), game_settings(entry.load(), entry.settings, options["overrides"]))
     for status, text in findings(game):
         print(f"{status:<8} {text}", flush=True)
     limit = "no time limit" if game.guesses_horizon else f"a horizon of {game.horizon}"

@@ -2,7 +2,7 @@
 
 import shutil
 
-from lightning_marl.cli.study_flags import GAME_FLAG, read_options, study_words
+from lightning_marl.cli.words import read_words
 
 USAGE = """\
 usage: lightning-marl crossplay RUN... [options]
@@ -25,27 +25,23 @@ HINTS = {
     "scripts": list[str],
     "greedy": bool | None,
     "labels": list[str],
-    GAME_FLAG: object,
 }
 
 
 def run(arguments: list[str]) -> None:
-    words = study_words("crossplay", arguments, HINTS)
-    if "help" in words.switches:
-        print(USAGE)
-        return
+    needs = "run folders, checkpoints, or a folder of runs"
+    runs, options = read_words("crossplay", arguments, HINTS, needs, ["env.NAME"])
 
     from lightning_marl.files import expanded
     from lightning_marl.reports.crossplay import chapters, tournaments, write
     from lightning_marl.reports.folder import OutputFolder, study_folder
     from lightning_marl.reports.tables import printable
 
-    options = read_options(words, HINTS)
     if options.get("scripts") == ["none"]:
         options["scripts"] = []
-    out = options.pop("out", None) or study_folder("crossplay", list(map(expanded, words.names)))
+    out = options.pop("out", None) or study_folder("crossplay", list(map(expanded, runs)))
     folder = OutputFolder(expanded(out), "crossplay")
-    games = tournaments(words.names, **options)
+    games = tournaments(runs, **options)
     for title, tournament in games.items():
         if not tournament.fits(seconds=60):
             print(printable(f"Playing {title}: {tournament.describe_size()}."), flush=True)

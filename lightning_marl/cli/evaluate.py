@@ -3,8 +3,9 @@
 import json
 import math
 
-from lightning_marl.cli.flags import saved_run_flags, split
+from lightning_marl.cli.words import GAME_CHANGES, read_words
 from lightning_marl.errors import ConfigError
+from lightning_marl.options import Count
 
 USAGE = """\
 usage: lightning-marl evaluate RUN [options]
@@ -20,33 +21,28 @@ Plays fresh episodes with every seed of a run folder or a checkpoint, and prints
   --best_response N also train a PPO agent for N iterations in each seat, and show what it gains
   --json            print every metric as JSON instead
   --out FILE        also write that JSON to a file, or if it ends in .csv a row per seed and episode"""
-HINTS = {"episodes": int, "greedy": bool | None, "out": str, "best_response": int}
+HINTS = {"episodes": int, "greedy": bool | None, "out": str, "best_response": Count, "json": bool}
 
 
 def run(arguments: list[str]) -> None:
-    words = split(arguments, max_names=1, switches=["json"])
-    if "help" in words.switches:
-        print(USAGE)
-        return
-    path, flags, changes = saved_run_flags("evaluate", words, [*HINTS, "json"])
+    (path,), options = read_words("evaluate", arguments, HINTS, "a run folder or a checkpoint", GAME_CHANGES)
 
-    from lightning_marl import checks
     from lightning_marl.cli.results import evaluation_table
     from lightning_marl.files import expanded, write_atomically
     from lightning_marl.runs.run import load
     from lightning_marl.runs.run_files import protect_runs
-    from lightning_marl.settings.values import Typed, read_flags
     from lightning_marl.training.responses import best_response
 
-    options = read_flags(flags, HINTS | {"json": bool})
-    out, as_json = options.pop("out", None), options.pop("json", "json" in words.switches)
+    out, as_json = options.pop("out", None), options.pop("json", False)
     if out is not None and expanded(out).is_dir():
         raise ConfigError(f"--out takes a file, and {out} is a folder.")
-    if (iterations := options.pop("best_response", None)) is not None:
-        checks.count("best_response", iterations)
-        if changes or options.get("greedy") is not None or (out or "").lower().endswith(".csv"):
-            raise ConfigError("--best_response judges the run as it was trained, and has no rows for a CSV file.")
-    saved, options["overrides"] = load(path), {key: Typed(value) for key, value in changes.items()}
+    iterations, is_changed = (
+        options.pop("best_response", None),
+        options["overrides"] or options.get("greedy") is not None,
+    )
+    if iterations and (is_changed or (out or "").lower().endswith(".csv")):
+        raise ConfigError("--best_response judges the run as it was trained, and has no rows for a CSV file.")
+    saved = load(path)
     if out is not None:
         protect_runs(expanded(out), saved.path)
     by_episode = saved.episodes(**options) if out is not None and out.lower().endswith(".csv") else None

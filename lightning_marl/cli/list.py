@@ -1,14 +1,12 @@
 """lightning-marl list"""
 
-from lightning_marl.cli import HELP_FLAGS
 from lightning_marl.errors import ConfigError
 from lightning_marl.settings import catalogue
 
+USAGE = "usage: lightning-marl list\n\nShows the algorithms and games that fit accepts."
+
 
 def run(arguments: list[str]) -> None:
-    if HELP_FLAGS.intersection(arguments):
-        print("usage: lightning-marl list\n\nShows the algorithms and games that fit accepts.")
-        return
     if arguments:
         raise ConfigError(f"list takes no arguments; got {arguments[0]!r}.")
     groups = {"Algorithms": catalogue.entries("alg"), "Games": catalogue.entries("env")}

@@ -1,6 +1,6 @@
 """lightning-marl play"""
 
-from lightning_marl.cli.flags import saved_run_flags, split
+from lightning_marl.cli.words import GAME_CHANGES, read_words
 
 USAGE = """\
 usage: lightning-marl play RUN [options]
@@ -20,15 +20,9 @@ HINTS = {"out": str, "seed": int, "episodes": int, "fps": float, "greedy": bool 
 
 
 def run(arguments: list[str]) -> None:
-    words = split(arguments, max_names=1)
-    if "help" in words.switches:
-        print(USAGE)
-        return
-    path, flags, changes = saved_run_flags("play", words, HINTS)
+    (path,), options = read_words("play", arguments, HINTS, "a run folder or a checkpoint", GAME_CHANGES)
 
     from lightning_marl.runs.play import play
-    from lightning_marl.settings.values import Typed, read_flags
 
-    overrides = {key: Typed(value) for key, value in changes.items()}
-    if gif := play(path, **read_flags(flags, HINTS), overrides=overrides, report=print):
+    if gif := play(path, **options, report=print):
         print(f"GIF: {gif}")

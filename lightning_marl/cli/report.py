@@ -1,6 +1,6 @@
 """lightning-marl report"""
 
-from lightning_marl.cli.study_flags import read_options, study_words
+from lightning_marl.cli.words import read_words
 
 USAGE = """\
 usage: lightning-marl report RUN... [options]
@@ -14,15 +14,19 @@ or a folder of runs. Runs that differ only in their seeds are pooled into one me
   --x AXIS           what curves run along: frames, step or seconds (default: frames)
   --crossplay BOOL   include cross-play (default: unless it is slow or would start an external environment)
   --best_response N  also train a PPO agent for N iterations in each seat, and show what it gains"""
-HINTS = {"out": str, "labels": list[str], "metrics": list[str], "x": str, "crossplay": bool, "best_response": int}
+HINTS = {
+    "out": str,
+    "labels": list[str],
+    "metrics": list[str],
+    "x": str,
+    "crossplay": bool | None,
+    "best_response": int,
+}
 
 
 def run(arguments: list[str]) -> None:
-    words = study_words("report", arguments, HINTS)
-    if "help" in words.switches:
-        print(USAGE)
-        return
+    runs, options = read_words("report", arguments, HINTS, "run folders, checkpoints, or a folder of runs")
 
     from lightning_marl.reports.report import report
 
-    print(f"Report: {report(words.names, **read_options(words, HINTS))}")
+    print(f"Report: {report(runs, **options)}")

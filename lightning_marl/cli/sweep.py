@@ -1,17 +1,15 @@
 """lightning-marl sweep"""
 
 import sys
-from typing import Any
 
-from lightning_marl.cli.flags import split
-from lightning_marl.cli.study_flags import refuse_unknown_flags
-from lightning_marl.errors import ConfigError, Interrupted
+from lightning_marl.cli.words import read_words
+from lightning_marl.errors import Interrupted
 
 USAGE = """\
 usage: lightning-marl sweep FILE [options]
 
 Trains every cell of algorithms x games x grid, each with all its seeds, and writes their report.
-Run again, it skips the finished cells and resumes the others.
+The options of a run go in the file. Run again, it skips the finished cells and resumes the others.
 
   --out DIR        the sweep's folder (default: runs/sweeps/NAME, after the file)
   --dry_run        check the file and list its cells; write nothing
@@ -32,20 +30,12 @@ HINTS = {"out": str, "workers": int, "launcher": str, "dry_run": bool, "detach":
 
 
 def run(arguments: list[str]) -> None:
-    words = split(arguments, max_names=1, switches=["dry_run", "detach"])
-    if "help" in words.switches:
-        print(USAGE)
-        return
-    refuse_unknown_flags("sweep", words, HINTS, " The options of a run go in the file.")
-    if not words.names:
-        raise ConfigError("sweep needs a file. See one with: lightning-marl sweep --help")
+    (file,), options = read_words("sweep", arguments, HINTS, "a sweep file. See one with: lightning-marl sweep --help")
 
-    from lightning_marl.settings.values import read_flags
     from lightning_marl.sweeps.sweep import sweep
 
-    options: dict[str, Any] = dict.fromkeys(words.switches, True) | read_flags(words.flags, HINTS)
     try:
-        cells = sweep(words.names[0], **options)
+        cells = sweep(file, **options)
     except Interrupted:
         print("Stopped. Run the same command to continue.", file=sys.stderr)
         raise

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from lightning_marl import checks
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.signatures import Configurable
 
 State = dict[str, Tensor]
 Shape = tuple[int, ...]
@@ -89,7 +90,7 @@ class Finite:
     step_outcomes: tuple[int, ...] = ()
 
 
-class Game(nn.Module, ABC):
+class Game(Configurable, nn.Module, ABC):
     """Simultaneous-move rules as pure functions over any leading dimensions `...`.
 
     Chance comes in as uniform noise. Time limits, resets and episode statistics are handled outside. Constants

@@ -11,7 +11,7 @@ import pandas as pd
 
 from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, MAX_SEEDS
-from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.errors import ConfigError, RunError, suggestion
 from lightning_marl.files import expanded
 from lightning_marl.reports.study import Record, Settings
 from lightning_marl.runs.checkpoints import LAST
@@ -50,7 +50,7 @@ def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[Record],
         raise RunError("\n".join(["no run could be read.", *problems]))
     for name in metrics:
         if not any(selects(name, each) for each in logged):
-            raise ConfigError(f"no run has logged {name!r}. {checks.suggestion(name, logged)}")
+            raise ConfigError(f"no run has logged {name!r}. {suggestion(name, logged)}")
     return records, problems
 
 

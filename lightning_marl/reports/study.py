@@ -24,11 +24,13 @@ Settings = Mapping[str, Any]
 STATUSES = ("finished", "diverged", "unfinished", "failed", "unreadable")
 GAME = ("game", "env", "sampler", "opponents")
 # These say which seeds a run holds and where it is recorded, and are shown nowhere.
-RECORDING = ("format", "seed", "seeds", "wandb", "checkpoint", "recording", "frames")
-RECORDING_OPTIONS = ("trainer.logger", "trainer.enable_progress_bar")
+RECORDING = ("format", "seed", "seeds", "preset", "wandb", "checkpoint", "recording", "frames")
 # These leave the method as it is, so runs that differ in them are pooled.
 INCIDENTAL = {"trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.deterministic"}
 INCIDENTAL |= {"trainer.log_every_n_steps", "evaluation.every", "evaluation.episodes", "evaluation.exact"}
+# The Trainer's other options only record or inspect a run. An unset one is left out, as earlier runs lack it.
+OF_THE_TRAINER = ("trainer.max_steps", "trainer.precision", "trainer.max_time", "trainer.callbacks")
+NO_LIMITS = (("trainer.max_time", None), ("trainer.callbacks", None))
 ACTIONS = "env.actions"  # a preset picks the kind that suits its algorithm, in what is otherwise one game
 NASH_CONV, DISTANCE, RESPONSES = "exact/nash_conv", "exact/equilibrium_distance", "response/nash_conv"
 
@@ -286,8 +288,11 @@ def game_settings(settings: Settings) -> Settings:
 
 
 def shown_settings(settings: Settings) -> Settings:
-    hidden = (*RECORDING, *RECORDING_OPTIONS)
-    return {key: value for key, value in settings.items() if key not in hidden and key.partition(".")[0] not in hidden}
+    def is_shown(key: str) -> bool:
+        section = key.partition(".")[0]
+        return key in OF_THE_TRAINER or key in INCIDENTAL if section == "trainer" else section not in RECORDING
+
+    return {key: value for key, value in settings.items() if is_shown(key) and (key, value) not in NO_LIMITS}
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:

@@ -12,31 +12,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from lightning_marl.errors import ConfigError, RunError, lacks_memory
 from lightning_marl.files import PARTIAL_SUFFIX, expanded, write_atomically, writing
 from lightning_marl.runs.checkpoints import LAST, PREVIOUS, DamagedCheckpointError, read_checkpoint
 from lightning_marl.runs.metrics_file import MetricsFile
+from lightning_marl.settings.files import as_yaml
 from lightning_marl.upgrade import CHECKPOINT_KEY, FORMAT
 
 LOCK = ".lock"
 IDENTITY = ("algorithm", "game", "seed", "seeds", "model", "env")
-
-
-def as_yaml(settings: Mapping[str, Any]) -> str:
-    return yaml.dump(dict(settings), Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes lists on one line, and quotes text that another YAML reader could take for a number."""
-
-    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> yaml.SequenceNode:
-        return super().represent_sequence(tag, sequence, flow_style=True)
-
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        numeric = tag.endswith(":str") and value[:1] in tuple("+-.0123456789")
-        return super().represent_scalar(tag, value, "'" if numeric else style)
 
 
 class RunFolder:
@@ -55,14 +39,13 @@ class RunFolder:
         self.stop_notice = self.checkpoints / f"stop{PARTIAL_SUFFIX}"
 
     @classmethod
-    def create(cls, out: str | Path | None, name: str) -> "RunFolder":
-        """An empty folder: `out`, or a new one under `runs/name`."""
+    def create(cls, out: str | Path | None, parent: Path) -> "RunFolder":
+        """An empty folder: `out`, or else a new one in `parent`."""
         try:
-            return cls(_timestamped(Path("runs") / name) if out is None else _empty(expanded(out)))
+            return cls(_timestamped(parent) if out is None else _empty(expanded(out)))
         except OSError as error:
-            place = out or f"runs/{name}"
             raise ConfigError(
-                f"cannot create the run folder {place}: {error.strerror}. Choose another --out."
+                f"cannot create the run folder {out or parent}: {error.strerror}. Choose another --out."
             ) from error
 
     @contextmanager

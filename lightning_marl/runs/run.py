@@ -20,10 +20,10 @@ from lightning_marl.policies.saved import SavedPolicy
 from lightning_marl.runs.checkpoints import read_checkpoint
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.games import saved_game
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.settings.samplers import gather_sampler
-from lightning_marl.settings.values import read_yaml
 from lightning_marl.upgrade import upgrade_config, upgrade_summary
 
 MAX_EPISODE_ROWS = 10**6

@@ -1,4 +1,4 @@
-"""The algorithms, games and presets in conf/, and users' classes by reference. Only those import PyTorch."""
+"""The algorithms and games in conf/, and users' classes by reference. Only loading a class imports PyTorch."""
 
 import inspect
 from dataclasses import dataclass
@@ -8,9 +8,8 @@ from typing import Any, Literal
 
 import yaml
 
-from lightning_marl import checks, imports
-from lightning_marl.errors import ConfigError
-from lightning_marl.settings.options import EVERY_GAME, documented_options
+from lightning_marl import imports
+from lightning_marl.errors import ConfigError, suggestion
 
 Flat = dict[str, Any]
 BASES = {"algorithm": "lightning_marl.algorithms.base.Algorithm", "game": "lightning_marl.envs.game.Game"}
@@ -23,6 +22,9 @@ class Entry:
     description: str
     class_path: str
     settings: Flat
+
+    def load(self) -> Any:
+        return import_class(self.class_path)
 
 
 def flatten(settings: dict[str, Any]) -> Flat:
@@ -56,18 +58,8 @@ def concrete_class(reference: str, base: type, advice: str = "") -> Any:
     return kind
 
 
-def is_outside(kind: object) -> bool:
-    return not kind.__module__.startswith("lightning_marl.")
-
-
 def is_reference(name: str) -> bool:
     return "." in name.strip(".") or ":" in name
-
-
-def callback_reference(name: object) -> str:
-    if not (isinstance(name, str) and is_reference(name)):
-        raise ConfigError(f"callbacks takes classes, such as my.py:MyCallback; got {name!r}.")
-    return name
 
 
 def named(choice: Any) -> Any:
@@ -97,79 +89,13 @@ def game(name: str) -> Entry:
     return _find("game", name, entries("env"), entries("alg"))
 
 
-def shipped_settings(algorithm_name: str, game_name: str, chosen: Flat | None = None) -> Flat:
-    """The algorithm's file, the game's, then the presets that apply."""
-    return _layered(algorithm_name, game_name, applied_presets(algorithm_name, game_name, chosen or {}))
-
-
-def applied_presets(algorithm_name: str, game_name: str, chosen: Flat) -> list[str]:
-    """Their names, the narrowest last.
-
-    A preset's `when` and `unless` see the values that the run will have, so typing one of those changes nothing.
-    Presets set some of these values, and so they are chosen again until the choice stands.
-    """
-    offered = [
-        name
-        for name, preset in presets().items()
-        if algorithm_name in preset["algorithms"] and game_name in preset.get("games", [game_name])
-    ]
-    if not offered:
-        return []
-    offered.sort(key=_breadth, reverse=True)
-    defaults = _defaults("model", algorithm(algorithm_name).class_path)
-    if not is_reference(game_name):
-        defaults = defaults | _defaults("env", game(game_name).class_path)
-    tried: list[list[str]] = [[]]
-    while True:
-        values = defaults | _layered(algorithm_name, game_name, tried[-1]) | chosen
-        applied = [name for name in offered if _applies(presets()[name], values)]
-        if applied == tried[-1]:
-            return applied
-        if applied in tried:
-            raise ConfigError(f"the presets of {algorithm_name} on {game_name} undo each other's conditions.")
-        tried.append(applied)
-
-
-@cache
-def presets() -> dict[str, dict[str, Any]]:
-    return _read("preset")
-
-
-def _layered(algorithm_name: str, game_name: str, preset_names: list[str]) -> Flat:
-    settings = algorithm(algorithm_name).settings | game(game_name).settings
-    for name in preset_names:
-        settings |= flatten(presets()[name]["settings"])
-    return settings
-
-
-def _applies(preset: dict[str, Any], values: Flat) -> bool:
-    def holds(key: str, listed: list[object]) -> bool:
-        value = values.get(key)
-        return any(each in listed for each in (value if isinstance(value, list | tuple) else [value]))
-
-    required = all(holds(*condition) for condition in preset.get("when", {}).items())
-    return required and not any(holds(*condition) for condition in preset.get("unless", {}).items())
-
-
-def _breadth(name: str) -> tuple[bool, int, int]:
-    preset = presets()[name]
-    conditions = len(preset.get("when", ())) + len(preset.get("unless", ()))
-    return "games" not in preset, -conditions, len(preset["algorithms"]) * len(preset.get("games", [None]))
-
-
-@cache
-def _defaults(section: str, class_path: str) -> Flat:
-    options = (*documented_options(class_path), *(EVERY_GAME if section == "env" else ()))
-    return {f"{section}.{option.name}": option.default for option in options}
-
-
 def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, Entry]) -> Entry:
     if is_reference(name):
         concrete_class(name, import_class(BASES[what]), ADAPTER_ADVICE * (what == "game"))
         return Entry(imports.label(name), "", name, {})
     if name not in known:
         order = " The algorithm comes first, then the game." if name in other_kind else ""
-        raise ConfigError(f"there is no {what} {name!r}.{order} {checks.suggestion(name, known)}")
+        raise ConfigError(f"there is no {what} {name!r}.{order} {suggestion(name, known)}")
     return known[name]
 
 

@@ -1,357 +1,345 @@
-"""Merging, checking and instantiating a run's settings with LightningCLI."""
+"""The `LightningCLI` that turns a request into an algorithm, its callbacks and the arguments of a Trainer."""
 
-import difflib
 import os
 import shlex
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+import warnings
+from argparse import ArgumentError
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.loggers import Logger
+from pydantic import Field
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 from lightning_marl.algorithms.base import MAX_SEEDS, Algorithm
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import ConfigError, IdleOptionError, OptionError
+from lightning_marl.errors import ConfigError, naming
 from lightning_marl.files import expanded
-from lightning_marl.policies.policy import Policy
-from lightning_marl.runs.run import Run
-from lightning_marl.settings import catalogue
-from lightning_marl.settings.catalogue import Flat, flatten, import_class, is_outside, nest
-from lightning_marl.settings.declared import as_declared
-from lightning_marl.settings.games import build_game, code_keys
-from lightning_marl.settings.loggers import build_loggers, stays_in_folder
-from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type, split_opponents
-from lightning_marl.settings.options import EVERY_GAME, REQUIRED, SUPPLIED
+from lightning_marl.options import checked
+from lightning_marl.settings import catalogue, lineup, trainer
+from lightning_marl.settings.begun import Begun, request_digests
+from lightning_marl.settings.catalogue import Flat, nest
+from lightning_marl.settings.consent import require_consent
+from lightning_marl.settings.flags import add_options, as_arguments, explained, parse_flags, takes_class
+from lightning_marl.settings.games import add_game, allow_code, build_game, code_keys
+from lightning_marl.settings.opponents import OPPONENTS, SUPPLIED, Snapshot, fixed_seats, float_type
 from lightning_marl.settings.origin import BUDGETS, DIGESTS, ORIGIN, code_digests, is_origin, run_digest
+from lightning_marl.settings.presets import PRESET, merged, shipped_sources
+from lightning_marl.settings.request import CALLBACKS, Request, callback_class
 from lightning_marl.settings.samplers import attach_sampler
-from lightning_marl.settings.signatures import Signature, signature
-from lightning_marl.settings.trainer import Trainer, device_type
-from lightning_marl.settings.values import checked_value, gather_entries, interpolate, is_text, read_value
+from lightning_marl.settings.schedules import add_schedules, build_schedules, without_lengths
+from lightning_marl.settings.sources import OptionTable, Settings, Source
+from lightning_marl.signatures import Configurable, Option, construct, signature
 from lightning_marl.upgrade import FORMAT
 
-T = TypeVar("T")
-Start = Literal["new", "again", "resume"]
-CALLBACKS = "callbacks"  # the user's own, each with its class's name as its section
-LOGGER = "trainer.logger"  # kept from the parser, which would import any class that it names
-BUDGET, WANDB_MODE = "trainer.max_steps", "wandb.mode"
-SYNONYMS = {"learning_rate": "lr", "max_epochs": "max_steps", "epochs": "max_steps", "gpus": "devices"}
-SYNONYMS |= {"lr_actor": "lr", "lr_reward": "gift_lr", "lr_cost": "cost_lr", "lr_v": "critic_lr", "lr_opp": "model_lr"}
-SYNONYMS |= {"r_multiplier": "max_gift", "reg_coeff": "cost_coef", "n_agents": "num_agents"}
-SYNONYMS |= {"n_pars": "particles", "nego_round": "rounds", "prior_reg": "prior_coef", "con": "peak"}
-SYNONYMS |= {"model_names_setting": "methods", "nodes": "num_nodes"}
+BUDGET = "trainer.max_steps"
+OF_THE_RUN = {
+    "seed": Option(Annotated[int, Field(ge=0, le=2**53)], 0, "the first seed."),
+    "seeds": Option(Annotated[int, Field(ge=1, le=MAX_SEEDS)], 1, "how many seeds train together, from the first on."),
+    "weights": Option(str | None, None, "a run folder or a checkpoint whose networks to start from."),
+    "preset": Option(Literal["auto", "none"], "auto", "take the presets that apply, or none."),
+}
 ELSEWHERE = {
-    "alg": "Name the algorithm as the first word after fit, or as 'algorithm' in a file.",
-    "env": "Name the game as the second word after fit, or as 'game' in a file.",
-    "callback": "Give --callback on the command line, or a list 'callbacks' in a file.",
-    "allow": "Give --allow on the command line: a file cannot consent for you.",
-    "ckpt_path": "Use --resume or --weights.",
-    **{flag: f"Give --{flag} on the command line." for flag in ("out", "config", "resume", "auto_resume")},
+    "alg": "name the algorithm as the first word after fit, or as 'algorithm' in a file.",
+    "env": "name the game as the second word after fit, or as 'game' in a file.",
+    "callback": "give --callback on the command line, or a list 'callbacks' in a file.",
+    "allow": "give --allow on the command line. A file cannot consent for you.",
+    "ckpt_path": "use --resume or --weights.",
+    OPPONENTS: "name a seat, as in --opponents.agent_1 uniform.",
+    **{flag: f"give --{flag} on the command line." for flag in ("out", "config", "resume", "auto_resume")},
 }
 
 
-class Setup(LightningCLI):
-    """The algorithm and callbacks for a pair of names and the user's settings. It writes nothing.
+class SettingsCLI(LightningCLI):
+    """Parses a request's flags, and lays them over its files and the shipped settings. It builds nothing.
 
     Args:
-        given: the user's own settings. One that cannot act is refused.
-        saved: an earlier run's settings. As with a preset, one that cannot act is dropped.
-        held: saved runs for fixed seats, by name. Any other is read from its path.
-        typed: the keys of `given` that came from the user directly, and not from a file.
-        start: `new` for a run that `saved` are at most a pattern for, `again` if the request has begun a run before,
-            and `resume` if `saved` are the whole settings of a run that goes on.
+        resumed: whether the request's first source is the whole settings of a run that goes on.
+        begun: the run that this request has started before. Its values take the place of defaults and presets.
 
     Attributes:
-        settings: every resolved setting, as config.yaml holds it.
-        request: the options that the user has set, as request.json holds them.
+        digests: of the options that the user has set, as request.json holds them.
     """
 
-    model: Algorithm
-    request: dict[str, str]
-
-    def __init__(
-        self,
-        algorithm: str,
-        game: str,
-        given: Flat,
-        saved: Flat,
-        held: dict[str, Snapshot],
-        typed: Collection[str],
-        start: Start,
-    ) -> None:
-        self._typed, self._start = set(typed), start
-        self._budgets = read_value(BUDGETS, saved.get(BUDGETS, saved.get(BUDGET)), list[int] | None) or []
-        saved = {key: value for key, value in saved.items() if not is_origin(key)}
-        self._names = {"algorithm": algorithm, "game": game}
-        self._given, self._dropped = set(given), set[str]()
-        self._opponents, self._chosen = split_opponents(saved | given)
-        self._held = dict(held)
-        self._logger = read_value(LOGGER, self._chosen.pop(LOGGER, None), object)
-        self._sampler = self._chosen.pop("sampler", None)
-        self._game_class = import_class(catalogue.game(game).class_path)
-        self._extra_callbacks: list[str] = self._chosen.pop(CALLBACKS, [])
-        self._schedule_class = import_class(catalogue.base()["schedule"])
-        self._algorithm_class = import_class(catalogue.algorithm(algorithm).class_path)
-        budget = read_value(BUDGET, self._chosen.get(BUDGET), int)
-        if self._budgets and start != "resume" and budget != self._budgets[-1]:
-            self.forget_lengths(self._budgets[0])
-            self._budgets = []
-        self._callback_classes = self._find_callbacks()
-        self._classes = {"model": self._algorithm_class, "env": self._game_class, "trainer": Trainer}
-        self._classes |= self._callback_classes
-        self._signatures = {name: signature(kind, name) for name, kind in self._classes.items() if is_outside(kind)}
+    def __init__(self, request: Request, resumed: bool = False, begun: Begun | None = None) -> None:
+        self.request, self.is_new, self._resumed, self._begun = request, not (resumed or begun), resumed, begun
+        self.digests = request_digests({key: x for key, x in request.as_written().items() if not is_origin(key)})
+        self.algorithm_class = catalogue.algorithm(request.algorithm).load()
+        self.callback_classes = self._find_callbacks()
+        self.table = self._list_options()
+        arguments, self._unparsed = as_arguments(self.table, request.flags)
         super().__init__(
-            self._algorithm_class,
-            trainer_class=Trainer,
+            self.algorithm_class,
+            args=arguments,
+            run=False,
             seed_everything_default=False,
             parser_kwargs={"exit_on_error": False},
-            args={},
-            run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.add_argument("--seed", type=int, default=0)
-        parser.add_argument("--seeds", type=int, default=1)
-        parser.add_argument("--weights", type=str | None)
-        for section, kind in self._classes.items():
-            own = self._signatures.get(section, Signature())
-            skipped = {*SUPPLIED.get(section, ()), *own.fixed, *(option.name for option in own.converted)}
-            parser.add_class_arguments(kind, section, skip=skipped)
-            for option in own.converted:
-                usual = {"required": True} if option.default is REQUIRED else {"default": option.default}
-                parser.add_argument(f"--{section}.{option.name}", type=own.hints[option.name], **usual)
-        taken = {action.dest for action in parser._actions}
-        for option in EVERY_GAME:
-            if f"env.{option.name}" in taken:
-                raise ConfigError(f"{self._game_class.__name__} cannot define {option.name}, which every game has.")
-            parser.add_argument(f"--env.{option.name}", type=type(option.default), default=option.default)
-        for section in self._algorithm_class.schedulable:
-            if f"model.{section}" not in taken:  # a subclass has fixed what its base class lets move
-                continue
-            parser.add_argument(f"--{section}.end", type=float | None)
-            parser.add_class_arguments(self._schedule_class, section, skip={"attribute", "end"})
+        # jsonargparse builds loggers, callbacks and profilers from the Trainer's own signature.
+        classes = {key for key in self.table if takes_class(self.table, key)}
+        others = (key for key in (*self.table, *self.table.refused) if key not in classes)
+        skipped = {key.removeprefix("trainer.") for key in others if key.startswith("trainer.")}
+        parser.add_class_arguments(self.trainer_class, "trainer", skip=skipped, instantiate=False, fail_untyped=False)
+        apart = (OPPONENTS, CALLBACKS, "sampler")
+        add_options(parser, self.table, (k for k in self.table if k not in classes and k.split(".")[0] not in apart))
 
-    def parse_arguments(self, parser: LightningArgumentParser, args: object) -> None:
-        defaults = flatten(parser.get_defaults().as_dict())
-        hints = {action.dest: getattr(action, "_typehint", None) for action in parser._actions}
-        hints = {key: hint for key, hint in hints.items() if hint is not None and key != "seed_everything"}
-        sections = {key.partition(".")[0] for key in hints if "." in key}
-        # A section whose lines are all commented out reads as null.
-        chosen = {key: value for key, value in self._chosen.items() if not (key in sections and value is None)}
-        chosen = gather_entries(chosen, hints)
-        for key in chosen.keys() - hints.keys():
-            raise ConfigError(self._explain_unknown(key, [*hints, LOGGER, "sampler", f"{OPPONENTS}.AGENT"]))
-        chosen = {key: read_value(key, value, hints[key]) for key, value in chosen.items()}
-        layers = self.shipped_settings(chosen) | chosen
-        self._set = layers.keys() - self._dropped
-        for action in parser._actions:
-            if action.required and action.dest not in self._set:
-                raise ConfigError(f"{action.dest} has no default, so it needs a value.")
-        merged = {key: read_value(key, layers[key], hints[key]) if key in self._set else defaults[key] for key in hints}
-        resolved = interpolate({key: value for key, value in merged.items() if not is_text(hints[key])})
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        flags = parse_flags(parser, self.table, args) | self._unparsed
+        if self.request.game:
+            flags = allow_code(catalogue.game(self.request.game).load(), flags, "env.")
+        chosen = self._without_past([*self.request.sources, Source("flag", "flag", flags)])
+        values = Settings(self.table, chosen)
+        self.chosen = {key: values.values[key] for key in values.sources}
+        self.options = Settings(self.table, [*self._shipped(), *chosen])
         self.config = parser.get_defaults()
-        for key in filter(self._set.__contains__, hints):
-            self.config[key] = checked_value(key, resolved.get(key, merged[key]), hints[key])
-        self.config["trainer.precision"] = int(str(self.config["trainer.precision"])[:2])
-        # A default's tuple would differ from the list that config.yaml gives back, and look like a change on resuming.
-        values = {key: self.config[key] for key in hints}
-        self._flat: Flat = {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
 
     def instantiate_classes(self) -> None:
-        self._require_consent()
-        game = self._build("env", lambda **options: build_game(self._game_class, **options))
-        attach_sampler(game, self._sampler, self._section("env"))
-        require_shapes(game, float_type(self._flat["trainer.precision"]))
-        require_no_state(game)
-        # A Unity scene fixes the number of copies, which is known only once it is built.
-        if "model.num_envs" in self._flat.keys() - self._chosen.keys() and (usual := game.usual_copies):
-            self._chosen["model.num_envs"] = self._flat["model.num_envs"] = usual
-        seeds = {key: self._flat[key] for key in ("seed", "seeds")}
-        run = seeds | {OPPONENTS: self._fixed_seats(game)}
-        self.model = self._build("model", lambda **options: self._able_model(game, **run, **options))
+        pass
+
+    def help(self) -> str:
+        """Every option. A schedule's are shown once, as they are the same for each option that one can move."""
+        parts = [self.options.help(section) for section in ("model", "env", "trainer", *self.callback_classes)]
+        if movable := [name for name in self.algorithm_class.schedulable if f"{name}.end" in self.table]:
+            parts.append(f"A schedule moves the model's option NAME during training: {', '.join(movable)}.")
+            parts.append(Settings(self.table, []).help(movable[0], "NAME"))
+        return "\n\n".join(filter(None, parts))
+
+    def shipped_for(self, algorithm: str, chosen: Flat) -> list[Source]:
+        take_presets = self.chosen.get("preset") != "none" and not self._resumed
+        return shipped_sources(algorithm, self.request.game or None, chosen, take_presets)
+
+    def _shipped(self) -> list[Source]:
+        if not issubclass(self.algorithm_class, lineup.Lineup):
+            return self.shipped_for(self.request.algorithm, self.chosen)
+        actions = lineup.kind_of_actions(self.chosen.get("model.methods"), self.shipped_for)
+        return [*self.shipped_for(self.request.algorithm, merged(actions) | self.chosen), *actions]
+
+    def _without_past(self, sources: list[Source]) -> list[Source]:
+        """Without what a saved run says only about itself. It keeps the budgets that its schedules followed."""
+        if self._begun is not None:
+            kept, unchanged = self._begun.kept(self.digests), self._begun.unchanged(self.digests)
+            sources = [Source("the run", "saved", kept), *sources, Source("the run", "saved", unchanged)]
+        saved = merged([source for source in sources if source.kind == "saved"])
+        self.budgets = checked(BUDGETS, saved.get(BUDGETS, []), list[int]) or [saved.get(BUDGET)] * (BUDGET in saved)
+        if self.budgets and not self._resumed and merged(sources)[BUDGET] != self.budgets[-1]:
+            first, self.budgets = self.budgets[0], []
+            sources = [
+                replace(each, values=without_lengths(each.values, self.algorithm_class, first))
+                if each.kind == "saved"
+                else each
+                for each in sources
+            ]
+        for source in sources:
+            for key in list(source.values):
+                if is_origin(key) or (source.kind == "saved" and key in trainer.ONE_OFF):
+                    del source.values[key]
+        return sources
+
+    def _find_callbacks(self) -> dict[str, Any]:
+        """By section. The user's come first, so that a step's checkpoint holds what they did in it."""
+        usual = {section: catalogue.import_class(path) for section, path in catalogue.base()["callbacks"].items()}
+        taken = {"model", "env", "trainer", OPPONENTS, ORIGIN, "sampler", *usual, *self.algorithm_class.schedulable}
+        extra = {}
+        for name in self.request.callbacks:
+            if (section := imports.label(name)) in taken or section in extra:
+                raise ConfigError(f"{name} cannot be a callback here: the section {section} is taken.")
+            extra[section] = callback_class(name)
+        return extra | usual
+
+    def _list_options(self) -> OptionTable:
+        request, arguments = self.request, signature(self.algorithm_class)
+        if "game" not in arguments.others or not {"seed", "seeds", OPPONENTS} <= {
+            *arguments.options,
+            *arguments.others,
+        }:
+            raise ConfigError(
+                f"the constructor of {self.algorithm_class.__name__} must take game first, and then seed, seeds and "
+                "opponents, by name or in **kwargs that it passes to its base class."
+            )
+        names = shlex.join([request.algorithm, request.game, *(f"--callback={each}" for each in request.callbacks)])
+        table = OptionTable(f"\nList them with: lightning-marl fit {names} --help")
+        table |= OF_THE_RUN
+        table.refused |= ELSEWHERE
+        table.add_class("model", self.algorithm_class, skip=SUPPLIED)
+        if request.game:
+            add_game(table, catalogue.game(request.game).load())
+        trainer.add_trainer(table)
+        for section, kind in self.callback_classes.items():
+            table.add_class(section, kind)
+        add_schedules(table, self.algorithm_class)
+        table |= {"sampler": Option(dict[str, Any] | None), CALLBACKS: Option(list[str], [])}
+        table |= {key: Option(str | None) for key in request.as_written() if key.startswith(f"{OPPONENTS}.")}
+        return table
+
+
+class Setup(SettingsCLI):
+    """The algorithm and the callbacks that a request asks for. It writes nothing.
+
+    Args:
+        find_run: reads the saved run at a path.
+        held: saved runs for fixed seats, by name. Any other is read from its path.
+
+    Attributes:
+        settings: every resolved setting, as config.yaml holds it.
+        presets: the names of those presets that gave it a value.
+    """
+
+    model: Algorithm
+
+    def __init__(
+        self,
+        request: Request,
+        find_run: Callable[[str], Snapshot],
+        held: dict[str, Snapshot] | None = None,
+        resumed: bool = False,
+        begun: Begun | None = None,
+    ) -> None:
+        for what in (what for what in ("algorithm", "game") if not getattr(request, what)):
+            raise ConfigError(f"no {what} is named. Try: lightning-marl fit mavpg coin")
+        self._find_run, self._held = find_run, dict(held or {})
+        super().__init__(request, resumed, begun)
+
+    def instantiate_classes(self) -> None:
+        options, values = self.options.resolve(), self.options.values
+        with naming("trainer"):
+            values |= trainer.settled(options.section("trainer"))
+        require_consent(options, [name for name in self.request.callbacks if not catalogue.is_reference(name)])
+        self.root = values.pop("trainer.default_root_dir")
+        game = self._build_game()
+        if self.is_new and issubclass(self.algorithm_class, OffPolicy):
+            self._fit_short_run()
+        with naming("model"):
+            self.model = self._build_model(game)
+        self.schedules, unused = build_schedules(options, self.model, values[BUDGET])
+        parts: dict[str, Any] = {"env": game, "model": self.model}
+        for section, kind in self.callback_classes.items():
+            with naming(section):
+                parts[section] = construct(kind, **options.section(section))
+                if hasattr(parts[section], "attach"):
+                    parts[section].attach(self.model)
+        self.callbacks: list[Callback] = [*self.schedules, *(parts[section] for section in self.callback_classes)]
+        for section, part in parts.items():
+            if isinstance(part, Configurable):
+                unused |= {f"{section}.{name}": reason for name, reason in part.unused_options().items()}
+        self._drop(unused)
+        if isinstance(self.model, lineup.Lineup):
+            self._add_members(self.model)
+
+        used = [*options.sources.values(), *getattr(self.model, "member_sources", ())]
+        self.presets = sorted({each.name.removeprefix(PRESET) for each in used if each.name.startswith(PRESET)})
+        names = {"format": FORMAT, "algorithm": self.request.algorithm, "game": self.request.game}
+        unset = [key for key in values if key.split(".")[0] in (OPPONENTS, CALLBACKS) and not values[key]]
+        saved = {key: value for key, value in values.items() if key not in unset}
+        self.model.settings = self.settings = nest(names | saved | self._origin())
         self.model.held_opponents = self._held
-        self.schedules: list[Any] = list(self._schedules())
-        self.callbacks: list[Callback] = [
-            *self.schedules,
-            *(self._attached(key, kind) for key, kind in self._callback_classes.items()),
-        ]
-        trainer = self.build_trainer(Path())
-        with _naming("model"):
-            self.model.check_trainer(trainer)
-        self.model.settings = self.settings = nest(
-            {"format": FORMAT, **self._names, **self._flat, LOGGER: self._logger, "sampler": self._sampler}
-            | {f"{OPPONENTS}.{agent}": name for agent, name in self._opponents.items()}
-            | ({CALLBACKS: self._extra_callbacks} if self._extra_callbacks else {})
-            | self._origin()
-        )
-
-    def code_digests(self, on_disk: bool = False) -> dict[str, str]:
-        named = {key: name for key, name in self._names.items() if catalogue.is_reference(name)}
-        named |= {key: self._flat[key] for key in sorted(code_keys(self._game_class))}
-        return code_digests(named | {CALLBACKS: self._extra_callbacks}, named, on_disk)
-
-    def forget_lengths(self, first_budget: int) -> None:
-        """Drop the saved lengths of the schedules that only followed another run's `max_steps`."""
-        for key in {f"{section}.steps" for section in self._algorithm_class.schedulable} - self._given:
-            if self._chosen.get(key) == first_budget:
-                del self._chosen[key]
-
-    def shipped_settings(self, chosen: Flat) -> Flat:
-        return catalogue.shipped_settings(self._names["algorithm"], self._names["game"], chosen)
-
-    def build_model(self, game: Game, **options: Any) -> Algorithm:
-        model: Algorithm = self._algorithm_class(game, **as_declared(self._algorithm_class, options))
-        return model
 
     @property
     def device_type(self) -> str:
-        return device_type(self._flat["trainer.accelerator"])
+        return trainer.device_type(self.options.values["trainer.accelerator"])
 
-    def build_trainer(
-        self, folder: Path, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
-    ) -> Trainer:
-        with _naming("trainer"):
-            return Trainer(
-                **self._section("trainer"),
-                logger=[*build_loggers(self._logger, folder), *loggers],
-                callbacks=[*self.callbacks, *callbacks],
-                default_root_dir=folder,
-            )
+    def trainer_arguments(self, folder: Path) -> dict[str, Any]:
+        """With new loggers, callbacks and profilers in place of their classes' names."""
+        arguments = self.options.section("trainer")
+        arguments["logger"] = trainer.logging_into(folder, arguments["logger"])
+        classes = {name: x for name, x in arguments.items() if takes_class(self.table, f"trainer.{name}") and x}
+        try:
+            built = self.parser.instantiate(self.parser.parse_object({"trainer": classes}, defaults=False))
+        except ArgumentError as error:
+            raise explained(error) from error
+        return arguments | {name: built.trainer[name] for name in classes}
 
-    def _require_consent(self) -> None:
-        with _naming("trainer"):
-            local = stays_in_folder(self._logger)
-        if not local:
-            effect = "may write outside the run's folder or use the network"
-            imports.require_consent_to(LOGGER, self._logger, LOGGER in self._typed, effect)
-        if self._flat[WANDB_MODE] == "online" != os.environ.get("WANDB_MODE"):
-            imports.require_consent_to(WANDB_MODE, "online", WANDB_MODE in self._typed, "would upload the run")
+    def code_digests(self, on_disk: bool = False) -> dict[str, str]:
+        names = {"algorithm": self.request.algorithm, "game": self.request.game}
+        named = {key: name for key, name in names.items() if catalogue.is_reference(name)}
+        named |= {key: self.options.values[key] for key in sorted(code_keys(type(self.model.game)))}
+        own_callbacks = list(filter(catalogue.is_reference, self.request.callbacks))
+        return code_digests(named | {CALLBACKS: own_callbacks}, named, on_disk)
 
-    def _able_model(self, game: Game, **options: Any) -> Algorithm:
-        model = self.build_model(game, **options)
-        if isinstance(model, OffPolicy):
-            if self._start == "new":
-                model.check_game()
-            model.check_length(self._flat[BUDGET])
-        return model
+    def _build_game(self) -> Game:
+        options = self.options
+        with naming("env"):
+            game = build_game(catalogue.game(self.request.game).load(), options.section("env"))
+        attach_sampler(game, options.values["sampler"], options.section("env"))
+        require_shapes(game, float_type(options.values["trainer.precision"]))
+        require_no_state(game)
+        # A Unity scene fixes the number of environments, which is known only once it is built.
+        if game.usual_copies and "model.num_envs" in options.values.keys() - self.chosen.keys():
+            options.set("model.num_envs", game.usual_copies, "the game")
+        return game
 
-    def _origin(self) -> Flat:
-        found = self.code_digests()
-        found |= {
-            f"{OPPONENTS}.{agent}": run_digest(self._held[name])
-            for agent, name in self._opponents.items()
-            if name in self._held
-        }
-        # A run that has begun no longer needs these weights, so they may be gone.
-        if (weights := self._flat["weights"]) and self._start != "resume" and expanded(weights).exists():
-            found["weights"] = run_digest(Run(weights)._snapshot)
-        budgets = list(dict.fromkeys([*self._budgets[:1], self._flat[BUDGET]]))
-        follows = any(each.steps == budgets[0] for each in self.schedules)
-        return {key: value for key, value in ((DIGESTS, found), (BUDGETS, budgets * follows)) if value}
-
-    def _find_callbacks(self) -> dict[str, Any]:
-        """The user's come first, so that a step's checkpoint holds what they did in it."""
-        usual = {key: import_class(path) for key, path in catalogue.base()["callbacks"].items()}
-        taken = {"model", "env", "trainer", OPPONENTS, ORIGIN, "sampler", *usual, *self._algorithm_class.schedulable}
-        extra = {}
-        for reference in self._extra_callbacks:
-            kind, section = catalogue.concrete_class(reference, Callback), imports.label(reference)
-            if section in taken or section in extra:
-                raise ConfigError(f"{reference} cannot be a callback here: the section {section} is taken.")
-            extra[section] = kind
-        return extra | usual
-
-    def _fixed_seats(self, game: Game) -> list[Policy]:
+    def _build_model(self, game: Game) -> Algorithm:
         def find(name: str) -> Snapshot:
             if name not in self._held:
-                self._held[name] = Run(name)._snapshot
+                self._held[name] = self._find_run(name)
             return self._held[name]
 
-        with _naming("model"):
-            first, count = self._flat["seed"], checks.count("seeds", self._flat["seeds"], high=MAX_SEEDS)
-        dtype = float_type(self._flat["trainer.precision"])
-        return fixed_seats(game, self._opponents, range(first, first + count), dtype, find)
+        values, arguments = self.options.values, self.options.section("model")
+        names = {agent: name for agent, name in self.options.section(OPPONENTS).items() if name is not None}
+        seeds, dtype = range(values["seed"], values["seed"] + values["seeds"]), float_type(values["trainer.precision"])
+        arguments |= {"seed": seeds[0], "seeds": len(seeds), OPPONENTS: fixed_seats(game, names, seeds, dtype, find)}
+        if issubclass(self.algorithm_class, lineup.Lineup):
+            arguments["shipped"] = self._shipped_for_member
+        model: Algorithm = construct(self.algorithm_class, game, **arguments)
+        if isinstance(model, OffPolicy):
+            if self.is_new:
+                model.check_game()
+            if not values["trainer.fast_dev_run"]:
+                model.check_length(values[BUDGET])
+        return model
 
-    def _section(self, section: str) -> dict[str, Any]:
-        return dict(nest(self._flat).get(section, {}))
+    def _fit_short_run(self) -> None:
+        """A run that is too short for its shipped warm-up or batch gives those up, so that it still updates."""
+        options, model = self.options, self.options.section("model")
+        per_step = model.get("num_envs", 0) * model.get("rollout_steps", 0)
+        if not (frames := per_step * options.values[BUDGET]):
+            return
+        warmup, batch = model.get("warmup_frames", 0), model.get("batch_size", 0)
+        if warmup and max(warmup, batch) > frames - per_step and not options.is_users("model.warmup_frames"):
+            options.reset("model.warmup_frames")
+        if batch > frames and not options.is_users("model.batch_size"):
+            options.set("model.batch_size", frames, "the run's length")
 
-    def _build(self, section: str, factory: Callable[..., T]) -> T:
-        """A preset's value that the user's other choices leave idle is dropped; the user's own is refused."""
-        with _naming(section):
-            while True:
-                try:
-                    return factory(**self._section(section))
-                except IdleOptionError as error:
-                    key = f"{section}.{error.option}"
-                    if key in self._given or key not in self._set:
-                        raise
-                    self._dropped.add(key)
-                    self.parse_arguments(self.parser, None)
+    def _drop(self, unused: dict[str, str]) -> None:
+        """Refuse the user's own settings that cannot act. A new run saves the others' defaults."""
+        for problem in self.options.unused_by_user(unused):
+            if not os.environ.get("WANDB_SWEEP_ID"):  # a search draws every option, whatever it drew for the others
+                raise ConfigError(problem)
+            warnings.warn(f"{problem} It is dropped.", stacklevel=2)
+        for key in unused:
+            if self.is_new or not self.options.came_from(key, "saved"):
+                self.options.reset(key)
 
-    def _attached(self, section: str, factory: Callable[..., Any]) -> Callback:
-        callback = self._build(section, lambda **options: factory(**as_declared(factory, options)))
-        if hasattr(callback, "attach"):
-            with _naming(section):
-                callback.attach(self.model)
-        return callback  # type: ignore[no-any-return]
+    def _shipped_for_member(self, method: str) -> list[Source]:
+        """An option that the user has set for the whole line-up keeps that value."""
+        played = {key: value for key, value in self.options.values.items() if key.startswith("env.")}
+        common = {key for key in self.chosen if key.startswith("model.")}
+        sources = self.shipped_for(method, played)
+        return [replace(each, values={k: x for k, x in each.values.items() if k not in common}) for each in sources]
 
-    def _schedules(self) -> Iterator[Callback]:
-        for section in self._algorithm_class.schedulable:
-            if f"{section}.end" not in self._flat:
-                continue
-            if self._is_scheduled(section):
-                # Saved as a number, so that extending the run does not stretch the schedule.
-                if self._flat[f"{section}.steps"] is None:
-                    steps = max(1, self._flat["trainer.max_steps"])
-                    self._chosen[f"{section}.steps"] = self._flat[f"{section}.steps"] = steps
-                yield self._attached(section, lambda name=section, **rest: self._schedule_class(name, **rest))
-                continue
-            why = f"until {section}.end is set" if section in self.model.schedulable else f"as {section} has none here"
-            for key in (f"{section}.{name}" for name in self._section(section)):
-                default = self.parser.get_default(key) if not key.endswith(".end") else None
-                if key in self._given and self._flat[key] != default:
-                    raise ConfigError(f"{key} has no effect {why}.")
-                self._dropped.add(key)
-                self._flat[key] = default
+    def _add_members(self, model: lineup.Lineup) -> None:
+        schedules = model.schedules(self.options.values[BUDGET])
+        self.callbacks[len(self.schedules) : len(self.schedules)] = schedules
+        self.schedules += schedules
+        if self.is_new or not self.options.came_from("model.methods", "saved") or not self.budgets:
+            self.options.values["model.methods"] = model.methods
 
-    def _is_scheduled(self, section: str) -> bool:
-        """A preset's schedule must not raise a value that the user has set below its end."""
-        end, start = self._flat[f"{section}.end"], self._flat[f"model.{section}"]
-        if end is None or section not in self.model.schedulable:
-            return False
-        moving = [value for value in (start if isinstance(start, list) else [start]) if value]  # 0 freezes an agent
-        return f"{section}.end" in self._chosen or bool(min(moving, default=0) > end)
-
-    def _explain_unknown(self, key: str, known: list[str]) -> str:
-        section, _, name = key.rpartition(".")
-        if name in (fixed := self._signatures.get(section, Signature()).fixed):
-            return f"{key} cannot be set: {fixed[name]}"
-        if key in ELSEWHERE:
-            return f"{key} is not a setting. {ELSEWHERE[key]}"
-        same_name = [each for each in known if each.rpartition(".")[2] == SYNONYMS.get(name, name)]
-        inside = [each for each in known if each.startswith(f"{key}.")]
-        if inside and not same_name:
-            return f"{key} is a section: set one of its options, such as {inside[0]}."
-        nearest = same_name or difflib.get_close_matches(
-            key, [*known, "out", "config", "resume", "print_config"], 1, 0.5
-        )
-        guess = f" Did you mean {nearest[0]}?" if nearest else ""
-        pair = shlex.join([*self._names.values(), *(f"--callback={each}" for each in self._extra_callbacks)])
-        return f"there is no option {key}.{guess}\nList them with: lightning-marl fit {pair} --help"
-
-
-@contextmanager
-def _naming(section: str) -> Iterator[None]:
-    """Name options in errors as the user writes them."""
-    try:
-        yield
-    except OptionError as error:
-        prefix = "" if error.option in ("seed", "seeds", OPPONENTS) else f"{section}."
-        raise ConfigError(f"{prefix}{error}") from error
+    def _origin(self) -> Flat:
+        values, found = self.options.values, self.code_digests()
+        for agent, name in self.options.section(OPPONENTS).items():
+            if name in self._held:
+                found[f"{OPPONENTS}.{agent}"] = run_digest(self._held[name])
+        # A run that has begun no longer needs these weights, so they may be gone.
+        if (weights := values["weights"]) and not self._resumed and expanded(weights).exists():
+            found["weights"] = run_digest(self._find_run(weights))
+        budgets = list(dict.fromkeys([*self.budgets[:1], values[BUDGET]]))
+        follows = any(each.steps == budgets[0] for each in self.schedules)
+        return {key: value for key, value in ((DIGESTS, found), (BUDGETS, budgets * follows)) if value}

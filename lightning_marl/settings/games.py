@@ -1,21 +1,21 @@
 """Games by name, alone or inside another library's interface."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 from lightning_marl.adapters.external import known_layout
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.torchrl_env import GameEnv
-from lightning_marl.errors import ConfigError, IdleOptionError
+from lightning_marl.errors import ConfigError, OptionError, naming, require_choice
+from lightning_marl.options import checked
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.catalogue import is_outside
-from lightning_marl.settings.declared import as_declared
-from lightning_marl.settings.options import EVERY_GAME, REQUIRED
+from lightning_marl.settings.catalogue import Flat, flatten, nest
+from lightning_marl.settings.flags import Overrides, as_pairs, read_flags
 from lightning_marl.settings.samplers import attach_sampler, gather_sampler
-from lightning_marl.settings.signatures import signature
-from lightning_marl.settings.values import checked_value, constructor_hints, gather_entries, read_value
+from lightning_marl.settings.sources import OptionTable, Settings, Source
+from lightning_marl.signatures import REQUIRED, Option, construct, refuse_unused, signature
 
 if TYPE_CHECKING:
     from lightning_marl.envs.pettingzoo_env import GameParallelEnv
@@ -24,15 +24,32 @@ if TYPE_CHECKING:
 def make_game(name: str | type[Game], /, **options: Any) -> Game:
     """A game from `lightning-marl list`, or a class such as "my.py:MyGame", with any of its options changed."""
     if isinstance(name, type) and issubclass(name, Game):
-        return build_game(name, **allow_code(name, options))
-    known = catalogue.named(name)
-    checks.instance("game", known, str)
-    return _named_game(known, allow_code(game_class(known), options))
+        kind, shipped = name, {}
+    else:
+        entry = catalogue.game(checked("game", catalogue.named(name), str))
+        kind, shipped = entry.load(), nest(entry.settings).get("env", {})
+        known = signature(kind).options | signature(kind).others
+        for option in options:
+            require_choice(f"an option of {entry.name}", option, [*known, "global_reward"])
+        for option in (each for each in known if known[each].default is REQUIRED and each not in options):
+            raise ConfigError(f"env.{option} has no default, so it needs a value.")
+    game = build_game(kind, shipped | allow_code(kind, options))
+    refuse_unused(game, among=options)
+    return game
 
 
-def game_class(name: str) -> type[Game]:
-    kind: type[Game] = catalogue.import_class(catalogue.game(name).class_path)
-    return kind
+def build_game(kind: type[Game], options: Mapping[str, Any]) -> Game:
+    """A game from its own options and `global_reward`, which no constructor names since every game has it."""
+    game = construct(kind, **{name: value for name, value in options.items() if name != "global_reward"})
+    game.global_reward = checked("global_reward", options.get("global_reward", False), bool)
+    return game
+
+
+def add_game(table: OptionTable, kind: type[Game]) -> None:
+    table.add_class("env", kind)
+    if "env.global_reward" in table:
+        raise ConfigError(f"{kind.__name__} cannot define global_reward, which every game has.")
+    table["env.global_reward"] = Option(bool, False, "pay every agent the sum of all agents' rewards.")
 
 
 def code_keys(kind: type[Game], prefix: str = "env.") -> set[str]:
@@ -41,86 +58,58 @@ def code_keys(kind: type[Game], prefix: str = "env.") -> set[str]:
 
 
 def allow_code(kind: type[Game], options: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Take the user's own values of a game's `code_options` as consent. Returns `options` with full paths."""
+    """Take the user's own values of a game's `code_options` as consent. Returns `options` with full paths.
+
+    Args:
+        prefix: "env." for settings, which must also name a function by its reference.
+    """
     options = dict(options)
     for key in options.keys() & code_keys(kind, prefix):
-        if isinstance(options[key], str | Path) and (target := read_value(key, options[key], str | None)):
-            options[key] = imports.named(target)
+        if options[key] and isinstance(options[key], str | Path):
+            options[key] = imports.named(str(options[key]))
+        elif prefix and callable(options[key]):
+            options[key] = imports.named(options[key])
     return options
 
 
-def _named_game(name: str, options: dict[str, Any]) -> Game:
-    entry = catalogue.game(name)
-    kind, preset = catalogue.import_class(entry.class_path), catalogue.nest(entry.settings).get("env", {})
-    for option in options:
-        _refuse_fixed(kind, option)
-        checks.choice(f"an option of {entry.name}", option, option_hints(kind))
-    for each in signature(kind, "env").options if is_outside(kind) else ():
-        if each.default is REQUIRED and each.name not in options:
-            raise ConfigError(f"env.{each.name} has no default, so it needs a value.")
-    return _built(kind, preset, options)
+def game_settings(kind: type[Game], usual: Flat, changes: Overrides) -> Settings:
+    """A game's `usual` settings, with the user's own changes to them."""
+    add_game(table := OptionTable(), kind)
+    flags = allow_code(kind, read_flags(table, as_pairs(changes)), "env.")
+    return Settings(table, [Source("the game", "shipped", usual), Source("flag", "flag", flags)])
 
 
-def build_game(kind: Callable[..., Game], /, **options: Any) -> Game:
-    """A game from its own options and those of every game."""
-    shared = {option.name: options.pop(option.name, option.default) for option in EVERY_GAME}
-    game = kind(**as_declared(kind, options))
-    game.global_reward = checks.flag("global_reward", shared["global_reward"])
+def changed_game(kind: type[Game], settings: Settings) -> Game:
+    with naming("env"):
+        game = build_game(kind, settings.resolve().section("env"))
+    for problem in settings.unused_by_user({f"env.{name}": why for name, why in game.unused_options().items()}):
+        raise ConfigError(problem)
     return game
-
-
-def option_hints(kind: type[Game]) -> dict[str, Any]:
-    own = signature(kind, "env").hints if is_outside(kind) else constructor_hints(kind)
-    return own | {option.name: type(option.default) for option in EVERY_GAME}
-
-
-def _refuse_fixed(kind: type[Game], option: str) -> None:
-    if is_outside(kind) and option in (fixed := signature(kind, "env").fixed):
-        raise ConfigError(f"env.{option} cannot be set: {fixed[option]}")
-
-
-def _built(kind: Callable[..., Game], usual: dict[str, Any], wanted: dict[str, Any]) -> Game:
-    """A usual value that the wanted ones leave idle is dropped from `usual`."""
-    while True:
-        try:
-            return build_game(kind, **usual | wanted)
-        except IdleOptionError as error:
-            if error.option in wanted or usual.pop(error.option, None) is None:
-                raise
 
 
 def saved_game(
     settings: Mapping[str, Any], overrides: Mapping[str, Any], layout: Mapping[str, Any] | None = None
 ) -> Game:
     """A run's game, with changes that its policies can still play. Its `layout` saves starting an external one."""
-    name, changes = settings["game"], gather_sampler(catalogue.flatten(dict(overrides)))
+    changes = gather_sampler(dict(as_pairs(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
-    imports.require_consent(*filter(catalogue.is_reference, (settings["algorithm"], name)))
+    imports.require_consent(*filter(catalogue.is_reference, (settings["algorithm"], settings["game"])))
+    kind = catalogue.game(settings["game"]).load()
     with known_layout(layout):
-        trained = _named_game(name, settings["env"])
-    options = read_changes(type(trained), changes, settings["env"])
-    kept = dict(settings["env"]) | dict(trained.inference_options)
-    with known_layout(None if options else layout):
-        game = _built(type(trained), kept, options)
+        trained = build_game(kind, settings["env"])
+    options = game_settings(kind, flatten({"env": settings["env"] | dict(trained.inference_options)}), changes)
+    changed = {name for name in options.section("env") if options.came_from(f"env.{name}", "flag")}
+    with known_layout(None if changed else layout):
+        game = changed_game(kind, options)
     if interface(game) != interface(trained):
         raise ConfigError(f"the policy plays {interface(trained)}, but those options give {interface(game)}.")
     if sampler is not None and sampler is settings["sampler"]:  # a value that is asked for is no longer drawn
-        sampler = {key: value for key, value in sampler.items() if key not in options}
+        sampler = {key: value for key, value in sampler.items() if key not in changed}
         sampler = sampler if len(sampler) > 1 else None
-    for option in options.keys() & (sampler or ()):
-        raise IdleOptionError(f"env.{option}", "has no effect, as the sampler redraws it.")
-    attach_sampler(game, sampler, kept | options)
+    for option in changed.intersection(sampler or ()):
+        raise OptionError(f"env.{option}", "has no effect: the sampler redraws it.")
+    attach_sampler(game, sampler, options.section("env"))
     return game
-
-
-def read_changes(kind: type[Game], changes: catalogue.Flat, usual: Mapping[str, Any]) -> dict[str, Any]:
-    """A game's options from the user's own `env.NAME` settings."""
-    hints = {f"env.{option}": hint for option, hint in option_hints(kind).items()}
-    changes = gather_entries(allow_code(kind, changes, "env."), hints, catalogue.flatten({"env": dict(usual)}))
-    for key in changes:
-        _refuse_fixed(kind, key.removeprefix("env."))
-        checks.choice("an override", key, hints)
-    return {key.removeprefix("env."): checked_value(key, value, hints[key]) for key, value in changes.items()}
 
 
 def interface(game: Game) -> str:
@@ -149,5 +138,5 @@ def as_game(game: str | type[Game] | Game, options: dict[str, Any]) -> Game:
     if not isinstance(game, Game):
         return make_game(game, **options)
     if options:
-        raise IdleOptionError(", ".join(options), "cannot change a game that is already built.")
+        raise OptionError(", ".join(options), "cannot change a game that is already built.")
     return game

@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_marl import checks
 from lightning_marl.algorithms.lineup import LineupLearner
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import OptionError
+from lightning_marl.errors import OptionError, suggestion
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.values import checked_value
+from lightning_marl.settings.sources import as_setting
 
 # A `method`, its `seats` and options, and any schedule's as in "noise.end".
 Entry = dict[str, Any]
@@ -27,7 +26,7 @@ def seat_methods(methods: Methods, game: Game) -> list[Entry]:
     """One entry for each group of agents that learn alike, with their `seats`."""
     entries, agents = read_methods(methods), game.num_agents
     if any("seats" in entry for entry in entries):
-        groups = [checked_value("seats", entry.get("seats", []), list[int]) for entry in entries]
+        groups = [as_setting("seats", entry.get("seats", []), list[int]) for entry in entries]
         if not all(groups) or sorted(seat for group in groups for seat in group) != list(range(agents)):
             raise OptionError("methods", f"must give each of the seats 0 to {agents - 1} to one entry; got {groups}.")
         return [entry | {"seats": sorted(group)} for entry, group in zip(entries, groups, strict=True)]
@@ -67,7 +66,7 @@ def _entry(given: object) -> Entry:
         return {"method": "gr2" if k else "pr2", "k": k, "mixture": mixture} | entry
     if _plain(name) not in catalogue.entries("alg") or not _can_join(_plain(name)):
         known = [*filter(_can_join, catalogue.entries("alg")), "PR2AC<k>", "PR2ACG<k>"]
-        raise OptionError("methods", f"cannot have {name!r}. {checks.suggestion(name, known)}")
+        raise OptionError("methods", f"cannot have {name!r}. {suggestion(name, known)}")
     return {"method": _plain(name)} | entry
 
 
@@ -76,5 +75,5 @@ def _plain(name: str) -> str:
 
 
 def _can_join(name: str) -> bool:
-    kind = catalogue.import_class(catalogue.algorithm(name).class_path)
+    kind = catalogue.algorithm(name).load()
     return issubclass(kind, OffPolicy) and not issubclass(kind, LineupLearner)

@@ -6,20 +6,20 @@ from typing import Any
 
 import torch
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.policies.fixed import UNIFORM, excerpt, script_names, scripted
 from lightning_marl.policies.policy import Policy
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat
-from lightning_marl.settings.declared import as_declared
 from lightning_marl.settings.games import interface, saved_game
 from lightning_marl.settings.origin import changed_code
-from lightning_marl.settings.values import read_value
+from lightning_marl.settings.sources import as_setting
+from lightning_marl.signatures import construct
 
 OPPONENTS = "opponents"
+SUPPLIED = {"game", "seed", "seeds", OPPONENTS, "shipped"}  # the arguments that a run gives every algorithm
 # What it takes to rebuild a run's policies: its `settings`, `seeds`, `state`, and an external environment's `layout`.
 Snapshot = dict[str, Any]
 
@@ -31,15 +31,15 @@ def float_type(precision: int) -> torch.dtype:
 def rebuild(snapshot: Snapshot, game: Game, rows: list[int], opponents: Sequence[Policy]) -> Algorithm:
     """The algorithm on the CPU, with those rows of its saved seeds."""
     settings = snapshot["settings"]
-    kind = catalogue.import_class(catalogue.algorithm(settings["algorithm"]).class_path)
+    kind = catalogue.algorithm(settings["algorithm"]).load()
     # Whether training was tabulated has no bearing on a policy, and a changed game might forbid it.
     options = {name: value for name, value in settings["model"].items() if name not in ("tabulate", "state_balance")}
     if options.get("gamma", 0) is None and game.discount != settings["env"].get("discount", game.discount):
         options["gamma"] = settings["env"]["discount"]  # a policy may depend on it
     if changed := changed_code(catalogue.flatten(settings) | {"callbacks": ()}):
         warnings.warn(f"The code of this run's {', '.join(changed)} has been edited since it trained.", stacklevel=2)
-    options = as_declared(kind, options)
-    algorithm: Algorithm = kind(game, seed=snapshot["seeds"][rows[0]], seeds=len(rows), opponents=opponents, **options)
+    options |= {"seed": snapshot["seeds"][rows[0]], "seeds": len(rows), OPPONENTS: opponents}
+    algorithm: Algorithm = construct(kind, game, **options)
     algorithm.to(float_type(settings["trainer"]["precision"]))
     algorithm.load_state_dict({name: value[rows] for name, value in snapshot["state"].items()})
     return algorithm
@@ -50,8 +50,8 @@ def split_opponents(settings: Flat) -> tuple[dict[str, str], Flat]:
     if settings.get(OPPONENTS) is not None:
         raise ConfigError("opponents is a section: name a seat, as in --opponents.agent_1 uniform.")
     rest = {key: value for key, value in settings.items() if key.partition(".")[0] != OPPONENTS}
-    named = {key.partition(".")[2]: read_value(key, settings[key], str) for key in settings if key not in rest}
-    return {agent: name for agent, name in named.items() if name is not None}, rest
+    named = {key.partition(".")[2]: as_setting(key, settings[key], str | None) for key in settings if key not in rest}
+    return {agent: name for agent, name in named.items() if name not in (None, "null")}, rest
 
 
 def fixed_seats(
@@ -61,7 +61,7 @@ def fixed_seats(
     policies: list[Policy] = []
     runs: dict[str, list[int]] = {}
     for agent in names:
-        checks.choice("the agent in opponents.AGENT", agent, game.agents)
+        require_choice("the agent in opponents.AGENT", agent, game.agents)
     for seat, agent in enumerate(game.agents):
         if names.get(agent) in script_names(game):
             policies.append(scripted(game, names[agent], seat))

@@ -1,104 +1,123 @@
-"""Combining the names, config files and overrides of one request."""
+"""What the user asked for: the classes that it names, its files and its flags."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from lightning_marl import checks, imports
-from lightning_marl.errors import ConfigError
+from lightning.pytorch import Callback, callbacks
+
+from lightning_marl import imports
+from lightning_marl.errors import ConfigError, suggestion
 from lightning_marl.files import expanded
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.begun import Begun, request_digests
-from lightning_marl.settings.catalogue import Flat, flatten
-from lightning_marl.settings.cli import CALLBACKS, Setup, Start
-from lightning_marl.settings.games import allow_code, code_keys, game_class
-from lightning_marl.settings.lineup import Lineup, LineupSetup
-from lightning_marl.settings.opponents import Snapshot
-from lightning_marl.settings.origin import BUDGETS, is_origin
+from lightning_marl.settings.catalogue import Flat
+from lightning_marl.settings.files import read_config
+from lightning_marl.settings.flags import Flag, Overrides, as_pairs
+from lightning_marl.settings.games import code_keys
 from lightning_marl.settings.samplers import gather_sampler
-from lightning_marl.settings.values import Typed, read_config, read_value
+from lightning_marl.settings.sources import NULLS, Source
 from lightning_marl.upgrade import FORMAT
 
-Paths = str | Path | Sequence[str | Path] | None
+Paths = str | Path | Sequence[str | Path | Source] | None
+CALLBACKS = "callbacks"  # the user's own, each with its class's name as its section
+# These decide which other options there are, so they are read before the parser is built.
+READ_FIRST = ("format", "algorithm", "game", CALLBACKS, "sampler")
 
 
-def setup_from(
-    algorithm: str | type | None,
-    game: str | type | None,
-    config: Paths,
-    overrides: Mapping[str, Any],
-    saved: Flat | None = None,
-    held: dict[str, Snapshot] | None = None,
-    begun: Begun | None = None,
-) -> Setup:
-    """Later config files win over earlier ones, and `overrides` over all. `saved` are those of a run that goes on.
+class Request:
+    """Later config files win over earlier ones, and `overrides` over all.
 
-    Naming code in the first two arguments or in `overrides` is consent to import it. A file and `saved` give none.
+    Naming code in the first two arguments or in `overrides` is consent to import it. A file gives none.
 
-    Args:
-        begun: the run that this request has started before. Its values take the place of defaults and presets.
+    Attributes:
+        sources: the files, and last those of the `overrides` that are read first.
+        flags: the other `overrides`.
     """
-    imports.refuse_during_import()
-    given: Flat = {}
-    start: Start = "resume" if saved is not None else "new" if begun is None else "again"
-    saved, folders = _with_references(saved or {}, lambda name: name), dict[str, Path]()
-    for path in map(expanded, [config] if isinstance(config, str | Path) else config or ()):
-        settings = gather_sampler(read_config(path), path.parent)
-        settings = _with_references(settings, partial(_located, path.parent))
-        folders |= dict.fromkeys(settings, path.parent)
-        if "format" in settings:  # a run wrote it
-            settings.setdefault(BUDGETS, [settings.get("trainer.max_steps")])
-            given, saved = {key: value for key, value in given.items() if key not in settings}, saved | settings
-        else:
-            given |= {key: value for key, value in settings.items() if not is_origin(key)}
-    own = _with_references(gather_sampler(flatten(dict(overrides))), catalogue.named)
-    found = {key: own.pop(key, given.pop(key, saved.pop(key, None))) for key in ("format", "algorithm", "game")}
-    if found["format"] not in (None, FORMAT):
-        raise ConfigError(f"the config has format {found['format']!r}; this version reads {FORMAT}.")
-    algorithm, game = _name("algorithm", algorithm, found["algorithm"]), _name("game", game, found["game"])
-    callbacks = (saved | given | own).get(CALLBACKS, ())
-    imports.require_consent(*filter(catalogue.is_reference, (algorithm, game, *callbacks)))
-    has_members = issubclass(catalogue.import_class(catalogue.algorithm(algorithm).class_path), Lineup)
-    for key in code_keys(game_class(game)) & given.keys():
-        given[key] = imports.absolute(given[key], folders[key]) if isinstance(given[key], str) else given[key]
-    for key in code_keys(game_class(game)) & own.keys():
-        own[key] = imports.named(own[key]) if callable(own[key]) else own[key]
-    given |= allow_code(game_class(game), own, "env.")
-    # A callback that is left out takes its saved options with it.
-    gone = {*map(imports.label, saved.get(CALLBACKS, ()))} - {*map(imports.label, callbacks)}
-    saved = {key: value for key, value in saved.items() if key.partition(".")[0] not in gone}
-    request = request_digests({key: value for key, value in (saved | given).items() if not is_origin(key)})
-    if begun is not None:
-        saved = begun.kept(request) | saved
-        given |= {key: value for key, value in begun.unchanged(request).items() if key in given}
-    setup = (LineupSetup if has_members else Setup)(algorithm, game, given, saved, held or {}, own.keys(), start)
-    setup.request = request
-    return setup
+
+    def __init__(
+        self, algorithm: str | type | None, game: str | type | None, config: Paths, overrides: Overrides | Source
+    ) -> None:
+        imports.refuse_during_import()
+        given = [config] if isinstance(config, str | Path) else list(config or ())
+        pairs = [] if isinstance(overrides, Source) else as_pairs(overrides)
+        self.flags = [(key, value) for key, value in pairs if key.partition(".")[0] not in READ_FIRST]
+        first = {key: value for key, value in pairs if key.partition(".")[0] in READ_FIRST}
+        given.append(overrides if isinstance(overrides, Source) else Source("flag", "flag", first))
+        self.sources = [located(each if isinstance(each, Source) else _read(expanded(each))) for each in given]
+
+        if (found := self._take("format")) not in (None, FORMAT):
+            raise ConfigError(f"the config has format {found!r}; this version reads {FORMAT}.")
+        self.algorithm = _name("algorithm", algorithm, self._take("algorithm"))
+        self.game = _name("game", game, self._take("game"))
+        listed = [source.values[CALLBACKS] for source in self.sources if CALLBACKS in source.values]
+        self.callbacks: list[str] = listed[-1] if listed else []
+        imports.require_consent(*filter(catalogue.is_reference, (self.algorithm, self.game, *self.callbacks)))
+
+        # A callback that is left out takes its saved options with it.
+        gone = {imports.label(name) for names in listed for name in names} - {*map(imports.label, self.callbacks)}
+        for source in self.sources:
+            for key in [key for key in source.values if source.kind == "saved" and key.partition(".")[0] in gone]:
+                del source.values[key]
+            for key in source.values.keys() & (code_keys(catalogue.game(self.game).load()) if self.game else ()):
+                source.values[key] = _reference(source.values[key], source)
+
+    def as_written(self) -> Flat:
+        return {key: value for source in self.sources for key, value in source.values.items()} | dict(self.flags)
+
+    def _take(self, key: str) -> Any:
+        values = [source.values.pop(key) for source in self.sources if key in source.values]
+        return values[-1] if values else None
 
 
-def _with_references(settings: Flat, resolve: Callable[[Any], Any]) -> Flat:
-    """Pass the algorithm, the game and each callback through `resolve`."""
-    resolved = {key: resolve(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
-    if CALLBACKS in settings:
-        value = settings[CALLBACKS]
-        value = read_value(CALLBACKS, value, list[str] | None) if isinstance(value, Typed) else value
-        listed = value if isinstance(value, list | tuple) else filter(None, [value])
-        resolved[CALLBACKS] = [catalogue.callback_reference(resolve(each)) for each in listed]
-    return settings | resolved
+def callback_class(name: str) -> type:
+    """A reference's class, or that of one of Lightning's callbacks by its bare name."""
+    if catalogue.is_reference(name):
+        return catalogue.concrete_class(name, Callback)
+    known = [each for each in callbacks.__all__ if issubclass(getattr(callbacks, each), Callback)]
+    if name not in known:
+        raise ConfigError(f"there is no callback {name!r}. Write your own as my.py:Name. {suggestion(name, known)}")
+    return getattr(callbacks, name)  # type: ignore[no-any-return]
 
 
-def _located(folder: Path, name: object) -> object:
-    return imports.absolute(name, folder) if isinstance(name, str) and imports.is_file(name) else name
+def _read(path: Path) -> Source:
+    values = read_config(path)
+    return Source(str(path), "saved" if "format" in values else "file", values, path.parent)
+
+
+def located(source: Source) -> Source:
+    """A copy that holds its sampler itself, and whose references hold from any folder."""
+    values = gather_sampler(source.values, source.folder)
+    for key in values.keys() & {"algorithm", "game"}:
+        values[key] = _class_reference(values[key], source)
+    if CALLBACKS in values:
+        names = values[CALLBACKS]
+        if isinstance(names, Flag):
+            names = [] if names in NULLS else [name.strip() for name in names.strip("[]").split(",") if name]
+        names = names if isinstance(names, list | tuple) else filter(None, [names])
+        values[CALLBACKS] = [_class_reference(name, source) for name in names]
+        if wrong := [name for name in values[CALLBACKS] if not isinstance(name, str)]:
+            raise ConfigError(f"callbacks takes classes, such as my.py:MyCallback; got {wrong[0]!r}.")
+    return replace(source, values=values)
+
+
+def _class_reference(name: Any, source: Source) -> Any:
+    is_code = isinstance(name, type) or (isinstance(name, str) and catalogue.is_reference(name))
+    return _reference(name, source) if is_code else name
+
+
+def _reference(code: Any, source: Source) -> Any:
+    if not (isinstance(code, str) or callable(code)):
+        return code
+    return imports.named(code) if source.kind == "flag" else imports.reference_to(code, source.folder)
 
 
 def _name(what: str, choice: str | type | None, in_config: object) -> str:
-    if (named := catalogue.named(choice)) is not None:
-        checks.instance(what, named, str, "Give its name or its class, or train it with a Trainer of your own.")
+    named = catalogue.named(choice)
+    if not isinstance(named, str | None):
+        raise ConfigError(f"{what} takes a name or a class. Give a built {what} to a Trainer of your own.")
     if named and in_config and named != in_config:
         raise ConfigError(
             f"the config is for the {what} {in_config!r}, not {named!r}. Remove its '{what}' line to reuse it."
         )
-    if not (named or in_config):
-        raise ConfigError(f"no {what} is named. Try: lightning-marl fit mavpg coin")
-    return str(named or in_config)
+    return str(named or in_config or "")

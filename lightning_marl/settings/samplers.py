@@ -9,24 +9,28 @@ import numpy as np
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.sampler import Sampler, as_number
-from lightning_marl.errors import ConfigError, IdleOptionError
+from lightning_marl.errors import ConfigError
 from lightning_marl.files import expanded
 from lightning_marl.settings.catalogue import Flat
-from lightning_marl.settings.options import EVERY_GAME
-from lightning_marl.settings.values import NULLS, Typed, read_yaml
+from lightning_marl.settings.files import read_yaml
+from lightning_marl.settings.flags import Flag
+from lightning_marl.settings.sources import NULLS
+from lightning_marl.signatures import construct
 
 
 def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
     """Make `sampler`, if it is there, one mapping or None. It may be inline, or a file's path from `folder`."""
     inline = {key.removeprefix("sampler."): value for key, value in settings.items() if key.startswith("sampler.")}
     rest = {key: value for key, value in settings.items() if key.partition(".")[0] != "sampler"}
-    if any(isinstance(value, Typed) for value in inline.values()):
+    if any(isinstance(value, Flag) for value in inline.values()):
         raise ConfigError("a sampler has no flags of its own. Write it in a file, and give --sampler FILE.")
     if inline and "sampler" in settings:
         raise ConfigError("give the sampler either as a file or inline, not both.")
     if "sampler" not in settings:
         return rest | ({"sampler": _plain(inline)} if inline else {})
     value = settings["sampler"]
+    if isinstance(value, Flag) and not value:
+        raise ConfigError("--sampler needs a path.")
     if value is None or value in NULLS:
         return rest | {"sampler": None}
     if not isinstance(value, str | Path | Mapping):
@@ -39,12 +43,12 @@ def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: M
     if isinstance(game, ExternalGame) and game.takes_parameters:  # it cannot say which numbers it has
         game.sampler = None if description is None else Sampler(description, list(description))
         return
-    own = {key: options[key] for key in options.keys() - {option.name for option in EVERY_GAME}}
+    own = {key: options[key] for key in options.keys() - {"global_reward"}}
 
     def accepts(name: str, value: float) -> bool:
         try:
             if name in own:
-                type(game)(**{**own, name: value})
+                construct(type(game), **own | {name: value})
         except (ValueError, AssertionError):  # a user's game may refuse in either way
             return False
         return True
@@ -53,11 +57,11 @@ def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: M
     for name, extremes in game.sampler.extremes.items() if game.sampler else ():
         for value in extremes if name in own else ():
             try:
-                type(game)(**{**own, name: value})
-            except IdleOptionError as error:
-                raise ConfigError(f"the sampler's {error}") from error
+                unused = construct(type(game), **own | {name: value}).unused_options()
             except (ValueError, AssertionError) as error:
                 raise ConfigError(f"the sampler can draw a {name} of {value:g}, but {error}") from error
+            if name in unused:
+                raise ConfigError(f"the sampler's {name} has no effect: {unused[name]}.")
 
 
 def _plain(value: Any) -> Any:

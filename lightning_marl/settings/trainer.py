@@ -1,24 +1,75 @@
-"""Lightning's Trainer, narrowed to the options that act on these algorithms."""
+"""The options of `lightning.Trainer` that can be right for these algorithms."""
 
-from collections.abc import Sequence
+import inspect
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal, get_type_hints
 
-import lightning.pytorch as pl
 import torch
-from lightning.fabric.plugins.environments.lightning import LightningEnvironment
-from lightning.pytorch.callbacks import ProgressBar
-from lightning.pytorch.loggers import Logger
-from lightning.pytorch.utilities import rank_zero_only
+from lightning.pytorch import Trainer, loggers
+from pydantic import Field
 
-from lightning_marl import checks
 from lightning_marl.errors import OptionError
-from lightning_marl.runs.checkpoints import SafeCheckpointIO
-from lightning_marl.training.allocator import keep_freed_memory
-from lightning_marl.training.strategy import ExplicitDDP, JoinedRanks
+from lightning_marl.options import Count, checked
+from lightning_marl.settings.catalogue import Flat
+from lightning_marl.settings.sources import OptionTable
+from lightning_marl.signatures import Option, signature
 
 MAX_CPU_PROCESSES = 64
-MAX_NODES = 4096
+# Why each of the other arguments is not offered.
+WITHHELD = {
+    "a run is counted in iterations. Set trainer.max_steps or trainer.min_steps.": (
+        "max_epochs min_epochs limit_train_batches overfit_batches reload_dataloaders_every_n_epochs"
+    ),
+    "a run evaluates by a callback. Set evaluation.every and evaluation.episodes.": (
+        "limit_val_batches limit_test_batches limit_predict_batches val_check_interval check_val_every_n_epoch "
+        "num_sanity_val_steps inference_mode"
+    ),
+    "each algorithm steps its own optimisers. See model.grad_clip, model.max_step_norm and model.num_envs.": (
+        "accumulate_grad_batches gradient_clip_val gradient_clip_algorithm"
+    ),
+    "a run sets up its own processes, checkpoints and records. Use a Trainer of your own.": (
+        "plugins barebones use_distributed_sampler sync_batchnorm model_registry"
+    ),
+}
+NARROWED = {
+    "accelerator": Option(Literal["auto", "cpu", "cuda", "gpu"], "auto", "`auto` is CUDA if present, else the CPU."),
+    "strategy": Option(Literal["auto", "ddp"], "auto", "both are data parallelism, in which every sum is explicit."),
+    "devices": Option(Literal["auto", -1] | Count, 1, "processes on each node, one per GPU; `auto` takes every GPU."),
+    "num_nodes": Option(Annotated[int, Field(ge=1, le=4096)], 1, "with several, start the ranks by torchrun or srun."),
+    "precision": Option(Literal[32, 64, "32", "64", "32-true", "64-true"], 32, "32-bit or 64-bit floats."),
+    "max_steps": Option(Annotated[int, Field(ge=1, le=10**12)], 300, "the number of iterations."),
+    "log_every_n_steps": Option(Count, 10, "iterations per row of metrics, which holds their average."),
+    "default_root_dir": Option(str | None, None, "where new run folders go, in place of runs/."),
+}
+DEFAULTS = {"enable_checkpointing": True, "enable_progress_bar": True, "enable_model_summary": False}
+# These describe one command, so a saved run does not pass them on.
+ONE_OFF = ("trainer.default_root_dir", "trainer.fast_dev_run")
+
+
+def add_trainer(table: OptionTable) -> None:
+    table.refused |= {f"trainer.{name}": reason for reason, names in WITHHELD.items() for name in names.split()}
+    found, declared = signature(Trainer), get_type_hints(Trainer.__init__)
+    for name, option in (found.options | found.others).items():
+        # An argument that may also be an object is left to jsonargparse, which builds it from its class's name.
+        hint = option.hint if name in found.options and option.hint == declared[name] else Any
+        if f"trainer.{name}" not in table.refused:
+            usual = Option(hint, DEFAULTS.get(name, option.default), option.description)
+            table[f"trainer.{name}"] = NARROWED.get(name, usual)
+
+
+def settled(trainer: Flat) -> Flat:
+    """The values that have several spellings or depend on the machine, in the one form that a run saves."""
+    cuda = device_type(trainer["accelerator"]) == "cuda"
+    if cuda and not torch.cuda.is_available():
+        raise OptionError("accelerator", f"cannot be '{trainer['accelerator']}': PyTorch finds no GPU. Use 'cpu'.")
+    most, devices = torch.cuda.device_count() if cuda else MAX_CPU_PROCESSES, trainer["devices"]
+    if devices in ("auto", -1):
+        devices = most if cuda else 1
+    return {
+        "trainer.devices": checked("devices", devices, Annotated[int, Field(ge=1, le=most)]),
+        "trainer.precision": int(str(trainer["precision"])[:2]),
+        "trainer.max_steps": checked("fast_dev_run", int(trainer["fast_dev_run"]) or trainer["max_steps"], Count),
+    }
 
 
 def device_type(accelerator: str) -> str:
@@ -27,59 +78,14 @@ def device_type(accelerator: str) -> str:
     return "cpu" if accelerator == "cpu" else "cuda"
 
 
-class Trainer(pl.Trainer):
-    """Runs an algorithm.
-
-    Args:
-        max_steps: the number of iterations.
-        accelerator: `auto` is CUDA when present, else the CPU; `gpu` means `cuda`.
-        devices: processes to train with on each node, one per GPU.
-        num_nodes: machines to train on. With more than one, start the processes with torchrun or srun.
-        precision: 32-bit or 64-bit floats.
-        log_every_n_steps: iterations per row of metrics, which holds their average.
-        deterministic: use only deterministic kernels, which an exact resume on a GPU needs.
-        enable_progress_bar: show progress.
-        logger: further Lightning loggers: a class name, a `class_path` with `init_args`, or a list of these.
-    """
-
-    def __init__(
-        self,
-        max_steps: int = 300,
-        accelerator: Literal["auto", "cpu", "cuda", "gpu"] = "auto",
-        devices: int = 1,
-        num_nodes: int = 1,
-        precision: Literal[32, 64, "32-true", "64-true"] = 32,
-        log_every_n_steps: int = 10,
-        deterministic: bool = False,
-        enable_progress_bar: bool = True,
-        logger: Sequence[Logger] = (),
-        callbacks: Sequence[pl.Callback] = (),
-        default_root_dir: Path | None = None,
-    ) -> None:
-        device = device_type(accelerator)
-        if device == "cuda" and not torch.cuda.is_available():
-            raise OptionError("accelerator", f"cannot be '{accelerator}': PyTorch finds no GPU. Use 'cpu'.")
-        checks.count("devices", devices, high=torch.cuda.device_count() if device == "cuda" else MAX_CPU_PROCESSES)
-        several = checks.count("num_nodes", num_nodes, high=MAX_NODES) * devices > 1
-        # Naming the environment keeps Lightning from taking over a Slurm job's signals and ranks.
-        cluster = JoinedRanks(devices) if several and torch.distributed.is_initialized() else LightningEnvironment()
-        keep_freed_memory()
-        super().__init__(
-            max_steps=checks.count("max_steps", max_steps, high=10**12),
-            max_epochs=-1,
-            accelerator=device,
-            devices=devices,
-            num_nodes=num_nodes,
-            strategy=ExplicitDDP() if several else "auto",
-            plugins=[SafeCheckpointIO(), cluster],
-            precision=precision,
-            log_every_n_steps=checks.count("log_every_n_steps", log_every_n_steps),
-            deterministic="warn" if deterministic else None,
-            logger=list(logger) or False,
-            callbacks=[each for each in callbacks if enable_progress_bar or not isinstance(each, ProgressBar)],
-            enable_progress_bar=enable_progress_bar,
-            enable_model_summary=False,
-            default_root_dir=default_root_dir,
-        )
-        # Lightning guesses this from RANK or SLURM_PROCID, and would mute the loggers of a task that trains alone.
-        rank_zero_only.rank = self.global_rank  # type: ignore[attr-defined]
+def logging_into(folder: Path, logger: Any) -> Any:
+    """Lightning's own loggers write in the run's folder, unless they are given another `save_dir`."""
+    if isinstance(logger, list):
+        return [logging_into(folder, each) for each in logger]
+    spec = {"class_path": logger} if isinstance(logger, str) else logger
+    if not (isinstance(spec, dict) and isinstance(arguments := spec.get("init_args", {}), dict)):
+        return logger
+    kind = getattr(loggers, str(spec.get("class_path")).rpartition(".")[2], None)
+    if isinstance(kind, type) and "save_dir" in inspect.signature(kind).parameters:
+        return spec | {"init_args": {"save_dir": str(folder)} | arguments}
+    return logger

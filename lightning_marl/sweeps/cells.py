@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lightning_marl import imports
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.networks.sketch import sketching
 from lightning_marl.runs.folder import RunFolder
@@ -17,11 +16,12 @@ from lightning_marl.runs.run import Run
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.begun import Begun
 from lightning_marl.settings.catalogue import Flat, flatten
-from lightning_marl.settings.cli import CALLBACKS, Setup
-from lightning_marl.settings.games import code_keys, game_class
+from lightning_marl.settings.cli import Setup
+from lightning_marl.settings.games import code_keys
 from lightning_marl.settings.origin import DIGESTS, by_content, digests, names_run
-from lightning_marl.settings.request import setup_from
+from lightning_marl.settings.request import CALLBACKS, located
 from lightning_marl.settings.samplers import gather_sampler
+from lightning_marl.settings.sources import Source
 from lightning_marl.sweeps.names import cell_name, safe
 from lightning_marl.sweeps.plan import Plan, Request
 from lightning_marl.sweeps.worker import Task
@@ -29,6 +29,7 @@ from lightning_marl.training.fit import start_from_weights
 from lightning_marl.training.preflight import check_callbacks
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.resuming import begun, resumed_setup
+from lightning_marl.training.setups import setup_from
 
 CELLS, LOGS = "cells", "logs"
 BUDGET, ACCELERATOR = "trainer.max_steps", "trainer.accelerator"
@@ -84,8 +85,9 @@ class Cell:
 def check_cells(plan: Plan, out: Path, elsewhere: bool) -> list[Cell]:
     """Build every cell as `fit` would, without training. `elsewhere` means that other machines will train them."""
     for algorithm, game in dict.fromkeys((request.algorithm, request.game) for request in plan.requests):
-        catalogue.algorithm(_located(algorithm, plan.folder))
-        catalogue.game(_located(game, plan.folder))
+        names = located(Source("the sweep", "file", {"algorithm": algorithm, "game": game}, plan.folder)).values
+        catalogue.algorithm(names["algorithm"])
+        catalogue.game(names["game"])
     cells: dict[str, Cell] = {}
     methods: dict[str, list[Cell]] = {}  # cells that differ only in their seeds
     problems: dict[str, str] = {}
@@ -121,22 +123,18 @@ def refuse_stale(cells: Sequence[Cell]) -> None:
 
 
 def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
-    folder = plan.folder
-    algorithm, game = _located(request.algorithm, folder), _located(request.game, folder)
-    given = gather_sampler(request.settings, folder)
-    for key in (code := given.keys() & code_keys(game_class(game))):
-        given[key] = imports.absolute(given[key], folder) if isinstance(given[key], str) else given[key]
-    if CALLBACKS in given:
-        given[CALLBACKS] = _located(given[CALLBACKS], folder)
+    written = {"algorithm": request.algorithm, "game": request.game, **request.settings}
+    given = located(Source("the sweep", "file", written, plan.folder)).values
     # A login node may lack the GPUs that the jobs will have.
     remote = {ACCELERATOR: given[ACCELERATOR]} if elsewhere and given.get(ACCELERATOR) in ("cuda", "gpu") else {}
-    build = partial(_built, algorithm, game, given | dict.fromkeys(remote, "cpu"))
+    build = partial(_built, Source("the sweep", "file", given | dict.fromkeys(remote, "cpu"), plan.folder))
     setup, settings = build()
     if settings["trainer.num_nodes"] > 1:
         raise ConfigError("a cell trains on one node, so trainer.num_nodes must be 1.")
-    given |= {key: settings[key] for key in given.keys() & {CALLBACKS}}  # a worker needs classes by reference
+    code = given.keys() & code_keys(type(setup.model.game))
+    given |= {key: settings[key] for key in code}  # a worker needs their full paths
     point = {key: _grid_value(key, value, settings) for key, value in request.point.items()}
-    name = cell_name(catalogue.algorithm(algorithm).name, catalogue.game(game).name, point)
+    name = cell_name(catalogue.algorithm(given["algorithm"]).name, catalogue.game(given["game"]).name, point)
     path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
     if RunFolder(path).config.exists() and _digest((earlier := begun(Run(path))).settings) != _digest(settings):
         with suppress(ConfigError):  # the file does not fit the saved values, and `refuse_stale` says where
@@ -147,17 +145,17 @@ def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
     changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
     # Code that has moved is found in its new place.
     changes |= {key: settings[key] for key in ("algorithm", "game", CALLBACKS, *code) if _names_code(key, settings)}
-    task = Task(algorithm, game, given | in_wandb, changes, devices, path, log)
-    cell = Cell(task, settings, point, plan.labels.get(request.algorithm))
+    cell = Cell(
+        Task(given | in_wandb, changes, devices, path, log), settings, point, plan.labels.get(request.algorithm)
+    )
     if not cell.has_begun:
-        with imports.withholding_consent():
-            start_from_weights(setup)
+        start_from_weights(setup)
     return cell
 
 
-def _built(algorithm: str, game: str, given: Flat, earlier: Begun | None = None) -> tuple[Setup, Flat]:
-    with quiet_lightning(), imports.withholding_consent(), sketching():
-        setup = setup_from(algorithm, game, (), given, begun=earlier)
+def _built(given: Source, earlier: Begun | None = None) -> tuple[Setup, Flat]:
+    with quiet_lightning(), sketching():
+        setup = setup_from(None, None, (), given, begun=earlier)
         check_callbacks(setup)
     settings = _flat(setup.settings)
     if found := digests(settings) | setup.code_digests(on_disk=True):  # new processes will train it
@@ -179,13 +177,6 @@ def _digest(settings: Flat) -> str:
         key: value for key, value in by_content(settings).items() if key == BUDGET or not key.startswith(CHANGEABLE)
     }
     return hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode()).hexdigest()
-
-
-def _located(value: Any, folder: Path) -> Any:
-    """With the paths of Python files as seen from `folder`."""
-    if isinstance(value, list | tuple):
-        return [_located(each, folder) for each in value]
-    return imports.absolute(value, folder) if isinstance(value, str) and imports.is_file(value) else value
 
 
 def _grid_value(key: str, given: Any, settings: Flat) -> Any:
@@ -237,8 +228,8 @@ def _why_stale(cell: Cell) -> str | None:
     ]
     if wanted[BUDGET] != held[BUDGET] and changed == follow_budget:
         try:
-            with quiet_lightning(), imports.withholding_consent(), sketching():
-                resumed_setup(run, cell.task.changes | {ACCELERATOR: "cpu"})
+            with quiet_lightning(), sketching():
+                resumed_setup(run, Source("the sweep", "saved", cell.task.changes | {ACCELERATOR: "cpu"}))
         except (ConfigError, RunError) as error:
             return str(error)
     if not changed:

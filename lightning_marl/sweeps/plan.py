@@ -11,10 +11,11 @@ from typing import Any, get_type_hints
 import numpy as np
 
 from lightning_marl import checks
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.errors import ConfigError, OptionError, suggestion
 from lightning_marl.files import expanded
 from lightning_marl.settings.catalogue import Flat, flatten
-from lightning_marl.settings.values import checked_value, read_yaml
+from lightning_marl.settings.files import read_yaml
+from lightning_marl.settings.sources import as_setting
 
 MAX_CELLS = 1000  # what one job array holds on a stock Slurm
 SECTION_KEYS = ("seed", "seeds", "settings", "grid")
@@ -203,7 +204,7 @@ def _slurm(content: object) -> SlurmOptions:
     if type(options.get("mem")) is int:  # megabytes, as for sbatch
         options["mem"] = str(options["mem"])
     _refuse_unknown("slurm", options, [each.name for each in fields(SlurmOptions)])
-    return SlurmOptions(**{key: checked_value(f"slurm.{key}", value, hints[key]) for key, value in options.items()})
+    return SlurmOptions(**{key: as_setting(f"slurm.{key}", value, hints[key]) for key, value in options.items()})
 
 
 def _mapping(what: str, content: object) -> dict[str, Any]:
@@ -215,4 +216,4 @@ def _mapping(what: str, content: object) -> dict[str, Any]:
 def _refuse_unknown(title: str, content: dict[str, Any], known: list[str], advice: str = "") -> None:
     for key in content:
         if key not in known:
-            raise ConfigError(f"{title} has no key {key!r}. {checks.suggestion(key, known)}{advice}")
+            raise ConfigError(f"{title} has no key {key!r}. {suggestion(key, known)}{advice}")

@@ -10,7 +10,6 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
-from lightning_marl import imports
 from lightning_marl.errors import ConfigError, Interrupted, RunError
 from lightning_marl.sweeps.worker import Task
 
@@ -35,8 +34,7 @@ def main(descriptor: int) -> int:
     while task := tasks.get():
         cause = None
         try:
-            with imports.withholding_consent():
-                _train(task)
+            _train(task)
         except Interrupted as stop:
             return 128 + stop.signal_number
         except (ConfigError, RunError) as error:
@@ -60,6 +58,7 @@ def _train(task: Task) -> None:
     import torch
 
     from lightning_marl.runs.folder import RunFolder
+    from lightning_marl.settings.sources import Source
     from lightning_marl.training.cluster import leave_job
     from lightning_marl.training.fit import fit, resume
 
@@ -69,10 +68,10 @@ def _train(task: Task) -> None:
     place += f", GPUs: {gpus}" if gpus else ""
     if RunFolder(task.path).config.exists():
         task.note(f"resuming in {place}")
-        run = resume(task.path, overrides=task.changes)
+        run = resume(task.path, overrides=Source("the sweep", "saved", task.changes))
     else:
         task.note(f"training in {place}")
-        run = fit(task.algorithm, task.game, out=task.path, overrides=task.settings)
+        run = fit(out=task.path, overrides=Source("the sweep", "file", task.settings))
     task.note("{status} at step {steps}".format(**run.summary))
 
 

@@ -93,7 +93,7 @@ class Study:
     def _table(self, queued: Collection[str]) -> pd.DataFrame:
         varied = dict.fromkeys(key for cell in self.cells for key in cell.point)
         rows = [
-            {"cell": cell.name, "algorithm": cell.task.algorithm, "game": cell.task.game}
+            {"cell": cell.name, "algorithm": cell.settings["algorithm"], "game": cell.settings["game"]}
             | {key: cell.point.get(key, cell.settings.get(key)) for key in varied}
             | {"seed": cell.settings["seed"], "seeds": cell.settings["seeds"], "steps": cell.settings[BUDGET]}
             | {"status": _status(cell, queued), "path": cell.task.path, "log": cell.task.log}

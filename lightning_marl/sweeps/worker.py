@@ -25,8 +25,6 @@ STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 class Task:
     """What it takes to train a cell: `settings` to begin it, or `changes` to resume it."""
 
-    algorithm: str
-    game: str
     settings: dict[str, Any]
     changes: dict[str, Any]
     devices: int

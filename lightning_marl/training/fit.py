@@ -1,30 +1,35 @@
 """Starting and resuming runs."""
 
+import os
 import signal
+import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.loggers import Logger
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.files import expanded, write_atomically
+from lightning_marl.options import checked
 from lightning_marl.runs.checkpoints import LAST
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.summary import write_summary
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.cli import Setup
+from lightning_marl.settings.files import read_yaml
+from lightning_marl.settings.flags import Overrides, as_pairs
 from lightning_marl.settings.games import interface
-from lightning_marl.settings.request import Paths, setup_from
+from lightning_marl.settings.request import Paths
+from lightning_marl.settings.sources import Source
 from lightning_marl.training.cluster import Job, joined
 from lightning_marl.training.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.training.memory import explaining_training_memory
@@ -37,6 +42,8 @@ from lightning_marl.training.resuming import (
     resumed_setup,
     step_reached,
 )
+from lightning_marl.training.setups import setup_from
+from lightning_marl.training.trainer import build_trainer
 
 
 def fit(
@@ -49,7 +56,7 @@ def fit(
     auto_resume: bool = False,
     weights: str | Path | None = None,
     config: Paths = (),
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | Source | None = None,
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
 ) -> Run:
@@ -67,12 +74,13 @@ def fit(
     chosen = {
         key: value for key, value in (("seed", seed), ("seeds", seeds), ("weights", weights)) if value is not None
     }
-    if checks.flag("auto_resume", auto_resume) and out is None:
+    if checked("auto_resume", auto_resume, bool) and out is None:
         raise ConfigError("auto_resume needs --out, the folder in which a restarted job finds its run.")
 
-    requested = partial(setup_from, algorithm, game, config, {**(overrides or {}), **chosen})
+    given = overrides if isinstance(overrides, Source) else [*as_pairs(overrides or {}), *chosen.items()]
+    requested = partial(setup_from, algorithm, game, config, given)
     with ready_to_train(), joined() as job:
-        if auto_resume and out is not None and job.lead(RunFolder(expanded(out)).config.exists):
+        if auto_resume and out is not None and job.lead(lambda: _holds_run(RunFolder(expanded(out)))):
             with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
                 _continue(job, folder, locks, lambda run: repeated_setup(run, requested), callbacks, loggers)
             return Run(folder.path)
@@ -89,7 +97,7 @@ def resume(
     path: str | Path,
     *,
     out: str | Path | None = None,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: Overrides | Source | None = None,
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
 ) -> Run:
@@ -139,7 +147,7 @@ def train_here(
     loggers: Sequence[Logger] = (),
 ) -> None:
     """This process's part of the training."""
-    model, trainer = setup.model, setup.build_trainer(folder.path, [*callbacks, _EndAgain()], loggers)
+    model, trainer = setup.model, build_trainer(setup, folder.path, [*callbacks, _EndAgain()], loggers)
     try:
         with explaining_training_memory(setup.settings, folder):
             trainer.fit(model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)
@@ -257,8 +265,18 @@ def _train(
         )
 
 
+def _holds_run(folder: RunFolder) -> bool:
+    """A config.yaml that no run wrote is the user's own, and must stay as it is."""
+    if os.access(folder.config, os.F_OK) and "format" not in read_yaml(folder.config):
+        raise ConfigError(f"a run would replace your own {folder.config}. Choose another --out.")
+    return os.access(folder.config, os.F_OK)
+
+
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:
-    return RunFolder.create(out, "-".join(imports.label(setup.settings[key]) for key in ("algorithm", "game")))
+    if out is not None and setup.root is not None:
+        raise ConfigError("trainer.default_root_dir has no effect: --out names the run's folder.")
+    name = "-".join(imports.label(setup.settings[key]) for key in ("algorithm", "game"))
+    return RunFolder.create(out, expanded(setup.root or "runs") / name)
 
 
 def _claim(folder: RunFolder, setup: Setup) -> None:
@@ -279,4 +297,6 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
             write_atomically(folder.metrics.path, source._folder.metrics.content_until(step))
     _claim(folder, setup)
     if source is None:
-        folder.write_request(setup.request)
+        folder.write_request(setup.digests)
+        if setup.presets:
+            print(f"Presets: {', '.join(setup.presets)}. See --print_config, or give --preset none.", file=sys.stderr)

@@ -7,12 +7,13 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
-from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 from lightning_marl.networks.sketch import sketching
+from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.cli import Setup
 from lightning_marl.training.cluster import Job
+from lightning_marl.training.trainer import build_trainer
 
 
 def agreed_setup(
@@ -54,11 +55,8 @@ def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers
             "callbacks and loggers cannot be sent to other processes. "
             'Name their classes in overrides={"callbacks": [...]}, or start this script with torchrun.'
         )
-    for name, extras, kind in (("callbacks", callbacks, Callback), ("loggers", loggers, Logger)):
-        checks.instance(name, extras, Sequence)
-        for extra in extras:
-            checks.instance(name, extra, kind)
-            if hasattr(extra, "attach"):
-                extra.attach(setup.model)
-    setup.model.check_trainer(setup.build_trainer(Path(), callbacks, loggers))
+    for extra in (*checked("callbacks", callbacks, Sequence[Callback]), *checked("loggers", loggers, Sequence[Logger])):
+        if hasattr(extra, "attach"):
+            extra.attach(setup.model)
+    setup.model.check_trainer(build_trainer(setup, Path(), callbacks, loggers))
     check_callbacks(setup, callbacks)

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from lightning_marl import checks, imports
+from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.metrics import metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import mode_of, stochastic_policy
@@ -17,12 +17,12 @@ from lightning_marl.policies.fixed import acts_together
 from lightning_marl.policies.policy import Policy
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import MAX_EPISODE_ROWS, Run, statuses
-from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot
-from lightning_marl.settings.request import setup_from
+from lightning_marl.settings.sources import Source
 from lightning_marl.training.fit import train_here
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
 
 ITSELF = "the assessed run"
 INHERITED = ("env", OPPONENTS, "sampler", "seed", "seeds")
@@ -96,9 +96,8 @@ def _inherited(key: str) -> bool:
 def _train(algorithm: str, game: str, inherited: Flat, given: Flat, held: dict[str, Snapshot]) -> list[Policy]:
     """The newcomer and its opponents, on the CPU."""
     with quiet_lightning(), tempfile.TemporaryDirectory() as folder:
-        algorithm = catalogue.named(algorithm)
-        with imports.withholding_consent():  # the game and its options come from a checkpoint
-            setup = setup_from(algorithm, game, (), QUIET | inherited | given, held=held)
+        saved = Source(ITSELF, "saved", QUIET | inherited | {"game": game})
+        setup = setup_from(algorithm, None, [saved], given, held=held)
         train_here(setup, RunFolder(folder), None)
     model = setup.model.cpu()
     for opponent in model.opponents:

@@ -2,8 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 from lightning_marl.algorithms.base import CHECKPOINT_KEY
 from lightning_marl.errors import ConfigError, RunError
@@ -13,17 +12,19 @@ from lightning_marl.runs.wandb_runs import agent_trial, saved_run_id
 from lightning_marl.settings.begun import Begun
 from lightning_marl.settings.catalogue import Flat, flatten, nest
 from lightning_marl.settings.cli import BUDGET, Setup
+from lightning_marl.settings.flags import Overrides
 from lightning_marl.settings.opponents import OPPONENTS
 from lightning_marl.settings.origin import DIGESTS, EDITED, ORIGIN, by_content, digests, is_origin, names_run
-from lightning_marl.settings.request import setup_from
 from lightning_marl.settings.samplers import gather_sampler
+from lightning_marl.settings.sources import Source
+from lightning_marl.training.setups import setup_from
 
 # What a resumed run may change: none of it alters the weights that a step leads to.
 FREE_SECTIONS = ("trainer", "evaluation", "frames", "recording", "checkpoint", "wandb", ORIGIN)
 FIXED = ("trainer.precision",)
 
 
-def resumed_setup(run: Run, overrides: Mapping[str, Any]) -> Setup:
+def resumed_setup(run: Run, overrides: Overrides | Source) -> Setup:
     """The run's own settings with `overrides`, which may not change what it learns."""
     saved = gather_sampler(flatten(run.config))
     setup = setup_from(None, None, (), overrides, saved=saved, held=run._held_opponents)

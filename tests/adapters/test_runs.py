@@ -21,8 +21,8 @@ from lightning_marl.adapters.pettingzoo import PettingZooGame
 from lightning_marl.callbacks.evaluation import Evaluation
 from lightning_marl.cli import main
 from lightning_marl.evaluation.metrics import sampled_metrics
-from lightning_marl.settings.request import setup_from
-from lightning_marl.settings.values import Typed
+from lightning_marl.settings.flags import Flag
+from lightning_marl.training.setups import setup_from
 from tests.adapters.parts import ADAPTERS, RELAY, Relay, Signals, learner, played, real, relay, uniform_collector
 from tests.algorithms.test_pairs import REFUSES
 from tests.toys import ALGORITHMS, StopAt, algorithm_class, plain_trainer, saved_state, toy_fit, train, without_times
@@ -135,7 +135,7 @@ def anything(**arguments):
     ("key", "text"), [("env.arguments", "{all: [1e-3, 2030-01-31]}"), ("env.arguments.all", "[1e-3, 2030-01-31]")]
 )
 def test_arguments_are_read_as_people_mean_them(key, text):
-    setup = setup_from("ippo", "pettingzoo", (), {"env.task": anything, key: Typed(text)})
+    setup = setup_from("ippo", "pettingzoo", (), {"env.task": anything, key: Flag(text)})
     assert setup.settings["env"]["arguments"] == {"all": [0.001, "2030-01-31"]}
 
 

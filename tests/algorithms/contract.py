@@ -9,9 +9,9 @@ from lightning.pytorch.plugins.environments import LightningEnvironment
 
 import lightning_marl as lm
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.request import setup_from
 from lightning_marl.training.launcher import join_ranks
 from lightning_marl.training.quiet import quiet_lightning
+from lightning_marl.training.setups import setup_from
 from tests.algorithms.tape import recording
 from tests.toys import ALGORITHMS, GAMES, SMALL_COIN, TOY, plain_trainer, toy_sizes
 

@@ -7,7 +7,7 @@ from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.table import state_table
 from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
 from lightning_marl.functional.estimators import SampledDerivatives
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.oracles import ExactDerivatives, dense_values
 from tests.toys import Corridor, Fixed, Painters, train
 

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.algorithms.parts.correction import bound_correction
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import Corridor, toy_fit, train
 
 SHAPERS = [(lm.MAVPG, {"rule": "lola"}), (lm.MAVPG, {}), (lm.LOLADiCE, {}), (lm.AdvantageAlignment, {})]

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.evaluation.metrics import exact_metrics
 from lightning_marl.functional.estimators import SampledDerivatives
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.oracles import ExactDerivatives, iterated_values
 from tests.toys import Corridor, Painters, train
 

@@ -13,8 +13,8 @@ import lightning_marl as lm
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.errors import IdleOptionError
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.request import setup_from
-from tests.toys import ALGORITHMS, GAMES, algorithm_class, toy_sizes, train
+from lightning_marl.training.setups import setup_from
+from tests.toys import ALGORITHMS, GAMES, algorithm_class, shipped_settings, toy_sizes, train
 
 TRAINED_PER_GAME = 4
 
@@ -43,7 +43,7 @@ REFUSES = {
 
 
 def shipped_game(algorithm, name):
-    return lm.make_game(name, **catalogue.nest(catalogue.shipped_settings(algorithm, name)).get("env", {}))
+    return lm.make_game(name, **catalogue.nest(shipped_settings(algorithm, name)).get("env", {}))
 
 
 @cache
@@ -84,7 +84,7 @@ def test_the_trained_pairs_cover_every_algorithm_and_game():
 
 def build(algorithm, name):
     """The model that `fit` would build, without the tenth of a second that its parser takes."""
-    options = catalogue.nest(catalogue.shipped_settings(algorithm, name)).get("model", {})
+    options = catalogue.nest(shipped_settings(algorithm, name)).get("model", {})
     while True:
         try:
             model = algorithm_class(algorithm)(shipped_game(algorithm, name), **options)
@@ -108,7 +108,7 @@ def test_a_pair_is_built_as_shipped_or_refused_as_expected(algorithm, game):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_distinct_set_of_shipped_settings_passes_the_parser(algorithm):
     def apart_from_the_game(game):
-        return repr([item for item in catalogue.shipped_settings(algorithm, game).items() if item[0][:4] != "env."])
+        return repr([item for item in shipped_settings(algorithm, game).items() if item[0][:4] != "env."])
 
     for game in {apart_from_the_game(game): game for game in GAMES if algorithm in accepted(game)}.values():
         parsed = setup_from(algorithm, game, (), {}, saved={}).model  # like `build`, it does not judge the rewards

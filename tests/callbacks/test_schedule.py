@@ -3,8 +3,8 @@ import pytest
 
 import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
-from lightning_marl.settings.request import setup_from
-from lightning_marl.settings.values import Typed
+from lightning_marl.settings.flags import Flag
+from lightning_marl.training.setups import setup_from
 from tests.algorithms.replay_parts import SMALL, Wage, set_outputs, small_fit
 from tests.toys import plain_trainer, toy_fit
 
@@ -54,7 +54,7 @@ def test_slow_falls_from_the_start_to_the_end_at_any_decay(decay):
 
 
 def test_stairs_given_as_a_flag_hold_each_value_in_turn():
-    settings = {"epsilon.shape": "stepwise", "epsilon.stairs": Typed("[[3, 0.2], [1, 0.5]]"), "epsilon.steps": 5}
+    settings = {"epsilon.shape": "stepwise", "epsilon.stairs": Flag("[[3, 0.2], [1, 0.5]]"), "epsilon.steps": 5}
     run = small_fit(overrides=settings | {"trainer.log_every_n_steps": 1, "evaluation.every": 1})
     assert run.metrics["schedule/epsilon"].dropna().tolist() == pytest.approx([1, 0.5, 0.5, 0.2, 0.2, 0.01])
 

@@ -4,7 +4,7 @@ import pytest
 
 import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 
 
 def test_a_burst_fades_onto_the_curve():

@@ -8,7 +8,7 @@ import yaml
 
 import lightning_marl as lm
 from lightning_marl import imports
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import TOY, toy_fit
 
 OUTSIDE = {"class_path": "CSVLogger", "init_args": {"save_dir": "mine", "name": "", "version": "v"}}

@@ -5,11 +5,11 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.runs.folder import as_yaml
+from lightning_marl.settings.files import as_yaml
+from lightning_marl.settings.flags import Flag
 from lightning_marl.settings.methods import seat_methods
-from lightning_marl.settings.request import setup_from
-from lightning_marl.settings.values import Typed
 from lightning_marl.training.fit import start_from_weights
+from lightning_marl.training.setups import setup_from
 from tests.algorithms.soft_parts import FEW, SMALL, uneven_game
 from tests.toys import TOY, Uniform, saved_state, train
 
@@ -18,7 +18,7 @@ QUICK = TOY | {"model.warmup_frames": 0, "model.batch_size": 32, "model.updates_
 
 def setup(methods, game="beauty", **flags):
     return setup_from(
-        "lineup", game, (), {key: Typed(text) for key, text in {"model.methods": methods, **flags}.items()}
+        "lineup", game, (), {key: Flag(text) for key, text in {"model.methods": methods, **flags}.items()}
     )
 
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.cli import main
 from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.algorithms.contract import toy_request
 from tests.toys import ALGORITHMS, TOY, saved_state, toy_fit, train
 

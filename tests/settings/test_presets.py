@@ -4,14 +4,15 @@ import pytest
 
 from lightning_marl.evaluation.metrics import exact_metrics
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.request import setup_from
-from lightning_marl.settings.values import Typed
-from tests.toys import ALGORITHMS, GAMES, train
+from lightning_marl.settings import presets as preset_files
+from lightning_marl.settings.flags import Flag
+from lightning_marl.training.setups import setup_from
+from tests.toys import ALGORITHMS, GAMES, shipped_settings, train
 
 
 def set_up(words, **overrides):
     algorithm, game, *flags = words.split()
-    typed = {key.removeprefix("--"): Typed(value) for key, value in zip(flags[::2], flags[1::2], strict=True)}
+    typed = {key.removeprefix("--"): Flag(value) for key, value in zip(flags[::2], flags[1::2], strict=True)}
     return setup_from(algorithm, game, (), typed | overrides)
 
 
@@ -20,7 +21,7 @@ def conditions(preset):
 
 
 def test_presets_name_real_pairs_and_leave_the_games_alone():
-    for name, preset in catalogue.presets().items():
+    for name, preset in preset_files.presets().items():
         assert set(preset) <= {"algorithms", "games", "when", "unless", "settings"}, name
         assert set(preset["algorithms"]) <= set(ALGORITHMS), name
         assert set(preset.get("games", ())) <= set(GAMES), name
@@ -28,7 +29,7 @@ def test_presets_name_real_pairs_and_leave_the_games_alone():
 
 
 def test_conditions_name_real_options():
-    for name, preset in catalogue.presets().items():
+    for name, preset in preset_files.presets().items():
         if conditions(preset):
             setups = (setup_from(each, preset.get("games", GAMES)[0], (), {}) for each in preset["algorithms"][:2])
             options = {key for setup in setups for key in catalogue.flatten(setup.settings)}
@@ -47,7 +48,7 @@ def choices_that_matter(presets):
 
 
 def test_no_setting_depends_on_the_order_of_the_preset_files(monkeypatch):
-    shipped, groups = catalogue.presets(), {}
+    shipped, groups = preset_files.presets(), {}
     for pair in itertools.product(ALGORITHMS, GAMES):
         names = [
             name
@@ -59,8 +60,8 @@ def test_no_setting_depends_on_the_order_of_the_preset_files(monkeypatch):
         choices = choices_that_matter([shipped[name] for name in names])
         outcomes = []
         for order in (names, names[::-1]):
-            monkeypatch.setattr(catalogue, "presets", {name: shipped[name] for name in order}.copy)
-            outcomes.append([catalogue.shipped_settings(*pair, chosen) for chosen in choices])
+            monkeypatch.setattr(preset_files, "presets", {name: shipped[name] for name in order}.copy)
+            outcomes.append([shipped_settings(*pair, chosen) for chosen in choices])
         for chosen, forwards, backwards in zip(choices, *outcomes, strict=True):
             assert forwards == backwards, (pair, chosen)
 
@@ -80,8 +81,8 @@ def test_more_conditions_win_and_then_fewer_pairs(chosen, lr, monkeypatch):
     conditional = wide | {"when": {"model.rule": ["lola", "sos"]}, "unless": {"model.rms": [True]}}
     ranked = {3: conditional, 2: narrow, 1: wide}
     presets = {rate: preset | {"settings": {"model": {"lr": rate}}} for rate, preset in ranked.items()}
-    monkeypatch.setattr(catalogue, "presets", presets.copy)
-    assert catalogue.shipped_settings("mavpg", "coin", chosen)["model.lr"] == lr
+    monkeypatch.setattr(preset_files, "presets", presets.copy)
+    assert shipped_settings("mavpg", "coin", chosen)["model.lr"] == lr
 
 
 @pytest.mark.parametrize(
@@ -146,5 +147,5 @@ def test_a_preset_schedule_never_raises_the_users_value():
 @pytest.mark.parametrize(("rates", "end"), [("[0.5,0]", 0.1), ("[0.5,0.01]", None)])
 def test_a_preset_schedule_takes_a_rate_per_agent(rates, end, monkeypatch):
     preset = {"algorithms": ["gda"], "games": ["pennies"], "settings": {"lr": {"end": 0.1}}}
-    monkeypatch.setattr(catalogue, "presets", {"decay": preset}.copy)
+    monkeypatch.setattr(preset_files, "presets", {"decay": preset}.copy)
     assert set_up(f"gda pennies --model.lr {rates}").settings["lr"]["end"] == end

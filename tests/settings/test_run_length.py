@@ -8,7 +8,7 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl.cli import main
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import TOY, plain_trainer, saved_state, toy_fit
 
 SMALL = {"model.hidden": [8], "model.batch_size": 8, "model.rollout_steps": 2, "model.updates_per_step": 1}

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scipy.stats import truncnorm
 
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import Corridor
 
 QUANTILES = torch.linspace(0.001, 0.999, 201, dtype=torch.float64)

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 import lightning_marl as lm
-from lightning_marl.runs.folder import as_yaml
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.files import as_yaml
+from lightning_marl.settings.flags import Flag
 from lightning_marl.settings.options import EVERY_GAME, documented_options
-from lightning_marl.settings.request import setup_from
-from lightning_marl.settings.values import Typed
+from lightning_marl.training.setups import setup_from
 from tests.algorithms.contract import toy_request
 from tests.toys import ALGORITHMS, train
 
@@ -15,7 +15,7 @@ from tests.toys import ALGORITHMS, train
 def resolve(content=None, flags=None, algorithm="mavpg", game="coin"):
     if content is not None:
         Path("config.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    overrides = {key: Typed(value) for key, value in (flags or {}).items()}
+    overrides = {key: Flag(value) for key, value in (flags or {}).items()}
     return catalogue.flatten(setup_from(algorithm, game, () if content is None else "config.yaml", overrides).settings)
 
 
@@ -179,7 +179,7 @@ def test_a_decimal_comma_is_refused(key, text, message):
     [("lola", "null", [True, True]), ("lola", "false", [False, False]), ("rcgd,lola", "false", [True, False])],
 )
 def test_a_networks_steps_are_scaled_unless_rms_is_false(rule, rms, scaled):
-    flags = {"model.rule": Typed(rule), "model.rms": Typed(rms), "model.num_envs": 16, "model.lr": 1e-4}
+    flags = {"model.rule": Flag(rule), "model.rms": Flag(rms), "model.num_envs": 16, "model.lr": 1e-4}
     model = setup_from("mavpg", "coin", (), flags).model
     before = model.actor.weights.detach().clone()
     steps = (train(model, 1).actor.weights - before).abs().amax(-1)[0]

@@ -5,12 +5,13 @@ import itertools
 
 import pytest
 
-from lightning_marl.cli.fit_help import fit_help
+from lightning_marl.cli.fit import options_help
 from lightning_marl.errors import ConfigError
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.request import setup_from
-from lightning_marl.settings.values import Typed
-from tests.toys import ALGORITHMS, GAMES, Painters
+from lightning_marl.settings import presets as preset_files
+from lightning_marl.settings.flags import Flag
+from lightning_marl.training.setups import setup_from
+from tests.toys import ALGORITHMS, GAMES, Painters, shipped_settings
 
 
 def constructor_defaults(section, entry):
@@ -27,7 +28,7 @@ def conditions(algorithm, game):
     """Each option that a preset of this pair asks about, with each value that it lists."""
     return {
         (key, value)
-        for preset in catalogue.presets().values()
+        for preset in preset_files.presets().values()
         if algorithm in preset["algorithms"] and game in preset.get("games", GAMES)
         for key, listed in (*preset.get("when", {}).items(), *preset.get("unless", {}).items())
         for value in listed
@@ -35,7 +36,7 @@ def conditions(algorithm, game):
 
 
 def resolved(algorithm, game, defaults, chosen):
-    return defaults | catalogue.shipped_settings(algorithm, game, chosen) | chosen
+    return defaults | shipped_settings(algorithm, game, chosen) | chosen
 
 
 def test_on_every_pair_typing_a_resolved_value_changes_nothing():
@@ -55,7 +56,7 @@ def test_on_every_pair_typing_a_resolved_value_changes_nothing():
 
 def test_typing_the_default_rule_gives_the_same_run():
     usual = setup_from("mavpg", "soccer", (), {}).settings
-    assert setup_from("mavpg", "soccer", (), {"model.rule": Typed(usual["model"]["rule"])}).settings == usual
+    assert setup_from("mavpg", "soccer", (), {"model.rule": Flag(usual["model"]["rule"])}).settings == usual
 
 
 def test_a_condition_sees_defaults_and_other_presets(monkeypatch):
@@ -64,17 +65,17 @@ def test_a_condition_sees_defaults_and_other_presets(monkeypatch):
         "default": pair | {"when": {"model.targets": ["simple"]}, "settings": {"model": {"tau": 0.5}}},
         "follower": pair | {"when": {"model.tau": [0.5]}, "settings": {"model": {"lr": 0.25}}},
     }
-    monkeypatch.setattr(catalogue, "presets", presets.copy)
-    assert catalogue.shipped_settings("iql", "coin")["model.lr"] == 0.25
-    assert "model.lr" not in catalogue.shipped_settings("iql", "coin", {"model.targets": "double"})
+    monkeypatch.setattr(preset_files, "presets", presets.copy)
+    assert shipped_settings("iql", "coin")["model.lr"] == 0.25
+    assert "model.lr" not in shipped_settings("iql", "coin", {"model.targets": "double"})
     presets["default"]["unless"] = {"model.lr": [0.25]}
     with pytest.raises(ConfigError, match="presets"):
-        catalogue.shipped_settings("iql", "coin")
+        shipped_settings("iql", "coin")
 
 
 @pytest.mark.parametrize("game", GAMES)
 def test_help_shows_the_defaults_of_every_game(game):
-    assert "--env.global_reward" in fit_help("lio", game)
+    assert "--env.global_reward" in options_help(["lio", game])
 
 
 def test_a_preset_without_games_is_for_all_and_yields_to_others(monkeypatch):
@@ -82,6 +83,6 @@ def test_a_preset_without_games_is_for_all_and_yields_to_others(monkeypatch):
         "all": {"algorithms": ["maddpg"], "when": {"model.twin_critics": [False]}, "settings": {"model": {"lr": 0.5}}},
         "one": {"algorithms": ["maddpg"], "games": ["coin"], "settings": {"model": {"lr": 0.25}}},
     }
-    monkeypatch.setattr(catalogue, "presets", presets.copy)
+    monkeypatch.setattr(preset_files, "presets", presets.copy)
     rates = [setup_from("maddpg", game, (), {}).settings["model"]["lr"] for game in ("coin", "ipd", Painters)]
     assert rates == [0.25, 0.5, 0.5]

@@ -15,7 +15,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.cli import main
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import TOY, saved_state
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -7,8 +7,8 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl.cli import main
-from lightning_marl.settings.request import setup_from
 from lightning_marl.training.fit import start_from_weights
+from lightning_marl.training.setups import setup_from
 from tests.algorithms.replay_parts import SMALL_RUN, small_fit
 from tests.toys import saved_state, toy_fit
 

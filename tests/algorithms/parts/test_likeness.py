@@ -7,7 +7,7 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl.functional.streams import normal
-from lightning_marl.settings.request import setup_from
+from lightning_marl.training.setups import setup_from
 from tests.toys import plain_trainer, toy_fit
 
 

@@ -1,5 +1,0 @@
-algorithms: [gift_discrete]
-games: [escape_room_asymmetric]
-settings:
-  model:
-    cost_coef: 1.0

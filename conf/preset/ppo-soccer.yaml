@@ -1,5 +1,0 @@
-algorithms: [ippo, mappo]
-games: [soccer]
-settings:
-  model:
-    minibatches: 4

@@ -289,9 +289,8 @@ class Setup(SettingsCLI):
         if issubclass(self.algorithm_class, lineup.Lineup):
             arguments["shipped"] = self._shipped_for_member
         model: Algorithm = construct(self.algorithm_class, game, **arguments)
-        if isinstance(model, OffPolicy):
-            if self.is_new:
-                model.check_game()
+        if isinstance(model, OffPolicy) and self.is_new:  # a run that has begun must stay resumable
+            model.check_game()
             if not values["trainer.fast_dev_run"]:
                 model.check_length(values[BUDGET])
         return model

@@ -26,7 +26,7 @@ def build_schedules(settings: Settings, model: Algorithm, budget: int | None) ->
     """The callbacks of the schedules that act, and the options of these sections that do not."""
     schedules, unused = [], {}
     for name in (name for name in type(model).schedulable if f"{name}.end" in settings.values):
-        if name not in model.schedulable:
+        if name not in model.schedulable or name in model.unused_options():
             reasons = dict.fromkeys(settings.section(name), f"there is no {name} to move")
         elif not _is_on(settings, name):
             reasons = dict.fromkeys(settings.section(name), f"{name}.end is not set")

@@ -19,6 +19,12 @@ FAMILIES = {
     "reasoning": {"trainer.max_steps": 45, "model.batch_size": 32, "model.rollout_steps": 4},
 }
 # The families whose score must not depend on the game's units.
+FAMILIES = {
+    "gradient": (lm.GDA, lm.MAVPG),
+    "incentives": lm.Reinforce,
+    "reasoning": (lm.DDPGOM, lm.GR2, lm.MASAC, lm.MASQL, lm.ROMMEO, lm.SteinTeam),
+    "replay": lm.Algorithm,
+}
 UNIT_FREE = ("gradient",)
 UNITS = {
     "large_rewards": {"env.reward_unit": 1000},
@@ -88,7 +94,7 @@ class FlipLastSeed(lightning.Callback):
 
 
 def family(algorithm):
-    return "replay" if algorithm == "lineup" else algorithm_class(algorithm).__module__.split(".")[-2]
+    return next(name for name, bases in FAMILIES.items() if issubclass(algorithm_class(algorithm), bases))
 
 
 def action_kinds(algorithm):

@@ -76,7 +76,7 @@ class Map:
 
     @property
     def nowhere(self) -> int:
-        return self.external + 1
+        return self.outside + 1
 
     def mask(self, symbols: str) -> Tensor:
         """True on the cells that hold one of `symbols`."""
@@ -114,19 +114,19 @@ class Map:
         rows = cells // self.side + torch.stack([down, right, -down, -right])
         columns = cells % self.side + torch.stack([right, -down, -right, down])
         inside = (rows >= 0) & (rows < self.side) & (columns >= 0) & (columns < self.side)
-        return torch.where(inside, rows * self.side + columns, self.external).flatten(0, 1)
+        return torch.where(inside, rows * self.side + columns, self.outside).flatten(0, 1)
 
 
 MAPS = {
     "7x7": Map(
         (
-            ".....",
+            "@@@@@@@",
             "@H..PB@",
             "@H...B@",
             "@....B@",
             "@....B@",
             "@.P..B@",
-            ".....",
+            "@@@@@@@",
         ),
         Growth(apple_probability=0.5, waste_probability=0.5, depletion_threshold=0.6, restoration_threshold=0.0),
         view_size=4,
@@ -135,7 +135,7 @@ MAPS = {
     ),
     "10x10": Map(
         (
-            "........",
+            "@@@@@@@@@@",
             "@HH...P.B@",
             "@RR....BB@",
             "@HH.....B@",
@@ -144,7 +144,7 @@ MAPS = {
             "@RR....BB@",
             "@HH.....B@",
             "@RRP...BB@",
-            "........",
+            "@@@@@@@@@@",
         ),
         Growth(apple_probability=0.3, waste_probability=0.5, depletion_threshold=0.4, restoration_threshold=0.0),
         view_size=7,

@@ -60,8 +60,9 @@ class Interrupted(KeyboardInterrupt):
 def suggestion(word: object, choices: Iterable[str]) -> str:
     """Name the valid choice nearest to `word`, then all of them."""
     names = list(choices)
-    nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.3)
-    guess = f"Did you mean '{nearest[0]}'? " if nearest else ""
+    lower_case = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(str(word).lower(), lower_case, n=1, cutoff=0.3)
+    guess = f"Did you mean '{lower_case[nearest[0]]}'? " if nearest else ""
     return f"{guess}Choose from: {', '.join(names)}."
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import sys
 from argparse import ArgumentError
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, get_args
 
 from jsonargparse import ArgumentParser, Namespace
 
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, suggestion
 from lightning_marl.options import choices, members
 from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.settings.files import parse_yaml
@@ -112,12 +113,21 @@ def takes_class(table: OptionTable, key: str) -> bool:
 
 
 def explained(error: Exception) -> ConfigError:
-    """Without the lines in which jsonargparse lists every member of a union."""
-    option = re.search(r'Parser key "(.*?)"', str(error))
-    causes = re.findall(r"Problem with given class_path .*?:\n((?:.+\n?){1,3})", str(error))
-    lines = (causes[0] if causes else str(error)).splitlines()
-    kept = (line.strip() for line in lines if not re.match(r'\s*(Parser key "trainer|- |Given value|Subtypes)', line))
-    return ConfigError(" ".join([f"{option[1]} cannot be read:" if option else "", *kept]).strip())
+    """jsonargparse's complaint about a class, without the lines that list every member of a union."""
+    option, value = (re.search(pattern, str(error)) for pattern in (r'Parser key "(.*?)"', r"Given value: (.*)"))
+    if cause := re.search(r"Problem with given class_path (.*):\n\s*(.*)", str(error)):
+        return ConfigError(f"{option and option[1]} cannot be {cause[1]}: {cause[2]}")
+    if option and value:
+        name = str(value[1]).strip("'")
+        known = sorted(kind.__name__ for kind in _lightning_classes(option[1]))
+        return ConfigError(f"{option[1]} cannot be {name!r}. {suggestion(name, known) if known else ''}".strip())
+    return ConfigError(str(error))
+
+
+def _lightning_classes(option: str) -> list[type]:
+    """Those that --trainer.logger, --trainer.callbacks and --trainer.profiler know by name."""
+    package = sys.modules.get(f"lightning.pytorch.{option.rpartition('.')[2].rstrip('s')}s")
+    return [getattr(package, name) for name in getattr(package, "__all__", ())]
 
 
 def _is_text(hint: Any) -> bool:

@@ -1,6 +1,7 @@
 """Laying the sources of settings over each other, and remembering where each value came from."""
 
 import difflib
+import inspect
 import json
 import textwrap
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -58,10 +59,11 @@ class OptionTable(dict[str, Option]):
         found = signature(kind)
         self.update({f"{section}.{name}": option for name, option in found.options.items() if name not in skip})
         for name in found.others.keys() - skip:
-            argument, option = f"the argument {name!r} of {kind.__name__}", found.others[name]
+            argument, option = f"the argument {name!r} of {_located(kind)}", found.others[name]
             if option.hint is REQUIRED and not name.startswith("_"):
                 raise ConfigError(f"{argument} has no type, which an option needs. Annotate it, as in {name}: int.")
-            reason = f"{argument} has a type or a default that is not a number, text, a path, a list or a mapping."
+            declared = inspect.formatannotation(option.hint)
+            reason = f"{argument} has the type {declared}, and settings hold only numbers, text, lists and mappings."
             if option.default is REQUIRED:
                 raise ConfigError(f"{reason} Change its type, or give it a default.")
             self.refused[f"{section}.{name}"] = reason
@@ -188,3 +190,8 @@ def holds_text(hint: Any) -> bool:
 
 def is_list(hint: Any) -> bool:
     return get_origin(hint) in (list, tuple, Sequence)
+
+
+def _located(kind: type) -> str:
+    code = getattr(inspect.unwrap(kind.__init__), "__code__", None)  # type: ignore[misc]
+    return f"{kind.__name__} ({code.co_filename}, line {code.co_firstlineno})" if code else kind.__name__

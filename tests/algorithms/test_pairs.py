@@ -11,7 +11,6 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.algorithms.off_policy import OffPolicy
-from lightning_marl.errors import IdleOptionError
 from lightning_marl.settings import catalogue
 from lightning_marl.training.setups import setup_from
 from tests.toys import ALGORITHMS, GAMES, algorithm_class, shipped_settings, toy_sizes, train
@@ -85,14 +84,9 @@ def test_the_trained_pairs_cover_every_algorithm_and_game():
 def build(algorithm, name):
     """The model that `fit` would build, without the tenth of a second that its parser takes."""
     options = catalogue.nest(shipped_settings(algorithm, name)).get("model", {})
-    while True:
-        try:
-            model = algorithm_class(algorithm)(shipped_game(algorithm, name), **options)
-        except IdleOptionError as error:
-            del options[error.option]
-        else:
-            model.check_resources(1, torch.device("cpu"))
-            return model
+    model = algorithm_class(algorithm)(shipped_game(algorithm, name), **options)
+    model.check_resources(1, torch.device("cpu"))
+    return model
 
 
 @pytest.mark.parametrize("game", GAMES)
@@ -111,7 +105,8 @@ def test_every_distinct_set_of_shipped_settings_passes_the_parser(algorithm):
         return repr([item for item in shipped_settings(algorithm, game).items() if item[0][:4] != "env."])
 
     for game in {apart_from_the_game(game): game for game in GAMES if algorithm in accepted(game)}.values():
-        parsed = setup_from(algorithm, game, (), {}, saved={}).model  # like `build`, it does not judge the rewards
+        # As a resumed run, so that like `build` it does not judge the rewards.
+        parsed = setup_from(algorithm, game, (), {}, saved=shipped_settings(algorithm, game)).model
         assert_close(parsed.state_dict(), build(algorithm, game).state_dict(), rtol=0, atol=0)
 
 
@@ -121,7 +116,7 @@ def test_a_game_trains_with_one_copy_and_with_many(game):
         copies = (1, 3)[(turn + GAMES.index(game)) % 2]
         sizes = toy_sizes(algorithm, game) | {"model.num_envs": copies}
         sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
-        model = train(setup_from(algorithm, game, (), {}, saved=sizes).model, 2)
+        model = train(setup_from(algorithm, game, (), {}, saved=shipped_settings(algorithm, game) | sizes).model, 2)
         logged = model.window.summarise(model.game, model.game.agents, model.processes)
         losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]
         assert losses, f"{algorithm} made no update"
@@ -141,4 +136,7 @@ def test_the_manuals_table_of_pairings_is_true():
         games = ("coin", "max_of_two", "lq", "speaker_listener", "spread")
         # A line-up decides once it knows its members.
         learner = setup_from(algorithm, "coin", (), {}).model if algorithm == "lineup" else algorithm_class(algorithm)
-        assert claims == [*(expected_refusal(algorithm, game) is None for game in games), learner.masks_absent_agents]
+        supported = [expected_refusal(algorithm, game) is None for game in games]
+        if algorithm == "copg":  # the table is about spaces, and only one of these games is zero-sum
+            supported = [shipped_game(algorithm, game).num_agents == 2 for game in games]
+        assert claims == [*supported, learner.masks_absent_agents]

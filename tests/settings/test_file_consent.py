@@ -8,6 +8,7 @@ import yaml
 
 import lightning_marl as lm
 from lightning_marl import imports
+from lightning_marl.settings.catalogue import flatten
 from lightning_marl.training.setups import setup_from
 from tests.toys import TOY, toy_fit
 
@@ -101,7 +102,44 @@ def test_a_file_cannot_put_wandb_online(extra, monkeypatch):
     assert mode() == "online"
 
 
-@pytest.mark.parametrize("name", ["default_root_dir", "profiler", "plugins", "strategy", "callbacks"])
-def test_no_other_trainer_argument_can_name_a_place(name):
-    with pytest.raises(lm.ConfigError, match=name):
-        setup_from("gda", "pennies", written({"trainer": {name: "mine"}}), {})
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trainer.default_root_dir": "mine"},
+        {"trainer.profiler": {"class_path": "SimpleProfiler", "init_args": {"dirpath": "mine"}}},
+        {"trainer.profiler": {"class_path": "SimpleProfiler", "init_args": {"filename": "../../mine"}}},
+        {"trainer.profiler": "trap.Anything"},
+        {"trainer.callbacks": [{"class_path": "ModelCheckpoint", "init_args": {"dirpath": "mine"}}]},
+        {"trainer.callbacks": [{"class_path": "ModelCheckpoint", "dict_kwargs": {"dirpath": "mine"}}]},
+        {"trainer.callbacks": "trap.Anything"},
+        {"trainer.callbacks": "{class_path: trap.Anything}"},
+        {"trainer.logger": {"init_args": {"save_dir": "mine"}}},
+        {"trainer.max_time": {"class_path": "trap.Anything"}},
+        {"trainer.strategy": "trap.Anything"},
+        {"trainer.accelerator": {"class_path": "trap.Anything"}},
+        {"trainer.plugins": "trap.Anything"},
+        {"trainer.model_registry": "mine"},
+        {"callbacks": ["ModelCheckpoint"], "ModelCheckpoint.dirpath": "mine"},
+        {"callbacks": ["OnExceptionCheckpoint"], "OnExceptionCheckpoint.dirpath": "mine"},
+        {"callbacks": ["lightning_marl.callbacks.WeightsAndBiases"], "WeightsAndBiases.mode": "online"},
+    ],
+)
+def test_no_other_argument_of_the_trainer_or_a_callback_acts_outside_by_itself(settings, monkeypatch):
+    Path("trap.py").write_text("open('sprung', 'w')")
+    monkeypatch.syspath_prepend(".")
+    with pytest.raises(lm.ConfigError, match="|".join(settings)):
+        setup_from("gda", "pennies", written(settings), {})
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"trainer.profiler": "simple", "trainer.max_time": {"minutes": 5}},
+        {"trainer.callbacks": [{"class_path": "EarlyStopping", "init_args": {"monitor": "eval/team_return"}}]},
+        {"callbacks": ["EarlyStopping"], "EarlyStopping.monitor": "eval/team_return"},
+    ],
+)
+def test_what_stays_in_the_folder_needs_no_consent(settings):
+    saved = flatten(setup_from("gda", "pennies", written(settings), {}).settings)
+    assert {key: saved[key] for key in settings} == settings

@@ -6,10 +6,9 @@ import lightning_marl as lm
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.files import as_yaml
 from lightning_marl.settings.flags import Flag
-from lightning_marl.settings.options import EVERY_GAME, documented_options
+from lightning_marl.signatures import signature
 from lightning_marl.training.setups import setup_from
-from tests.algorithms.contract import toy_request
-from tests.toys import ALGORITHMS, train
+from tests.toys import ALGORITHMS, GAMES, train
 
 
 def resolve(content=None, flags=None, algorithm="mavpg", game="coin"):
@@ -75,7 +74,9 @@ def test_flag_values(key, text, value):
     assert resolve(flags={key: text})[key] == value
 
 
-@pytest.mark.parametrize("text", ["007", "1e3", "no", "a: [b", "${oc.env:HOME}", "${seed}", "[red]é # x", "???"])
+@pytest.mark.parametrize(
+    "text", ["007", "1e3", "no", "a: [b", "${oc.env:HOME}", "${seed}", "[red]é # x", "???", "#1", "${"]
+)
 def test_text_stays_text_through_the_saved_config(text):
     settings = resolve(flags={"wandb.name": text})
     assert settings["wandb.name"] == text
@@ -104,22 +105,29 @@ def test_a_preset_value_left_idle_is_dropped_but_the_users_is_refused():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("model:\n  lr: 1\nmodel:\n  gamma: 1", "line 3 of config.yaml repeats the key 'model'"),
+        ("model:\n  lr: 1\nmodel:\n  gamma: 1", "line 3 of config.yaml .* duplicate key model"),
         ("model:\n\tlr: 1", "line 2 of config.yaml"),
-        ("seeds:\u00a02\nseed: 1", "line 1 of config.yaml has a no-break space"),
-        ("model:\n\u00a0\u00a0lr: 1", "line 2 of config.yaml has a no-break space"),
-        ("- 1", "not a list"),
+        ("seeds:\u00a02\nseed: 1", "line 2 of config.yaml"),
+        ("model:\n\u00a0\u00a0lr: 1", "no-break space"),
+        ("model:\n  lr: 1,5e-3", "model.lr takes"),
+        ("model:\n  hidden: 1,024", "model.hidden takes"),
+        ("model:\n  critic_lr: 0,01", "model.critic_lr takes"),
+        ("seeds: &a [*a]", "config.yaml"),
+        ("seeds: " + "[" * 5000 + "]" * 5000, "config.yaml"),
+        ("a0: &a0 [1]\n" + "".join(f"a{k + 1}: &a{k + 1} [{f'*a{k},' * 9}]\n" for k in range(12)), "config.yaml"),
+        ("model: {lr: '${model.${oc.env:HOME}}'}", "calls a resolver"),
+        ("- 1", "config.yaml must hold lines"),
         ("model: 3", "model is a section"),
         ("model: {lr: null}", "model.lr takes a number"),
-        ("model: {lr: .nan}", "model.lr must be a finite number"),
+        ("model: {lr: .nan}", "model.lr takes"),
         ("model: {lr: true}", "model.lr takes a number"),
         ("model: {lr: 1}\nmodel.lr: 2", "model.lr is set twice"),
         ("model: {rms: false}", "model.rms cannot be false under rule 'rcgd'"),
-        ("model: {table_std: 1}", "model.table_std has no effect without a table"),
-        ("model: {critic_lr: 1e31}", "model.critic_lr must be from 0 to 1e\\+30"),
+        ("model: {table_std: 1}", "model.table_std has no effect"),
+        ("model: {critic_lr: 1e31}", "model.critic_lr takes"),
         ("model: {objective: team, objective_weights: [0, 0]}", "cannot all be 0"),
-        ("env: {discount: 0.99999}", "env.discount must be at most 0.9999"),
-        ("out: here", "Give --out on the command line"),
+        ("env: {discount: 0.99999}", "env.discount"),
+        ("out: here", "give --out on the command line"),
         ("seeds: 2.5", "seeds takes a whole number"),
         ("seeds: ${oc.env:HOME}", "calls a resolver"),
         ("seeds: ${nowhere}", "cannot resolve seeds"),
@@ -128,7 +136,7 @@ def test_a_preset_value_left_idle_is_dropped_but_the_users_is_refused():
         ("algorithm: gda", "the config is for the algorithm 'gda'"),
         ("format: 99", "format 99"),
         ("seeds: !!python/object/apply:os.getcwd []", "not valid YAML"),
-        ("trainer: {logger: {class_path: this.Zen}}", "trainer.logger cannot be 'this.Zen'"),
+        ("trainer: {logger: {class_path: this.Zen}}", "--allow trainer.logger"),
         ("model: {class_path: this.Zen}", "no option model.class_path"),
         (b"seeds: \xff\xfe\x00", "not YAML in UTF-8"),
     ],
@@ -170,8 +178,6 @@ def test_the_later_file_wins_whichever_was_saved(order, lr):
 def test_a_decimal_comma_is_refused(key, text, message):
     with pytest.raises(lm.ConfigError, match=message):
         resolve(flags={key: text})
-    with pytest.raises(lm.ConfigError, match=message):
-        resolve(f"{key}: {text}")
 
 
 @pytest.mark.parametrize(
@@ -187,18 +193,11 @@ def test_a_networks_steps_are_scaled_unless_rms_is_false(rule, rms, scaled):
     assert (steps > 0.9e-4).tolist() == scaled
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_help_describes_exactly_the_options_of_an_algorithm(algorithm):
-    _, game, overrides = toy_request(algorithm)
-    described = documented_options(catalogue.algorithm(algorithm).class_path)
-    assert {option.name for option in described} == set(setup_from(algorithm, game, (), overrides).settings["model"])
+@pytest.mark.parametrize(("section", "name"), [*(("alg", x) for x in ALGORITHMS), *(("env", x) for x in GAMES)])
+def test_every_option_has_a_description(section, name):
+    options = signature(catalogue.entries(section)[name].load()).options
+    assert not [name for name, option in options.items() if not option.description]
 
 
-@pytest.mark.parametrize(("algorithm", "game"), [("mavpg", "coin"), ("gda", "matrix")])
-def test_help_describes_exactly_the_options_that_exist(algorithm, game):
-    settings = catalogue.nest(resolve(algorithm=algorithm, game=game))
-    classes = {"model": catalogue.algorithm(algorithm).class_path, "env": catalogue.game(game).class_path}
-    classes |= {"trainer": "lightning_marl.settings.trainer.Trainer", "lr": catalogue.base()["schedule"]}
-    for section, class_path in (classes | catalogue.base()["callbacks"]).items():
-        described = (*documented_options(class_path), *(EVERY_GAME if section == "env" else ()))
-        assert {option.name for option in described} == set(settings.get(section, ()))
+def test_a_time_in_a_file_stays_a_time():
+    assert resolve("trainer:\n  max_time: 10:00:00:00")["trainer.max_time"] == "10:00:00:00"

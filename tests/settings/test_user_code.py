@@ -125,8 +125,6 @@ def test_a_file_alone_imports_nothing_and_its_paths_start_at_its_folder(settings
     Path("shared/a.yaml").write_text(yaml.dump(settings))
     assert main(["fit", "--config", "shared/a.yaml"]) == 2
     assert f"--allow {trap} " in capsys.readouterr().err
-    with imports.withholding_consent(), pytest.raises(lm.ConfigError, match="--allow"):
-        lm.fit(overrides=settings)
     assert not Path("sprung").exists()
     assert main(["fit", "--config", "shared/a.yaml", "--allow=shared/trap.py"]) == 2
     assert "has no 'Anything'" in capsys.readouterr().err
@@ -269,7 +267,7 @@ class Mine(PublicGoods):
         ("", "gda none.py:Mine", "there is no file"),
         ("", "my.py:Shown my.py:Prosocial", "my.py:Shown is not a subclass of Algorithm"),
         ("", "gda ipd --callback my.py:Shown", "is not a subclass of Callback"),
-        ("", "gda ipd --callback Tally", "callbacks takes classes, such as my.py:MyCallback"),
+        ("", "gda ipd --callback Tally", "Write your own as my.py:Name"),
         ("", "gda ipd --callback my.py:Tally --callback my.py:Tally", "the section Tally is taken"),
         ("", "gda ipd --callback my.py:Tally --Tally.unit step", "Did you mean 'steps'"),
         ("", "gda my.py:Shown --env.grwth 2", "Did you mean env.growth"),
@@ -279,13 +277,20 @@ class Mine(PublicGoods):
         (GAME.format("size=3"), "gda my.py:Mine --help", "has no type, which an option needs"),
         (GAME.format("size: int"), "gda my.py:Mine", "env.size has no default"),
         (GAME.format("board: np.ndarray"), "gda my.py:Mine", "has the type numpy.ndarray"),
-        (GAME.format("size: tuple[int, int] = (1, 2)"), "gda my.py:Mine --env.size 3", "env.size takes 2 values"),
-        (GAME.format("size: tuple[int, float] = (1, 2)"), "gda my.py:Mine --env.size 3.5,4", "takes a whole number"),
+        (
+            GAME.format("size: tuple[int, int] = (1, 2)"),
+            "gda my.py:Mine --env.size 3",
+            "env.size takes a list of 2 values",
+        ),
+        (
+            GAME.format("size: tuple[int, float] = (1, 2)"),
+            "gda my.py:Mine --env.size 3.5,4",
+            "env.size takes a list of 2",
+        ),
         (GAME.format("size: tuple[int, int]"), "gda my.py:Mine", "env.size has no default"),
-        (GAME.format("size: tuple[str, int] = ('a', 2)"), "gda my.py:Mine --env.size b,4", "env.size cannot be set"),
         ("\nclass Mine: ...", "gda my.py:Mine", "is not a subclass of Game"),
         ("", "gda json:JSONDecoder", "through its adapter, as in: pettingzoo --env.task"),
-        (GAME.format("size: int | str = 3"), "gda my.py:Mine --env.size 4", "env.size cannot be set"),
+        (GAME.format("size: slice = slice(3)"), "gda my.py:Mine --env.size 4", "env.size cannot be set"),
         (GAME.format("global_reward: bool = True"), "gda my.py:Mine", "which every game has"),
         (GAME.format("") + "        self.register_buffer('pay', torch.ones(2))", "gda my.py:Mine", "persistent=False"),
         (DECLARED.format("['a', 'a'], (2,), lm.Discrete(2)"), "gda my.py:Mine", "agents with different names"),

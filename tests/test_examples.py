@@ -16,7 +16,7 @@ import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.cli import main
 from lightning_marl.training.setups import setup_from
-from tests.toys import ALGORITHMS, saved_state, toy_sizes, train
+from tests.toys import ALGORITHMS, saved_state, toy_sizes, train, where_they_act
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 QUICK = "--seed=100 --out=run --recording.plots=false --evaluation.episodes=128 --trainer.accelerator=cpu"
@@ -116,7 +116,7 @@ def test_every_algorithm_trains_on_a_users_game_with_a_single_copy(algorithm):
         sizes = toy_sizes(algorithm, game) | {"model.num_envs": 1}
         sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
         try:
-            model = setup_from(algorithm, game, (), options, saved=sizes).model
+            model = setup_from(algorithm, game, where_they_act(sizes), options).model
             break
         except lm.ConfigError as refusal:
             refusals.append(str(refusal))

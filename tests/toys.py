@@ -9,6 +9,7 @@ import lightning_marl as lm
 from lightning_marl.functional.streams import normal
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.presets import merged, shipped_sources
+from lightning_marl.settings.sources import Source
 
 ALGORITHMS = sorted(catalogue.entries("alg"))
 OUTSIDE = sorted(name for name, entry in catalogue.entries("env").items() if ".adapters." in entry.class_path)
@@ -47,6 +48,11 @@ def algorithm_class(name):
 
 def shipped_settings(algorithm, game, chosen=None):
     return merged(shipped_sources(algorithm, game, chosen or {}))
+
+
+def where_they_act(settings):
+    """A config whose options are dropped, not refused, if they have no effect."""
+    return [Source("the test", "saved", settings)]
 
 
 def toy_sizes(algorithm, game, chosen=None):

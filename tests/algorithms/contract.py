@@ -8,12 +8,11 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 import lightning_marl as lm
-from lightning_marl.settings import catalogue
 from lightning_marl.training.launcher import join_ranks
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from
 from tests.algorithms.tape import recording
-from tests.toys import ALGORITHMS, GAMES, SMALL_COIN, TOY, plain_trainer, toy_sizes
+from tests.toys import ALGORITHMS, GAMES, SMALL_COIN, TOY, plain_trainer, toy_sizes, where_they_act
 
 STEPS = 4
 # Tried in turn, before every other game.
@@ -85,12 +84,12 @@ def toy_request(case):
         overrides = TOY | TOY_GAMES.get(game, {}) | changes | {"trainer.precision": 64}
         sizes = toy_sizes(algorithm, game, overrides)
         overrides = {key: value for key, value in overrides.items() if key not in sizes}
-        try:  # as saved settings, the sizes that cannot act go back to their defaults
-            settings = catalogue.flatten(setup_from(algorithm, game, (), overrides, saved=sizes).settings)
+        try:
+            options = setup_from(algorithm, game, where_they_act(sizes), overrides).options
         except lm.ConfigError as refusal:
             refusals.append(refusal)
         else:
-            return algorithm, game, overrides | {key: settings[key] for key in sizes}
+            return algorithm, game, overrides | {key: sizes[key] for key in sizes if key in options.sources}
     raise ExceptionGroup(f"{case} accepts no game", refusals)
 
 

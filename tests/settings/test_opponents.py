@@ -14,7 +14,7 @@ from lightning_marl.cli import main
 from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
 from lightning_marl.training.setups import setup_from
 from tests.algorithms.contract import toy_request
-from tests.toys import ALGORITHMS, TOY, saved_state, toy_fit, train
+from tests.toys import ALGORITHMS, TOY, saved_state, toy_fit, train, where_they_act
 
 SHORT = {"env.horizon": 4, "trainer.max_steps": 2}
 
@@ -57,7 +57,9 @@ def test_uniform_play_keeps_to_an_agents_own_actions():
 def test_every_algorithm_learns_beside_a_fixed_seat(algorithm):
     _, game, overrides = toy_request(algorithm)
     crowd = {"env.num_agents": 3} if game == "coin" and algorithm != "copg" else {}
-    model = setup_from(algorithm, game, (), {"opponents.agent_1": "uniform"}, saved=overrides | crowd).model.double()
+    model = setup_from(
+        algorithm, game, where_they_act(overrides | crowd), {"opponents.agent_1": "uniform"}
+    ).model.double()
     before = [weights.clone() for weights in model.parameters()]
     assert 1 not in model.seats
     assert not all(map(torch.equal, before, train(model, 3).parameters()))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lightning_marl import checks
 from lightning_marl.adapters.faults import numbers
 from lightning_marl.adapters.simulator import Flags, Numbers
 from lightning_marl.envs.game import Box, Discrete, Shape
 from lightning_marl.errors import ConfigError
+from lightning_marl.options import MAX_FLOAT32
 
 MASK = "action_mask"
 MAX_ACTIONS = 65_536
@@ -48,7 +48,7 @@ class Bounds:
         self._low, self._high = np.asarray(low, np.float64), np.asarray(high, np.float64)
         size, widths = len(self._low), self._high - self._low
         self._stretched = False
-        if not (np.abs([self._low, self._high]) < checks.MAX_FLOAT32).all():  # the largest float stands for no limit
+        if not (np.abs([self._low, self._high]) < MAX_FLOAT32).all():  # the largest float stands for no limit
             self.space = Box(size, -math.inf, math.inf)
         elif np.ptp(self._low) or np.ptp(self._high) or not widths.all():
             self.space, self._stretched = Box(size), True

@@ -4,21 +4,22 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import numpy as np
+from pydantic import Field
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.adapters.faults import blamed
 from lightning_marl.adapters.simulator import Joined, Layout, Opener, Request, Simulator
 from lightning_marl.adapters.workers import Remote, Workers
-from lightning_marl.envs.game import Game, Outcome, State
+from lightning_marl.envs.game import Game, Horizon, Outcome, State
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.options import Fraction, validated
 
 # Where no time limit is stated: the length that estimates assume, and that at which an episode is taken to be endless.
 GUESSED_HORIZON, ENDLESS_STEPS = 1000, 20_000
-MAX_WORKERS = 256
+WorkerCount = Annotated[int, Field(ge=0, le=256)]
 _known_layout: ContextVar[Mapping[str, Any] | None] = ContextVar("known_layout", default=None)
 
 
@@ -52,17 +53,21 @@ class ExternalGame(Game):
     evaluation_copies = 32
     takes_parameters = draws_itself = seeded_once = False
 
+    @validated
     def __init__(
-        self, open_simulator: Opener, horizon: int | None = None, discount: float = 0.99, workers: int = 0
+        self,
+        open_simulator: Opener,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        workers: WorkerCount = 0,
     ) -> None:
-        count = checks.count("workers", workers, 0, MAX_WORKERS)
         layout = Layout.from_plain(known) if (known := _known_layout.get()) else _describe(open_simulator)
-        limit = checks.count("horizon", (layout.horizon or GUESSED_HORIZON) if horizon is None else horizon)
+        limit = horizon or layout.horizon or GUESSED_HORIZON
         if limit > (layout.horizon or limit):
             raise OptionError("horizon", f"cannot exceed the environment's own limit of {layout.horizon} steps.")
         spaces: Any = layout.action_spaces
         super().__init__(layout.agents, list(layout.observation_shapes), spaces, limit, discount)
-        self.layout, self.workers, self._open_simulator = layout, count, open_simulator
+        self.layout, self.workers, self._open_simulator = layout, workers, open_simulator
         self.guesses_horizon = horizon is None and layout.horizon is None
         self.step_limit = ENDLESS_STEPS if self.guesses_horizon else limit
         self._pool: Workers | None = None

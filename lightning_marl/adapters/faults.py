@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 from lightning_marl.adapters.simulator import Flags, Frame, Layout, Numbers
 from lightning_marl.envs.game import Image, Shape
 from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.options import MAX_FLOAT32
 
 
 def require(module: str, extra: str) -> ModuleType:
@@ -73,6 +74,6 @@ def check_frame(frame: Frame, layout: Layout, which: Flags, doing: str) -> None:
             raise RunError(f"the environment's {key} has shape {found}, but should have shape {wanted}.")
     for key in ("observation", "reward"):
         values = getattr(frame, key)[which]
-        if not (finite := np.abs(values) <= checks.MAX_FLOAT32).all():
+        if not (finite := np.abs(values) <= MAX_FLOAT32).all():
             place = tuple(np.argwhere(~finite)[0])
             raise RunError(f"the environment's {key} for {layout.agents[place[1]]} holds {values[place]} {doing}.")

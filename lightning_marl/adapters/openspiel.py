@@ -7,13 +7,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl.adapters.copies import Copies, Copy
-from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import numbers, require
 from lightning_marl.adapters.simulator import Frame, Layout
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
 from lightning_marl.envs.drawing import lettered
-from lightning_marl.envs.game import Discrete, Image
+from lightning_marl.envs.game import Discrete, Horizon, Image
 from lightning_marl.errors import ConfigError, OptionError, suggestion
+from lightning_marl.options import Fraction, validated
 
 # Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
 # The number is how much of it passes before the players' first move.
@@ -31,13 +32,14 @@ class OpenSpielGame(ExternalGame):
         workers: how many processes step the copies; 0 steps them in the trainer's.
     """
 
+    @validated
     def __init__(
         self,
         task: Task | None = None,
         arguments: Arguments | None = None,
-        horizon: int | None = None,
-        discount: float = 0.99,
-        workers: int = 0,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        workers: WorkerCount = 0,
     ) -> None:
         task, arguments = checked_task(task, "markov_soccer"), checked_arguments(arguments)
         super().__init__(partial(Copies, partial(_Match, task, arguments)), horizon, discount, workers)

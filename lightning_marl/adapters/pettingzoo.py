@@ -6,10 +6,12 @@ from typing import Any
 
 from lightning_marl import imports
 from lightning_marl.adapters.copies import Copies, Copy
-from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import closed_on_failure, require
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task, with_pictures
+from lightning_marl.envs.game import Horizon
 from lightning_marl.errors import ConfigError
+from lightning_marl.options import Fraction, validated
 
 
 class PettingZooGame(ExternalGame):
@@ -25,13 +27,14 @@ class PettingZooGame(ExternalGame):
 
     code_options = ("task",)
 
+    @validated
     def __init__(
         self,
         task: Task | None = None,
         arguments: Arguments | None = None,
-        horizon: int | None = None,
-        discount: float = 0.99,
-        workers: int = 0,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        workers: WorkerCount = 0,
     ) -> None:
         task, arguments = checked_task(task, "mpe2.simple_spread_v4"), checked_arguments(arguments, "render_mode")
         super().__init__(partial(Copies, partial(_copy, task, arguments)), horizon, discount, workers)

@@ -12,13 +12,14 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 from lightning_marl import imports
-from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import closed_on_failure, numbers
 from lightning_marl.adapters.simulator import Flags, Frame, Joined, Layout, Parameters, Request, Seeds, Simulator
 from lightning_marl.adapters.specs import as_tuple, members
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
-from lightning_marl.envs.game import Image
+from lightning_marl.envs.game import Horizon, Image
 from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.options import Fraction, validated
 
 
 class TorchRLGame(ExternalGame):
@@ -35,13 +36,14 @@ class TorchRLGame(ExternalGame):
 
     code_options = ("task",)
 
+    @validated
     def __init__(
         self,
         task: Task | None = None,
         arguments: Arguments | None = None,
-        horizon: int | None = None,
-        discount: float = 0.99,
-        workers: int = 0,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        workers: WorkerCount = 0,
     ) -> None:
         task, arguments = checked_task(task, "my_env.py:make_env"), checked_arguments(arguments)
         super().__init__(partial(_open, task, arguments), horizon, discount, workers)

@@ -10,14 +10,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 from lightning_marl.adapters.actions import Bounds, joint_choice
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import numbers, require
 from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Request, Seeds, Simulator
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
-from lightning_marl.envs.game import Box, Discrete, Image
-from lightning_marl.errors import ConfigError
+from lightning_marl.envs.game import Box, Discrete, Horizon, Image
+from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.options import Fraction, validated
 
 RESERVED = (
     *("scenario", "num_envs", "device", "seed", "max_steps", "terminated_truncated", "wrapper", "wrapper_kwargs"),
@@ -39,17 +40,17 @@ class VMASGame(ExternalGame):
     code_options = ("task",)
     evaluation_copies = 256
 
+    @validated
     def __init__(
         self,
         task: Task | None = None,
         arguments: Arguments | None = None,
         actions: Literal["continuous", "discrete"] = "continuous",
-        horizon: int = 100,
-        discount: float = 0.99,
+        horizon: Horizon = 100,
+        discount: Fraction = 0.99,
     ) -> None:
         task, arguments = checked_task(task, "navigation"), checked_arguments(arguments, *RESERVED)
-        continuous = checks.choice("actions", actions, ("continuous", "discrete")) == "continuous"
-        super().__init__(partial(_World, task, arguments, continuous), checks.count("horizon", horizon), discount)
+        super().__init__(partial(_World, task, arguments, actions == "continuous"), horizon, discount)
 
 
 class _World(Simulator):
@@ -111,7 +112,8 @@ class _World(Simulator):
 def _scenario(vmas: Any, task: Task) -> Any:
     base = vmas.simulator.scenario.BaseScenario
     if isinstance(task, str) and not ("." in task or ":" in task):
-        return checks.choice("task", task, sorted({*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios}))
+        require_choice("task", task, sorted({*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios}))
+        return task
     scenario = (imports.load(task, base) if isinstance(task, str) else task)()
     if not isinstance(scenario, base):
         raise ConfigError(f"the task must make a VMAS scenario, not a {type(scenario).__name__}.")

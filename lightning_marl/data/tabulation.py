@@ -4,7 +4,6 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable, state_bound, why_no_table, why_table_is_costly
 from lightning_marl.errors import OptionError
@@ -23,7 +22,7 @@ def decide_tabulation(wanted: bool | None, game: Game, seating: Seating, samples
     """Follow `wanted`; if it is None, tabulate when the table is cheap, and has fewer states than a batch samples."""
     reason = why_not_tabulated(game, seating)
     if wanted is not None:
-        if checks.flag("tabulate", wanted) and reason:
+        if wanted and reason:
             raise OptionError("tabulate", f"cannot be true: {reason}. Leave it unset.")
         return wanted
     if reason or game.finite is None or why_table_is_costly(game):

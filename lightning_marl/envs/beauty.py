@@ -1,14 +1,15 @@
 """The p-beauty contest."""
 
 from collections.abc import Mapping
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
+from pydantic import Field
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Plane, agent_colour
 from lightning_marl.envs.game import Image, State
-from lightning_marl.envs.one_shot import NumberGame
+from lightning_marl.envs.one_shot import NumAgents, NumberGame
+from lightning_marl.options import Number, validated
 
 RewardType = Literal["abs", "sqrt", "square", "one"]
 HIGHEST = 100.0
@@ -26,12 +27,16 @@ class BeautyContest(NumberGame):
 
     headline = ("mean_guess",)
 
+    @validated
     def __init__(
-        self, num_agents: int = 10, p: float = 0.7, reward_type: RewardType = "abs", obs_value: float = 1.0
+        self,
+        num_agents: NumAgents = 10,
+        p: Annotated[float, Field(ge=0, le=HIGHEST)] = 0.7,
+        reward_type: RewardType = "abs",
+        obs_value: Number = 1.0,
     ) -> None:
         super().__init__(num_agents, 0.0, HIGHEST, obs_value)
-        self.p = checks.number("p", p, 0, HIGHEST)
-        self.reward_type = checks.choice("reward_type", reward_type, get_args(RewardType))
+        self.p, self.reward_type = p, reward_type
 
     @property
     def nash_guess(self) -> float | None:

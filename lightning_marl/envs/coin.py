@@ -4,16 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State, Strategy
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
+from lightning_marl.options import Fraction, Number, validated
 
 MOVES = ((-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))  # up, down, left, right, stay
 
@@ -41,29 +42,26 @@ class CoinGame(Game):
             that is full if it was played.
     """
 
+    @validated
     def __init__(
         self,
-        num_agents: int = 2,
-        num_coins: int | None = None,
-        grid_size: int = 4,
-        horizon: int = 100,
+        num_agents: Annotated[int, Field(ge=2, le=32)] = 2,
+        num_coins: Annotated[int, Field(ge=1, le=64)] | None = None,
+        grid_size: Annotated[int, Field(ge=2, le=64)] = 4,
+        horizon: Horizon = 100,
         wrap: bool = False,
         allow_stay: bool = True,
         block_collisions: bool = True,
         respawn: Literal["none", "alternate", "same"] = "none",
         view: Literal["shared", "own"] = "shared",
-        own_reward: float = 1.0,
-        other_reward: float = 1.0,
-        penalty: float = -2.0,
-        discount: float = 0.99,
+        own_reward: Number = 1.0,
+        other_reward: Number = 1.0,
+        penalty: Number = -2.0,
+        discount: Fraction = 0.99,
         last_actions: bool = False,
     ) -> None:
-        players = checks.count("num_agents", num_agents, 2, 32)
-        side = checks.count("grid_size", grid_size, 2, 64)
-        checks.choice("respawn", respawn, ("none", "alternate", "same"))
-        checks.choice("view", view, ("shared", "own"))
-        usual_coins = players if respawn == "same" else 1
-        coins = checks.count("num_coins", usual_coins if num_coins is None else num_coins, 1, 64)
+        players, side = num_agents, grid_size
+        coins = num_coins or (players if respawn == "same" else 1)
         if respawn == "same" and coins % players:
             raise OptionError("num_coins", f"must be a multiple of {players} when coins keep their colour.")
         if players + coins > side**2:
@@ -71,7 +69,7 @@ class CoinGame(Game):
             raise OptionError("grid_size", f"must be at least {needed} for {players} players and {coins} coins.")
         finite = _numbering(players, coins, side**2, respawn)
         moves = MOVES if allow_stay else MOVES[:-1]
-        if checks.flag("last_actions", last_actions):  # the highest value stands for no action yet
+        if last_actions:  # the highest value stands for no action yet
             finite = replace(finite, fields={**finite.fields, "actions": (len(moves) + 1,) * players})
         super().__init__(
             players,
@@ -85,14 +83,9 @@ class CoinGame(Game):
         self.finite, self.num_coins, self.grid_size = finite, coins, side
         self.action_names = ("up", "down", "left", "right", "stay")[: self.action_size]
         self.headline = ("own_coin_share", "episode_length" if respawn == "none" else "picks_per_step")
-        self.respawn, self.block_collisions, self.last_actions, self.wrap = (
-            respawn,
-            block_collisions,
-            last_actions,
-            wrap,
-        )
-        rewards = {"own_reward": own_reward, "other_reward": other_reward, "penalty": penalty}
-        self.tunable = {name: checks.number(name, value) for name, value in rewards.items()}
+        self.respawn, self.block_collisions = respawn, block_collisions
+        self.last_actions, self.wrap = last_actions, wrap
+        self.tunable = {"own_reward": own_reward, "other_reward": other_reward, "penalty": penalty}
 
         cells = torch.arange(side**2)
         target = torch.stack([cells // side, cells % side], -1)[:, None] + torch.tensor(moves)

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from itertools import cycle, islice
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Plane, agent_colour
 from lightning_marl.envs.game import Image, State
-from lightning_marl.envs.one_shot import NumberGame
-from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.envs.one_shot import NumAgents, NumberGame
+from lightning_marl.errors import OptionError
+from lightning_marl.options import Number, Positive, validated
 
 Name = Literal["two_hills", "zero_sum", "trigonometric", "matching_pennies", "rotational", "wolf"]
 REACH = 10.0
+Coordinate = Annotated[float, Field(ge=-REACH, le=REACH)]
 LOW_HILL_SLOPE = 0.8
 LOW_COLOUR, HIGH_COLOUR = (170, 170, 170), (70, 175, 90)
 PAIRS: dict[str, Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]] = {
@@ -42,29 +44,32 @@ class DifferentialGame(NumberGame):
         obs_value: the constant that every agent observes.
     """
 
+    @validated
     def __init__(
         self,
         name: Name = "two_hills",
-        num_agents: int = 2,
-        s1: float = 3.0,
-        s2: float = 1.0,
-        peak: float = 10.0,
-        low_centre: Sequence[float] = (-5.0,),
-        high_centre: Sequence[float] = (5.0,),
-        obs_value: float = 1.0,
+        num_agents: NumAgents = 2,
+        s1: Positive = 3.0,
+        s2: Positive = 1.0,
+        peak: Number = 10.0,
+        low_centre: Sequence[Coordinate] = (-5.0,),
+        high_centre: Sequence[Coordinate] = (5.0,),
+        obs_value: Number = 1.0,
     ) -> None:
+        if name != "two_hills":
+            num_agents = 2
         super().__init__(num_agents, -REACH, REACH, obs_value)
-        self.name = checks.choice("name", name, get_args(Name))
-        self.s1, self.s2 = checks.positive("s1", s1), checks.positive("s2", s2)
-        self.peak = checks.number("peak", peak)
+        self.name, self.s1, self.s2, self.peak = name, s1, s2, peak
         centres = [self._centre("low_centre", low_centre), self._centre("high_centre", high_centre)]
         self.centres: Tensor = nn.Buffer(torch.tensor(centres), persistent=False)
         self.headline = tuple(f"mean_action/{agent}" for agent in self.agents)
-        if name != "two_hills":
-            changed = {"num_agents": num_agents != 2, "s1": s1 != 3, "s2": s2 != 1, "peak": peak != 10}
-            changed |= {"low_centre": set(low_centre) != {-5}, "high_centre": set(high_centre) != {5}}
-            for option in filter(changed.get, changed):
-                raise IdleOptionError(option, f"is for two_hills only; {name} has two agents and no hills.")
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.name != "two_hills":
+            unused["num_agents"] = f"{self.name} is a game of two agents"
+            unused |= dict.fromkeys(("s1", "s2", "peak", "low_centre", "high_centre"), f"{self.name} has no hills")
+        return unused
 
     def rewards(self, numbers: Tensor) -> Tensor:
         if self.name != "two_hills":
@@ -92,7 +97,6 @@ class DifferentialGame(NumberGame):
         return plane.pixels()
 
     def _centre(self, option: str, coordinates: Sequence[float]) -> list[float]:
-        if not isinstance(coordinates, Sequence) or not coordinates:
+        if not coordinates:
             raise OptionError(option, f"must be a list of one or more coordinates; got {coordinates!r}.")
-        checked = [checks.number(option, each, -REACH, REACH) for each in coordinates]
-        return list(islice(cycle(checked), self.num_agents))
+        return list(islice(cycle(coordinates), self.num_agents))

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State
-from lightning_marl.errors import IdleOptionError
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State
+from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
+from lightning_marl.options import Count, Fraction, validated
 
 PLACES = ("lever", "start", "door")
 LEVER, START, DOOR = range(3)
@@ -63,17 +65,19 @@ class EscapeRoom(_Room):
         discount: the discount of exact values, and the learners' default.
     """
 
+    @validated
     def __init__(
         self,
-        num_agents: int = 2,
-        min_at_lever: int = 1,
-        horizon: int = 5,
+        num_agents: Annotated[int, Field(ge=2, le=32)] = 2,
+        min_at_lever: Count = 1,
+        horizon: Horizon = 5,
         randomize: bool = False,
-        discount: float = 0.99,
+        discount: Fraction = 0.99,
     ) -> None:
-        agents = checks.count("num_agents", num_agents, 2, 32)
-        pullers = checks.count("min_at_lever", min_at_lever, 1, agents - 1)
-        draws = agents if checks.flag("randomize", randomize) else 0
+        if min_at_lever >= num_agents:
+            raise OptionError("min_at_lever", f"must be below the number of agents, {num_agents}; got {min_at_lever}.")
+        agents, pullers = num_agents, min_at_lever
+        draws = agents if randomize else 0
         size = len(PLACES)
         super().__init__(
             agents, (size * agents,), Discrete(size), horizon, discount, terminal_horizon=True, reset_noise=draws
@@ -119,15 +123,20 @@ class AsymmetricEscapeRoom(_Room):
     givers = (0,)
     optimum = PRIZE - 1
 
-    def __init__(self, horizon: int = 5, end_when_solved: bool = True, discount: float = 0.99) -> None:
+    @validated
+    def __init__(self, horizon: Horizon = 5, end_when_solved: bool = True, discount: Fraction = 0.99) -> None:
         super().__init__(2, [(4,), (2,)], Discrete(2), horizon, discount, terminal_horizon=True)
-        self.end_when_solved = checks.flag("end_when_solved", end_when_solved)
-        if self.horizon == 1 and not end_when_solved:
-            raise IdleOptionError("end_when_solved", "has no effect in a game of one step; raise the horizon.")
+        self.end_when_solved = end_when_solved or horizon == 1
         self.finite = Finite({"away": (2, 2), "solved": (2,)})
         self._goals: Tensor = nn.Buffer(torch.tensor([DOOR, LEVER]), persistent=False)
         self._is_leaver: Tensor = nn.Buffer(torch.tensor([True, False]), persistent=False)
         self._one_hot: Tensor = nn.Buffer(torch.eye(2), persistent=False)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.horizon == 1:
+            unused["end_when_solved"] = "the game has one step, unless the horizon is raised"
+        return unused
 
     def reset(self, noise: Tensor) -> State:
         zeros = noise.new_zeros(*noise.shape[:-1], 3, dtype=torch.long)

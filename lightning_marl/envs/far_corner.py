@@ -1,14 +1,16 @@
 """A task for testing exploration: its one reward is too far away for chance to find."""
 
 from collections.abc import Mapping
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.coin import MOVES
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State
+from lightning_marl.options import Fraction, validated
 
 
 class FarCorner(Game):
@@ -25,9 +27,15 @@ class FarCorner(Game):
 
     headline = ("distance",)
 
-    def __init__(self, num_agents: int = 2, grid_size: int = 11, horizon: int = 30, discount: float = 0.95) -> None:
-        side = checks.count("grid_size", grid_size, 2, 64)
-        agents = checks.count("num_agents", num_agents, high=32)
+    @validated
+    def __init__(
+        self,
+        num_agents: Annotated[int, Field(ge=1, le=32)] = 2,
+        grid_size: Annotated[int, Field(ge=2, le=64)] = 11,
+        horizon: Horizon = 30,
+        discount: Fraction = 0.95,
+    ) -> None:
+        agents, side = num_agents, grid_size
         super().__init__(agents, (2 * side,), Discrete(len(MOVES)), horizon, discount)
         self.grid_size = side
         self.finite = Finite({"places": (side,) * (2 * agents)})

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Mapping
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding, pad
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Game, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
+from lightning_marl.options import Count, Fraction, NonNegative, validated
 
 MOVES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))  # none, up, down, left, right, load
 LOAD = 5
@@ -40,28 +42,28 @@ class Foraging(Game):
 
     headline = ("cleared", "episode_length")
 
+    @validated
     def __init__(
         self,
-        num_agents: int = 2,
-        num_foods: int = 1,
-        grid_size: int = 5,
-        horizon: int = 50,
-        sight: int | None = None,
+        num_agents: Annotated[int, Field(ge=1, le=32)] = 2,
+        num_foods: Annotated[int, Field(ge=1, le=32)] = 1,
+        grid_size: Annotated[int, Field(ge=3, le=32)] = 5,
+        horizon: Horizon = 50,
+        sight: Count | None = None,
         coop: bool = False,
-        penalty: float = 0.0,
-        discount: float = 0.99,
+        penalty: NonNegative = 0.0,
+        discount: Fraction = 0.99,
     ) -> None:
-        players, foods = checks.count("num_agents", num_agents, 1, 32), checks.count("num_foods", num_foods, 1, 32)
-        side = checks.count("grid_size", grid_size, 3, 32)
+        players, foods, side = num_agents, num_foods, grid_size
         if players >= side**2:
             raise OptionError("grid_size", f"must be at least {math.isqrt(players) + 1} for {players} players.")
-        if not isinstance(coop, bool):
-            raise OptionError("coop", f"must be true or false; got {coop!r}.")
+        if sight is not None and sight > side:
+            raise OptionError("sight", f"must be at most the grid_size, {side}; got {sight}.")
         pieces = players + foods
         super().__init__(players, (3 * pieces,), Discrete(len(MOVES)), horizon, discount, reset_noise=2 * pieces)
         self.num_foods, self.grid_size, self.coop = foods, side, coop
-        self.sight = side if sight is None else checks.count("sight", sight, 1, side)
-        self.tunable["penalty"] = checks.number("penalty", penalty, 0)
+        self.sight = sight or side
+        self.tunable["penalty"] = penalty
 
         cells = torch.arange(side**2)
         places = torch.stack([cells // side, cells % side], -1)

@@ -6,16 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.options import Fraction, checked, per_agent
 from lightning_marl.signatures import Configurable
 
 State = dict[str, Tensor]
@@ -23,7 +24,7 @@ Shape = tuple[int, ...]
 Image = NDArray[np.uint8]
 # From one seat's observations `[..., *shape]` and its number, to weights on its actions `[..., action]`.
 Strategy = Callable[[Tensor, int], Tensor]
-MAX_HORIZON = 1_000_000
+Horizon = Annotated[int, Field(ge=1, le=1_000_000)]
 MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
 TUNED_PREFIX = "tuned/"
 
@@ -128,23 +129,23 @@ class Game(Configurable, nn.Module, ABC):
         agents: int | Sequence[str],
         observation_shape: Shape | list[Shape],
         actions: Discrete | Box | Sequence[Discrete] | Sequence[Box],
-        horizon: int,
-        discount: float = 0.99,
+        horizon: Horizon,
+        discount: Fraction = 0.99,
         terminal_horizon: bool = False,
         reset_noise: int = 0,
         step_noise: int = 0,
     ) -> None:
-        super().__init__()
+        super().__init__()  # not `validated`, as users' games may pass values that only resemble these types
         self.agents = tuple(f"agent_{i}" for i in range(agents)) if isinstance(agents, int) else tuple(agents)
         self.num_agents = len(self.agents)
         if not self.agents or len(set(self.agents)) < self.num_agents:
             raise ConfigError(f"a game needs agents with different names; got {list(self.agents)}.")
         shapes = observation_shape if isinstance(observation_shape, list) else [observation_shape] * self.num_agents
-        self.observation_shapes: list[Shape] = checks.per_agent("observation_shape", shapes, self.num_agents)
+        self.observation_shapes: list[Shape] = per_agent("observation_shape", shapes, self.num_agents)
         if not all(isinstance(shape, Sequence) for shape in shapes):
             raise ConfigError(f"observation_shape takes a tuple such as (3,), or a list of them; got {shapes[0]!r}.")
         self.observation_shape = tuple(map(max, zip(*shapes, strict=True)))
-        self.action_spaces: list[Discrete | Box] = checks.per_agent("actions", actions, self.num_agents)
+        self.action_spaces: list[Discrete | Box] = per_agent("actions", actions, self.num_agents)
         for space in (space for space in self.action_spaces if not isinstance(space, Discrete | Box)):
             kind = f"{type(space).__module__}.{type(space).__name__}".removeprefix("builtins.")
             raise ConfigError(f"a game's actions take lightning_marl.Discrete or lightning_marl.Box, not {kind}.")
@@ -153,10 +154,10 @@ class Game(Configurable, nn.Module, ABC):
         self.discrete = isinstance(self.action_spaces[0], Discrete)
         sizes = [space.size for space in self.action_spaces]
         self.action_size = max(sizes)
-        self.horizon = checks.count("horizon", horizon, high=MAX_HORIZON)
+        self.horizon: int = checked("horizon", horizon, Horizon)
         self.terminal_horizon = terminal_horizon
-        self.discount = checks.number("discount", discount, 0, 1)
-        if discount > MAX_DISCOUNT and not terminal_horizon:
+        self.discount: float = checked("discount", discount, Fraction)
+        if self.discount > MAX_DISCOUNT and not terminal_horizon:
             raise OptionError(
                 "discount", f"must be at most {MAX_DISCOUNT} unless the game's rules end it at the horizon."
             )

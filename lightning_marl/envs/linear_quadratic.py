@@ -6,10 +6,10 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Plane, agent_colour
-from lightning_marl.envs.game import Box, Game, Image, Outcome, State
+from lightning_marl.envs.game import Box, Game, Horizon, Image, Outcome, State
 from lightning_marl.functional.streams import normal
+from lightning_marl.options import Fraction, NonNegative, Number, Positive, per_agent, validated
 
 RICCATI_STEPS, RICCATI_PRECISION = 100_000, 1e-13
 
@@ -27,22 +27,22 @@ class LinearQuadratic(Game):
         discount: the discount of exact values, and the learners' default.
     """
 
+    @validated
     def __init__(
         self,
-        drift: float = 0.9,
-        controls: Sequence[float] = (0.8, -1.5),
-        state_weight: float = 1.0,
-        action_costs: Sequence[float] = (1.0, 1.0),
-        horizon: int = 5,
-        init_std: float = 0.0,
-        discount: float = 1.0,
+        drift: Number = 0.9,
+        controls: Number | Sequence[Number] = (0.8, -1.5),
+        state_weight: Positive = 1.0,
+        action_costs: Positive | Sequence[Positive] = (1.0, 1.0),
+        horizon: Horizon = 5,
+        init_std: NonNegative = 0.0,
+        discount: Fraction = 1.0,
     ) -> None:
         line = Box(1, -torch.inf, torch.inf)
         super().__init__(2, (1,), line, horizon, discount, terminal_horizon=True, reset_noise=1)
-        self.drift, self.init_std = checks.number("drift", drift), checks.number("init_std", init_std, 0)
-        self.state_weight = checks.positive("state_weight", state_weight)
-        self.controls = [checks.number("controls", x) for x in checks.per_agent("controls", controls, 2)]
-        costs = [checks.positive("action_costs", x) for x in checks.per_agent("action_costs", action_costs, 2)]
+        self.drift, self.init_std, self.state_weight = drift, init_std, state_weight
+        self.controls: list[float] = per_agent("controls", controls, 2)
+        costs: list[float] = per_agent("action_costs", action_costs, 2)
         self.signed_costs = [-costs[0], costs[1]]
         self._controls: Tensor = nn.Buffer(torch.tensor(self.controls), persistent=False)
         self._signed_costs: Tensor = nn.Buffer(torch.tensor(self.signed_costs), persistent=False)

@@ -1,17 +1,17 @@
 """Two-player matrix games, played once or repeatedly, in moves or in mixed strategies."""
 
 from collections.abc import Callable, Mapping
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Box, Discrete, Finite, Game, Image, Outcome, State, Strategy
+from lightning_marl.envs.game import Box, Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy
 from lightning_marl.envs.payoffs import GAMES, Name, read_payoffs
-from lightning_marl.errors import IdleOptionError
+from lightning_marl.options import Fraction, validated
 
 MAX_REPORTED_STATES = 10
 PLAYED = 255, 215, 100
@@ -32,37 +32,32 @@ class MatrixGame(Game):
         memory: how many past rounds of a repeated game are seen, 0 or 1.
     """
 
+    @validated
     def __init__(
         self,
         name: Name | None = None,
         payoffs: list[list[list[float]]] | None = None,
-        horizon: int = 1,
+        horizon: Horizon = 1,
         terminal_horizon: bool = False,
         view: Literal["own", "shared"] = "own",
-        discount: float = 0.96,
+        discount: Fraction = 0.96,
         actions: Literal["discrete", "mixed"] = "discrete",
-        memory: int = 1,
+        memory: Annotated[int, Field(ge=0, le=1)] = 1,
     ) -> None:
-        self._remembers = checks.count("memory", memory, 0, 1) == 1 and horizon != 1
-        if name is not None and payoffs is not None:
-            raise IdleOptionError("name", "has no effect when payoffs are given.")
-        if horizon == 1 and (view != "own" or not memory):
-            raise IdleOptionError(
-                "view" if memory else "memory", "has no effect in a one-shot game; raise the horizon."
-            )
-        if not memory and view != "own":
-            raise IdleOptionError("view", "has no effect without memory.")
-        named = GAMES[checks.choice("name", name or "prisoners_dilemma", GAMES)]
+        self._remembers = memory == 1 and horizon > 1
+        if not self._remembers:
+            view = "own"
+        named = GAMES[name or "prisoners_dilemma"]
         matrix = named.payoffs() if payoffs is None else read_payoffs(payoffs)
         rows, columns, _ = matrix.shape
-        discrete = checks.choice("actions", actions, ("discrete", "mixed")) == "discrete"
+        discrete = actions == "discrete"
         features = (rows * columns + 1 if discrete else rows + columns - 2) if self._remembers else 1
         moves, mixes = [Discrete(rows), Discrete(columns)], [Box(rows - 1, 0.0, 1.0), Box(columns - 1, 0.0, 1.0)]
         spaces = moves if discrete else mixes
         super().__init__(2, (features,), spaces, horizon, discount, terminal_horizon or horizon == 1)
         self.moves = [named.moves if payoffs is None else tuple(map(str, range(n))) for n in (rows, columns)]
         self.action_names = self.moves[0] if payoffs is None else ()
-        self.view = checks.choice("view", view, ("own", "shared"))
+        self.view, self._has_own_payoffs = view, payoffs is not None
         # The known equilibria of a named one-shot game: each agent's probabilities of its moves.
         self.equilibria = named.equilibria if payoffs is None and horizon == 1 else []
         shown = ["reward_per_step/{agent}"] * (horizon > 1) + ["action_rate/{agent}/{move}"]
@@ -79,6 +74,16 @@ class MatrixGame(Game):
             self._observations: Tensor = nn.Buffer(torch.eye(features)[seen], persistent=False)
         else:
             self._equilibria: Tensor = nn.Buffer(torch.tensor(self.equilibria), persistent=False)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self._has_own_payoffs:
+            unused["name"] = "payoffs are given"
+        if self.horizon == 1:
+            unused |= dict.fromkeys(("view", "memory"), "the game is one-shot, unless the horizon is raised")
+        elif not self._remembers:
+            unused["view"] = "without memory there is no last round to see"
+        return unused
 
     def reset(self, noise: Tensor) -> State:
         if not self.discrete:

@@ -2,14 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.game import Box, Game, Outcome, State
 
-MAX_AGENTS = 64
+NumAgents = Annotated[int, Field(ge=2, le=64)]
 
 
 class NumberGame(Game):
@@ -17,9 +18,8 @@ class NumberGame(Game):
 
     def __init__(self, num_agents: int, low: float, high: float, obs_value: float) -> None:
         self.numbers = Box(1, low, high)
-        agents = checks.count("num_agents", num_agents, 2, MAX_AGENTS)
-        super().__init__(agents, (1,), self.numbers, horizon=1, terminal_horizon=True)
-        self.obs_value = checks.number("obs_value", obs_value)
+        super().__init__(num_agents, (1,), self.numbers, horizon=1, terminal_horizon=True)
+        self.obs_value = obs_value
 
     @abstractmethod
     def rewards(self, numbers: Tensor) -> Tensor:

@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.episodes import advance, legal_actions
 from lightning_marl.envs.game import Box, Discrete, Game, Image
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, require_choice
 
 try:
     from gymnasium import spaces
@@ -26,7 +25,9 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
     def __init__(self, game: Game, render_mode: str | None = None) -> None:
         self.game = game
         self.metadata = {"name": type(game).__name__, "render_modes": ["rgb_array"]}
-        self.render_mode = render_mode and checks.choice("render_mode", render_mode, ["rgb_array"])
+        if render_mode:
+            require_choice("render_mode", render_mode, ["rgb_array"])
+        self.render_mode = render_mode
         self.possible_agents = list(game.agents)
         self.agents: list[str] = []
         self.observation_spaces = {

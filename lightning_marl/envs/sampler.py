@@ -4,14 +4,15 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from statistics import NormalDist
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from lightning_marl import checks
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.errors import ConfigError, OptionError, require_choice
 from lightning_marl.functional.streams import normal
+from lightning_marl.options import MAX_FLOAT32, Count, checked
 
 INTERVAL, KIND = "resampling-interval", "sampler-type"
 KEYS = {"uniform": ("min_value", "max_value"), "gaussian": ("mean", "st_dev"), "multirange_uniform": ("intervals",)}
@@ -40,7 +41,7 @@ class Sampler:
     ) -> None:
         if INTERVAL not in description:
             raise ConfigError(f"the sampler needs a '{INTERVAL}'.")
-        self.interval = checks.count(f"the sampler's {INTERVAL}", as_number(description[INTERVAL]))
+        self.interval: int = checked(f"the sampler's {INTERVAL}", as_number(description[INTERVAL]), Count)
         entries = {name: entry for name, entry in description.items() if name != INTERVAL}
         if not tunable:
             raise ConfigError("this game has no numbers that a sampler can redraw.")
@@ -49,21 +50,22 @@ class Sampler:
         self.draws: dict[str, Draw] = {}
         self.extremes: dict[str, list[float]] = {}
         for name, entry in entries.items():
-            checks.choice("a sampler's parameter", name, tunable)
+            require_choice("a sampler's parameter", name, tunable)
             self.draws[name], self.extremes[name] = _read(name, entry, partial(accepts, name))
 
 
 def _read(name: str, entry: object, accepts: Callable[[float], bool]) -> tuple[Draw, list[float]]:
     if not isinstance(entry, Mapping) or KIND not in entry:
         raise ConfigError(f"the sampler's {name} needs a '{KIND}': {', '.join(KEYS)}.")
-    kind = checks.choice(f"the sampler's {name}.{KIND}", entry[KIND], KEYS)
+    kind = entry[KIND]
+    require_choice(f"the sampler's {name}.{KIND}", kind, KEYS)
     bounds = KEYS["uniform"] if kind == "gaussian" else ()
     if set(entry) - {*bounds} != {KIND, *KEYS[kind]}:
         given = [key for key in entry if key != KIND]
         raise ConfigError(f"the sampler's {name} is {kind}, so it takes {list(KEYS[kind])}; got {given}.")
 
-    def number(key: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
-        return checks.number(f"the sampler's {name}.{key}", as_number(value), low, high)
+    def number(key: str, value: object, low: float = -MAX_FLOAT32, high: float = MAX_FLOAT32) -> float:
+        return float(checked(f"the sampler's {name}.{key}", as_number(value), Annotated[float, Field(ge=low, le=high)]))
 
     if kind == "gaussian":
         mean, deviation = number("mean", entry["mean"]), number("st_dev", entry["st_dev"], 0)

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.coin import MOVES
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.exact import total_reward
 from lightning_marl.functional.streams import choose
+from lightning_marl.options import Fraction, validated
 
 ROWS, COLUMNS = 4, 5
 CELLS = ROWS * COLUMNS
@@ -42,10 +42,11 @@ class Soccer(Game):
     action_names = ("up", "down", "left", "right", "stay")
     headline = ("draws", "episode_length")
 
+    @validated
     def __init__(
-        self, obs: Literal["full", "planes", "partial"] = "full", horizon: int = 999, discount: float = 0.99
+        self, obs: Literal["full", "planes", "partial"] = "full", horizon: Horizon = 999, discount: Fraction = 0.99
     ) -> None:
-        self.obs = checks.choice("obs", obs, SHAPES)
+        self.obs = obs
         super().__init__(2, SHAPES[obs], Discrete(len(MOVES)), horizon, discount, reset_noise=1, step_noise=1)
         cells = torch.arange(CELLS)
         row, column = (torch.stack([cells // COLUMNS, cells % COLUMNS], -1)[:, None] + torch.tensor(MOVES)).unbind(-1)

@@ -6,16 +6,17 @@ from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from lightning_marl import checks
 from lightning_marl.envs.episodes import advance, legal_actions, select
 from lightning_marl.envs.game import Box, Game, Image
+from lightning_marl.options import Count, validated
 
 
 class GameEnv(EnvBase):  # type: ignore[misc]
     """`num_envs` copies of a game, with every agent in the group "agents"."""
 
-    def __init__(self, game: Game, num_envs: int = 1, seed: int = 0) -> None:
-        super().__init__(device=game.device, batch_size=torch.Size([checks.count("num_envs", num_envs)]))
+    @validated
+    def __init__(self, game: Game, num_envs: Count = 1, seed: int = 0) -> None:
+        super().__init__(device=game.device, batch_size=torch.Size([num_envs]))
         self.game = game
         self.group_map = {"agents": list(game.agents)}
         self._generator = torch.Generator(game.device)

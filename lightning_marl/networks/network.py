@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.backpropagation import DenseChain, is_dense_chain
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
@@ -30,9 +29,6 @@ class Network(nn.Module):
         self.layers = tuple(layers)
         self._sizes = [rows * columns for layer in layers for rows, columns in layer.shapes]
         widths = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
-        # With gradients, the optimiser's moments and an update's copies, a weight takes about eight floats.
-        needed = 8 * 4 * stream.size * agents * sum(widths)
-        require_memory(needed, torch.device("cpu"), "the model", "Lower seeds or the widths of its layers.")
         if leave_blank(shape := (stream.size, agents, sum(widths))):
             self.weights = nn.Parameter(torch.empty(shape))
         else:

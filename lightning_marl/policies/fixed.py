@@ -1,13 +1,15 @@
 """Policies for seats that do not learn: scripts, and some seats of a larger policy."""
 
 from collections.abc import Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.envs.game import Game, Strategy
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.options import checked
 from lightning_marl.policies.gaussian import LinearPolicy
 from lightning_marl.policies.policy import DiscretePolicy, Giver, Memory, Policy, take_seats
 
@@ -20,8 +22,9 @@ def script_names(game: Game) -> list[str]:
 
 def scripted(game: Game, name: str, seat: int) -> Policy:
     """The policy that plays one seat by `uniform` or by one of the game's `strategies`."""
-    checks.count("seat", seat, 0, game.num_agents - 1)
-    if checks.choice("the strategy", name, script_names(game)) != UNIFORM:
+    checked("seat", seat, Annotated[int, Field(ge=0, le=game.num_agents - 1)])
+    require_choice("the strategy", name, script_names(game))
+    if name != UNIFORM:
         return Script(seat, game.strategies()[name])
     if not game.discrete:
         return UniformBox(seat, game.action_size)

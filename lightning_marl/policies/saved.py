@@ -8,9 +8,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.game import Box, Game
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.functional.streams import Stream
 from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy
 
@@ -90,7 +89,7 @@ class SavedPolicy:
     def _stack(self, what: str, values: ByAgent, shapes: list[Any]) -> tuple[Tensor, bool]:
         """`[1, copy, agent, ...]`, padded with zeros, and whether a batch axis was given."""
         for name in values:
-            checks.choice("an agent's name", name, self.agents)
+            require_choice("an agent's name", name, self.agents)
         given = [(seat, agent) for seat, agent in enumerate(self.agents) if agent in values]
         if not given:
             raise ConfigError(f"no agent's {what} was given.")

@@ -11,7 +11,6 @@ from pettingzoo import ParallelEnv
 import lightning_marl as lm
 from lightning_marl.adapters.pettingzoo import PettingZooGame
 from lightning_marl.data.collector import Collector
-from lightning_marl.errors import IdleOptionError
 from lightning_marl.policies.fixed import scripted
 from lightning_marl.settings import catalogue
 from tests.toys import algorithm_class, toy_sizes
@@ -127,11 +126,9 @@ def learner(algorithm, game, **changes):
     sizes = toy_sizes(algorithm, "pettingzoo")
     sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
     options = catalogue.nest(catalogue.algorithm(algorithm).settings | sizes)["model"] | changes
-    while True:
-        try:
-            return algorithm_class(algorithm)(game, **options)
-        except IdleOptionError as error:
-            del options[error.option]
+    kind = algorithm_class(algorithm)
+    unused = kind(game, **options).unused_options().keys() - changes.keys()
+    return kind(game, **{name: value for name, value in options.items() if name not in unused})
 
 
 def _vmas_in_torchrl(horizon, actions, num_envs):

@@ -4,8 +4,8 @@ from itertools import permutations
 
 import numpy as np
 
-SMALL = "..... @H..PB@ @H...B@ @....B@ @....B@ @.P..B@ ....."
-LARGE = "........ @HH...P.B@ @RR....BB@ @HH.....B@ @RR....BB@ @HH.P...B@ @RR....BB@ @HH.....B@ @RRP...BB@ ........"
+SMALL = "@@@@@@@ @H..PB@ @H...B@ @....B@ @....B@ @.P..B@ @@@@@@@"
+LARGE = "@@@@@@@@@@ @HH...P.B@ @RR....BB@ @HH.....B@ @RR....BB@ @HH.P...B@ @RR....BB@ @HH.....B@ @RRP...BB@ @@@@@@@@@@"
 MAPS = {
     "7x7": {"rows": SMALL, "starts": [(5, 2), (1, 4)], "centre": (3, 3), "riverside": 2, "view_size": 4}
     | {"apple_probability": 0.5, "depletion_threshold": 0.6},

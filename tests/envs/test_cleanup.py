@@ -9,6 +9,7 @@ import lightning_marl as lm
 from lightning_marl.envs.cleanup import Cleanup
 from lightning_marl.envs.episodes import advance
 from lightning_marl.envs.game import TUNED_PREFIX
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.envs.plain_cleanup import RAY, PlainCleanup
 from tests.toys import Uniform
@@ -323,25 +324,26 @@ FLAGS = ["rotation", "left_right", "random_orientation", "shuffle_spawn", "globa
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"map": "8x8"}, "map cannot be '8x8'.*7x7, 10x10"),
+        ({"map": "8x8"}, "map"),
         ({"num_agents": 0}, "num_agents"),
-        ({"num_agents": 3}, "num_agents must be at most 2 on the 7x7 map"),
+        ({"num_agents": 3}, "num_agents"),
         ({"horizon": 0}, "horizon"),
-        ({"apple_probability": 1.5}, "apple_probability must be from 0 to 1"),
-        ({"waste_probability": float("nan")}, "waste_probability must be a finite number"),
-        ({"depletion_threshold": 0}, "depletion_threshold must be above restoration_threshold"),
-        ({"restoration_threshold": 0.6}, "depletion_threshold must be above restoration_threshold"),
-        ({"apple_probability": 0, "restoration_threshold": 0.2}, "restoration_threshold has no effect"),
-        ({"depletion_threshold": 0.9, "restoration_threshold": 0.5}, "depletion_threshold has no effect"),
-        ({"view_size": 0}, "view_size must be a whole number, from 1 to 16"),
-        ({"cleaning_penalty": -1}, "cleaning_penalty must be at least 0"),
-        ({"beam_width": 2}, "beam_width must be 1 or 3"),
+        ({"apple_probability": 1.5}, "apple_probability"),
+        ({"waste_probability": float("nan")}, "waste_probability"),
+        ({"depletion_threshold": 0}, "depletion_threshold"),
+        ({"restoration_threshold": 0.6}, "depletion_threshold"),
+        ({"apple_probability": 0, "restoration_threshold": 0.2}, "restoration_threshold"),
+        ({"depletion_threshold": 0.9, "restoration_threshold": 0.5}, "depletion_threshold"),
+        ({"view_size": 0}, "view_size"),
+        ({"cleaning_penalty": -1}, "cleaning_penalty"),
+        ({"beam_width": 2}, "beam_width"),
         ({"discount": 1}, "discount"),
-        *[({flag: "false"}, f"{flag} must be true or false") for flag in FLAGS],
+        *[({flag: "maybe"}, flag) for flag in FLAGS],
     ],
 )
-def test_bad_options_are_refused(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        Cleanup(**options)
+def test_bad_options_are_refused(options, option):
+    with pytest.raises(OptionError) as refusal:
+        lm.make_game(Cleanup, **options)
+    assert refusal.value.option == option

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import lightning_marl as lm
 from lightning_marl.envs.table import state_table
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Fixed, Uniform
 
@@ -165,18 +166,18 @@ def test_outcome_rates_divide_by_the_episodes_played():
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"num_agents": 4, "grid_size": 2}, "grid_size must be at least 3"),
-        ({"respawn": "same", "num_coins": 3}, "multiple of 2"),
-        ({"respawn": "alternating"}, "Did you mean 'alternate'"),
-        ({"discount": 1}, "at most 0.9999"),
-        ({"gridsize": 3}, "Did you mean 'grid_size'"),
+        ({"num_agents": 4, "grid_size": 2}, "grid_size"),
+        ({"respawn": "same", "num_coins": 3}, "num_coins"),
+        ({"respawn": "alternating"}, "respawn"),
+        ({"discount": 1}, "discount"),
     ],
 )
-def test_refusals(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(options, option):
+    with pytest.raises(OptionError) as refusal:
         lm.make_game("coin", **options)
+    assert refusal.value.option == option
 
 
 @pytest.mark.parametrize(("view", "second"), [("own", [1, 7]), ("shared", [3, 5])])
@@ -187,3 +188,8 @@ def test_the_last_joint_action_fills_a_plane_per_player(view, second):
     state = game.step(state, torch.tensor([3, 1]), torch.zeros(1)).state
     assert torch.equal(game.observe(state)[:, :4], plain.observe(state))
     assert torch.equal(game.observe(state)[:, 4:].mean((2, 3)), torch.eye(8)[torch.tensor([[3, 5], second])].sum(1))
+
+
+def test_a_misspelt_option_gets_the_nearest_name():
+    with pytest.raises(lm.ConfigError, match="Did you mean 'grid_size'"):
+        lm.make_game("coin", gridsize=3)

@@ -6,6 +6,7 @@ import torch
 import lightning_marl as lm
 from lightning_marl.envs.episodes import advance
 from lightning_marl.envs.escape_room import AsymmetricEscapeRoom, EscapeRoom
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Uniform
 
@@ -162,18 +163,19 @@ def test_a_solved_room_that_goes_on_pays_nothing():
 
 
 @pytest.mark.parametrize(
-    ("room", "options", "message"),
+    ("room", "options", "option"),
     [
-        (EscapeRoom, {"num_agents": 1}, "num_agents must be a whole number, from 2 to 32"),
+        (EscapeRoom, {"num_agents": 1}, "num_agents"),
         (EscapeRoom, {"min_at_lever": 0}, "min_at_lever"),
-        (EscapeRoom, {"num_agents": 3, "min_at_lever": 3}, "min_at_lever must be a whole number, from 1 to 2"),
+        (EscapeRoom, {"num_agents": 3, "min_at_lever": 3}, "min_at_lever"),
         (EscapeRoom, {"horizon": 0}, "horizon"),
-        (EscapeRoom, {"randomize": "no"}, "randomize must be true or false"),
+        (EscapeRoom, {"randomize": "maybe"}, "randomize"),
         (EscapeRoom, {"discount": 1.5}, "discount"),
-        (AsymmetricEscapeRoom, {"end_when_solved": 0}, "end_when_solved must be true or false"),
-        (AsymmetricEscapeRoom, {"end_when_solved": False, "horizon": 1}, "end_when_solved has no effect"),
+        (AsymmetricEscapeRoom, {"end_when_solved": 2}, "end_when_solved"),
+        (AsymmetricEscapeRoom, {"end_when_solved": False, "horizon": 1}, "end_when_solved"),
     ],
 )
-def test_bad_options_are_refused(room, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        room(**options)
+def test_bad_options_are_refused(room, options, option):
+    with pytest.raises(OptionError) as refusal:
+        lm.make_game(room, **options)
+    assert refusal.value.option == option

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import lightning_marl as lm
 from lightning_marl.envs.episodes import advance
 from lightning_marl.envs.foraging import Foraging
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Uniform
 
@@ -176,16 +177,17 @@ def test_known_floors(options, floor, margin):
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"num_agents": 9, "grid_size": 3}, "grid_size must be at least 4"),
-        ({"grid_size": 2}, "from 3 to 32"),
+        ({"num_agents": 9, "grid_size": 3}, "grid_size"),
+        ({"grid_size": 2}, "grid_size"),
         ({"num_foods": 0}, "num_foods"),
-        ({"sight": 6}, "sight must be a whole number, from 1 to 5"),
-        ({"penalty": -1}, "penalty must be at least 0"),
-        ({"coop": "no"}, "true or false"),
+        ({"sight": 6}, "sight"),
+        ({"penalty": -1}, "penalty"),
+        ({"coop": "maybe"}, "coop"),
     ],
 )
-def test_refusals(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(options, option):
+    with pytest.raises(OptionError) as refusal:
         lm.make_game("foraging", **options)
+    assert refusal.value.option == option

@@ -2,6 +2,7 @@ import pytest
 import torch
 
 import lightning_marl as lm
+from lightning_marl.errors import OptionError
 
 
 def play(env, first, second):
@@ -50,15 +51,16 @@ def test_given_payoffs_replace_a_presets_game_and_may_be_rectangular():
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"payoffs": [[1, 2], [3, 4]]}, r"got shape \[2, 2\]"),
-        ({"payoffs": [[[1, 2], [3]], [[1, 2], [3, 4]]]}, "one shape"),
-        ({"payoffs": [[[1, 2], [3, float("nan")]]] * 2}, "finite"),
-        ({"payoffs": [[[1, 2], [3, 4]]] * 2, "name": "chicken"}, "name has no effect"),
-        ({"name": "prisoner"}, "Did you mean 'prisoners_dilemma'"),
+        ({"payoffs": [[1, 2], [3, 4]]}, "payoffs"),
+        ({"payoffs": [[[1, 2], [3]], [[1, 2], [3, 4]]]}, "payoffs"),
+        ({"payoffs": [[[1, 2], [3, float("nan")]]] * 2}, "payoffs"),
+        ({"payoffs": [[[1, 2], [3, 4]]] * 2, "name": "chicken"}, "name"),
+        ({"name": "prisoner"}, "name"),
     ],
 )
-def test_refusals(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(options, option):
+    with pytest.raises(OptionError) as refusal:
         lm.make_game("matrix", **options)
+    assert refusal.value.option == option

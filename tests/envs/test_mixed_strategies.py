@@ -5,6 +5,7 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl.envs.payoffs import GAMES
+from lightning_marl.errors import OptionError
 
 
 def mixed(name=None, **options):
@@ -103,14 +104,15 @@ def test_gradient_steps_in_the_rotational_game_spiral_out_unless_they_look_ahead
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"horizon": 5, "memory": 2}, "memory must be a whole number, from 0 to 1"),
-        ({"memory": 0}, "memory has no effect in a one-shot game"),
-        ({"horizon": 5, "memory": 0, "view": "shared"}, "view has no effect without memory"),
-        ({"actions": "continuous"}, "Choose from: discrete, mixed"),
+        ({"horizon": 5, "memory": 2}, "memory"),
+        ({"memory": 0}, "memory"),
+        ({"horizon": 5, "memory": 0, "view": "shared"}, "view"),
+        ({"actions": "continuous"}, "actions"),
     ],
 )
-def test_refusals(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(options, option):
+    with pytest.raises(OptionError) as refusal:
         lm.make_game("matrix", **options)
+    assert refusal.value.option == option

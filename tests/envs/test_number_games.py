@@ -5,6 +5,7 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl.envs.episodes import advance
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Uniform
 
@@ -133,19 +134,20 @@ def test_another_name_drops_the_presets_hills():
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "message"),
+    ("name", "options", "option"),
     [
-        ("beauty", {"num_agents": 1}, "num_agents must be a whole number, from 2"),
-        ("beauty", {"p": -1}, "p must be from 0"),
-        ("beauty", {"reward_type": "squared"}, "Did you mean 'square'"),
-        ("differential", {"name": "mataching_pennies"}, "Did you mean 'matching_pennies'"),
-        ("differential", {"num_agents": 3}, "num_agents is for two_hills only"),
-        ("differential", {"s2": 2}, "s2 is for two_hills only"),
-        ("max_of_two", {"s2": 0}, "s2 must be above 0"),
-        ("max_of_two", {"high_centre": []}, "one or more coordinates"),
-        ("max_of_two", {"high_centre": [11]}, "high_centre must be from -10 to 10"),
+        ("beauty", {"num_agents": 1}, "num_agents"),
+        ("beauty", {"p": -1}, "p"),
+        ("beauty", {"reward_type": "squared"}, "reward_type"),
+        ("differential", {"name": "mataching_pennies"}, "name"),
+        ("differential", {"num_agents": 3}, "num_agents"),
+        ("differential", {"s2": 2}, "s2"),
+        ("max_of_two", {"s2": 0}, "s2"),
+        ("max_of_two", {"high_centre": []}, "high_centre"),
+        ("max_of_two", {"high_centre": [11]}, "high_centre"),
     ],
 )
-def test_refusals(name, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(name, options, option):
+    with pytest.raises(OptionError) as refusal:
         lm.make_game(name, **options)
+    assert refusal.value.option == option

@@ -21,6 +21,7 @@ from lightning_marl.envs.particles import (
     Tag,
     distances,
 )
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import sampled_metrics
 from tests.toys import Fixed, Uniform
 
@@ -320,19 +321,20 @@ def test_the_picture_follows_the_agents_and_the_message():
 
 
 @pytest.mark.parametrize(
-    ("kind", "options", "message"),
+    ("kind", "options", "option"),
     [
-        (Spread, {"actions": "continous"}, "Did you mean 'continuous'"),
-        (Spread, {"num_agents": 1000}, "num_agents must be a whole number, from 1 to 16"),
-        (Spread, {"local_ratio": 1.5}, "local_ratio must be from 0 to 1"),
+        (Spread, {"actions": "continous"}, "actions"),
+        (Spread, {"num_agents": 1000}, "num_agents"),
+        (Spread, {"local_ratio": 1.5}, "local_ratio"),
         (SpreadAssigned, {"num_agents": 0}, "num_agents"),
         (Adversary, {"num_good": 0}, "num_good"),
         (Tag, {"num_obstacles": -1}, "num_obstacles"),
-        (Push, {"damping": 2}, "damping must be from 0 to 1"),
+        (Push, {"damping": 2}, "damping"),
         (Push, {"force_scale": -1}, "force_scale"),
         (SpeakerListener, {"horizon": 0}, "horizon"),
     ],
 )
-def test_refusals(kind, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(kind, options, option):
+    with pytest.raises(OptionError) as refusal:
         kind(**options)
+    assert refusal.value.option == option

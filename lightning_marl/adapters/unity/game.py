@@ -1,14 +1,17 @@
 """A Unity build, or the Editor, as a game."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from os import PathLike, fspath
+from typing import Annotated, ClassVar
 
-from lightning_marl import checks
+from pydantic import Field
+
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.simulator import Request, Simulator
 from lightning_marl.adapters.unity.launcher import Launcher
-from lightning_marl.envs.game import MAX_HORIZON
-from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.envs.game import Horizon
+from lightning_marl.errors import OptionError
+from lightning_marl.options import Count, Fraction, Number, Positive, checked, validated
 
 EDITOR_PORT = 5004
 MAX_TIME_SCALE = 100  # Unity's own limit
@@ -33,35 +36,39 @@ class UnityGame(ExternalGame):
     inference_options: ClassVar[Mapping[str, object]] = {"time_scale": 1.0}
     takes_parameters = draws_itself = seeded_once = True
 
+    @validated
     def __init__(
         self,
-        task: str | None = None,
-        arenas: int | None = None,
+        task: str | PathLike[str] | None = None,
+        arenas: Count | None = None,
         parameters: dict[str, float] | None = None,
-        horizon: int | None = None,
-        discount: float = 0.99,
-        time_scale: float = 20.0,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        time_scale: Annotated[float, Field(ge=1, le=MAX_TIME_SCALE)] = 20.0,
         graphics: bool = False,
-        timeout: float = 60.0,
-        port: int | None = None,
+        timeout: Positive = 60.0,
+        port: Annotated[int, Field(ge=1, le=65_535)] | None = None,
     ) -> None:
-        if task is None and graphics:
-            raise IdleOptionError("graphics", "has no effect on the Editor, which always draws.")
-        if task is not None and port is not None:
-            raise IdleOptionError("port", "has no effect on a build, which takes a free port.")
-        if horizon is not None:
-            checks.count("horizon", horizon, high=MAX_HORIZON)  # as below, but before Unity is started
+        parameters = _checked_parameters(parameters or {})
         launcher = Launcher(
-            task,
-            None if arenas is None else checks.count("arenas", arenas),
-            _checked_parameters({} if parameters is None else parameters),
-            checks.number("time_scale", time_scale, 1, MAX_TIME_SCALE),
-            checks.flag("graphics", graphics),
-            checks.positive("timeout", timeout),
-            EDITOR_PORT if port is None else checks.count("port", port, high=65_535),
+            None if task is None else fspath(task),
+            arenas,
+            parameters,
+            time_scale,
+            graphics,
+            timeout,
+            port or EDITOR_PORT,
         )
         super().__init__(lambda _: launcher.scenes(1, launcher.cast.arenas, horizon), horizon, discount)
         self._launcher, self.tunable = launcher, dict(launcher.parameters)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self._launcher.task is None:
+            unused["graphics"] = "the Editor always draws"
+        else:
+            unused["port"] = "a build takes a free port"
+        return unused
 
     @property
     def usual_copies(self) -> int:  # type: ignore[override]
@@ -83,10 +90,8 @@ class UnityGame(ExternalGame):
         return self._launcher.scenes(seeds, request.copies, None if self.guesses_horizon else self.horizon)
 
 
-def _checked_parameters(parameters: object) -> dict[str, float]:
-    if not isinstance(parameters, Mapping):
-        raise OptionError("parameters", f"takes a mapping, such as '{{gravity: 9.8}}'; got {parameters!r}.")
+def _checked_parameters(parameters: dict[str, float]) -> dict[str, float]:
     for name in parameters:
-        if not (isinstance(name, str) and name.isascii()):
+        if not name.isascii():
             raise OptionError("parameters", f"has the name {name!r}, but Unity takes only ASCII text.")
-    return {name: checks.number(f"parameters.{name}", value) for name, value in parameters.items()}
+    return {name: checked(f"parameters.{name}", value, Number) for name, value in parameters.items()}

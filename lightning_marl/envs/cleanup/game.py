@@ -2,18 +2,19 @@
 
 from collections.abc import Mapping
 from itertools import permutations
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding
 
-from lightning_marl import checks
 from lightning_marl.envs.cleanup.maps import HEADINGS, MAPS, RAY_LENGTH
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Discrete, Game, Image, Outcome, State
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State
+from lightning_marl.errors import ConfigError, OptionError, require_choice
 from lightning_marl.functional.streams import choose
+from lightning_marl.options import Count, Fraction, NonNegative, validated
 
 MOVES = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0), "stay": (0, 0)}
 TURNS = {"clockwise": 1, "anticlockwise": -1}
@@ -51,42 +52,42 @@ class Cleanup(Game):
     deeds: tuple[str, ...] = ("riverside", "beam", "cleared")
     probe_scripts: tuple[str, ...] = ("idler", "cleaner", "misser")
 
+    @validated
     def __init__(
         self,
         map: Literal["7x7", "10x10"] = "7x7",
-        num_agents: int = 2,
-        horizon: int = 50,
-        apple_probability: float | None = None,
-        waste_probability: float | None = None,
-        depletion_threshold: float | None = None,
-        restoration_threshold: float | None = None,
-        view_size: int | None = None,
+        num_agents: Count = 2,
+        horizon: Horizon = 50,
+        apple_probability: Fraction | None = None,
+        waste_probability: Fraction | None = None,
+        depletion_threshold: Fraction | None = None,
+        restoration_threshold: Fraction | None = None,
+        view_size: Annotated[int, Field(ge=1, le=16)] | None = None,
         rotation: bool = False,
         left_right: bool = True,
         random_orientation: bool = False,
         shuffle_spawn: bool = False,
         global_ref_point: bool = False,
-        cleaning_penalty: float = 0.0,
+        cleaning_penalty: NonNegative = 0.0,
         beam_width: int = 3,
-        discount: float = 0.99,
+        discount: Fraction = 0.99,
     ) -> None:
-        plan = MAPS[checks.choice("map", map, MAPS)]
+        plan, agents = MAPS[map], num_agents
         starts, sites, river = plan.cells("P")[::-1], plan.cells("B"), plan.cells("HR")
-        agents = checks.count("num_agents", num_agents)
         if agents > len(starts):
             raise OptionError("num_agents", f"must be at most {len(starts)} on the {map} map; got {agents}.")
-        if checks.count("beam_width", beam_width) not in (1, 3):
+        if beam_width not in (1, 3):
             raise OptionError("beam_width", f"must be 1 or 3; got {beam_width}.")
-        sight = plan.view_size if view_size is None else checks.count("view_size", view_size, 1, 16)
+        sight = view_size or plan.view_size
         options = {
             "apple_probability": apple_probability,
             "waste_probability": waste_probability,
             "depletion_threshold": depletion_threshold,
             "restoration_threshold": restoration_threshold,
         }
-        chances = plan.growth.changed(options, len(river)).chances(len(river))
-        moves = list(MOVES)[0 if checks.flag("left_right", left_right) else 2 :]
-        names = (*moves, *(TURNS if checks.flag("rotation", rotation) else ()), "clean")
+        growth, self._unused = plan.growth.changed(options, len(river))
+        moves = list(MOVES)[0 if left_right else 2 :]
+        names = (*moves, *(TURNS if rotation else ()), "clean")
         spawn_noise = len(sites) + 2
         super().__init__(
             agents,
@@ -99,12 +100,12 @@ class Cleanup(Game):
         )
         self.map, self.action_names, self.beam_width = plan, names, beam_width
         self.rotation, self.left_right = rotation, left_right
-        self.random_orientation = checks.flag("random_orientation", random_orientation)
+        self.random_orientation = random_orientation
         self.action_groups: tuple[int, ...] = tuple(int(name == "clean") for name in names)
         self.headline = ("apples", *(f"waste_cleared/{agent}" for agent in self.agents))
-        self.tunable["cleaning_penalty"] = checks.number("cleaning_penalty", cleaning_penalty, 0)
+        self.tunable["cleaning_penalty"] = cleaning_penalty
 
-        deals = list(permutations(starts, agents))[: None if checks.flag("shuffle_spawn", shuffle_spawn) else 1]
+        deals = list(permutations(starts, agents))[: None if shuffle_spawn else 1]
         ranks = torch.tensor(list(permutations(range(agents))))
         cells = torch.arange(plan.nowhere + 1)
         self._deals = _constant(torch.tensor(deals))
@@ -113,16 +114,19 @@ class Cleanup(Game):
         self._turns = _constant(torch.tensor([TURNS.get(name, 0) for name in names]))
         self._rays = _constant(plan.rays(beam_width).flatten(1))
         self._along_ray = _constant(torch.arange(RAY_LENGTH + 1))
-        self._views = _constant(plan.views(sight, checks.flag("global_ref_point", global_ref_point)))
+        self._views = _constant(plan.views(sight, global_ref_point))
         self._sites = _constant(torch.tensor(sites))
         self._river = _constant(plan.mask("HR"))
         self._first_waste = _constant(plan.mask("H"))
         self._nowhere = _constant(cells == plan.nowhere)
         self._riverside = _constant((cells % plan.side <= plan.riverside_column).to(self.dtype))
-        self._chances = _constant(torch.tensor(chances))
+        self._chances = _constant(torch.tensor(growth.chances(len(river))))
         self._ground = _constant(WALL * plan.mask("@") + RIVER * plan.mask("HR"))
         self._agent_paints = _constant(FIRST_AGENT + torch.arange(agents))
         self._palette = _constant(torch.tensor(COLOURS).T.contiguous() / 256)
+
+    def unused_options(self) -> dict[str, str]:
+        return super().unused_options() | self._unused
 
     def reset(self, noise: Tensor) -> State:
         deal, heading, spawn = noise.split_with_sizes([1, self.num_agents, self.step_noise - 1], -1)
@@ -206,7 +210,7 @@ class Cleanup(Game):
         The idler walks left to the riverside, then up or down at random. The cleaner walks there and fires. The
         misser walks to the middle column and fires, which clears nothing.
         """
-        checks.choice("script", script, self.probe_scripts)
+        require_choice("script", script, self.probe_scripts)
         if reason := self.why_no_probe():
             raise ConfigError(f"there is no probe: {reason}.")
         left, right, up, clean = (self.action_names.index(name) for name in ("left", "right", "up", "clean"))

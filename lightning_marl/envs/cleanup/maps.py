@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from lightning_marl import checks
-from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.errors import OptionError
 
 HEADINGS = 4
 RAY_LENGTH = 5
@@ -39,18 +38,27 @@ class Growth:
             rows.append((self.apple_probability * health, 1 - (1 - self.waste_probability) ** (river_cells - waste)))
         return rows
 
-    def changed(self, options: Mapping[str, float | None], river_cells: int) -> "Growth":
-        """A copy with the options that are not None."""
-        given = {name: checks.number(name, value, 0, 1) for name, value in options.items() if value is not None}
-        growth = replace(self, **given)
+    def changed(self, options: Mapping[str, float | None], river_cells: int) -> tuple["Growth", dict[str, str]]:
+        """The growth with those options that are not None and can act, and the reasons of those that cannot."""
+        growth = replace(self, **{name: value for name, value in options.items() if value is not None})
+        unused = {}
+        if not growth.apple_probability:
+            unused["restoration_threshold"] = "no apples grow"
+            if not growth.waste_probability:
+                unused["depletion_threshold"] = "neither apples nor waste appear"
+        elif growth.depletion_threshold <= 1 / river_cells:
+            unused["restoration_threshold"] = "one cell of waste already reaches the depletion_threshold"
+        elif (
+            1 - 1 / river_cells
+            <= growth.restoration_threshold
+            < min(self.depletion_threshold, growth.depletion_threshold)
+        ):
+            unused["depletion_threshold"] = "only a river full of waste is above the restoration_threshold"
+        growth = replace(growth, **{name: getattr(self, name) for name in unused})
         high, low = growth.depletion_threshold, growth.restoration_threshold
         if high <= low:
             raise OptionError("depletion_threshold", f"must be above restoration_threshold; got {high} and {low}.")
-        for name in given:
-            usual = replace(growth, **{name: getattr(self, name)})
-            if usual != growth and usual.chances(river_cells) == growth.chances(river_cells):
-                raise IdleOptionError(name, "has no effect with this map and the other probabilities and thresholds.")
-        return growth
+        return growth, unused
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.game import State
 from lightning_marl.envs.particles.physics import ParticleGame
-from lightning_marl.envs.particles.world import MAX_COUNT, RED, Agent, Landmark, World
+from lightning_marl.envs.particles.world import RED, Agent, DiscCount, Landmark, World
+from lightning_marl.options import validated
 
 
 class Adversary(ParticleGame):
@@ -22,11 +22,11 @@ class Adversary(ParticleGame):
     affine_view = True
     headline = ("goal_distance/adversary_0", "goal_distance/nearest_good")
 
-    def __init__(self, num_good: int = 2, **kwargs: Any) -> None:
-        count = checks.count("num_good", num_good, 1, MAX_COUNT)
+    @validated
+    def __init__(self, num_good: DiscCount = 2, **kwargs: Any) -> None:
         adversary = Agent("adversary_0", 0.15, solid=False, colour=RED)
-        good = [Agent(f"agent_{i}", 0.15, solid=False) for i in range(count)]
-        super().__init__([adversary, *good], [Landmark(0.08)] * count, True, **kwargs)
+        good = [Agent(f"agent_{i}", 0.15, solid=False) for i in range(num_good)]
+        super().__init__([adversary, *good], [Landmark(0.08)] * num_good, True, **kwargs)
 
     def view(self, world: World, seat: int) -> list[Tensor]:
         goal = [world.relative(world.goal, seat)] if seat else []

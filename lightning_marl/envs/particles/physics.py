@@ -3,17 +3,18 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import embedding, linear, pad, softplus
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import Plane
-from lightning_marl.envs.game import Box, Discrete, Game, Image, Outcome, State
+from lightning_marl.envs.game import Box, Discrete, Game, Horizon, Image, Outcome, State
 from lightning_marl.envs.particles.world import Agent, Landmark, World, distances
 from lightning_marl.functional.streams import choose
+from lightning_marl.options import Fraction, checked
 
 MOVES = ((0.0, 0.0), (-1.0, 0.0), (1.0, 0.0), (0.0, -1.0), (0.0, 1.0))  # stay, −x, +x, −y, +y
 TIME_STEP = 0.1
@@ -21,6 +22,8 @@ STIFFNESS = 100.0
 SOFTNESS = 0.001  # the distance over which a contact force fades in
 TINY = 1e-12
 UNIT = Box(len(MOVES), 0.0, 1.0)
+ActionKind = Literal["discrete", "continuous", "force"]
+ForceScale = Annotated[float, Field(ge=0, le=100)]
 
 
 class ParticleGame(Game):
@@ -45,16 +48,16 @@ class ParticleGame(Game):
         agents: Sequence[Agent],
         landmarks: Sequence[Landmark],
         goal: bool,
-        actions: Literal["discrete", "continuous", "force"] = "discrete",
-        horizon: int = 25,
-        damping: float = 0.25,
-        force_scale: float = 1.0,
-        discount: float = 0.95,
+        actions: ActionKind = "discrete",
+        horizon: Horizon = 25,
+        damping: Fraction = 0.25,
+        force_scale: ForceScale = 1.0,
+        discount: Fraction = 0.95,
     ) -> None:
         # `view` gives the observation widths, so what it may read is set before the base class starts.
         self.discs: tuple[Agent | Landmark, ...] = (*agents, *landmarks)
         self.num_agents, self.num_landmarks = len(agents), len(landmarks)
-        self.has_goal, self.actions = goal, checks.choice("actions", actions, ("discrete", "continuous", "force"))
+        self.has_goal, self.actions = goal, checked("actions", actions, ActionKind)
         # A step costs as much as its number of calls, so one tensor holds every point and velocity.
         self._rows = [len(agents), len(agents), len(landmarks), int(goal)]
         self._speakers = {seat: agent.symbols for seat, agent in enumerate(agents) if agent.symbols}
@@ -64,8 +67,8 @@ class ParticleGame(Game):
         spaces: list[Any] = [_space(agent, actions) for agent in agents]
         names, shapes = [agent.name for agent in agents], [tuple(view.shape[1:]) for view in views]
         super().__init__(names, shapes, spaces, horizon, discount, reset_noise=2 * len(self.discs) + goal)
-        self.tunable["damping"] = checks.number("damping", damping, 0, 1)
-        self.tunable["force_scale"] = checks.number("force_scale", force_scale, 0, 100)
+        self.tunable["damping"] = checked("damping", damping, Fraction)
+        self.tunable["force_scale"] = checked("force_scale", force_scale, ForceScale)
 
         # The view of nothing is the bias; what each unit input adds to it is a column of the weight.
         probed = self._stack(views).flatten(1)

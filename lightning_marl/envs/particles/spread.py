@@ -5,10 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.game import State
 from lightning_marl.envs.particles.physics import ParticleGame
-from lightning_marl.envs.particles.world import MAX_COUNT, Agent, Landmark, World, distances
+from lightning_marl.envs.particles.world import Agent, DiscCount, Landmark, World, distances
+from lightning_marl.options import Fraction, validated
 
 
 class Spread(ParticleGame):
@@ -22,10 +22,11 @@ class Spread(ParticleGame):
     affine_view = True
     headline = ("landmark_distance", "collisions")
 
-    def __init__(self, num_agents: int = 3, local_ratio: float = 0.5, **kwargs: Any) -> None:
-        count = checks.count("num_agents", num_agents, 1, MAX_COUNT)
-        super().__init__([Agent(f"agent_{i}", 0.15) for i in range(count)], [Landmark()] * count, False, **kwargs)
-        self.tunable["local_ratio"] = checks.number("local_ratio", local_ratio, 0, 1)
+    @validated
+    def __init__(self, num_agents: DiscCount = 3, local_ratio: Fraction = 0.5, **kwargs: Any) -> None:
+        agents = [Agent(f"agent_{i}", 0.15) for i in range(num_agents)]
+        super().__init__(agents, [Landmark()] * num_agents, False, **kwargs)
+        self.tunable["local_ratio"] = local_ratio
 
     def view(self, world: World, seat: int) -> list[Tensor]:
         return spread_view(world, seat)

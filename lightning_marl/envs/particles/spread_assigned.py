@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.drawing import agent_colour
 from lightning_marl.envs.game import State
 from lightning_marl.envs.particles.physics import ParticleGame
 from lightning_marl.envs.particles.spread import spread_metrics, spread_view
-from lightning_marl.envs.particles.world import MAX_COUNT, Agent, Landmark, World
+from lightning_marl.envs.particles.world import Agent, DiscCount, Landmark, World
+from lightning_marl.options import validated
 
 
 class SpreadAssigned(ParticleGame):
@@ -24,9 +24,9 @@ class SpreadAssigned(ParticleGame):
     affine_view = True
     headline = ("landmark_distance", "collisions")
 
-    def __init__(self, num_agents: int = 3, **kwargs: Any) -> None:
-        seats = range(checks.count("num_agents", num_agents, 1, MAX_COUNT))
-        agents = [Agent(f"agent_{i}", 0.15, colour=agent_colour(i)) for i in seats]
+    @validated
+    def __init__(self, num_agents: DiscCount = 3, **kwargs: Any) -> None:
+        agents = [Agent(f"agent_{i}", 0.15, colour=agent_colour(i)) for i in range(num_agents)]
         super().__init__(agents, [Landmark(colour=agent.colour) for agent in agents], False, **kwargs)
 
     def view(self, world: World, seat: int) -> list[Tensor]:

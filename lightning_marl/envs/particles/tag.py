@@ -1,15 +1,16 @@
 """Predator and prey."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.envs.game import State
 from lightning_marl.envs.particles.physics import ParticleGame
-from lightning_marl.envs.particles.world import GREEN, MAX_COUNT, RED, Agent, Landmark, World, without
+from lightning_marl.envs.particles.world import GREEN, MAX_COUNT, RED, Agent, DiscCount, Landmark, World, without
+from lightning_marl.options import validated
 
 CATCH = 10.0
 
@@ -26,10 +27,15 @@ class Tag(ParticleGame):
     affine_view = True
     headline = ("catches",)
 
-    def __init__(self, num_adversaries: int = 3, num_good: int = 1, num_obstacles: int = 2, **kwargs: Any) -> None:
-        self.num_adversaries = checks.count("num_adversaries", num_adversaries, 1, MAX_COUNT)
-        checks.count("num_good", num_good, 1, MAX_COUNT)
-        checks.count("num_obstacles", num_obstacles, 0, MAX_COUNT)
+    @validated
+    def __init__(
+        self,
+        num_adversaries: DiscCount = 3,
+        num_good: DiscCount = 1,
+        num_obstacles: Annotated[int, Field(ge=0, le=MAX_COUNT)] = 2,
+        **kwargs: Any,
+    ) -> None:
+        self.num_adversaries = num_adversaries
         chasers = [Agent(f"adversary_{i}", 0.075, force=3, max_speed=1, colour=RED) for i in range(num_adversaries)]
         prey = [Agent(f"agent_{i}", 0.05, force=4, max_speed=1.3, colour=GREEN) for i in range(num_good)]
         super().__init__([*chasers, *prey], [Landmark(0.2, solid=True, extent=0.9)] * num_obstacles, False, **kwargs)

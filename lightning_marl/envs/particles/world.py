@@ -1,14 +1,16 @@
 """What a particle world holds, and the geometry that scenarios describe it with."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from lightning_marl.envs.drawing import Colour
 
 MAX_COUNT = 16  # of each kind of agent or landmark
+DiscCount = Annotated[int, Field(ge=1, le=MAX_COUNT)]
 RED, GREEN, BLUE, GREY = (217, 70, 70), (70, 175, 90), (70, 105, 217), (130, 130, 130)
 
 

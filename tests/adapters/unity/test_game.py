@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import lightning
 import pytest
@@ -10,6 +11,8 @@ import torch
 
 import lightning_marl as lm
 from lightning_marl import imports
+from lightning_marl.adapters.external import known_layout
+from lightning_marl.adapters.simulator import Layout
 from lightning_marl.cli import main
 from lightning_marl.data.collector import Collector
 from lightning_marl.policies.fixed import UNIFORM, scripted
@@ -62,14 +65,12 @@ def editor(build):
     ("options", "message"),
     [
         ({"task": "missing.x86_64"}, "there is none at"),
-        ({"port": 6000}, "port has no effect on a build"),
-        ({"task": None, "port": 0}, "port must be a whole number"),
-        ({"task": None, "port": 0, "graphics": True}, "graphics has no effect on the Editor"),
-        ({"time_scale": 0.5}, "time_scale must be from 1 to 100"),
-        ({"arenas": 0}, "arenas must be a whole number"),
-        ({"horizon": 0}, "horizon must be a whole number"),
-        ({"timeout": 0}, "timeout must be above 0"),
-        ({"parameters": {"wind": "strong"}}, r"parameters\.wind"),
+        ({"task": None, "port": 0}, "port"),
+        ({"time_scale": 0.5}, "time_scale"),
+        ({"arenas": 0}, "arenas"),
+        ({"horizon": 0}, "horizon"),
+        ({"timeout": 0}, "timeout"),
+        ({"parameters": {"wind": "strong"}}, "parameters.*wind"),
         ({"parameters": {"größe": 1}}, "only ASCII"),
     ],
 )
@@ -78,6 +79,12 @@ def test_bad_options_are_refused_before_anything_starts(tmp_path, options, messa
     with pytest.raises(lm.ConfigError, match=message):
         lm.make_game("unity", **{"task": str(build.path)} | options)
     assert not build.records()
+
+
+@pytest.mark.parametrize(("task", "unused"), [(None, "graphics"), (Path("game.x86_64"), "port")])
+def test_the_editor_and_a_build_each_leave_an_option_unused(task, unused):
+    with known_layout(Layout(("agent",), ((1,),), (lm.Discrete(2),)).to_plain()):  # so that nothing starts
+        assert list(lm.UnityGame(task).unused_options()) == [unused]
 
 
 def test_a_missing_package_gives_the_install_commands(tmp_path, monkeypatch):

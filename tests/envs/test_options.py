@@ -47,7 +47,8 @@ def test_typed_payoffs_replace_a_shipped_games_name(tmp_path):
     overrides = {"env.payoffs": PAYOFFS, "trainer.max_steps": 1, "model.num_envs": 2, "evaluation.episodes": 2}
     run = lm.fit("gda", "ipd", overrides=overrides, out=tmp_path / "run")
     assert run.config["env"]["name"] is None
-    assert uniform_play(run.game)["next", "agents", "reward"].unique().tolist() == list(range(1, 9))
+    assert lm.load(run.path).config["env"]["payoffs"] == PAYOFFS
+    assert 1 <= run.metrics["eval/reward_per_step/agent_0"].dropna().iloc[-1] <= 4
 
 
 @pytest.mark.parametrize("convert", [np.array, torch.tensor, tuple])

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.correction import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.ppo import PPO
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.surrogates import discounted_past, mean_past
+from lightning_marl.options import NonNegative, validated
 
 
 class AdvantageAlignment(PPO):
@@ -26,24 +26,28 @@ class AdvantageAlignment(PPO):
 
     schedulable = (*PPO.schedulable, "alignment_coef")
 
+    @validated
     def __init__(
         self,
         game: Game,
         *,
-        alignment_coef: float = 0.3,
+        alignment_coef: NonNegative = 0.3,
         align_sum: Literal["discounted", "mean"] = "discounted",
         max_correction: MaxCorrection = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.alignment_coef = checks.number("alignment_coef", alignment_coef, 0)
-        self.align_sum = checks.choice("align_sum", align_sum, ("discounted", "mean"))
+        self.alignment_coef, self.align_sum = alignment_coef, align_sum
         has_term = len(self.seats) > 1 and game.horizon > 1
         self.max_correction = correction_limit(max_correction, self.has_network, has_term)
-        if not has_term:
-            reason = "in a game of one step" if game.horizon == 1 else "without another learner"
-            self.refuse_changed(reason, alignment_coef=alignment_coef, align_sum=align_sum)
-            self.unschedulable("alignment_coef")
+
+    def unused_options(self) -> dict[str, str]:
+        unused, of_term = super().unused_options(), ("alignment_coef", "align_sum", "max_correction")
+        if self.game.horizon == 1:
+            unused |= dict.fromkeys(of_term, "the game has only one step")
+        elif len(self.seats) == 1:
+            unused |= dict.fromkeys(of_term, "no other agent learns")
+        return unused
 
     def surrogate_advantages(self, rollout: Rollout, advantage: Tensor) -> list[Tensor]:
         own = self.objective_advantage(rollout, advantage)
@@ -58,15 +62,16 @@ class AdvantageAlignment(PPO):
         if rollout.present is None:
             others = advantage.sum(1, keepdim=True) - advantage
             return advantage + self.alignment_coef * self._past(rollout, advantage) * others
-        # Each other agent is answered only for the steps at which it acted.
-        answers = (
+        # An agent's past advantage towards another counts only the steps at which that other agent acted.
+        terms = (
             self._past(rollout, advantage, rollout.present.roll(offset, 1)) * advantage.roll(offset, 1)
             for offset in range(1, len(self.seats))
         )
-        return advantage + self.alignment_coef * sum(answers)
+        return advantage + self.alignment_coef * sum(terms)
 
     def _past(self, rollout: Rollout, advantage: Tensor, counted: Tensor | None = None) -> Tensor:
         if self.align_sum == "mean":
             return mean_past(advantage, rollout.episodes, counted)
-        advantage = advantage if counted is None else advantage * counted
+        if counted is not None:
+            advantage = advantage * counted
         return self.gamma * discounted_past(advantage, rollout.done, self.gamma)

@@ -12,9 +12,10 @@ from lightning_marl.algorithms.policy_gradient import Objective
 from lightning_marl.data.collector import Collector
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
+from lightning_marl.options import validated
 
-PROBE_COPIES, PROBE_STEPS = 64, 200
-TOLERANCE = 1e-4  # as a share of the largest return
+PROBE_ENVS, PROBE_STEPS = 64, 200
+TOLERANCE = 1e-4  # as a fraction of the largest return
 
 
 class CoPG(MAVPG):
@@ -24,16 +25,17 @@ class CoPG(MAVPG):
         objective: by default `zero_sum`, in a game that is so. Give `zero_sum` to impose it on any other.
     """
 
+    @validated
     def __init__(self, game: Game, *, objective: Objective | None = None, **kwargs: Any) -> None:
-        assumed = objective is None and not kwargs.get("opponents")
-        super().__init__(game, objective=objective or ("zero_sum" if assumed else "general"), **kwargs)
-        self._assumes_zero_sum = assumed
+        super().__init__(game, objective=objective or "zero_sum", **kwargs)
+        self._assumes_zero_sum = objective is None and not self.opponents
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
-        if self._assumes_zero_sum and not isinstance(self.game, ExternalGame):  # which shows it in its first batches
+        # An external environment is not started for this. `update` checks its first batches instead.
+        if self._assumes_zero_sum and not isinstance(self.game, ExternalGame):
             steps = min(self.game.horizon, PROBE_STEPS)
-            _require_zero_sum(Collector(self.game, self._players, self.seeds, PROBE_COPIES, steps).collect())
+            _require_zero_sum(Collector(self.game, self._players, self.seeds, PROBE_ENVS, steps).collect())
 
     def update(self, batch: TensorDictBase) -> Metrics:
         if self._assumes_zero_sum:
@@ -42,7 +44,7 @@ class CoPG(MAVPG):
 
 
 def _require_zero_sum(batch: TensorDictBase) -> None:
-    """A constant sum will do, as no play can change it."""
+    """Any constant sum is accepted, because no policy can change it."""
     ended = batch["next", "done"][..., 0] & batch["collector", "mask"]
     returns = batch["next", "agents", "episode_reward"][ended][..., 0]
     if len(returns) and (totals := returns.sum(1)).max() - totals.min() > TOLERANCE * returns.abs().max():

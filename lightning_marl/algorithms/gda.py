@@ -6,13 +6,13 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.optimisation import adam_step
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.differentiable import ExactDerivatives
+from lightning_marl.options import Decay, validated
 
 
 class GDA(PolicyGradient):
@@ -23,25 +23,32 @@ class GDA(PolicyGradient):
         rms_decay: RMSprop's smoothing constant. It has no momentum.
     """
 
+    @validated
     def __init__(
         self,
         game: Game,
         *,
         optimizer: Literal["sgd", "rmsprop", "adam"] = "adam",
-        rms_decay: float = 0.99,
+        rms_decay: Decay = 0.99,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        # Optimisers have one rate per tensor, so this one moves a scratch tensor at rate 1 and `lr` scales that.
+        # Each agent has its own learning rate, which an optimiser cannot give to the rows of one tensor. So the
+        # optimiser moves this scratch tensor with a learning rate of 1, and `ascend` scales the result.
         self.direction = nn.Parameter(torch.zeros_like(self.actor.weights), requires_grad=False)
         self.optimizer: torch.optim.Optimizer
-        if checks.choice("optimizer", optimizer, ("sgd", "rmsprop", "adam")) == "rmsprop":
-            decay = checks.decay("rms_decay", rms_decay)
-            self.optimizer = torch.optim.RMSprop([self.direction], lr=1, alpha=decay)
+        if optimizer == "rmsprop":
+            self.optimizer = torch.optim.RMSprop([self.direction], lr=1, alpha=rms_decay)
+        elif optimizer == "sgd":
+            self.optimizer = torch.optim.SGD([self.direction], lr=1, fused=False)
         else:
-            self.refuse_changed("unless optimizer is 'rmsprop'", rms_decay=rms_decay)
-            kind = torch.optim.SGD if optimizer == "sgd" else torch.optim.Adam
-            self.optimizer = kind([self.direction], lr=1, fused=optimizer == "adam")
+            self.optimizer = torch.optim.Adam([self.direction], lr=1, fused=True)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if not isinstance(self.optimizer, torch.optim.RMSprop):
+            unused["rms_decay"] = "the optimizer is not 'rmsprop'"
+        return unused
 
     def update(self, batch: TensorDictBase) -> Metrics:
         if self.exact is not None:
@@ -68,4 +75,4 @@ class GDA(PolicyGradient):
         else:
             self.direction.grad = -gradient
             self.optimizer.step()
-        return self.take_step(gradient, self.rates() * self.direction)
+        return self.take_step(gradient, self.learning_rates() * self.direction)

@@ -5,12 +5,12 @@ from typing import Any
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.gift_policies import TRACES, TracingPolicy
 from lightning_marl.algorithms.reinforce import EpisodeLearner
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
+from lightning_marl.options import Fraction, NonNegative, validated
 from lightning_marl.policies.policy import Policy, take_seats
 
 
@@ -26,20 +26,25 @@ class InequityAversion(EpisodeLearner):
     Args:
         envy_coef: the weight of being behind.
         guilt_coef: the weight of being ahead.
-        trace_lambda: λ.
+        trace_lambda: the traces' λ.
     """
 
     masks_absent_agents = True
 
+    @validated
     def __init__(
-        self, game: Game, *, envy_coef: float = 0.0, guilt_coef: float = 0.05, trace_lambda: float = 0.95, **kwargs: Any
+        self,
+        game: Game,
+        *,
+        envy_coef: NonNegative = 0.0,
+        guilt_coef: NonNegative = 0.05,
+        trace_lambda: Fraction = 0.95,
+        **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
         if game.num_agents < 2:
             raise ConfigError("inequity aversion needs two or more agents. Use actor_critic.")
-        self.envy_coef = checks.number("envy_coef", envy_coef, 0)
-        self.guilt_coef = checks.number("guilt_coef", guilt_coef, 0)
-        self.trace_lambda = checks.number("trace_lambda", trace_lambda, 0, 1)
+        self.envy_coef, self.guilt_coef, self.trace_lambda = envy_coef, guilt_coef, trace_lambda
         if game.global_reward:
             self.notes.append("Under global_reward all rewards are equal, so no agent suffers from inequity.")
         self.build(context=game.num_agents)

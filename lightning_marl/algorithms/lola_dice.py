@@ -1,20 +1,19 @@
 """LOLA that differentiates through the others' learning on fresh batches (Foerster et al. 2018)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from tensordict import TensorDictBase, pad
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.gda import GDA
 from lightning_marl.algorithms.parts.correction import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.surrogates import dice_coefficients
-
-MAX_LOOKAHEAD_STEPS = 100
+from lightning_marl.options import NonNegative, validated
 
 
 class LOLADiCE(GDA):
@@ -31,32 +30,35 @@ class LOLADiCE(GDA):
 
     schedulable = (*GDA.schedulable, "lookahead_lr")
 
+    @validated
     def __init__(
         self,
         game: Game,
         *,
-        lookahead_steps: int = 1,
-        lookahead_lr: float = 0.3,
+        lookahead_steps: Annotated[int, Field(ge=0, le=100)] = 1,
+        lookahead_lr: NonNegative = 0.3,
         max_correction: MaxCorrection = "auto",
         **kwargs: Any,
     ) -> None:
         super().__init__(game, exact=False, share_weights=False, rollout_steps=None, **kwargs)
-        self.lookahead_steps = checks.count("lookahead_steps", lookahead_steps, 0, MAX_LOOKAHEAD_STEPS)
-        self.lookahead_lr = checks.number("lookahead_lr", lookahead_lr, 0)
-        if len(self.seats) == 1:
-            self.refuse_changed("without another learner", lookahead_steps=lookahead_steps)
-            self.lookahead_steps = 0
-        if not self.lookahead_steps:
-            self.refuse_changed("when no step of another learner is imagined", lookahead_lr=lookahead_lr)
-            self.unschedulable("lookahead_lr")
+        self.lookahead_steps = lookahead_steps if len(self.seats) > 1 else 0
+        self.lookahead_lr = lookahead_lr
         self.max_correction = correction_limit(max_correction, self.has_network, self.lookahead_steps > 0)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if len(self.seats) == 1:
+            unused |= dict.fromkeys(("lookahead_steps", "lookahead_lr", "max_correction"), "no other agent learns")
+        elif not self.lookahead_steps:
+            unused |= dict.fromkeys(("lookahead_lr", "max_correction"), "lookahead_steps is 0")
+        return unused
 
     def own_gradient(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Metrics]:
         naive, metrics = super().own_gradient(rollout, advantage)
         if not self.lookahead_steps:
             return naive, metrics
-        gradient, share = bound_correction(naive, self._through_lookahead(rollout, advantage), self.max_correction)
-        return gradient, metrics | share
+        gradient, terms = bound_correction(naive, self._through_lookahead(rollout, advantage), self.max_correction)
+        return gradient, metrics | terms
 
     def _through_lookahead(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Each agent's gradient through the steps that it imagines the others taking."""
@@ -68,8 +70,8 @@ class LOLADiCE(GDA):
         weights, advantage = real, advantage.repeat(worlds, 1, 1, 1)
         for _ in range(self.lookahead_steps):
             log_prob, coefficients, bonus, _ = self.objective_terms(played, advantage, weights)
-            pulls = dice_coefficients(log_prob, coefficients), torch.ones_like(bonus)
-            (local,) = torch.autograd.grad((log_prob, bonus), weights, pulls, create_graph=True)
+            grad_outputs = dice_coefficients(log_prob, coefficients), torch.ones_like(bonus)
+            (local,) = torch.autograd.grad((log_prob, bonus), weights, grad_outputs, create_graph=True)
             weights = weights + self.lookahead_lr * (1 - own) * self.processes.linked_sum(local)
             played = self.rollout(self._play(weights.detach()))
             advantage = torch.cat([self.estimate(self.rollout(each))[1] for each in played.batch.chunk(worlds)])
@@ -83,7 +85,3 @@ class LOLADiCE(GDA):
         batches = [self.collect(self.policy_with(world)) for world in weights.split(len(self.seeds))]
         steps = max(batch.shape[2] for batch in batches)
         return TensorDictBase.cat([pad(batch, [0, 0, 0, 0, 0, steps - batch.shape[2]]) for batch in batches])
-
-    @property
-    def batches_in_memory(self) -> int:
-        return 1 + len(self.seats) * (self.lookahead_steps + bool(self.lookahead_steps))

@@ -1,13 +1,13 @@
 """Policy gradients that anticipate or shape the other agents' learning."""
 
-from typing import Any, get_args
+from typing import Annotated, Any
 
 import torch
 from lightning.pytorch.utilities import rank_zero_warn
+from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.correction import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
@@ -17,6 +17,7 @@ from lightning_marl.functional.differentiable import ExactDerivatives
 from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.functional.rules import SOLVING, Derivatives, Direction, Rule, Rules, rms_scale
 from lightning_marl.functional.solvers import Tolerance
+from lightning_marl.options import Decay, Fraction, NonNegative, per_agent, validated
 
 
 class MAVPG(PolicyGradient):
@@ -26,13 +27,13 @@ class MAVPG(PolicyGradient):
         rule: the update rule, or a list with one per agent. `cgd` steps to the equilibrium of the local game,
             and `rcgd` is `cgd` with `rms`. `lookahead` anticipates the others' step, `lola` shapes it,
             `lola_full` does both, and `sos` does both stably. `gda` is a naive learner.
-        lookahead_lr: the rate at which agents expect each other to learn; by default each one's `lr`.
+        lookahead_lr: the learning rate that agents expect of each other; by default each one's `lr`.
         max_correction: the second-order term's greatest length, as a multiple of the agent's own gradient's. Null is
             the published method, and `auto` is 0.5 for a network and null for a table or a linear policy.
         rms: scale every weight's learning rates by its gradient's running root mean square; by default for a
             network. Rule `rcgd` always does.
         rms_decay: the smoothing constant of that mean.
-        sos_a: the share of the look-ahead step that SOS lets shaping cancel.
+        sos_a: the fraction of the look-ahead step that SOS lets shaping cancel.
         sos_b: the gradient norm below which SOS fades shaping out.
         solver_rtol: the relative residual at which CGD's linear solve stops.
         solver_max_iterations: after this many, the solve uses its best iterate.
@@ -40,78 +41,77 @@ class MAVPG(PolicyGradient):
     """
 
     schedulable = (*PolicyGradient.schedulable, "lookahead_lr")
+    mean_square: Tensor | None
+    last_solution: Tensor | None
 
+    @validated
     def __init__(
         self,
         game: Game,
         *,
         rule: Rule | list[Rule] = "rcgd",
-        lookahead_lr: float | None = None,
+        lookahead_lr: NonNegative | None = None,
         max_correction: MaxCorrection = "auto",
         rms: bool | None = None,
-        rms_decay: float = 0.99,
-        sos_a: float = 0.5,
-        sos_b: float = 0.1,
-        solver_rtol: float = 0.01,
-        solver_max_iterations: int = 10,
+        rms_decay: Decay = 0.99,
+        sos_a: Fraction = 0.5,
+        sos_b: Fraction = 0.1,
+        solver_rtol: Decay = 0.01,
+        solver_max_iterations: Annotated[int, Field(ge=1, le=1000)] = 10,
         solver_reuse: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        names = [
-            checks.choice("rule", name, get_args(Rule)) for name in checks.per_agent("rule", rule, len(self.seats))
-        ]
-        tolerance = Tolerance(
-            checks.decay("solver_rtol", solver_rtol),
-            checks.count("solver_max_iterations", solver_max_iterations, high=1000),
-        )
-        sos = checks.number("sos_a", sos_a, 0, 1), checks.number("sos_b", sos_b, 0, 1)
-        # Agents that come and go average over different steps, so their objectives no longer cancel.
-        self.rules = Rules(names, self.objective == "zero_sum" and not game.agents_leave, tolerance, *sos)
-        self.lookahead_lr = None if lookahead_lr is None else checks.number("lookahead_lr", lookahead_lr, 0)
-        self.rms_decay = checks.decay("rms_decay", rms_decay)
-        has_term = len(self.seats) > 1 and set(names) != {"gda"}
-        self.max_correction = correction_limit(max_correction, self.has_network, has_term)
-        scaled = [name == "rcgd" or (self.has_network if rms is None else rms) for name in names]
-        solves = bool(SOLVING.intersection(names))
-
+        names: list[Rule] = per_agent("rule", rule, len(self.seats))
         if rms is False and set(names) == {"rcgd"}:
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
             raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
-        solver = {"solver_rtol": solver_rtol, "solver_max_iterations": solver_max_iterations}
-        if len(self.seats) == 1:
-            second_order = {"lookahead_lr": lookahead_lr, "sos_a": sos_a, "sos_b": sos_b, "solver_reuse": solver_reuse}
-            self.refuse_changed("without another learner", **second_order, **solver)
-        if set(names) == {"gda"}:
-            self.refuse_changed("under rule 'gda'", lookahead_lr=lookahead_lr)
-        if "sos" not in names:
-            self.refuse_changed("unless a rule is 'sos'", sos_a=sos_a, sos_b=sos_b)
-        if not any(scaled):
-            self.refuse_changed("unless rms is true or a rule is 'rcgd'", rms_decay=rms_decay)
-        if not solves:
-            self.refuse_changed("unless a rule is 'cgd' or 'rcgd'", solver_reuse=solver_reuse, **solver)
+        # Agents that come and go average over different steps, so their objectives no longer cancel.
+        zero_sum = self.objective == "zero_sum" and not game.agents_leave
+        self.rules = Rules(names, zero_sum, Tolerance(solver_rtol, solver_max_iterations), sos_a, sos_b)
+        self.rms_decay = rms_decay
+        has_term = len(self.seats) > 1 and set(names) != {"gda"}
+        self.lookahead_lr = lookahead_lr if has_term else None
+        self.max_correction = correction_limit(max_correction, self.has_network, has_term)
 
-        blank = torch.zeros_like(self.actor.weights)
-        self.register_buffer("mean_square", blank.clone() if any(scaled) else None)
-        self.register_buffer("last_solution", blank.flatten(1) if solves and solver_reuse else None)
+        if rms is None:
+            rms = self.has_network
+        scaled = [rms or name == "rcgd" for name in names]
+        reuses = solver_reuse and has_term and SOLVING.intersection(names)
+        zeros = torch.zeros_like(self.actor.weights)
+        self.register_buffer("mean_square", zeros.clone() if any(scaled) else None)
+        self.register_buffer("last_solution", zeros.flatten(1) if reuses else None)
         self._scaled: Tensor = nn.Buffer(torch.tensor(scaled).view(1, -1, 1), persistent=False)
         self._warned = False
 
-    mean_square: Tensor | None
-    last_solution: Tensor | None
+    def unused_options(self) -> dict[str, str]:
+        unused, rules = super().unused_options(), set(self.rules.names)
+        of_term, of_sos = ("lookahead_lr", "max_correction"), ("sos_a", "sos_b")
+        of_solver = "solver_rtol", "solver_max_iterations", "solver_reuse"
+        if self.mean_square is None:
+            unused["rms_decay"] = "rms is off, and no rule is 'rcgd'"
+        if rules == {"gda"}:
+            unused |= dict.fromkeys(of_term, "rule 'gda' has no second-order term")
+        if "sos" not in rules:
+            unused |= dict.fromkeys(of_sos, "no rule is 'sos'")
+        if not rules & SOLVING:
+            unused |= dict.fromkeys(of_solver, "no rule is 'cgd' or 'rcgd'")
+        if len(self.seats) == 1:
+            unused |= dict.fromkeys((*of_term, *of_sos, *of_solver), "no other agent learns")
+        return unused
 
     def update(self, batch: TensorDictBase) -> Metrics:
         game, metrics = self._derivatives(batch)
         with self.window.timing("solve"):
             scale = self._scale(game.gradient)
-            rate = scale * self.rates()
-            eta = rate if self.lookahead_lr is None else scale * self.lookahead_lr
+            lr = scale * self.learning_rates()
+            eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
             direction = self.rules.direction(game, eta, self.last_solution)
             if self.last_solution is not None and direction.solution is not None:
                 self.last_solution.copy_(direction.solution.x)
-        value, share = bound_correction(game.gradient, direction.value, self.max_correction, rate)
-        return metrics | share | self.take_step(game.gradient, rate * value) | self._describe(direction, rate)
+        value, correction = bound_correction(game.gradient, direction.value, self.max_correction, lr)
+        return metrics | correction | self.take_step(game.gradient, lr * value) | self._describe(direction, lr)
 
     def _derivatives(self, batch: TensorDictBase) -> tuple[Derivatives, Metrics]:
         if self.exact is not None:
@@ -127,18 +127,18 @@ class MAVPG(PolicyGradient):
         return game, critic_metrics | metrics
 
     def _scale(self, gradient: Tensor) -> Tensor:
-        """The factor on each weight's rates."""
+        """The factor on each weight's learning rates."""
         if self.mean_square is None:
             return gradient.new_ones(1, 1, 1)
         mean_square, scale = rms_scale(self.mean_square, gradient, self.iteration + 1, self.rms_decay, eps=1e-8)
         self.mean_square.copy_(mean_square)
         return torch.where(self._scaled, scale, 1)
 
-    def _describe(self, direction: Direction, rate: Tensor) -> Metrics:
+    def _describe(self, direction: Direction, lr: Tensor) -> Metrics:
         terms = {"lookahead_norm": direction.lookahead, "shaping_norm": direction.shaping}
         metrics = {f"optim/{name}": term.norm(dim=-1) for name, term in terms.items() if term is not None}
         if self.mean_square is not None:
-            metrics["optim/max_rate"] = rate.amax(-1)
+            metrics["optim/max_rate"] = lr.amax(-1)
         if direction.sos_p is not None:
             metrics["optim/sos_p"] = direction.sos_p
         if (solution := direction.solution) is not None:

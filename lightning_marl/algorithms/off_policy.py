@@ -17,7 +17,7 @@ from lightning_marl import checks
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.bonus import Kind, Novelty
-from lightning_marl.algorithms.parts.optimisation import adam, descend, follow, target_of
+from lightning_marl.algorithms.parts.optimisation import adam, descend, soft_update, target_of
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.parts.rewards import Mode, StoredRewards
 from lightning_marl.data.footprint import sample_bytes
@@ -344,7 +344,7 @@ class OffPolicy(Algorithm):
     def move_targets(self, tau: float | None = None) -> None:
         """Every child `target_NAME` follows the child `NAME`."""
         for target, online in self._target_pairs:
-            follow(target, online, self.tau if tau is None else tau)
+            soft_update(target, online, self.tau if tau is None else tau)
 
     # The base class's hooks.
 

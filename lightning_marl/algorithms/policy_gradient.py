@@ -1,30 +1,38 @@
 """What the gradient methods share: a policy and a critic per agent, advantages and objectives."""
 
-import math
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.critic import Critic
 from lightning_marl.algorithms.parts.exact import ExactValues
 from lightning_marl.algorithms.parts.optimisation import adam, adam_step
 from lightning_marl.algorithms.parts.rollout import Rollout
-from lightning_marl.algorithms.parts.views import View, ViewedRollout
-from lightning_marl.data.footprint import sample_bytes
+from lightning_marl.algorithms.parts.views import ExtendedRollout, ExtraInputs
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.envs.table import state_table
-from lightning_marl.errors import IdleOptionError, OptionError
-from lightning_marl.functional.capacity import require_memory
+from lightning_marl.errors import OptionError
 from lightning_marl.functional.returns import gae, td_errors
 from lightning_marl.functional.rules import clip_norm
 from lightning_marl.networks.architectures import Architecture, Kind
-from lightning_marl.networks.layers import ACTIVATIONS, KERNEL, Activation
+from lightning_marl.networks.layers import KERNEL, Activation
+from lightning_marl.options import (
+    Count,
+    Fraction,
+    LayerSize,
+    LearningRate,
+    NonNegative,
+    Number,
+    Positive,
+    per_agent,
+    validated,
+)
 from lightning_marl.policies.categorical import SoftmaxPolicy
 from lightning_marl.policies.gaussian import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.policies.policy import Policy, Seating
@@ -63,16 +71,17 @@ class PolicyGradient(Algorithm):
         policy: the network. A `table` needs one-hot observations, and its critic is a table set to each state's
             mean target. The `conv` kinds need planes. The `lstm` kinds have a feed-forward critic.
             `linear` is a matrix from observations to mean actions, with the critic of `mlp`.
-        hidden: the hidden widths; the last is the LSTM's, if there is one.
-        activation: of the hidden layers.
+        hidden: the hidden layer sizes; the last is the LSTM's, if there is one.
+        activation: the hidden layers' activation function.
         conv_filters: the number of 3×3 filters.
-        table_std: the deviation of a table's initial logits.
-        initial_log_std: where the log deviations of continuous actions start.
-        initial_gain: where every entry of a `linear` policy starts, or a list over all seats; by default random.
+        table_std: the standard deviation of a table's initial logits.
+        initial_log_std: the initial log standard deviation of continuous actions.
+        initial_gain: the initial value of a `linear` policy's entries, or a list over all seats; by default
+            random.
         trace_decay: policies and critics also see each agent's rewards so far, fading by this factor per step.
         share_weights: use one policy and one critic for all agents.
-        num_envs: copies of the game per seed, over all processes.
-        rollout_steps: steps per copy and iteration; by default one whole episode.
+        num_envs: parallel environments per seed, over all processes.
+        rollout_steps: steps per environment and iteration; by default one whole episode.
         tabulate: run the networks once per state of a finite game; by default when that is less work.
     """
 
@@ -80,6 +89,7 @@ class PolicyGradient(Algorithm):
     masks_absent_agents = True
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef")
 
+    @validated
     def __init__(
         self,
         game: Game,
@@ -87,93 +97,132 @@ class PolicyGradient(Algorithm):
         seed: int = 0,
         seeds: int = 1,
         opponents: Sequence[Policy] = (),
-        lr: float | list[float] = 0.003,
-        critic_lr: float = 0.01,
-        gamma: float | None = None,
-        gae_lambda: float = 0.95,
-        entropy_coef: float = 0.0,
+        lr: NonNegative | list[NonNegative] = 0.003,
+        critic_lr: LearningRate = 0.01,
+        gamma: Fraction | None = None,
+        gae_lambda: Fraction = 0.95,
+        entropy_coef: NonNegative = 0.0,
         objective: Objective = "general",
-        objective_weights: list[float] | None = None,
+        objective_weights: list[NonNegative] | None = None,
         reduction: Literal["steps", "episodes"] = "steps",
-        state_balance: float = 0.0,
+        state_balance: Fraction = 0.0,
         exact: bool = False,
         critic: Literal["own", "all"] = "own",
         critic_clock: bool = False,
         critic_target: Literal["gae", "td0"] = "gae",
         standardize_advantages: bool | None = None,
         standardize_observations: bool = True,
-        max_step_norm: float | None = None,
+        max_step_norm: Positive | None = None,
         policy: Kind = "mlp",
-        hidden: Sequence[int] = (64, 32),
+        hidden: Sequence[LayerSize] = (64, 32),
         activation: Activation = "relu",
-        conv_filters: int = 8,
-        table_std: float = 0.0,
-        initial_log_std: float = -0.5,
-        initial_gain: float | list[float] | None = None,
-        trace_decay: float | None = None,
+        conv_filters: LayerSize = 8,
+        table_std: NonNegative = 0.0,
+        initial_log_std: Annotated[float, Field(ge=-20, le=20)] = -0.5,
+        initial_gain: Number | list[Number] | None = None,
+        trace_decay: Fraction | None = None,
         share_weights: bool = False,
-        num_envs: int = 128,
-        rollout_steps: int | None = None,
+        num_envs: Count = 128,
+        rollout_steps: Count | None = None,
         tabulate: bool | None = None,
     ) -> None:
-        super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
-        learners = len(self.seats)
-        rates = [checks.number("lr", rate, 0) for rate in checks.per_agent("lr", lr, learners)]
-        self.lr: float | list[float] = rates if isinstance(lr, Sequence) else rates[0]
-        self.critic_lr = checks.rate("critic_lr", critic_lr)
-        self.gamma = checks.number("gamma", game.discount if gamma is None else gamma, 0, 1)
-        self.gae_lambda = checks.number("gae_lambda", gae_lambda, 0, 1)
-        self.entropy_coef = checks.number("entropy_coef", entropy_coef, 0)
-        self.objective = checks.choice("objective", objective, get_args(Objective))
-        self.reduction = checks.choice("reduction", reduction, ("steps", "episodes"))
-        self.critic_target = checks.choice("critic_target", critic_target, ("gae", "td0"))
-        self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
-        self.share_weights = share_weights
-        self.max_step_norm = None if max_step_norm is None else checks.positive("max_step_norm", max_step_norm)
-        self._mixing = self._objective_mixing(objective_weights)
-        if reduction == "episodes" and rollout_steps is not None:
-            raise IdleOptionError("rollout_steps", "cuts episodes, so it needs reduction 'steps'.")
-        if share_weights and len(set(rates)) > 1:
-            raise OptionError("lr", "cannot differ between agents that share weights.")
-
-        standardised = checks.flag("standardize_observations", standardize_observations)
-        self.architecture = self._architecture(policy, hidden, activation, conv_filters, table_std, standardised)
-        self.trace_decay = None if trace_decay is None else checks.number("trace_decay", trace_decay, 0, 1)
-        self.view = self._view(critic, critic_clock)
-        self._require_weights_fit((math.prod(game.observation_shape), *hidden))
-        copies, traces = 1 if share_weights else learners, game.num_agents * self.view.traces
-        if game.discrete:
-            self.refuse_changed("on discrete actions", initial_log_std=initial_log_std)
-        log_std = None if game.discrete else checks.number("initial_log_std", initial_log_std, -20, 20)
-        self.actor = self.architecture.policy(game.action_size, copies, self.initial_stream("actor"), log_std, traces)
-        self._start_gains(initial_gain)
-        self.exact = ExactValues(game, self.actor, self._players(), self.gamma) if checks.flag("exact", exact) else None
+        # Options that cannot act are switched off first. `unused_options` gives the reasons.
         if exact:
-            critics = {"critic": critic, "critic_clock": critic_clock, "critic_target": critic_target}
-            numbers = {"critic_lr": critic_lr, "gae_lambda": gae_lambda, "entropy_coef": entropy_coef}
-            averages = {"reduction": reduction, "standardize_advantages": standardize_advantages or None}
-            self.refuse_changed("on exact gradients", **critics, **numbers, **averages)
-            self.unschedulable("entropy_coef")
+            reduction = "steps"
+        if exact or policy == "table":
+            critic, critic_clock = "own", False
+        if reduction == "episodes":
+            rollout_steps = None
+        super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
+        if self.opponents:
+            objective = "general"
+        if not game.discrete or policy not in ("mlp", "conv"):
+            trace_decay = None
+
+        learners = len(self.seats)
+        if len(set(per_agent("lr", lr, learners))) > 1 and share_weights:
+            raise OptionError("lr", "cannot differ between agents that share weights.")
+        self.lr, self.critic_lr, self.entropy_coef = lr, critic_lr, entropy_coef
+        self.gamma, self.gae_lambda = game.discount if gamma is None else gamma, gae_lambda
+        self.objective, self.reduction, self.critic_target = objective, reduction, critic_target
+        self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
+        self.share_weights, self.max_step_norm, self.trace_decay = share_weights, max_step_norm, trace_decay
+        self._mixing = self._objective_mixing(objective_weights)
+
+        standardised = standardize_observations and not game.one_hot_observations
+        self.architecture = Architecture(
+            policy,
+            game.observation_shape,
+            tuple(hidden),
+            activation,
+            conv_filters,
+            table_std,
+            standardised=standardised,
+        )
+        self._require_policy_fits_game()
+        self.extra_inputs = ExtraInputs(critic == "all", critic_clock, trace_decay is not None)
+        networks = 1 if share_weights else learners
+        traces = game.num_agents if self.extra_inputs.traces else 0
+        log_std = None if game.discrete else initial_log_std
+        self.actor = self.architecture.policy(game.action_size, networks, self.initial_stream("actor"), log_std, traces)
+        self._gains_conflict = False
+        if policy == "linear" and initial_gain is not None:
+            self._set_gains(initial_gain)
+        self.exact = None
+        if exact:
+            self.exact = ExactValues(game, self.actor, self._players(), self.gamma)
             self._track_every_state()
         else:
-            views = game.num_agents if self.view.all_agents else 1
-            network = self.architecture.critic(copies, self.initial_stream("critic"), views, traces + critic_clock)
+            views = game.num_agents if critic == "all" else 1
+            network = self.architecture.critic(networks, self.initial_stream("critic"), views, traces + critic_clock)
             self.critic = Critic(network, std=float(policy == "table"))
         self.critic_optimizer = None if exact or policy == "table" else adam(self.critic.parameters())
-        if policy == "table":
-            self.refuse_changed("on a table", critic_lr=critic_lr, hidden=hidden, activation=activation)
-        if self.critic_optimizer is None:
-            self.unschedulable("critic_lr")
+
         if tabulate and critic_clock:
             raise OptionError("tabulate", "cannot be true: the critics see the clock. Leave it unset.")
-        seating, frames = Seating(self._players(), game.num_agents), self.collector.frames_per_batch
-        self.state_balance = checks.number("state_balance", state_balance, 0, 1)
-        if state_balance:
-            if exact or critic_clock or reduction != "steps" or tabulate is False or why_not_tabulated(game, seating):
-                raise IdleOptionError("state_balance", "needs sampled gradients, tabulation and reduction 'steps'.")
+        seating = Seating(self._players(), game.num_agents)
+        can_tabulate = not (critic_clock or tabulate is False or why_not_tabulated(game, seating))
+        self._can_balance = can_tabulate and not exact and reduction == "steps"
+        self.state_balance = state_balance if self._can_balance else 0.0
+        if self.state_balance:
             tabulate = True
+        frames = self.collector.frames_per_batch
         self.collector.tabulate = decide_tabulation(tabulate, game, seating, frames) and not critic_clock
         self.register_load_state_dict_pre_hook(upgrade_gradient_state)  # type: ignore[no-untyped-call]
+
+    def unused_options(self) -> dict[str, str]:
+        unused, kind = super().unused_options(), self.architecture.kind
+        if self.objective == "general":
+            unused["objective_weights"] = "the objective is 'general'"
+        if self.opponents:
+            reason = "fixed opponents have no critics, so the objective is always 'general'"
+            unused |= dict.fromkeys(("objective", "objective_weights"), reason)
+        if self.reduction == "episodes":
+            unused["rollout_steps"] = "reduction 'episodes' needs whole episodes, and only 'steps' can cut them"
+        if not self._can_balance:
+            unused["state_balance"] = "it needs sampled gradients, tabulation and reduction 'steps'"
+        if not self.game.discrete or kind not in ("mlp", "conv"):
+            unused["trace_decay"] = "it needs discrete actions and policy 'mlp' or 'conv'"
+        if self.game.discrete:
+            unused["initial_log_std"] = "the actions are discrete"
+        if kind != "linear":
+            unused["initial_gain"] = "the policy is not 'linear'"
+        elif self._gains_conflict:
+            unused["initial_gain"] = "it cannot differ between agents that share weights"
+        if not self.architecture.convolutional:
+            unused["conv_filters"] = "the policy has no convolution"
+            if not self.architecture.hidden:
+                unused["activation"] = "there are no hidden layers"
+        if kind == "table":
+            names = "hidden", "activation", "critic", "critic_clock", "critic_lr"
+            unused |= dict.fromkeys(names, "the policy and its critic are tables")
+        else:
+            unused["table_std"] = "the policy is not a table"
+        if self.exact is not None:
+            of_critics = "critic", "critic_clock", "critic_target", "critic_lr", "gae_lambda"
+            of_batches = "entropy_coef", "reduction", "standardize_advantages"
+            unused |= dict.fromkeys((*of_critics, *of_batches), "exact gradients use no critic and no batch")
+        return unused
 
     def policy(self, greedy: bool | None = None) -> Policy:
         return self.policy_with(None, bool(greedy))
@@ -189,7 +238,7 @@ class PolicyGradient(Algorithm):
 
     def rollout(self, batch: TensorDictBase) -> Rollout:
         source = batch, self.seats, self.collector, self.processes
-        rollout = ViewedRollout(*source, self.view) if any(self.view) else Rollout(*source)
+        rollout = ExtendedRollout(*source, self.extra_inputs) if any(self.extra_inputs) else Rollout(*source)
         if self.state_balance:
             rollout.balance_states(self.state_balance)
         return rollout
@@ -204,7 +253,7 @@ class PolicyGradient(Algorithm):
         return rollout
 
     def estimate(self, rollout: Rollout, recentre: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """The critics' values, the advantages, and the targets less the values. `recentre` first levels the critics."""
+        """The values, the advantages and the critics' errors. `recentre` first shifts the mean error to 0."""
         value, next_value = rollout.values(self.critic)
         errors = td_errors(rollout.reward, value, next_value, rollout.terminated, self.gamma)
         advantage, error = self._accumulated(rollout, errors)
@@ -231,7 +280,7 @@ class PolicyGradient(Algorithm):
 
     def step_critic(self, rollout: Rollout, target: Tensor) -> None:
         assert self.critic_optimizer is not None
-        loss = rollout.share * self.critic.loss(rollout.value(self.critic), target)
+        loss = rollout.sample_weight * self.critic.loss(rollout.value(self.critic), target)
         (local,) = torch.autograd.grad(loss.sum(), self.critic.network.weights)
         adam_step(self.critic_optimizer, [self.processes.sum(local)], self.critic_lr)
 
@@ -244,29 +293,31 @@ class PolicyGradient(Algorithm):
     def step_weights(self, rollout: Rollout) -> Tensor:
         """Each step's weight under the `reduction`."""
         if self.reduction == "steps":
-            return rollout.stake
-        return rollout.played * self.gamma ** rollout.step_count.to(rollout.share.dtype) / self.num_envs
+            return rollout.weight_with_absence
+        return rollout.played * self.gamma ** rollout.step_count.to(rollout.sample_weight.dtype) / self.num_envs
 
     def objective_terms(
         self, rollout: Rollout, advantage: Tensor, weights: Tensor | None = None, entropy_of: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor, Metrics]:
-        """The scores, their coefficients and the entropy bonus: Σ scores · coefficients + bonus is the surrogate.
+        """The terms of the surrogate objective Σ log-probabilities · coefficients + entropy bonus, and metrics.
 
-        `entropy_of` masks the agents whose entropy counts.
+        `entropy_of` is a mask of the agents whose entropy counts.
         """
         weight = self.step_weights(rollout)
         coefficients = weight * self.objective_advantage(rollout, advantage)
         log_prob, entropy = rollout.scores(self.actor, weights)
-        bonus = self.entropy_coef * ((weight if entropy_of is None else weight * entropy_of) * entropy).sum()
+        if entropy_of is not None:
+            weight = weight * entropy_of
+        bonus = self.entropy_coef * (weight * entropy).sum()
         return log_prob, coefficients, bonus, {"train/entropy": rollout.mean(entropy)}
 
     def exact_objectives(self, weights: Tensor) -> Tensor:
-        """From `[copy, seed, agent, weight]` to `[copy, seed, agent]`."""
+        """The true objectives `[copy, seed, agent]` under weights `[copy, seed, agent, weight]`."""
         assert self.exact is not None
         values = self.exact(weights)
         return values if self._mixing is None else values @ values.new_tensor(self._mixing).T
 
-    def rates(self) -> Tensor:
+    def learning_rates(self) -> Tensor:
         """`lr` as a tensor that broadcasts against the weights."""
         weights = self.actor.weights
         return weights.new_tensor(self.lr).view(1, -1, 1)[:, : weights.shape[1]]
@@ -282,24 +333,8 @@ class PolicyGradient(Algorithm):
     def has_network(self) -> bool:
         return self.architecture.kind not in ("table", "linear")
 
-    @property
-    def batches_in_memory(self) -> int:
-        return 1
-
-    def check_resources(self, processes: int, device: torch.device) -> None:
-        super().check_resources(processes, device)
-        tabulated = self.collector.tabulate
-        frames = len(self.seeds) * self.num_envs * (self.collector.rollout_steps or self.game.horizon)
-        needed = frames * sample_bytes(self.game, tabulated, 0 if tabulated else 3 * sum(self.architecture.hidden))
-        if tabulated:  # the networks run on every state instead
-            states = len(self.seeds) * len(state_table(self.game).observations)
-            needed += states * sample_bytes(self.game, False, 3 * sum(self.architecture.hidden))
-        needed *= self.batches_in_memory
-        remedy = "Lower seeds, num_envs or hidden, or set rollout_steps."
-        require_memory(needed // (processes if device.type == "cuda" else 1), device, "an iteration", remedy)
-
     def _accumulated(self, rollout: Rollout, errors: Tensor) -> tuple[Tensor, Tensor]:
-        """From one-step TD errors to advantages, and to the errors that the critics learn from."""
+        """Turn one-step TD errors into advantages, and into the errors that the critics learn from."""
         errors = errors.masked_fill(~rollout.valid, 0)
         advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda)
         return advantage, advantage if self.critic_target == "gae" else errors
@@ -309,89 +344,51 @@ class PolicyGradient(Algorithm):
         value, table = rollout.value(self.critic), self.critic.network.weights
         total, visits = (
             self.processes.sum(torch.autograd.grad(value, table, each.expand_as(value), retain_graph=True)[0])
-            for each in (rollout.share * error, rollout.share)
+            for each in (rollout.sample_weight * error, rollout.sample_weight)
         )
         table.data += torch.where(visits > 0, total / visits, 0)
 
     def _track_every_state(self) -> None:
         """Exact gradients read no batch, so the statistics are those of the game's states."""
         if self.actor.standardiser is not None:
-            seen = state_table(self.game).observations[:, list(self.seats)].flatten(2).transpose(0, 1)
-            seen = seen.expand(len(self.seeds), *seen.shape).to(self.actor.weights)
-            self.actor.standardiser.track(seen, seen.new_ones(seen.shape[:3]), self.processes)
+            inputs = state_table(self.game).observations[:, list(self.seats)].flatten(2).transpose(0, 1)
+            inputs = inputs.expand(len(self.seeds), *inputs.shape).to(self.actor.weights)
+            self.actor.standardiser.track(inputs, inputs.new_ones(inputs.shape[:3]), self.processes)
 
     def _objective_mixing(self, weights: list[float] | None) -> list[list[float]] | None:
         """Row i holds the weights of all advantages in agent i's objective."""
         learners = len(self.seats)
         if self.objective == "general":
-            self.refuse_changed("with objective 'general'", objective_weights=weights)
             return None
-        if learners < self.game.num_agents:
-            raise IdleOptionError("objective", "needs every agent's critic, so with fixed opponents use 'general'.")
         if self.objective == "zero_sum" and learners != 2:
             raise OptionError("objective", f"'zero_sum' needs 2 agents, not {learners}. Use 'general' or 'team'.")
-        given = checks.per_agent("objective_weights", 1 / learners if weights is None else weights, learners)
-        w = [checks.number("objective_weights", weight, 0) for weight in given]
+        w = per_agent("objective_weights", 1 / learners if weights is None else weights, learners)
         if not any(w):
             raise OptionError("objective_weights", "cannot all be 0.")
-        return [w] * learners if self.objective == "team" else [[w[0], -w[1]], [-w[0], w[1]]]
+        if self.objective == "team":
+            return [w] * learners
+        return [[w[0], -w[1]], [-w[0], w[1]]]
 
-    def _view(self, critic: str, clock: bool) -> View:
-        everyone = checks.choice("critic", critic, ("own", "all")) == "all"
-        view = View(everyone, checks.flag("critic_clock", clock), self.trace_decay is not None)
-        if self.architecture.kind == "table":
-            self.refuse_changed("on a table", critic=critic, critic_clock=clock)
-        if view.traces and not (self.game.discrete and self.architecture.kind in ("mlp", "conv")):
-            raise IdleOptionError("trace_decay", "needs discrete actions and policy 'mlp' or 'conv'.")
-        return view
-
-    def _start_gains(self, gain: float | list[float] | None) -> None:
-        if self.architecture.kind != "linear":
-            self.refuse_changed("unless policy is 'linear'", initial_gain=gain)
-        elif gain is not None:
-            given = checks.per_agent("initial_gain", gain, self.game.num_agents)
-            gains = [checks.number("initial_gain", given[seat]) for seat in self.seats]
-            if self.share_weights and len(set(gains)) > 1:
-                raise IdleOptionError("initial_gain", "cannot differ between agents that share weights.")
+    def _set_gains(self, gain: float | list[float]) -> None:
+        given = per_agent("initial_gain", gain, self.game.num_agents)
+        gains = [given[seat] for seat in self.seats]
+        self._gains_conflict = self.share_weights and len(set(gains)) > 1
+        if not self._gains_conflict:
             weights = self.actor.weights.data
             weights[..., : -self.game.action_size] = weights.new_tensor(gains[: weights.shape[1]])[:, None]
 
-    def _architecture(
-        self,
-        kind: Kind,
-        hidden: Sequence[int],
-        activation: Activation,
-        filters: int,
-        table_std: float,
-        standardised: bool,
-    ) -> Architecture:
-        shape = self.game.observation_shape
-        architecture = Architecture(
-            checks.choice("policy", kind, get_args(Kind)),
-            shape,
-            checks.widths("hidden", hidden),
-            checks.choice("activation", activation, ACTIVATIONS),
-            checks.count("conv_filters", filters, high=checks.MAX_WIDTH),
-            checks.number("table_std", table_std, 0),
-            standardised=standardised and not self.game.one_hot_observations,
-        )
-        if kind != "table":
-            self.refuse_changed("without a table", table_std=table_std)
+    def _require_policy_fits_game(self) -> None:
+        architecture, kind, shape = self.architecture, self.architecture.kind, self.game.observation_shape
         if kind == "table" and not self.game.discrete:
             raise OptionError("policy", "'table' needs discrete actions. Use 'mlp'.")
         if kind == "table" and not self.game.one_hot_observations:
             raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
         if kind == "linear" and self.game.discrete:
             raise OptionError("policy", "'linear' needs continuous actions. Use 'mlp', with hidden [] for no layers.")
-        if kind in ("mlp", "linear") and not hidden:
-            self.refuse_changed("without hidden layers", activation=activation)
-        if architecture.recurrent and not hidden:
-            raise OptionError("hidden", "needs at least the LSTM's width.")
-        if not architecture.convolutional:
-            self.refuse_changed("without a convolution", conv_filters=filters)
-        elif len(shape) != 3 or min(shape[1:]) < KERNEL:
+        if architecture.recurrent and not architecture.hidden:
+            raise OptionError("hidden", "needs at least the LSTM's size.")
+        if architecture.convolutional and (len(shape) != 3 or min(shape[1:]) < KERNEL):
             instead = "lstm" if architecture.recurrent else "mlp"
             raise OptionError(
                 "policy", f"'{kind}' needs planes of 3×3 or more; the game shows {shape}. Use '{instead}'."
             )
-        return architecture

@@ -91,7 +91,7 @@ def test_continuous_gifts_are_scored_by_their_normal_density(actor_critic):
     def drawn(step):
         return (
             torch.stack([plain.gift_logits(before, own, step, i) for i, own in enumerate(weights)])
-            + step.memory["wobble"]
+            + step.memory["gift_noise"]
         )
 
     def rewards(step):
@@ -116,8 +116,8 @@ def test_continuous_gifts_are_scored_by_their_normal_density(actor_critic):
 def test_continuous_gifts_have_unit_noise_that_greedy_play_drops():
     learner = lm.ContinuousGifts(lm.EscapeRoom(), num_envs=2000)
     noisy, greedy = (learner.collector.collect([learner.policy(flag)]) for flag in (False, True))
-    assert noisy["next", "memory", "seat_0", "wobble"].std().item() == pytest.approx(1, abs=0.02)
-    assert not greedy["next", "memory", "seat_0", "wobble"].any()
+    assert noisy["next", "memory", "seat_0", "gift_noise"].std().item() == pytest.approx(1, abs=0.02)
+    assert not greedy["next", "memory", "seat_0", "gift_noise"].any()
 
 
 def test_inequity_by_hand():

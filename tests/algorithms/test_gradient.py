@@ -5,8 +5,10 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.table import state_table
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
 from lightning_marl.functional.estimators import SampledDerivatives
+from lightning_marl.signatures import refuse_unused
 from lightning_marl.training.setups import setup_from
 from tests.oracles import ExactDerivatives, dense_values
 from tests.toys import Corridor, Fixed, Painters, train
@@ -286,39 +288,36 @@ def test_tiny_batches_and_unscaled_steps_stay_finite_on_coin():
 
 
 @pytest.mark.parametrize(
-    ("game", "options", "message"),
+    ("game", "options", "option"),
     [
-        (Painters, {"trace_decay": 0.9}, "needs discrete actions"),
-        (lm.CoinGame, {"policy": "linear"}, "needs continuous actions"),
-        (lm.CoinGame, {"initial_log_std": 0.0}, "no effect"),
-        (Painters, {"initial_gain": 0.1}, "no effect"),
-        (lm.CoinGame, {"critic_clock": True, "tabulate": True}, "see the clock"),
-        (lm.MatrixGame, {"policy": "table", "critic": "all"}, "no effect"),
-        (lm.CoinGame, {"share_weights": True}, "Use gda"),
-        (lm.CoinGame, {"policy": "table"}, "needs one-hot observations"),
-        (lambda: lm.MatrixGame(actions="mixed"), {"policy": "table"}, "needs discrete actions"),
-        (lm.MatrixGame, {"policy": "conv"}, "needs planes"),
-        (lm.CoinGame, {"policy": "lstm", "tabulate": True}, "has memory"),
-        (lambda: lm.CoinGame(num_agents=3), {"objective": "zero_sum"}, "needs 2 agents"),
-        (lm.CoinGame, {"rule": ["lola"] * 3}, "a list of 2"),
-        (lm.CoinGame, {"lr": float("nan")}, "finite"),
-        (lm.CoinGame, {"objective_weights": [1, 0]}, "no effect"),
+        (Painters, {"trace_decay": 0.9}, "trace_decay"),
+        (lm.CoinGame, {"policy": "linear"}, "policy"),
+        (lm.CoinGame, {"initial_log_std": 0.0}, "initial_log_std"),
+        (Painters, {"initial_gain": 0.1}, "initial_gain"),
+        (lm.CoinGame, {"critic_clock": True, "tabulate": True}, "tabulate"),
+        (lm.MatrixGame, {"policy": "table", "critic": "all"}, "critic"),
+        (lm.CoinGame, {"share_weights": True}, "share_weights"),
+        (lm.CoinGame, {"policy": "table"}, "policy"),
+        (lambda: lm.MatrixGame(actions="mixed"), {"policy": "table"}, "policy"),
+        (lm.MatrixGame, {"policy": "conv"}, "policy"),
+        (lm.CoinGame, {"policy": "lstm", "tabulate": True}, "tabulate"),
+        (lambda: lm.CoinGame(num_agents=3), {"objective": "zero_sum"}, "objective"),
+        (lm.CoinGame, {"rule": ["lola"] * 3}, "rule"),
+        (lm.CoinGame, {"lr": float("nan")}, "lr"),
+        (lm.CoinGame, {"objective_weights": [1, 0]}, "objective_weights"),
         (lm.CoinGame, {"rule": "gda", "max_correction": 1}, "max_correction"),
         (lm.CoinGame, {"max_correction": -1}, "max_correction"),
         (lm.CoinGame, {"rms": False}, "rms"),
-        (lm.CoinGame, {"sos_a": 0.1}, "no effect"),
-        (lm.CoinGame, {"rule": "lola", "solver_rtol": 0.1}, "no effect"),
-        (lm.CoinGame, {"rule": "gda", "lookahead_lr": 0.1}, "no effect"),
-        (lm.MatrixGame, {"policy": "table", "hidden": [8]}, "no effect"),
-        (lm.CoinGame, {"reduction": "episodes", "rollout_steps": 4}, "needs reduction 'steps'"),
-        (lm.CoinGame, {"hidden": [4096] * 4, "seeds": 4096}, "GiB"),
+        (lm.CoinGame, {"sos_a": 0.1}, "sos_a"),
+        (lm.CoinGame, {"rule": "lola", "solver_rtol": 0.1}, "solver_rtol"),
+        (lm.CoinGame, {"rule": "gda", "lookahead_lr": 0.1}, "lookahead_lr"),
+        (lm.MatrixGame, {"policy": "table", "hidden": [8]}, "hidden"),
+        (lm.MatrixGame, {"hidden": [], "activation": "tanh"}, "activation"),
+        (lm.CoinGame, {"reduction": "episodes", "rollout_steps": 4}, "rollout_steps"),
+        (lm.CoinGame, {"hidden": [4097]}, "hidden"),
     ],
 )
-def test_refusals(game, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        lm.MAVPG(game(), **options)
-
-
-def test_an_activation_without_hidden_layers_is_refused():
-    with pytest.raises(lm.ConfigError, match="activation has no effect"):
-        lm.GDA(lm.make_game("ipd"), hidden=[], activation="tanh")
+def test_refusals(game, options, option):
+    with pytest.raises(OptionError) as refusal:
+        refuse_unused(lm.MAVPG(game(), **options))
+    assert refusal.value.option == option

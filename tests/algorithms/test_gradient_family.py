@@ -8,8 +8,10 @@ from torch.distributions import Categorical
 from torch.testing import assert_close
 
 import lightning_marl as lm
+from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import exact_metrics
 from lightning_marl.functional.estimators import SampledDerivatives
+from lightning_marl.signatures import refuse_unused
 from lightning_marl.training.setups import setup_from
 from tests.oracles import ExactDerivatives, iterated_values
 from tests.toys import Corridor, Painters, train
@@ -91,7 +93,7 @@ def test_balancing_gives_rare_states_more_weight(power, first):
     """Both always cooperate, so an episode is in the start state once and in one other state four times."""
     model = lm.GDA(lm.make_game("ipd", horizon=5), policy="table", state_balance=power, num_envs=3)
     model.actor.weights.data[..., ::2] = 50
-    shares = model.rollout(model.collector.collect()).share.sum(2).flatten()
+    shares = model.rollout(model.collector.collect()).sample_weight.sum(2).flatten()
     assert shares.tolist() == pytest.approx([first, *[(1 - first) / 4] * 4])
 
 
@@ -217,20 +219,21 @@ def test_exact_ascent_finds_the_best_reply_to_a_script(strategy, value):
 
 
 @pytest.mark.parametrize(
-    ("kind", "game", "options", "message"),
+    ("kind", "game", "options", "option"),
     [
-        (lm.PPO, "ipd", {"minibatches": 8}, "at most updates_per_step"),
-        (lm.PPO, "ipd", {"updates_per_step": 1, "clip_range": 0.1}, "no effect"),
-        (lm.LOLADiCE, "ipd", {"lookahead_steps": 0, "lookahead_lr": 1}, "no effect"),
-        (lm.AdvantageAlignment, "pennies", {"alignment_coef": 1}, "game of one step"),
-        (lm.GDA, "spread", {"state_balance": 1}, "tabulation"),
-        (lm.GDA, "lq", {"exact": True}, "not finite"),
-        (lm.GDA, "soccer", {"exact": True}, "the limit is"),
-        (lm.GDA, "ipd", {"exact": True, "policy": "lstm"}, "has memory"),
-        (lm.GDA, "ipd", {"exact": True, "gamma": 1}, "endless game"),
-        (lm.MAVPG, "ipd", {"exact": True, "gae_lambda": 1}, "no effect on exact gradients"),
+        (lm.PPO, "ipd", {"minibatches": 8}, "minibatches"),
+        (lm.PPO, "ipd", {"updates_per_step": 1, "clip_range": 0.1}, "clip_range"),
+        (lm.LOLADiCE, "ipd", {"lookahead_steps": 0, "lookahead_lr": 1}, "lookahead_lr"),
+        (lm.AdvantageAlignment, "pennies", {"alignment_coef": 1}, "alignment_coef"),
+        (lm.GDA, "spread", {"state_balance": 1}, "state_balance"),
+        (lm.GDA, "lq", {"exact": True}, "exact"),
+        (lm.GDA, "soccer", {"exact": True}, "exact"),
+        (lm.GDA, "ipd", {"exact": True, "policy": "lstm"}, "exact"),
+        (lm.GDA, "ipd", {"exact": True, "gamma": 1}, "gamma"),
+        (lm.MAVPG, "ipd", {"exact": True, "gae_lambda": 1}, "gae_lambda"),
     ],
 )
-def test_refusals(kind, game, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        kind(lm.make_game(game), **options)
+def test_refusals(kind, game, options, option):
+    with pytest.raises(OptionError) as refusal:
+        refuse_unused(kind(lm.make_game(game), **options))
+    assert refusal.value.option == option

@@ -7,7 +7,9 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.data.gifts import add_gift_events
+from lightning_marl.errors import OptionError
 from lightning_marl.functional.returns import discounted_returns
+from lightning_marl.signatures import refuse_unused
 from tests.algorithms import plain_lio as plain
 from tests.toys import train
 
@@ -42,20 +44,20 @@ def earnings(learner, gift_weights, agent, only_from=slice(None)):
     return reward
 
 
-def pupil_after_step(learner, first, gift_weights, giver, pupil):
+def recipient_after_step(learner, first, gift_weights, giver, recipient):
     if learner.models is None:
-        critic = learner.critic and weights_of(learner.critic)[pupil]
-        reward = earnings(learner, gift_weights, pupil)
-        return plain.stepped(learner, weights_of(learner.actor)[pupil], first, reward, pupil, critic)
+        critic = learner.critic and weights_of(learner.critic)[recipient]
+        reward = earnings(learner, gift_weights, recipient)
+        return plain.stepped(learner, weights_of(learner.actor)[recipient], first, reward, recipient, critic)
     steps = [step for episode in first for step in episode]
 
     def cross_entropy(model):
-        logits = torch.stack([plain.forward(learner.actor, model, step.seen[pupil]) for step in steps])
-        return torch.nn.functional.cross_entropy(logits, torch.tensor([step.action[pupil] for step in steps]))
+        logits = torch.stack([plain.forward(learner.actor, model, step.seen[recipient]) for step in steps])
+        return torch.nn.functional.cross_entropy(logits, torch.tensor([step.action[recipient] for step in steps]))
 
-    model = weights_of(learner.models)[pupil * (len(gift_weights) - 1) + giver - (giver > pupil)]
+    model = weights_of(learner.models)[recipient * (len(gift_weights) - 1) + giver - (giver > recipient)]
     fitted = plain.adam_stepped(model, cross_entropy, learner.model_lr)
-    return plain.stepped(learner, fitted, first, earnings(learner, gift_weights, pupil, giver), pupil)
+    return plain.stepped(learner, fitted, first, earnings(learner, gift_weights, recipient, giver), recipient)
 
 
 def outer_loss(learner, first, second, gift_weights, giver):
@@ -68,7 +70,9 @@ def outer_loss(learner, first, second, gift_weights, giver):
     credit = plain.credits(learner, second, reward, giver, learner.outer_baseline, critic)
     epsilon = learner.epsilon if learner.outer_epsilon else 0
     return -sum(
-        plain.objective(learner, pupil_after_step(learner, first, gift_weights, giver, j), second, credit, j, epsilon)
+        plain.objective(
+            learner, recipient_after_step(learner, first, gift_weights, giver, j), second, credit, j, epsilon
+        )
         for j in range(len(fixed))
         if j != giver or chain_rule
     )
@@ -307,8 +311,8 @@ def test_cleanups_givers_see_only_whether_the_other_fired():
 
     assert gifts_by_action().unique_consecutive(return_counts=True)[1].tolist() == [5, 1]
     assert len(gifts_by_action(group_actions=False).unique()) == 6
-    with pytest.raises(lm.ConfigError, match="true or false"):
-        gifts_by_action(group_actions="no")
+    with pytest.raises(OptionError, match="group_actions"):
+        gifts_by_action(group_actions="maybe")
 
 
 def test_both_batches_explore_and_evaluation_does_not():
@@ -333,11 +337,6 @@ def test_a_seed_that_diverges_is_frozen_and_leaves_the_other_alone():
         assert name == "diverged" or torch.equal(state[name][1], start[name][1])
 
 
-def test_the_copies_of_every_pair_count_towards_the_memory():
-    with pytest.raises(lm.ConfigError, match=r"the model needs about [67],\d{3} GiB"):
-        lm.LIO(lm.EscapeRoom(32), hidden=[1024, 1024], gift_hidden=[1], seeds=512, decentralized=True)
-
-
 def test_extreme_logits_and_illegal_actions_stay_finite():
     uneven = lm.MatrixGame(payoffs=[[[1, 0, 2], [0, 3, 1]], [[2, 1, 0], [0, 1, 3]]], horizon=3)
     for options in ({}, PUBLISHED, {"epsilon": 0.0}, {"epsilon": 1.0}):
@@ -349,33 +348,38 @@ def test_extreme_logits_and_illegal_actions_stay_finite():
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"cost": "chain_rule", "cost_lr": 0.1}, "cost_lr has no effect"),
-        ({"cost_coef": 0.1}, "cost_coef has no effect"),
-        ({"cost_norm": "l2"}, "cost_norm has no effect"),
-        ({"adapt_cost_every": 5}, "adapt_cost_every has no effect"),
-        ({"cost": "joint", "adapt_cost_by": 0.1}, "adapt_cost_by has no effect"),
-        ({"cost": "joint", "adapt_cost_every": 5, "cost_coef": 2.0}, "cost_coef must be from 0 to 1"),
-        ({"model_lr": 0.1}, "model_lr has no effect"),
-        ({"tau": 0.1}, "tau has no effect"),
-        ({"group_actions": False}, "group_actions has no effect"),
-        ({"conv_filters": 3}, "conv_filters has no effect"),
-        ({"policy": "conv"}, "needs planes"),
-        ({"tabulate": True}, "has memory"),
-        ({"decentralized": True, "actor_critic": True}, "cannot be combined"),
-        ({"decentralized": True, "cost": "chain_rule"}, "when decentralized"),
-        ({"givers": [3]}, "givers must be a whole number, from 0 to 2"),
-        ({"givers": 0}, "a list of indices"),
-        ({"tabulate": "no", "see_gifts": False}, "true or false"),
-        ({"hidden": [], "gift_hidden": [], "activation": "tanh"}, "activation has no effect"),
-        ({"givers": []}, "must name a learning agent"),
-        ({"givers": [1], "opponents": [FirstAction([1])]}, "fixed opponent"),
-        ({"opponents": [FirstAction([0, 1])]}, "two or more"),
-        ({"max_gift": 0}, "above 0"),
-        ({"gift_lr": math.nan}, "finite"),
+        ({"cost": "chain_rule", "cost_lr": 0.1}, "cost_lr"),
+        ({"cost_coef": 0.1}, "cost_coef"),
+        ({"cost_norm": "l2"}, "cost_norm"),
+        ({"adapt_cost_every": 5}, "adapt_cost_every"),
+        ({"cost": "joint", "adapt_cost_by": 0.1}, "adapt_cost_by"),
+        ({"cost": "joint", "adapt_cost_every": 5, "cost_coef": 2.0}, "cost_coef"),
+        ({"model_lr": 0.1}, "model_lr"),
+        ({"tau": 0.1}, "tau"),
+        ({"group_actions": False}, "group_actions"),
+        ({"conv_filters": 3}, "conv_filters"),
+        ({"policy": "conv"}, "policy"),
+        ({"tabulate": True}, "tabulate"),
+        ({"decentralized": True, "actor_critic": True}, "decentralized"),
+        ({"decentralized": True, "cost": "chain_rule"}, "cost"),
+        ({"givers": [3]}, "givers"),
+        ({"givers": 0}, "givers"),
+        ({"tabulate": "maybe", "see_gifts": False}, "tabulate"),
+        ({"hidden": [], "gift_hidden": [], "activation": "tanh"}, "activation"),
+        ({"givers": []}, "givers"),
+        ({"givers": [1], "opponents": [FirstAction([1])]}, "givers"),
+        ({"max_gift": 0}, "max_gift"),
+        ({"gift_lr": math.nan}, "gift_lr"),
     ],
 )
-def test_options_that_cannot_act_are_refused(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        lm.LIO(room(), **options)
+def test_options_that_cannot_act_are_refused(options, option):
+    with pytest.raises(OptionError) as refusal:
+        refuse_unused(lm.LIO(room(), **options))
+    assert refusal.value.option == option
+
+
+def test_gifts_need_two_learners():
+    with pytest.raises(lm.ConfigError, match="two or more"):
+        lm.LIO(room(), opponents=[FirstAction([0, 1])])

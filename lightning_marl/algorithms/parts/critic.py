@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lightning_marl.networks.network import Network
 
-# From values per sample to their mean over all processes' samples, `[seed, seat, 1]`.
+# A function from values per sample to their mean over all processes' samples, `[seed, seat, 1]`.
 Mean = Callable[[Tensor], Tensor]
 MOMENTUM = 0.05
 MAX_HEAD_WEIGHT = 10.0
@@ -19,16 +19,16 @@ class Critic(nn.Module):
     It maps `[seed, seat, sample, ...]` to `[seed, seat, sample]`.
 
     Args:
-        std: where that starts. At 0 every value is 0 until rewards show their scale.
+        std: the initial `std`. At 0 every value is 0 until rewards show their scale.
     """
 
     def __init__(self, network: Network, std: float = 0.0) -> None:
         super().__init__()
         self.network = network
-        blank = torch.zeros(*network.weights.shape[:2], 1)
-        self.mean: Tensor = nn.Buffer(blank.clone())
-        self.std: Tensor = nn.Buffer(blank + std)
-        self.curvature: Tensor = nn.Buffer(blank.clone())
+        zeros = torch.zeros(*network.weights.shape[:2], 1)
+        self.mean: Tensor = nn.Buffer(zeros.clone())
+        self.std: Tensor = nn.Buffer(zeros + std)
+        self.curvature: Tensor = nn.Buffer(zeros.clone())
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.mean, self.std, self.network.first_order(x)[..., 0])
@@ -45,7 +45,7 @@ class Critic(nn.Module):
         Bootstrapping alone would take about 1 / (1 − γ) updates to get there, and mislead the policy on the way.
 
         Args:
-            error: each sample's target less its value.
+            error: each sample's target minus its value.
             slope: how far that error falls when all values rise by 1.
         """
         mean_error, mean_slope = self._pooled(mean(error)), self._pooled(mean(slope))

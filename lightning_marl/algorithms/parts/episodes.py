@@ -1,4 +1,4 @@
-"""A batch of whole episodes as this family reads it."""
+"""A batch of whole episodes as the REINFORCE and actor-critic learners read it."""
 
 import torch
 from tensordict import TensorDictBase
@@ -44,7 +44,7 @@ class WholeEpisodes(Rollout):
         self.per_episode = unpadded.to(self.reward.dtype) / (batch.shape[1] * processes.size)
 
     def total(self, x: Tensor) -> Tensor:
-        """This process's part of the mean over episodes of a sum over time; the last two axes go."""
+        """This process's part of the mean over episodes of a sum over time. It removes the last two axes."""
         return (x * self.per_episode.view(len(x), *[1] * (x.ndim - 3), *x.shape[-2:])).sum((-2, -1))
 
     def reported(self, x: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class WholeEpisodes(Rollout):
         return self.total(x.detach()) * self._processes.size
 
     def less_baseline(self, x: Tensor) -> Tensor:
-        """Subtract the mean over the other episodes that are still running at that step. It keeps its graph."""
+        """Subtract the mean over the other episodes that are still running at that step. It stays differentiable."""
         x, running = x * self.valid, self.valid.to(x.dtype)
         others = (self._over_episodes(running) - 1).clamp_min(1)
         return x - (self._over_episodes(x) - x) / others

@@ -37,10 +37,10 @@ class ExactValues:
         self._horizon = markov.horizon
 
     def __call__(self, weights: Tensor) -> Tensor:
-        """From `[copy, seed, seat or 1, weight]` to `[copy, seed, seat]`."""
+        """The values `[copy, seed, seat]` under weights `[copy, seed, seat or 1, weight]`."""
         (copies, seeds), (learner, *opponents) = weights.shape[:2], self._players
-        seen, legal = self._every_state(learner, copies * seeds)
-        logits = self._actor(seen.transpose(1, 2), weights.flatten(0, 1)).transpose(1, 2)
+        observations, legal = self._every_state(learner, copies * seeds)
+        logits = self._actor(observations.transpose(1, 2), weights.flatten(0, 1)).transpose(1, 2)
         parts = [mask_logits(logits, legal).softmax(-1)]
         for opponent in opponents:
             assert isinstance(opponent, DiscretePolicy)

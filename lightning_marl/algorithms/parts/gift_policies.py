@@ -1,4 +1,4 @@
-"""How the agents of this family act and pay."""
+"""The policies of agents that pay gifts, or that watch each other's rewards."""
 
 from collections.abc import Sequence
 
@@ -78,14 +78,14 @@ class GivingPolicy(InformedPolicy, Giver):
 
 
 class LearnedGifts(GivingPolicy):
-    """Pays what the gift network says about the others' actions."""
+    """Pays the amounts that the gift network computes from the others' actions."""
 
     ledger: GiftNetwork
 
     def pay(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
         logits = self.ledger.forward(with_context(observation, memory).transpose(1, 2), joint_action)
-        if "wobble" in memory:
-            logits = logits + memory["wobble"].permute(0, 2, 3, 1)
+        if "gift_noise" in memory:
+            logits = logits + memory["gift_noise"].permute(0, 2, 3, 1)
         return (self.ledger.max_gift * self.ledger.shares(logits)).permute(0, 3, 1, 2)
 
 
@@ -97,12 +97,14 @@ class SampledGifts(LearnedGifts):
         self.noise_size = 1 + len(seats)
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
-        wobble = self.network.weights.new_zeros(seeds, envs, len(self.seats), len(self.seats))
-        return super().initial_memory(seeds, envs) | {"wobble": wobble}
+        noise = self.network.weights.new_zeros(seeds, envs, len(self.seats), len(self.seats))
+        return super().initial_memory(seeds, envs) | {"gift_noise": noise}
 
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         action, memory = super().act(observation, legal, memory, noise)
-        return action, memory if self.greedy else memory | {"wobble": normal(noise[..., 1 : self.noise_size])}
+        if self.greedy:
+            return action, memory
+        return action, memory | {"gift_noise": normal(noise[..., 1 : self.noise_size])}
 
 
 class ChosenGifts(GivingPolicy):

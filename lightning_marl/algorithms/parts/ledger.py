@@ -1,4 +1,4 @@
-"""Who may pay whom, and how much. Givers and recipients count the learned seats."""
+"""Who may pay whom, and how much. Givers and recipients are indices into the learned seats."""
 
 from collections.abc import Sequence
 
@@ -29,8 +29,8 @@ class Ledger(nn.Module):
         self._others: Tensor = nn.Buffer(other_seats(range(seats), seats), persistent=False)
 
     @property
-    def context_width(self) -> int:
-        return self._others.shape[1] * self.shown
+    def context_size(self) -> int:
+        return self._others.shape[1] if self.shown else 0
 
     def to_others(self, gifts: Tensor) -> Tensor:
         """`[..., giver, recipient]` without each giver's own entry."""
@@ -59,7 +59,7 @@ class GiftNetwork(Ledger):
         self.max_gift = max_gift
         self._codes: Tensor = nn.Buffer(torch.eye(max(groups) + 1)[list(groups)], persistent=False)
         self._watched: Tensor = nn.Buffer(other_seats(seats, game.num_agents), persistent=False)
-        extra = self.context_width + (game.num_agents - 1) * self._codes.shape[1]
+        extra = self.context_size + (game.num_agents - 1) * self._codes.shape[1]
         self.network = architecture.feed_forward(len(seats), len(seats), stream, extra, last_bias=False)
 
     def forward(self, inputs: Tensor, joint_action: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ class GiftNetwork(Ledger):
         return self.network.forward(torch.cat([inputs.flatten(3), watched], -1)).mT
 
     def shares(self, logits: Tensor) -> Tensor:
-        """The gifts as shares of `max_gift`."""
+        """The gifts as fractions of `max_gift`."""
         return logits.sigmoid() * self.allowed[..., None]
 
 
@@ -87,9 +87,9 @@ class GiftChoices(Ledger):
         self._open: Tensor = nn.Buffer(torch.tensor(gives)[:, None] | ~bits.any(1), persistent=False)
 
     def gifts(self, choice: Tensor) -> Tensor:
-        """`[..., giver]` to `[..., giver, recipient]`."""
+        """The gifts `[..., giver, recipient]` that the choices `[..., giver]` pay."""
         return self.size * embedding(choice + self._first_row, self._receives)
 
     def legal_choices(self, legal: Tensor | None) -> Tensor:
-        """From legal moves `[..., giver, move]`, or None if all are."""
+        """The legal choices, given the legal moves `[..., giver, move]`, or None if every move is legal."""
         return self._open if legal is None else self._open & legal.tile(self.choices // self.moves)

@@ -54,7 +54,7 @@ def target_of(module: M) -> M:
 
 
 @torch.no_grad()
-def follow(target: nn.Module, online: nn.Module, tau: float) -> None:
+def soft_update(target: nn.Module, online: nn.Module, tau: float) -> None:
     """θ̄ ← (1 − τ) θ̄ + τ θ, for weights and statistics."""
     if isinstance(target, Network) and isinstance(online, Network):  # listing its one tensor costs more than moving it
         target.weights.lerp_(online.weights, tau)

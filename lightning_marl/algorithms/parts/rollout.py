@@ -19,7 +19,7 @@ from lightning_marl.networks.network import Network, RecurrentNetwork
 from lightning_marl.policies.gaussian import action_limits
 from lightning_marl.policies.policy import take_seats
 
-# From inputs `[seed, seat, input, ...]` to their values `[seed, seat, input]`.
+# A function from inputs `[seed, seat, input, ...]` to their values `[seed, seat, input]`.
 Values = Callable[[Tensor], Tensor]
 
 
@@ -27,7 +27,7 @@ class Rollout:
     """The learned seats' part of a batch. Tensors are `[seed, seat or 1, env, time]`.
 
     Attributes:
-        share: each valid step's share in the mean over all processes' steps; 0 on padding.
+        sample_weight: each valid step's weight in the mean over all processes' steps; 0 on padding.
         played: false on padding. Unlike `valid`, it holds while a seat is away.
         present: where each seat acted, if agents can leave. Elsewhere its steps are not valid, and its scores are 0.
         own_done: where a seat's own episode ends; `done` is where everyone's does.
@@ -54,7 +54,7 @@ class Rollout:
             self.own_done, self.terminated = (per_seat(following["agents", x][..., 0]) for x in ("done", "terminated"))
             self.valid = self.present = per_seat(batch["agents", "mask"])
         self._steps = processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
-        self.share = self.valid.to(self.reward.dtype) / self._steps
+        self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
         self._whole_episodes = collector.rollout_steps is None
         self._memory = batch.get(memory_key(seats), None)
         self._processes = processes
@@ -68,7 +68,7 @@ class Rollout:
 
     @cached_property
     def next(self) -> Samples:
-        """Made on demand, as PPO's minibatches never read it."""
+        """The next observations. They are made on demand, as PPO's minibatches never read it."""
         return self._samples(self.batch["next"])
 
     @cached_property
@@ -78,7 +78,7 @@ class Rollout:
     @cached_property
     def visits(self) -> Tensor:
         """How many of this process's valid steps each of `now.inputs` stands for, `[seed, seat or 1, input]`."""
-        valid = self.valid.flatten(2).to(self.share.dtype)
+        valid = self.valid.flatten(2).to(self.sample_weight.dtype)
         if self._table is None:
             return valid
         rows = self.batch["table_row"].reshape(valid.shape)
@@ -88,17 +88,19 @@ class Rollout:
         return self._critic_inputs.get(samples, samples.inputs)
 
     def balance_states(self, power: float) -> None:
-        """Make each step's `share` proportional to its state's count to the power −`power`. Needs a table."""
+        """Make each step's weight proportional to its state's count to the power −`power`. Needs a table."""
         rows, valid = self.batch["table_row"].flatten(1), self.valid.flatten(1)
         counts = self._processes.sum(self.visits[:, 0])
         weights = counts.clamp_min(1) ** -power
         weights /= (weights * counts).sum(1, keepdim=True)
-        self.share = (weights.gather(1, rows) * valid).view_as(self.share)
+        self.sample_weight = (weights.gather(1, rows) * valid).view_as(self.sample_weight)
 
     @property
-    def stake(self) -> Tensor:
-        """`share`, continued while a seat is away: what the others do then can still change its objective."""
-        return self.share if self.present is None else self.played.to(self.share.dtype) / self._steps
+    def weight_with_absence(self) -> Tensor:
+        """Like `sample_weight`, but it also counts a seat's absence, when others can still change its objective."""
+        if self.present is None:
+            return self.sample_weight
+        return self.played.to(self.sample_weight.dtype) / self._steps
 
     def fill_absence(self, advantage: Tensor, value: Tensor, gamma: float) -> Tensor:
         """While a seat is away, its advantage is the discounted return that awaits it, less the mean of that."""
@@ -107,31 +109,33 @@ class Rollout:
         ahead = gae((value + advantage) * self.present, self.present | self.done, gamma, 1)
         away, has_acted = self.played & ~self.present, self.episodes.sum_until(self.present.long()) > 0
         advantage = advantage * self.present
-        for steps in (away & ~has_acted, away & has_acted):  # one who has left may have nothing to come back to
+        # An agent that has left may never return, so its baseline differs from that of one that has yet to join.
+        for steps in (away & ~has_acted, away & has_acted):
             advantage = torch.where(steps, ahead - self._mean_over(steps, ahead), advantage)
         return advantage
 
     def standardised(self, advantage: Tensor) -> Tensor:
-        """With mean 0 and variance 1 over each seat's own steps."""
-        centred = advantage - self.where_present(self._total(advantage * self.share))
-        variance = self._total(centred.square() * self.share)
-        if self.present is not None:  # a few steps of its own, all alike, must not blow up the others
+        """Shift and scale the advantages to mean 0 and variance 1 over each seat's own steps."""
+        centred = advantage - self.where_present(self._total(advantage * self.sample_weight))
+        variance = self._total(centred.square() * self.sample_weight)
+        if self.present is not None:
+            # A seat with a few equal steps has almost no variance, which would blow up the steps of its absence.
             overall = self._mean_over(self.played, centred.square())
             variance = torch.where(self.present, variance, variance.maximum(overall))
         return torch.where(variance > 0, centred * variance.rsqrt(), 0)
 
     def mean(self, x: Tensor) -> Tensor:
         """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
-        return (x.detach() * self.share).sum((2, 3)) * self._processes.size
+        return (x.detach() * self.sample_weight).sum((2, 3)) * self._processes.size
 
     def overall_mean(self, x: Tensor) -> Tensor:
         """The mean over all processes' valid steps, `[seed, seat, 1]`."""
-        return self._total(x * self.share)[..., 0]
+        return self._total(x * self.sample_weight)[..., 0]
 
     def scores(
         self, actor: Network, weights: Tensor | None = None, epsilon: float = 0.0, first_order: bool = False
     ) -> tuple[Tensor, Tensor]:
-        """The log-probability of each action played and the entropy there, with a share `epsilon` of uniform play."""
+        """The log-probability of each action played and the entropy there, with `epsilon` of uniform play mixed in."""
         if isinstance(actor, RecurrentNetwork):
             x, memory = self.now.inputs.unflatten(2, self.done.shape[2:]), self._memory["lstm"][:, :, 0]
             logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)

@@ -14,7 +14,7 @@ from lightning_marl.functional.processes import Processes
 from lightning_marl.policies.traces import REWARD_TRACES, own_first
 
 
-class View(NamedTuple):
+class ExtraInputs(NamedTuple):
     """A critic may see `all_agents`' observations and the `clock`; both networks may see reward `traces`."""
 
     all_agents: bool
@@ -22,30 +22,36 @@ class View(NamedTuple):
     traces: bool
 
 
-class ViewedRollout(Rollout):
-    """A rollout whose networks get the inputs of a `View`."""
+class ExtendedRollout(Rollout):
+    """A rollout whose networks also get `ExtraInputs`."""
 
     def __init__(
-        self, batch: TensorDictBase, seats: tuple[int, ...], collector: Collector, processes: Processes, view: View
+        self,
+        batch: TensorDictBase,
+        seats: tuple[int, ...],
+        collector: Collector,
+        processes: Processes,
+        extra: ExtraInputs,
     ) -> None:
         super().__init__(batch, seats, collector, processes)
-        self._game, self._view = collector.game, view
+        self._game, self._extra = collector.game, extra
 
     def _samples(self, step: TensorDictBase) -> Samples:
-        samples, seats, view = super()._samples(step), self._seats, self._view
-        seen, extras = samples.inputs, []
-        if view.all_agents:
+        samples, seats, extra = super()._samples(step), self._seats, self._extra
+        observed, columns = samples.inputs, []
+        if extra.all_agents:
             everyone = Samples(step, tuple(range(self._game.num_agents)), self._table)
-            seen = own_first(everyone.inputs.transpose(1, 2), seats, 2).transpose(1, 2).flatten(3)
-        if view.traces:
-            extras.append(step[(*memory_key(seats), REWARD_TRACES)].flatten(1, 2).transpose(1, 2))
-            samples.inputs = _extended(samples.inputs, extras)
-        if view.clock:
-            elapsed = step["step_count"].flatten(1, 2)[:, None].to(seen.dtype) / self._game.horizon
-            extras.append((2 * elapsed - 1).expand(-1, len(seats), -1, -1))
-        self._critic_inputs[samples] = _extended(seen, extras) if view.all_agents or view.clock else samples.inputs
+            observed = own_first(everyone.inputs.transpose(1, 2), seats, 2).transpose(1, 2).flatten(3)
+        if extra.traces:
+            columns.append(step[(*memory_key(seats), REWARD_TRACES)].flatten(1, 2).transpose(1, 2))
+            samples.inputs = _extended(samples.inputs, columns)
+        if extra.clock:
+            elapsed = step["step_count"].flatten(1, 2)[:, None].to(observed.dtype) / self._game.horizon
+            columns.append((2 * elapsed - 1).expand(-1, len(seats), -1, -1))
+        if extra.all_agents or extra.clock:
+            self._critic_inputs[samples] = _extended(observed, columns)
         return samples
 
 
-def _extended(inputs: Tensor, extras: list[Tensor]) -> Tensor:
-    return torch.cat([inputs.flatten(3), *extras], -1) if extras else inputs
+def _extended(inputs: Tensor, columns: list[Tensor]) -> Tensor:
+    return torch.cat([inputs.flatten(3), *columns], -1) if columns else inputs

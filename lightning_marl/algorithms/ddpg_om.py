@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.maddpg import MADDPG
 from lightning_marl.algorithms.parts.optimisation import adam
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
+from lightning_marl.options import validated
 from lightning_marl.policies.policy import side_by_side
 
 
@@ -24,11 +24,12 @@ class DDPGOM(MADDPG):
     """
 
     action_kinds = (Box,)
-    masks_absent_agents = False  # its model would predict actions for those who have left
+    masks_absent_agents = False  # Its model would predict actions for agents that have left.
     predicts_others = True
 
+    @validated
     def __init__(self, game: Game, *, theory_of_mind: bool = False, **kwargs: Any) -> None:
-        self.theory_of_mind = checks.flag("theory_of_mind", theory_of_mind)  # `actor_width` reads it
+        self.theory_of_mind = theory_of_mind  # The base class reads it through `actor_input_size`.
         super().__init__(game, critic="actions", other_actions="buffer", **kwargs)
         self.require_others()
         # A prediction has a place for every agent, as the critic's input has; the agent's own stays 0.
@@ -38,25 +39,29 @@ class DDPGOM(MADDPG):
         self._predicted: Tensor = nn.Buffer(predicted, persistent=False)
 
     @property
-    def actor_width(self) -> int:
-        return self.features + self.theory_of_mind * self.game.num_agents * self.game.action_size
+    def actor_input_size(self) -> int:
+        if self.theory_of_mind:
+            return self.features + self.game.num_agents * self.game.action_size
+        return self.features
 
     @torch.no_grad()
     def predict(self, observation: Tensor) -> Tensor:
-        """`[seed, seat, sample, agent × action]`."""
+        """The others' predicted actions, `[seed, seat, sample, agent × action]`."""
         return self.opponent_model.forward(observation).tanh() * self._predicted
 
     def actor_inputs(self, observation: Tensor) -> Tensor:
         return torch.cat([observation, self.predict(observation)], -1) if self.theory_of_mind else observation
 
     def bootstrap_inputs(self, steps: Transitions, next_action: Tensor) -> Tensor:
-        expected = self.predict(self.own(self.seen(steps.next_observation))).unflatten(-1, (self.game.num_agents, -1))
+        expected = self.predict(self.own(self.normalised(steps.next_observation))).unflatten(
+            -1, (self.game.num_agents, -1)
+        )
         joint = torch.where(self.own_seat, self.own(next_action)[:, :, :, None], expected)
-        return torch.cat([self.own(self.seen(steps.next_observation, by_target=True)), joint.flatten(3)], -1)
+        return torch.cat([self.own(self.normalised(steps.next_observation, by_target=True)), joint.flatten(3)], -1)
 
     def fit_models(self) -> Metrics:
         recent = self.recent()
-        predicted = self.trained(self.opponent_model, self.own(self.seen(recent.observation))).tanh()
+        predicted = self.trained(self.opponent_model, self.own(self.normalised(recent.observation))).tanh()
         errors = (predicted - side_by_side(recent.action)) * self._predicted
         loss = (errors.square().sum(-1) / self._predicted.sum(-1)).mean(-1)
         self.descend(self.model_optimizer, loss, self.lr)

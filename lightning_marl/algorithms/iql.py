@@ -1,12 +1,11 @@
 """Independent Q-learning, optionally on each other's experience too (SEQL, Christianos et al. 2020)."""
 
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.likeness import unlike_agents
@@ -15,6 +14,7 @@ from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.targets import best_value, shared_experience_loss, td_target
+from lightning_marl.options import Fraction, LearningRate, NonNegative, validated
 from lightning_marl.policies.exploration import EpsilonGreedy
 from lightning_marl.policies.policy import Policy
 
@@ -25,7 +25,7 @@ class IQL(OffPolicy):
     """A Q-network per agent, on its own observation.
 
     Args:
-        lr: the Adam rate.
+        lr: the learning rate.
         targets: the next state's value. `simple`: the target network's best. `double`: the target network's,
             at the online network's best action. `our-double`: the next agent's online value there instead.
             `our-clipped`: the least of all agents' best online values.
@@ -39,39 +39,43 @@ class IQL(OffPolicy):
     acting_network = "q"
     masks_absent_agents = True
 
+    @validated
     def __init__(
         self,
         game: Game,
         *,
-        lr: float = 0.001,
+        lr: LearningRate = 0.001,
         targets: Targets = "simple",
         shared_experience: bool = False,
-        shared_coef: float = 1.0,
-        epsilon: float = 0.1,
-        eval_epsilon: float = 0.0,
+        shared_coef: NonNegative = 1.0,
+        epsilon: Fraction = 0.1,
+        eval_epsilon: Fraction = 0.0,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.lr = checks.rate("lr", lr)
-        self.targets = checks.choice("targets", targets, get_args(Targets))
-        self.shared_experience, self.shared_coef = shared_experience, checks.number("shared_coef", shared_coef, 0)
-        self.epsilon = checks.number("epsilon", epsilon, 0, 1)
-        self.eval_epsilon = checks.number("eval_epsilon", eval_epsilon, 0, 1)
+        self.lr, self.targets = lr, targets
+        self.shared_experience, self.shared_coef = shared_experience, shared_coef
+        self.epsilon, self.eval_epsilon = epsilon, eval_epsilon
 
         borrows_values = targets.startswith("our-")
         roles = {(game.observation_shapes[seat], game.action_spaces[seat]) for seat in self.seats}
         if (shared_experience or borrows_values) and (len(self.seats) < 2 or len(roles) > 1):
             option, instead = ("targets", "'double'") if borrows_values else ("shared_experience", "iql")
             raise OptionError(option, f"needs two or more learners with equal observations and actions. Use {instead}.")
-        if not shared_experience:
-            self.refuse_changed("without shared_experience", shared_coef=shared_coef)
 
         self.q = self.network("q", self.features, game.action_size)
         self.optimizer = adam(self.q.parameters())
         self.target_q = None if borrows_values else target_of(self.q)
         if borrows_values:
-            self.refuse_changed("without a target network", tau=self.tau)
             self.target_normaliser = None
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if not self.shared_experience:
+            unused["shared_coef"] = "shared_experience is off"
+        if self.target_q is None:
+            unused["tau"] = f"targets '{self.targets}' needs no target network"
+        return unused
 
     def policy(self, greedy: bool | None = None) -> Policy:
         if greedy is False:
@@ -82,26 +86,26 @@ class IQL(OffPolicy):
         return EpsilonGreedy(self.head(self.q.forward), self.seats, self.epsilon)
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        values = self.trained(self.q, self._read(self.own(self.seen(steps.observation))))
-        errors = (values * self._read(self.own(steps.action))).sum(-1) - self.target(steps)
+        values = self.trained(self.q, self._read(self.own(self.normalised(steps.observation))))
+        td_errors = (values * self._read(self.own(steps.action))).sum(-1) - self.target(steps)
         if steps.present is not None:
-            errors = errors * self._read(self.own(steps.present))
+            td_errors = td_errors * self._read(self.own(steps.present))
         if self.shared_experience:
-            seats = torch.arange(len(self.seats), device=errors.device)
-            own = seats.repeat(errors.shape[-1] // len(seats)) == seats[:, None]
-            loss = shared_experience_loss(errors, own, self.shared_coef)
+            seats = torch.arange(len(self.seats), device=td_errors.device)
+            own = seats.repeat(td_errors.shape[-1] // len(seats)) == seats[:, None]
+            loss = shared_experience_loss(td_errors, own, self.shared_coef)
         else:
-            loss = errors.square().mean(-1)
+            loss = td_errors.square().mean(-1)
         self.descend(self.optimizer, loss, self.lr)
-        self.move_targets()
+        self.update_targets()
         return {"loss/q": loss}
 
     @torch.no_grad()
     def target(self, steps: Transitions) -> Tensor:
-        observation = self._read(self.own(self.seen(steps.next_observation)))
+        observation = self._read(self.own(self.normalised(steps.next_observation)))
         legal = None if steps.next_legal is None else self._read(self.own(steps.next_legal))
         if self.target_q is not None:
-            values = self.target_q(self._read(self.own(self.seen(steps.next_observation, by_target=True))))
+            values = self.target_q(self._read(self.own(self.normalised(steps.next_observation, by_target=True))))
             value = best_value(values, legal, self.q(observation) if self.targets == "double" else None)
         elif self.targets == "our-double":
             value = best_value(self.q(observation, self.q.weights.roll(-1, 1)), legal, self.q(observation))
@@ -125,11 +129,12 @@ class IQL(OffPolicy):
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
-        if self.shared_experience:
-            checks.count("batch_size", self.batch_size, low=processes * len(self.seats))
+        if self.shared_experience and self.batch_size < (least := processes * len(self.seats)):
+            problem = f"must be at least {least}, for a row of each agent in each process; got {self.batch_size}."
+            raise OptionError("batch_size", problem)
 
     def _read(self, x: Tensor) -> Tensor:
-        """What each network learns from. When sharing, all get the same: sample k is that of agent k mod N."""
+        """The samples that each network learns from. With shared experience, sample k is agent k mod N's for all."""
         if not self.shared_experience:
             return x
         agents = x.shape[1]

@@ -22,7 +22,7 @@ from lightning_marl.policies.policy import Policy, take_seats
 class LineupLearner(OffPolicy):
     """Collects, stores and samples for its members, which are learners of some seats each.
 
-    In a round, all members publish their next actions before any of them learns.
+    In a round, all members compute their target actions before any of them learns.
 
     Attributes:
         inherited: the line-up's values of the options that each member may set for itself.
@@ -41,16 +41,17 @@ class LineupLearner(OffPolicy):
             **{name: getattr(self, name) for name in ("tau", "activation", "dropout", "grad_clip", "reward_scale")},
         }
         self.normaliser = self.target_normaliser = None
-        self._publish_size = 0
+        self._target_noise_size = 0
 
     def add_member(self, kind: type[OffPolicy], seats: Sequence[int], options: Mapping[str, Any]) -> OffPolicy:
         """Build the learner of some seats. It becomes the child `seat_K`, and schedules reach it as `NAME/seat_K`."""
         rest = [seat for seat in self.seats if seat not in seats]
+        colleagues = [Colleagues(rest)] if rest else []
         member = kind(
             self.game,
             seed=self.seeds[0],
             seeds=len(self.seeds),
-            opponents=[*self.opponents, *[Colleagues(rest)] * bool(rest)],
+            opponents=[*self.opponents, *colleagues],
             num_envs=self.num_envs,
             rollout_steps=self._frames_per_step // self.num_envs,
             batch_size=self.batch_size,
@@ -63,15 +64,17 @@ class LineupLearner(OffPolicy):
         self.members.append(member)
         self.masks_absent_agents = all(each.masks_absent_agents for each in self.members)
         self.add_module(f"seat_{seats[0]}", member)
-        self.schedulable += tuple(f"{name}/seat_{seats[0]}" for name in member.schedulable)
+        unused = member.unused_options()
+        self.schedulable += tuple(f"{name}/seat_{seats[0]}" for name in member.schedulable if name not in unused)
         self.reads_next_actions = len(self.members) > 1 and any(each.reads_next_actions for each in self.members)
-        self._publish_size = self.reads_next_actions * max(each.publish_noise_size for each in self.members)
+        if self.reads_next_actions:
+            self._target_noise_size = max(each.target_action_noise_size for each in self.members)
         return member
 
     @property
     def noise_size(self) -> int:
-        # A seat's noise serves only that seat's member.
-        return self._publish_size + max(member.noise_size for member in self.members)
+        # Each member reads only its own seats' noise, so they can all use the same columns.
+        return self._target_noise_size + max(member.noise_size for member in self.members)
 
     def policy(self, greedy: bool | None = None) -> Policy:
         return combine([member.policy(greedy) for member in self.members])
@@ -86,13 +89,13 @@ class LineupLearner(OffPolicy):
         return super().update(batch)
 
     def take_round(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        return self.learn(steps, noise, round_number)  # each member scales its own rewards
+        return self.learn(steps, noise, round_number)  # Each member scales its own rewards.
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        for_publishing, for_learning = noise.tensor_split([self._publish_size], -1)
+        for_targets, for_learning = noise.tensor_split([self._target_noise_size], -1)
         if self.reads_next_actions:
-            published = self.publish(steps, for_publishing)
-            steps = replace(steps, next_action=self.with_opponents(published, steps, for_publishing))
+            actions = self.target_action(steps, for_targets)
+            steps = replace(steps, next_action=self.with_opponents(actions, steps, for_targets))
         metrics: Metrics = {}
         for member in self.members:
             reward = take_seats(steps.reward, [self.seats.index(seat) for seat in member.seats], axis=1)
@@ -102,16 +105,16 @@ class LineupLearner(OffPolicy):
                 metrics |= by_agent(name, agents, values) if values.ndim == 2 else {name: values}
         return metrics
 
-    def publish(self, steps: Transitions, noise: Tensor) -> Tensor:
-        actions = [member.publish(steps, noise) for member in self.members]
+    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
+        actions = [member.target_action(steps, noise) for member in self.members]
         return in_seat_order(actions, [member.seats for member in self.members], axis=1)
 
     def policy_metrics(self) -> Metrics:
         return {name: value for member in self.members for name, value in member.policy_metrics().items()}
 
-    def move_targets(self, tau: float | None = None) -> None:
+    def update_targets(self, tau: float | None = None) -> None:
         for member in self.members:
-            member.move_targets(tau)
+            member.update_targets(tau)
 
     def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
         def seating(algorithm: Algorithm) -> str:
@@ -141,8 +144,9 @@ class LineupLearner(OffPolicy):
                 raise OptionError("methods", f"cannot train in seats {list(member.seats)}: {error}") from error
 
     def check_resources(self, processes: int, device: torch.device) -> None:
-        for check in (super().check_resources, *(member.check_resources for member in self.members)):
-            check(processes, device)
+        super().check_resources(processes, device)
+        for member in self.members:
+            member.check_resources(processes, device)
 
     def configure_optimizers(self) -> list[Optimizer]:
         theirs = (value for member in self.members for value in vars(member).values())

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import mse_loss
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.optimisation import adam, target_of
@@ -15,6 +14,7 @@ from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import mask_logits, normal
 from lightning_marl.functional.targets import greedy_one_hot, straight_through_gumbel, td_target
+from lightning_marl.options import Count, Fraction, LearningRate, NonNegative, Positive, validated
 from lightning_marl.policies.exploration import Boltzmann, Deterministic, EpsilonGreedy, Head, OrnsteinUhlenbeck
 from lightning_marl.policies.policy import Policy
 
@@ -23,20 +23,20 @@ class MADDPG(OffPolicy):
     """An actor per agent, trained through a critic of the observations and actions.
 
     Args:
-        lr: the actors' Adam rate.
-        critic_lr: the critics' Adam rate.
+        lr: the actors' learning rate.
+        critic_lr: the critics' learning rate.
         critic: a critic sees `all` agents' observations and actions, its own observation and all `actions`, or as
             in DDPG only its `own` of both.
         other_actions: in the actor's loss, the others act by their current `policy`, or as in the `buffer`.
         logit_coef: the weight of the penalty on the actor's squared raw outputs.
-        target_networks: bootstrap from slow copies; MADPG does not.
+        target_networks: bootstrap from target networks; MADPG does not.
         twin_critics: bootstrap from the lesser of two critics, as MATD3 does.
         policy_delay: actors and targets move once in this many rounds.
-        target_noise: the deviation of noise on the bootstrap's actions.
+        target_noise: the deviation of noise on the target actions.
         target_noise_clip: the largest size of that noise.
         gumbel_temperature: of the relaxed discrete action.
-        noise: the scale of the Ornstein-Uhlenbeck noise on continuous actions.
-        ou_theta: that noise's pull towards 0, per step.
+        noise: the scale of the Ornstein-Uhlenbeck exploration noise on continuous actions.
+        ou_theta: the fraction by which that noise decays in each step.
         ou_sigma: the deviation of its steps.
         ou_reset: clear it between episodes.
     """
@@ -44,96 +44,95 @@ class MADDPG(OffPolicy):
     action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete, Box)
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
     masks_absent_agents = True
-    predicts_others = False  # true in a subclass whose bootstrap has a model of them
+    predicts_others = False  # It is true in a subclass that predicts the others' next actions with a model.
 
+    @validated
     def __init__(
         self,
         game: Game,
         *,
-        lr: float = 0.003,
-        critic_lr: float = 0.003,
+        lr: LearningRate = 0.003,
+        critic_lr: LearningRate = 0.003,
         critic: Literal["all", "actions", "own"] = "all",
         other_actions: Literal["policy", "buffer"] = "policy",
-        logit_coef: float = 0.001,
+        logit_coef: NonNegative = 0.001,
         target_networks: bool = True,
         twin_critics: bool = False,
-        policy_delay: int = 1,
-        target_noise: float = 0.0,
-        target_noise_clip: float = 0.5,
-        gumbel_temperature: float = 1.0,
-        noise: float = 0.3,
-        ou_theta: float = 0.15,
-        ou_sigma: float = 0.2,
+        policy_delay: Count = 1,
+        target_noise: NonNegative = 0.0,
+        target_noise_clip: NonNegative = 0.5,
+        gumbel_temperature: Positive = 1.0,
+        noise: NonNegative = 0.3,
+        ou_theta: Fraction = 0.15,
+        ou_sigma: NonNegative = 0.2,
         ou_reset: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.lr, self.critic_lr = checks.rate("lr", lr), checks.rate("critic_lr", critic_lr)
-        self.central = checks.choice("critic", critic, ("all", "actions", "own")) != "own"
-        self._sees_state = critic == "all"
-        self.other_actions = checks.choice("other_actions", other_actions, ("policy", "buffer"))
-        self.logit_coef = checks.number("logit_coef", logit_coef, 0)
-        self.policy_delay = checks.count("policy_delay", policy_delay)
-        self.target_noise = checks.number("target_noise", target_noise, 0)
-        self.target_noise_clip = checks.number("target_noise_clip", target_noise_clip, 0)
-        self.gumbel_temperature = checks.positive("gumbel_temperature", gumbel_temperature)
-        self.noise = checks.number("noise", noise, 0)
-        self.ou_theta, self.ou_sigma = checks.number("ou_theta", ou_theta, 0, 1), checks.number("ou_sigma", ou_sigma, 0)
-        self.ou_reset = checks.flag("ou_reset", ou_reset)
+        self.lr, self.critic_lr = lr, critic_lr
+        self.central, self._sees_state = critic != "own", critic == "all"
+        self.other_actions, self.logit_coef, self.policy_delay = other_actions, logit_coef, policy_delay
+        self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
+        self.gumbel_temperature = gumbel_temperature
+        self.noise, self.ou_theta, self.ou_sigma, self.ou_reset = noise, ou_theta, ou_sigma, ou_reset
 
         if game.discrete and (target_noise or not target_networks):
             raise ConfigError("madpg and matd3 need continuous actions, and this game's are discrete. Use maddpg.")
         self.require_bounded_actions()
         if self.central and not self.predicts_others:
             self.read_next_actions()
-        if game.discrete:
-            self.refuse_changed(
-                "on discrete actions", noise=noise, ou_theta=ou_theta, ou_sigma=ou_sigma, ou_reset=ou_reset
-            )
-            self.unschedulable("noise")
-        else:
-            self.refuse_changed("on continuous actions", gumbel_temperature=gumbel_temperature)
-        if not self.central:
-            self.refuse_changed("with critic 'own'", other_actions=other_actions)
-        if not target_noise:
-            self.refuse_changed("while target_noise is 0", target_noise_clip=target_noise_clip)
 
-        widest = max([game.action_size, *(opponent.noise_size for opponent in self.opponents)])
-        self._bootstrap_noise = widest if target_noise or self.opponents else 0
+        largest = max([game.action_size, *(opponent.noise_size for opponent in self.opponents)])
+        self._bootstrap_noise = largest if target_noise or self.opponents else 0
         self.critics_each = 1 + twin_critics
         critic_inputs = self.features * (game.num_agents if self._sees_state else 1)
         critic_inputs += game.action_size * (game.num_agents if self.central else 1)
         self.actor = self.network(
-            "actor", self.actor_width, game.action_size, last_bound=None if game.discrete else 0.003
+            "actor", self.actor_input_size, game.action_size, last_bound=None if game.discrete else 0.003
         )
-        self.critic = self.network("critic", critic_inputs, 1, copies=self.critics_each)
+        self.critic = self.network("critic", critic_inputs, 1, per_seat=self.critics_each)
         self.actor_optimizer, self.critic_optimizer = adam(self.actor.parameters()), adam(self.critic.parameters())
         self.target_actor = target_of(self.actor) if target_networks else None
         self.target_critic = target_of(self.critic) if target_networks else None
         if not target_networks:
-            self.refuse_changed("without target networks", tau=self.tau)
             self.target_normaliser = None
         own_seat = torch.tensor(self.seats)[:, None] == torch.arange(game.num_agents)
         self.own_seat: Tensor = nn.Buffer(own_seat[:, None, :, None], persistent=False)
         existing = game.existing_actions[list(self.seats), :, None]
         self._existing: Tensor = nn.Buffer(existing, persistent=False)
-        self._widths: Tensor = nn.Buffer(existing.sum(1), persistent=False)
+        self._action_sizes: Tensor = nn.Buffer(existing.sum(1), persistent=False)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.game.discrete:
+            unused |= dict.fromkeys(("noise", "ou_theta", "ou_sigma", "ou_reset"), "the actions are discrete")
+        else:
+            unused["gumbel_temperature"] = "the actions are continuous"
+        if not self.central:
+            unused["other_actions"] = "critic is 'own'"
+        if not self.target_noise:
+            unused["target_noise_clip"] = "target_noise is 0"
+        if self.target_actor is None:
+            unused["tau"] = "target_networks is off"
+        return unused
 
     @property
     def noise_size(self) -> int:
-        # For the bootstrap's actions, then for the actor's.
-        return self._bootstrap_noise + self.game.action_size * self.game.discrete
+        # The target actions take their noise first. A discrete actor takes the rest for its Gumbel sample.
+        if self.game.discrete:
+            return self._bootstrap_noise + self.game.action_size
+        return self._bootstrap_noise
 
     @property
-    def actor_width(self) -> int:
+    def actor_input_size(self) -> int:
         return self.features
 
     def actor_inputs(self, observation: Tensor) -> Tensor:
-        """What the actors read, `actor_width` wide, given the learned seats' observations."""
+        """The actors' inputs, `actor_input_size` numbers each, given the learned seats' observations."""
         return observation
 
     def fit_models(self) -> Metrics:
-        """A subclass's step between the critics' and the actors'."""
+        """A subclass trains its own models here, after the critics and before the actors."""
         return {}
 
     def check_rounds(self, rounds: int) -> None:
@@ -157,38 +156,38 @@ class MADDPG(OffPolicy):
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         bootstrap_noise, actor_noise = noise.tensor_split([self._bootstrap_noise], -1)
-        observation = self.seen(steps.observation)
+        observation = self.normalised(steps.observation)
         target = self.per_critic(self.critic_target(steps, bootstrap_noise))
         inputs = self.per_critic(self._critic_inputs(observation, steps.action))
-        errors = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none")
-        critic_loss = self.where_present(errors, steps).mean(-1)
+        squared_errors = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none")
+        critic_loss = self.where_present(squared_errors, steps).mean(-1)
         self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
         metrics = {"loss/critic": self.over_critics(torch.add, critic_loss)} | self.fit_models()
         if round_number % self.policy_delay == 0:
             actor_metrics = self.actor_loss(steps, observation, actor_noise)
             self.descend(self.actor_optimizer, actor_metrics["loss/actor"], self.lr)
-            self.move_targets()
+            self.update_targets()
             metrics |= actor_metrics
         return metrics
 
     @torch.no_grad()
-    def publish(self, steps: Transitions, noise: Tensor) -> Tensor:
-        inputs = self.actor_inputs(self.own(self.seen(steps.next_observation, by_target=True)))
+    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
+        inputs = self.actor_inputs(self.own(self.normalised(steps.next_observation, by_target=True)))
         action = self._greedy((self.target_actor or self.actor)(inputs), steps.next_legal)
         if not self.target_noise:
             return action
-        wobble = self.target_noise * normal(self.own(noise)[..., : self.game.action_size])
+        smoothing = self.target_noise * normal(self.own(noise)[..., : self.game.action_size])
         limit = self.target_noise_clip
-        return self._masked((action + wobble.clamp(-limit, limit)).clamp(-1, 1), steps.next_legal)
+        return self._masked((action + smoothing.clamp(-limit, limit)).clamp(-1, 1), steps.next_legal)
 
     def bootstrap_inputs(self, steps: Transitions, next_action: Tensor) -> Tensor:
-        return self._critic_inputs(self.seen(steps.next_observation, by_target=True), next_action)
+        return self._critic_inputs(self.normalised(steps.next_observation, by_target=True), next_action)
 
     @torch.no_grad()
     def critic_target(self, steps: Transitions, noise: Tensor) -> Tensor:
         next_action = steps.next_action
         if next_action is None:
-            next_action = self.with_opponents(self.publish(steps, noise), steps, noise)
+            next_action = self.with_opponents(self.target_action(steps, noise), steps, noise)
         inputs = self.bootstrap_inputs(steps, next_action)
         values = (self.target_critic or self.critic)(self.per_critic(inputs))[..., 0]
         return td_target(steps.reward, self.over_critics(torch.minimum, values), self.own_terminated(steps), self.gamma)
@@ -209,11 +208,11 @@ class MADDPG(OffPolicy):
                 others = self.seated(self._greedy(undropped, steps.legal), steps.action)
         first_critics = self.critic.weights.detach()[:, : len(self.seats)]
         value = self.critic.first_order(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
-        penalty = (raw.mT.square() * self._existing).sum(2) / self._widths
+        penalty = (raw.mT.square() * self._existing).sum(2) / self._action_sizes
         return metrics | {"loss/actor": self.where_present(self.logit_coef * penalty - value, steps).mean(-1)}
 
     def _critic_inputs(self, observation: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
-        """`[seed, seat, sample, input]`, in which each seat's action may be replaced for its own critic only."""
+        """The inputs `[seed, seat, sample, input]`. `own_action` replaces a seat's action for its own critic only."""
         if not self.central:
             return torch.cat([self.own(observation), self.own(action) if own_action is None else own_action], -1)
         actions = action.transpose(1, 2)[:, None]

@@ -1,4 +1,4 @@
-"""What the replay methods share: the buffer, prefill, reward modes, curiosity and rounds of updates."""
+"""What the replay methods share: the buffer, the warm-up, reward modes, curiosity and rounds of updates."""
 
 import math
 from abc import abstractmethod
@@ -6,37 +6,45 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from lightning_marl import checks
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm, Metrics
-from lightning_marl.algorithms.parts.bonus import Kind, Novelty
+from lightning_marl.algorithms.parts.bonus import CuriosityKind, Novelty
 from lightning_marl.algorithms.parts.optimisation import adam, descend, soft_update, target_of
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
-from lightning_marl.algorithms.parts.rewards import Mode, StoredRewards
-from lightning_marl.data.footprint import sample_bytes
+from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, OptionError
-from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import mlp
-from lightning_marl.networks.curiosity import PRIMES
-from lightning_marl.networks.layers import ACTIVATIONS, Activation, Dropout
+from lightning_marl.networks.layers import Activation, Dropout
 from lightning_marl.networks.network import Network
 from lightning_marl.networks.normaliser import Normaliser
+from lightning_marl.options import (
+    Count,
+    CountOrZero,
+    Decay,
+    Fraction,
+    LayerSize,
+    LearningRate,
+    NonNegative,
+    Positive,
+    validated,
+)
 from lightning_marl.policies.combined import Colleagues
 from lightning_marl.policies.exploration import Head, Prefill
 from lightning_marl.policies.policy import Policy, take_seats
 
 CURIOSITY_CLIP = 0.5
-MAX_BUFFER = 2**24  # float32 noise cannot tell more rows apart
+MAX_BUFFER = 2**24  # Rows are sampled with float32 noise, which cannot tell more of them apart.
 
 
 class OffPolicy(Algorithm):
@@ -44,14 +52,14 @@ class OffPolicy(Algorithm):
 
     Args:
         gamma: the discount; by default the game's own.
-        tau: the rate at which target networks follow, per round.
-        hidden: the hidden widths of every network.
+        tau: the fraction of the way that target networks move in each round's soft update.
+        hidden: the sizes of every network's hidden layers.
         activation: of the hidden layers.
-        dropout: the share of hidden units dropped when a network is trained.
+        dropout: the fraction of hidden units dropped when a network is trained.
         input_norm: `batch` standardises observations by running statistics of the sampled batches.
         grad_clip: the largest norm of each network's gradient; null for no limit.
-        num_envs: copies of the game per seed, over all processes.
-        rollout_steps: steps per copy and iteration.
+        num_envs: parallel environments per seed, over all processes.
+        rollout_steps: steps per environment and iteration.
         updates_per_step: rounds of updates per iteration.
         batch_size: rows per round, over all processes.
         buffer_size: rows kept per seed, over all processes.
@@ -65,13 +73,14 @@ class OffPolicy(Algorithm):
         curiosity: add a bonus for novelty: forward-model error, random network distillation, or hash counts.
         joint_curiosity: use one module on all agents' data, instead of one per agent.
         curiosity_coef: the bonus is this times the module's score.
-        curiosity_lr: the Adam rate of `icm` and `rnd`.
-        curiosity_hidden: their hidden width.
-        curiosity_features: the width of their representation.
+        curiosity_lr: the learning rate of `icm` and `rnd`.
+        curiosity_hidden: the size of their hidden layer.
+        curiosity_features: the size of their representation.
         count_bits: the length of a hash key.
         count_decay: the score is 1 / max(1, this × √visits).
     """
 
+    @validated
     def __init__(
         self,
         game: Game,
@@ -79,94 +88,85 @@ class OffPolicy(Algorithm):
         seed: int = 0,
         seeds: int = 1,
         opponents: Sequence[Policy] = (),
-        gamma: float | None = None,
-        tau: float = 0.01,
-        hidden: Sequence[int] = (64, 64),
+        gamma: Fraction | None = None,
+        tau: Fraction = 0.01,
+        hidden: Sequence[LayerSize] = (64, 64),
         activation: Activation = "relu",
-        dropout: float = 0.0,
+        dropout: Decay = 0.0,
         input_norm: Literal["none", "batch"] = "none",
-        grad_clip: float | None = 0.5,
-        num_envs: int = 40,
-        rollout_steps: int = 25,
-        updates_per_step: int = 10,
-        batch_size: int = 256,
-        buffer_size: int = 100_000,
-        warmup_frames: int = 0,
+        grad_clip: Positive | None = 0.5,
+        num_envs: Count = 40,
+        rollout_steps: Count = 25,
+        updates_per_step: Count = 10,
+        batch_size: Count = 256,
+        buffer_size: Annotated[int, Field(ge=1, le=MAX_BUFFER)] = 100_000,
+        warmup_frames: CountOrZero = 0,
         warmup_policy: Literal["random", "noop", "policy"] = "random",
-        reward_mode: Mode = "dense",
-        sparse_every: int = 25,
+        reward_mode: RewardMode = "dense",
+        sparse_every: Count = 25,
         standardize_rewards: bool = False,
-        reward_scale: float = 1.0,
-        curiosity: Kind = "none",
+        reward_scale: Positive = 1.0,
+        curiosity: CuriosityKind = "none",
         joint_curiosity: bool = False,
-        curiosity_coef: float = 5.0,
-        curiosity_lr: float = 5e-6,
-        curiosity_hidden: int = 64,
-        curiosity_features: int = 64,
-        count_bits: int = 32,
-        count_decay: float = 1.0,
+        curiosity_coef: NonNegative = 5.0,
+        curiosity_lr: LearningRate = 5e-6,
+        curiosity_hidden: LayerSize = 64,
+        curiosity_features: LayerSize = 64,
+        count_bits: Annotated[int, Field(ge=1, le=62)] = 32,
+        count_decay: Positive = 1.0,
     ) -> None:
-        super().__init__(game, seed, seeds, opponents, num_envs, checks.count("rollout_steps", rollout_steps))
-        self.gamma = checks.number("gamma", game.discount if gamma is None else gamma, 0, 1)
-        self.tau = checks.number("tau", tau, 0, 1)
-        self.hidden = checks.widths("hidden", hidden)
-        self.activation = checks.choice("activation", activation, ACTIVATIONS)
-        self.dropout = checks.decay("dropout", dropout)
-        if not hidden:
-            self.refuse_changed("without hidden layers", activation=activation, dropout=dropout)
-        self.grad_clip = None if grad_clip is None else checks.positive("grad_clip", grad_clip)
-        self.updates_per_step = checks.count("updates_per_step", updates_per_step)
-        self.batch_size = checks.count("batch_size", batch_size)
-        self.standardize_rewards = standardize_rewards
-        self.reward_scale = checks.positive("reward_scale", reward_scale)
+        super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
+        self.gamma = game.discount if gamma is None else gamma
+        self.tau, self.grad_clip = tau, grad_clip
+        self.hidden, self.activation, self.dropout = tuple(hidden), activation, dropout
+        self.updates_per_step, self.batch_size, self.buffer_size = updates_per_step, batch_size, buffer_size
+        self.standardize_rewards, self.reward_scale = standardize_rewards, reward_scale
+        self.curiosity, self.curiosity_coef, self.curiosity_lr = curiosity, curiosity_coef, curiosity_lr
         # Whether the bootstrap needs to know what the other agents would do next.
         self.reads_next_actions = False
         self.critics_each = 1
         self.features = math.prod(game.observation_shape)
 
         self._frames_per_step = num_envs * rollout_steps
-        self.buffer_size = checks.count("buffer_size", buffer_size, max(batch_size, self._frames_per_step))
+        if buffer_size < (least := max(batch_size, self._frames_per_step)):
+            problem = f"must be at least {least:,}, to hold a batch and an iteration's frames; got {buffer_size:,}."
+            raise OptionError("buffer_size", problem)
         self.buffer = ReplayBuffer(Rows(game), buffer_size)
-        self.warmup_policy = checks.choice("warmup_policy", warmup_policy, ("random", "noop", "policy"))
-        warmup = checks.count("warmup_frames", warmup_frames, low=0)
-        self._warmup_steps = math.ceil(max(warmup, batch_size) / self._frames_per_step) if warmup else 0
-        if not warmup:
-            self.refuse_changed("while warmup_frames is 0", warmup_policy=warmup_policy)
-        mode = checks.choice("reward_mode", reward_mode, get_args(Mode))
-        self.stored_rewards = StoredRewards(mode, checks.count("sparse_every", sparse_every))
-        if mode != "sparse":
-            self.refuse_changed("unless reward_mode is 'sparse'", sparse_every=sparse_every)
+        self.stored_rewards = StoredRewards(reward_mode, sparse_every)
+        self.warmup_policy, self._warmup_steps = warmup_policy, 0
+        if warmup_frames:
+            self._warmup_steps = math.ceil(max(warmup_frames, batch_size) / self._frames_per_step)
 
-        checks.choice("curiosity", curiosity, get_args(Kind))
-        self.curiosity_coef = checks.number("curiosity_coef", curiosity_coef, 0)
-        self.curiosity_lr = checks.rate("curiosity_lr", curiosity_lr)
-        if curiosity == "none":
-            self.refuse_changed("without curiosity", joint_curiosity=joint_curiosity, curiosity_coef=curiosity_coef)
-            self.unschedulable("curiosity_coef")
-        if curiosity != "count":
-            self.refuse_changed("unless curiosity is 'count'", count_bits=count_bits, count_decay=count_decay)
-        if not (learned := curiosity in ("icm", "rnd")):
-            widths = {"curiosity_hidden": curiosity_hidden, "curiosity_features": curiosity_features}
-            self.refuse_changed("unless curiosity is 'icm' or 'rnd'", curiosity_lr=curiosity_lr, **widths)
-        sizes = (
-            checks.count("curiosity_hidden", curiosity_hidden, high=checks.MAX_WIDTH),
-            checks.count("curiosity_features", curiosity_features, high=checks.MAX_WIDTH),
-            checks.count("count_bits", count_bits, high=62),
-        )
-        tables = 4 * sum(PRIMES) * (1 if joint_curiosity else len(self.seats)) if curiosity == "count" else 0
-        self._require_weights_fit((self.features * game.num_agents, *self.hidden), extra_bytes=tables)
         self.novelty: Novelty | None = None
+        self.curiosity_optimizer: torch.optim.Optimizer | None = None
         if curiosity != "none":
-            decay, stream = checks.positive("count_decay", count_decay), self.initial_stream("curiosity")
-            self.novelty = Novelty(curiosity, game, self.seats, joint_curiosity, sizes, decay, stream)
-        self.curiosity_optimizer = adam(self.novelty.parameters()) if self.novelty and learned else None
+            sizes, stream = (curiosity_hidden, curiosity_features, count_bits), self.initial_stream("curiosity")
+            self.novelty = Novelty(curiosity, game, self.seats, joint_curiosity, sizes, count_decay, stream)
+            if curiosity != "count":
+                self.curiosity_optimizer = adam(self.novelty.parameters())
         # The scores of the latest sampled batch, for callbacks.
         self.latest_novelty: Tensor | None = None
 
-        normalised = checks.choice("input_norm", input_norm, ("none", "batch")) == "batch"
-        self.normaliser = Normaliser(seeds, game.num_agents, self.features) if normalised else None
+        self.normaliser = Normaliser(seeds, game.num_agents, self.features) if input_norm == "batch" else None
         self.target_normaliser = self.normaliser and target_of(self.normaliser)
         self._dropout: Dropout | None = None
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if not self.hidden:
+            unused |= dict.fromkeys(("activation", "dropout"), "there are no hidden layers")
+        if not self._warmup_steps:
+            unused["warmup_policy"] = "warmup_frames is 0"
+        if self.stored_rewards.mode != "sparse":
+            unused["sparse_every"] = "reward_mode is not 'sparse'"
+        if self.curiosity == "none":
+            unused |= dict.fromkeys(("joint_curiosity", "curiosity_coef"), "curiosity is 'none'")
+        if self.curiosity != "count":
+            unused |= dict.fromkeys(("count_bits", "count_decay"), "curiosity is not 'count'")
+        if self.curiosity not in ("icm", "rnd"):
+            of_networks = "curiosity_lr", "curiosity_hidden", "curiosity_features"
+            unused |= dict.fromkeys(of_networks, "curiosity is neither 'icm' nor 'rnd'")
+        return unused
 
     @abstractmethod
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
@@ -201,9 +201,9 @@ class OffPolicy(Algorithm):
         """Refuse a run that would end before its first update."""
         if 0 < max_steps <= self._first_update:
             problem = (
-                f"leaves no update in {max_steps:,} steps of {self._frames_per_step:,} frames. Lower it, or raise "
+                f"leaves no update in {max_steps:,} steps of {self._frames_per_step:,} frames. "
+                f"Lower it, or raise trainer.max_steps above {self._first_update:,}."
             )
-            problem += f"trainer.max_steps above {self._first_update:,}."
             if self.batch_size > max_steps * self._frames_per_step:
                 raise OptionError("batch_size", problem)
             raise OptionError("warmup_frames", problem)
@@ -214,10 +214,11 @@ class OffPolicy(Algorithm):
         """Refuse a run whose rounds of updates are too few to change a policy."""
 
     def check_game(self, batch: TensorDictBase | None = None) -> None:
-        """Refuse a game that the method would learn wrongly. Only an external one needs a `batch` to judge by."""
+        """Refuse a game that the method would learn wrongly. An external game is judged by `batch`."""
 
     def start_rounds(self) -> None:
-        self._dropout = Dropout(self.dropout, self.stream("dropout")) if self.dropout else None
+        if self.dropout and self.hidden:
+            self._dropout = Dropout(self.dropout, self.stream("dropout"))
 
     def take_round(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
         if self.normaliser:
@@ -227,21 +228,20 @@ class OffPolicy(Algorithm):
         return self.learn(steps, noise, round_number)
 
     @torch.no_grad()
-    def publish(self, steps: Transitions, noise: Tensor) -> Tensor:
+    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
         """The learned seats' actions on the next observation, for bootstraps. `noise` is all agents'."""
         return self._replayed(self.policy(), steps, noise)
 
     @property
-    def publish_noise_size(self) -> int:
-        """What `publish` and `with_opponents` take."""
+    def target_action_noise_size(self) -> int:
+        """How many random numbers `target_action` and `with_opponents` need for each agent and sample."""
         return max(policy.noise_size for policy in (self.policy(), *self.opponents))
 
     def draw(self, stream: Stream) -> tuple[Transitions, Tensor]:
         """This process's part of one round's rows and noise."""
         samples = self.batch_size // self.processes.size
-        return self.buffer.sample(stream.uniform(samples)), stream.uniform(
-            self.game.num_agents, samples, self.noise_size
-        )
+        steps = self.buffer.sample(stream.uniform(samples))
+        return steps, stream.uniform(self.game.num_agents, samples, self.noise_size)
 
     def collecting_policy(self) -> Policy:
         policy = self.exploring_policy()
@@ -277,7 +277,7 @@ class OffPolicy(Algorithm):
         self.reads_next_actions = True
 
     def with_opponents(self, own: Tensor, steps: Transitions, noise: Tensor) -> Tensor:
-        """Every agent's next action, given the learned seats'. The opponents' is only valid if it is read."""
+        """Every agent's next action, given the learned seats'. Opponents are asked only if `reads_next_actions`."""
         joint = self.seated(own, steps.action)
         for opponent in self.opponents if self.reads_next_actions else ():
             joint[:, list(opponent.seats)] = self._replayed(opponent, steps, noise)
@@ -296,11 +296,11 @@ class OffPolicy(Algorithm):
         return self.buffer.newest(self.batch_size // self.processes.size)
 
     def network(
-        self, name: str, inputs: int, outputs: int, copies: int = 1, last_bound: float | None = None
+        self, name: str, inputs: int, outputs: int, per_seat: int = 1, last_bound: float | None = None
     ) -> Network:
-        """So many networks for each learned seat: all seats' first, then all seats' second."""
+        """`per_seat` networks for each learned seat. Every seat's first network comes before any second one."""
         stream = self.initial_stream(name)
-        return mlp(inputs, self.hidden, outputs, copies * len(self.seats), stream, self.activation, last_bound)
+        return mlp(inputs, self.hidden, outputs, per_seat * len(self.seats), stream, self.activation, last_bound)
 
     def per_critic(self, x: Tensor) -> Tensor:
         """Repeat the seat axis for each of a seat's `critics_each` critics."""
@@ -313,7 +313,7 @@ class OffPolicy(Algorithm):
         return take_seats(x, self.seats, axis=1)
 
     def own_terminated(self, steps: Transitions) -> Tensor:
-        """`[seed, seat or 1, sample]`."""
+        """Whether each learned seat's episode has terminated, `[seed, seat or 1, sample]`."""
         return steps.terminated if steps.present is None else self.own(steps.terminated)
 
     def where_present(self, x: Tensor, steps: Transitions) -> Tensor:
@@ -322,7 +322,7 @@ class OffPolicy(Algorithm):
             return x
         return x * self.own(steps.present).repeat(1, x.shape[1] // len(self.seats), 1)
 
-    def seen(self, observation: Tensor, by_target: bool = False) -> Tensor:
+    def normalised(self, observation: Tensor, by_target: bool = False) -> Tensor:
         """All agents' observations as networks take them."""
         normaliser = (by_target and self.target_normaliser) or self.normaliser
         return observation if normaliser is None else normaliser.forward(observation)
@@ -341,8 +341,8 @@ class OffPolicy(Algorithm):
     def descend(self, optimizer: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:
         descend(optimizer, loss, lr, self.grad_clip, self.processes)
 
-    def move_targets(self, tau: float | None = None) -> None:
-        """Every child `target_NAME` follows the child `NAME`."""
+    def update_targets(self, tau: float | None = None) -> None:
+        """The soft update of every child `target_NAME` towards the child `NAME`."""
         for target, online in self._target_pairs:
             soft_update(target, online, self.tau if tau is None else tau)
 
@@ -356,26 +356,17 @@ class OffPolicy(Algorithm):
 
     def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
         loaded = super().load_weights(source, rows)
-        self.move_targets(tau=1)
+        self.update_targets(tau=1)
         return loaded
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
-        checks.divisible("batch_size", self.batch_size, processes)
-        row = self.buffer.rows.width * self.game.dtype.itemsize
-        per_device = len(self.seeds) / (processes if device.type == "cuda" else 1)
-        what = f"a buffer of {self.buffer_size:,} rows of {row:,} bytes for each of {len(self.seeds)} seeds"
-        require_memory(int(per_device * self.buffer_size * row), device, what, "Lower buffer_size or seeds.")
-        saving = len(self.seeds) * self.buffer_size * row * (2 + (device.type == "cpu"))  # a copy, and its bytes
-        require_memory(saving, torch.device("cpu"), f"saving {what}", "Lower buffer_size or seeds.")
-        if self.buffer_size > MAX_BUFFER:
-            raise OptionError("buffer_size", f"must be at most {MAX_BUFFER:,}; got {self.buffer_size:,}.")
-        working = self._frames_per_step * sample_bytes(self.game, False)
-        working += self.batch_size * sample_bytes(self.game, False, 6 * sum(self.hidden))
-        require_memory(int(per_device * working), device, "an iteration", "Lower seeds, num_envs or batch_size.")
+        if self.batch_size % processes:
+            nearest = max(1, round(self.batch_size / processes)) * processes
+            raise OptionError("batch_size", f"must divide among {processes} processes; try {nearest}.")
 
     def setup(self, stage: str) -> None:
-        if self.settings is None:  # otherwise `fit` has checked
+        if self.settings is None:  # A run that comes from `fit` has been checked there.
             self.check_length(self.trainer.max_steps)
             self.check_game()
         super().setup(stage)
@@ -386,7 +377,8 @@ class OffPolicy(Algorithm):
 
     def load_process_state(self, state: dict[str, Any]) -> None:
         self.buffer.load_state_dict(state["buffer"], self.device)
-        self.stored_rewards.unpaid = None if self.collector.external else state["unpaid"]  # its episodes start afresh
+        # An external environment resumes with new episodes, in which nothing is owed yet.
+        self.stored_rewards.unpaid = None if self.collector.external else state["unpaid"]
 
     def mark_process_state(self) -> Callable[[], None]:
         take_back, unpaid = self.buffer.mark(self._frames_per_step // self.processes.size), self.stored_rewards.unpaid
@@ -395,7 +387,9 @@ class OffPolicy(Algorithm):
             take_back()
             self.stored_rewards.unpaid = unpaid
 
-        return restore if type(self).process_state is OffPolicy.process_state else super().mark_process_state()
+        if type(self).process_state is not OffPolicy.process_state:  # A subclass has more state, so all is copied.
+            return super().mark_process_state()
+        return restore
 
     @property
     def _first_update(self) -> int:
@@ -408,7 +402,9 @@ class OffPolicy(Algorithm):
 
     def _among_colleagues(self, key: str) -> str:
         """Two members of a line-up must not draw the same numbers."""
-        return f"{key}/{self.seats[0]}" if any(isinstance(each, Colleagues) for each in self.opponents) else key
+        if any(isinstance(each, Colleagues) for each in self.opponents):
+            return f"{key}/{self.seats[0]}"
+        return key
 
     def _replayed(self, policy: Policy, steps: Transitions, noise: Tensor) -> Tensor:
         return self._played_by(policy, steps.next_observation, noise, steps.next_legal)
@@ -419,8 +415,8 @@ class OffPolicy(Algorithm):
         def its(x: Tensor) -> Tensor:
             return take_seats(x, policy.seats, axis=1).transpose(1, 2)
 
-        seen = its(observation).unflatten(-1, self.game.observation_shape)
-        played = policy.act(seen, None if legal is None else its(legal), {}, its(noise))[0].transpose(1, 2)
+        inputs = its(observation).unflatten(-1, self.game.observation_shape)
+        played = policy.act(inputs, None if legal is None else its(legal), {}, its(noise))[0].transpose(1, 2)
         return one_hot(played, self.game.action_size).to(observation) if self.game.discrete else played
 
     def _reward_scaling(self) -> Callable[[Tensor], Tensor]:

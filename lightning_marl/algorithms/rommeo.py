@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.optimisation import adam
 from lightning_marl.algorithms.parts.soft import PENALTY_COEF, SoftLearner
@@ -12,6 +11,7 @@ from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.soft import SquashedGaussian, unsquash
 from lightning_marl.functional.streams import normal
+from lightning_marl.options import LearningRate, NonNegative, validated
 from lightning_marl.policies.policy import Policy
 
 
@@ -30,16 +30,18 @@ class ROMMEO(SoftLearner):
     Its model of them leans towards what would pay, and is held near a prior that is fitted to their recent play.
 
     Args:
-        model_lr: the opponent models' Adam rate; by default `lr`. A slow one lets the actor learn its answers first.
+        model_lr: the opponent models' learning rate; by default `lr`. A low one lets the actor learn first.
         prior_coef: the weight of the penalty on the prior's outputs, which keeps the prior broad.
     """
 
-    def __init__(self, game: Game, *, model_lr: float | None = None, prior_coef: float = 1.0, **kwargs: Any) -> None:
+    @validated
+    def __init__(
+        self, game: Game, *, model_lr: LearningRate | None = None, prior_coef: NonNegative = 1.0, **kwargs: Any
+    ) -> None:
         super().__init__(game, **kwargs)
         self.require_others()
-        self.model_lr = None if model_lr is None else checks.rate("model_lr", model_lr)
-        self.prior_coef = checks.number("prior_coef", prior_coef, 0)
-        own, others = self.own_width, self.others_width
+        self.model_lr, self.prior_coef = model_lr, prior_coef
+        own, others = self.own_size, self.others_size
         self.prior = self.gaussian_head("prior", self.features, others)
         self.opponent_model = self.gaussian_head("opponent_model", self.features, others)
         self.actor = self.gaussian_head("actor", self.features + others, own)
@@ -47,15 +49,18 @@ class ROMMEO(SoftLearner):
         self.model_optimizer = adam(self.opponent_model.parameters())
         self.actor_optimizer = adam(self.actor.parameters())
         self.add_critic(self.features + own + others)
-        self.noise_parts = {"bootstrap": self.bootstraps * (own + others), "model": own + others, "actor": own + others}
+
+    def noise_parts(self) -> dict[str, int]:
+        size = self.own_size + self.others_size
+        return {"bootstrap": self.for_bootstrap(size), "model": size, "actor": size}
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        width = self.own_width + self.others_width
-        return self.sampling(lambda seen, noise: self.imagine(seen, noise).own.tanh(), width, greedy)
+        size = self.own_size + self.others_size
+        return self.sampling(lambda observation, noise: self.imagine(observation, noise).own.tanh(), size, greedy)
 
     def imagine(self, observation: Tensor, noise: Tensor, training: str | None = None) -> Imagined:
         """Reparameterised samples. Of the weights, only those of the `model` or the `actor` get a gradient."""
-        for_others, for_own = normal(noise).split_with_sizes([self.others_width, self.own_width], -1)
+        for_others, for_own = normal(noise).split_with_sizes([self.others_size, self.own_size], -1)
         run_model, run_actor = (self.run if training == name else self.frozen for name in ("model", "actor"))
         model = SquashedGaussian(run_model(self.opponent_model, observation), self.others_exist)
         others = model.sample(for_others)
@@ -63,7 +68,7 @@ class ROMMEO(SoftLearner):
         return Imagined(model, others, policy, policy.sample(for_own))
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        parts, observation = self.split(noise), self.own(self.seen(steps.observation))
+        parts, observation = self.split(noise), self.own(self.normalised(steps.observation))
         inputs = observation, self.own(steps.action), self.others(steps.action)
         metrics = self.fit_critic(steps, inputs, lambda: self.next_value(steps, parts["bootstrap"]))
 
@@ -79,15 +84,15 @@ class ROMMEO(SoftLearner):
         drawn = self.imagine(observation, parts["actor"], "actor")
         metrics["loss/actor"] = (PENALTY_COEF * drawn.policy.penalty() - self._soft_q(observation, drawn)).mean(-1)
         self.descend(self.actor_optimizer, metrics["loss/actor"], self.lr)
-        self.move_targets()
+        self.update_targets()
         return metrics
 
     def prior_loss(self, recent: Transitions) -> Tensor:
-        prior = SquashedGaussian(self.run(self.prior, self.own(self.seen(recent.observation))), self.others_exist)
+        prior = SquashedGaussian(self.run(self.prior, self.own(self.normalised(recent.observation))), self.others_exist)
         return (self.prior_coef * prior.penalty() - prior.log_density(unsquash(self.others(recent.action)))).mean(-1)
 
     def next_value(self, steps: Transitions, noise: Tensor) -> Tensor:
-        following, for_target = (self.own(self.seen(steps.next_observation, target)) for target in (False, True))
+        following, for_target = (self.own(self.normalised(steps.next_observation, target)) for target in (False, True))
         drawn = self.imagine(following, noise)
         return self._soft_q(for_target, drawn, by_target=True) - self._divergence(following, drawn)
 

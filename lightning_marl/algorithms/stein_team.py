@@ -2,27 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 import torch
 from lightning.pytorch.utilities import rank_zero_warn
+from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.likeness import rewards_cancel
 from lightning_marl.algorithms.parts.optimisation import adam
+from lightning_marl.algorithms.parts.soft import ONE_SHOT
 from lightning_marl.algorithms.parts.stein import SteinLearner, per_row, repeated
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import ConfigError
+from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import normal
+from lightning_marl.options import LayerSize, validated
 from lightning_marl.policies.policy import Policy, side_by_side
 
 Wiring = Literal["jsql", "gpf", "agpf", "ccf", "accf"]
-MAX_ROUNDS = 32
 UNEQUAL_REWARDS = "The agents' rewards differ, and a team method learns from their mean."
 
 
@@ -34,37 +35,53 @@ class SteinTeam(SteinLearner):
             predecessors' observations and proposals (`gpf`), their observations and noise (`agpf`), or everyone's
             last proposal, starting from an opening (`ccf`) or from noise (`accf`).
         rounds: the rounds of proposals in `ccf` and `accf`. With 0, `ccf` samples each agent independently.
-        noise_dim: the width of the noise that all agents of `gpf` share.
+        noise_dim: the size of the noise that all agents of `gpf` share.
     """
 
+    @validated
     def __init__(
-        self, game: Game, *, wiring: Wiring = "jsql", rounds: int = 1, noise_dim: int = 1, **kwargs: Any
+        self,
+        game: Game,
+        *,
+        wiring: Wiring = "jsql",
+        rounds: Annotated[int, Field(ge=0, le=32)] = 1,
+        noise_dim: LayerSize = 1,
+        **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.wiring = checks.choice("wiring", wiring, get_args(Wiring))
-        self.rounds = checks.count("rounds", rounds, int(wiring == "accf"), MAX_ROUNDS)
-        checks.count("noise_dim", noise_dim, high=checks.MAX_WIDTH)
-        if wiring not in ("ccf", "accf"):
-            self.refuse_changed("unless wiring is 'ccf' or 'accf'", rounds=rounds)
-        if wiring != "gpf":
-            self.refuse_changed("unless wiring is 'gpf'", noise_dim=noise_dim)
-        if not self.bootstraps:
-            self.refuse_changed("in a one-shot game", value_particles=self.value_particles)
+        if wiring == "accf" and not rounds:
+            raise OptionError("rounds", "must be at least 1 for 'accf', whose opening is only noise.")
+        self.wiring, self.rounds = wiring, rounds
 
-        members, own = len(self.seats), self.own_width
+        members, own = len(self.seats), self.own_size
         state, joint = members * self.features, members * own
-        self._width = noise_dim if wiring == "gpf" else own
+        self._action_noise_size = noise_dim if wiring == "gpf" else own
         self._exists: Tensor = nn.Buffer(side_by_side(self.own_exists[None])[0], persistent=False)
         self._up_to_own: Tensor = nn.Buffer(torch.ones(members, members).tril(), persistent=False)
         self.opening = self.mlp("opening", self.features + own, own) if wiring == "ccf" and rounds else None
         inputs = {"jsql": state + joint, "gpf": state + joint + noise_dim, "agpf": state + joint}
         inputs |= {"ccf": self.features + (joint if rounds else own), "accf": self.features + joint}
-        self.actor = self.mlp("actor", inputs[wiring], *((joint, 1) if wiring == "jsql" else (own,)))
+        if wiring == "jsql":
+            self.actor = self.mlp("actor", inputs[wiring], joint, count=1)
+        else:
+            self.actor = self.mlp("actor", inputs[wiring], own)
         self.actor_optimizer = adam([self.actor.weights, *(self.opening.parameters() if self.opening else ())])
         self.add_critic(game.num_agents * self.features + joint, count=1)
-        self.noise_parts = {
-            "bootstrap": self.bootstraps * self.value_particles * own,
-            "sampler": self.thinned_size(self.particles * self._width),
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.wiring not in ("ccf", "accf"):
+            unused["rounds"] = "wiring is neither 'ccf' nor 'accf'"
+        if self.wiring != "gpf":
+            unused["noise_dim"] = "wiring is not 'gpf'"
+        if not self.bootstraps:
+            unused["value_particles"] = ONE_SHOT
+        return unused
+
+    def noise_parts(self) -> dict[str, int]:
+        return {
+            "bootstrap": self.for_bootstrap(self.value_particles * self.own_size),
+            "sampler": self.thinned_size(self.particles * self._action_noise_size),
         }
 
     def check_game(self, batch: TensorDictBase | None = None) -> None:
@@ -75,47 +92,49 @@ class SteinTeam(SteinLearner):
             )
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        policy = self.sampling(lambda seen, noise: self.sample(seen, noise).tanh(), self._width, greedy)
+        policy = self.sampling(
+            lambda observation, noise: self.sample(observation, noise).tanh(), self._action_noise_size, greedy
+        )
         policy.needs_all_agents = True
         return policy
 
     def sample(self, observation: Tensor, noise: Tensor) -> Tensor:
         """Each seat's action before its tanh. Gradients flow through every proposal."""
-        chance = normal(noise)
+        gaussian = normal(noise)
         if self.wiring == "jsql":
-            joint = self.run(self.actor, side_by_side(observation), side_by_side(chance))
+            joint = self.run(self.actor, side_by_side(observation), side_by_side(gaussian))
             return self._by_seat(joint) * self.own_exists
         if self.wiring == "agpf":
-            return self.run(self.actor, self._nested(observation), self._nested(chance)) * self.own_exists
+            return self.run(self.actor, self._nested(observation), self._nested(gaussian)) * self.own_exists
         if self.wiring == "gpf":
-            return self._in_turn(self._nested(observation), chance[:, :1])
-        u = chance if self.wiring == "accf" else self.run(self.opening or self.actor, observation, chance)
+            return self._in_turn(self._nested(observation), gaussian[:, :1])
+        u = gaussian if self.wiring == "accf" else self.run(self.opening or self.actor, observation, gaussian)
         for _ in range(self.rounds):
             heard = side_by_side(u * self.own_exists).expand(-1, len(self.seats), -1, -1)
             u = self.run(self.actor, observation, heard)
         return u * self.own_exists
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        parts, observation = self.split(noise), self.seen(steps.observation)
+        parts, observation = self.split(noise), self.normalised(steps.observation)
         state, terminated = side_by_side(observation), self.own_terminated(steps).all(1, keepdim=True)
         team = replace(steps, reward=steps.reward.mean(1, keepdim=True), terminated=terminated, present=None)
         inputs = state, side_by_side(self.own(steps.action))
         metrics = self.fit_critic(team, inputs, lambda: self.next_value(steps, parts["bootstrap"]))
 
-        chance = self.thinned_noise(parts["sampler"], self.particles, self._width)
-        u = self.sample(repeated(self.thinned(self.own(observation)), self.particles), chance)
+        sampler_noise = self.thinned_noise(parts["sampler"], self.particles, self._action_noise_size)
+        u = self.sample(repeated(self.thinned(self.own(observation)), self.particles), sampler_noise)
         metrics["loss/sampler"] = self.sampler_loss(side_by_side(u), self._exists, self.thinned(state))
         self.descend(self.actor_optimizer, metrics["loss/sampler"], self.lr)
-        self.move_targets()
+        self.update_targets()
         return {name: loss[:, 0] for name, loss in metrics.items()}
 
     def next_value(self, steps: Transitions, noise: Tensor) -> Tensor:
-        points = side_by_side(per_row(noise, self.value_particles, self.own_width))
-        state = side_by_side(self.seen(steps.next_observation, by_target=True))
+        points = side_by_side(per_row(noise, self.value_particles, self.own_size))
+        state = side_by_side(self.normalised(steps.next_observation, by_target=True))
         return self.soft_next_value(points, self._exists, state)
 
     def report(self, metrics: Mapping[str, Tensor]) -> None:
-        # Checked here, where the rewards go to the host anyway.
+        # The rewards are compared here, because a report copies them to the CPU anyway.
         names = [f"train/reward_per_step/{self.game.agents[seat]}" for seat in self.seats]
         if names[0] in metrics and UNEQUAL_REWARDS not in self.notes:
             rewards = torch.stack([metrics[name] for name in names])
@@ -131,12 +150,14 @@ class SteinTeam(SteinLearner):
         """For each seat, its predecessors' values and its own side by side, then zeros."""
         return (x.transpose(1, 2)[:, None] * self._up_to_own[:, None, :, None]).flatten(3)
 
-    def _in_turn(self, known: Tensor, chance: Tensor) -> Tensor:
-        """Each proposal waits for the ones before it, so here alone the seats cannot run as one axis."""
-        proposals = chance[..., :0]
-        for seen, weights, exists in zip(
-            known.split(1, 1), self.actor.weights.split(1, 1), self.own_exists, strict=True
+    def _in_turn(self, observations: Tensor, gaussian: Tensor) -> Tensor:
+        """Each proposal waits for the ones before it, so the seats run one after another."""
+        proposals = gaussian[..., :0]
+        for observation, weights, exists in zip(
+            observations.split(1, 1), self.actor.weights.split(1, 1), self.own_exists, strict=True
         ):
             heard = pad(proposals, (0, self._exists.shape[-1] - proposals.shape[-1]))
-            proposals = torch.cat([proposals, self.run(self.actor, seen, heard, chance, weights=weights) * exists], -1)
+            proposals = torch.cat(
+                [proposals, self.run(self.actor, observation, heard, gaussian, weights=weights) * exists], -1
+            )
         return self._by_seat(proposals)

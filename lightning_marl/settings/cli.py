@@ -304,7 +304,9 @@ class Setup(SettingsCLI):
         warmup, batch = model.get("warmup_frames", 0), model.get("batch_size", 0)
         if warmup and max(warmup, batch) > frames - per_step and not options.is_users("model.warmup_frames"):
             options.reset("model.warmup_frames")
-        if batch > frames and not options.is_users("model.batch_size"):
+        if options.values.get("model.warmup_frames"):  # The first update comes one step after a warm-up.
+            frames -= per_step
+        if batch > frames > 0 and not options.is_users("model.batch_size"):
             options.set("model.batch_size", frames, "the run's length")
 
     def _drop(self, unused: dict[str, str]) -> None:

@@ -11,7 +11,7 @@ from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError, naming
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat
-from lightning_marl.settings.methods import Entry, read_methods, seat_methods
+from lightning_marl.settings.methods import MethodEntry, read_methods, seat_methods
 from lightning_marl.settings.opponents import SUPPLIED
 from lightning_marl.settings.presets import shipped_sources
 from lightning_marl.settings.schedules import add_schedules, build_schedules, schedule_class
@@ -42,9 +42,11 @@ class Lineup(LineupLearner):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.methods: list[Entry] = []  # with their seats, and every option resolved
+        if isinstance(methods, str):
+            methods = [methods]
+        self.methods: list[MethodEntry] = []  # Each has its seats, and the value of every option that acts.
         self.member_sources: list[Source] = []
-        self._scheduled: list[tuple[str, Entry]] = []
+        self._scheduled: list[tuple[str, MethodEntry]] = []
         self._unused = dict.fromkeys(self.inherited, "none of these methods takes it from the line-up")
         for entry in seat_methods(methods, game):
             if seats := [seat for seat in entry["seats"] if seat in self.seats]:
@@ -72,44 +74,48 @@ class Lineup(LineupLearner):
                 raise ConfigError(f"model.methods cannot seat {entry['method']}: {prefix}{error}") from error
         return callbacks
 
-    def _add(self, entry: Entry, seats: list[int], shipped: list[Source]) -> None:
+    def _add(self, entry: MethodEntry, seats: list[int], shipped: list[Source]) -> None:
         """Seat one method. Its entry wins over its presets, and those over the line-up's values."""
         kind, table = catalogue.algorithm(entry["method"]).load(), OptionTable()
         common = signature(OffPolicy).options.keys() - self.inherited.keys()
         table.add_class("model", kind, skip=common | SUPPLIED)
         add_schedules(table, kind)
-        for name in entry.keys() & common:
-            raise ConfigError(f"{name} is common to the line-up. Set it beside methods.")
+        if misplaced := sorted(entry.keys() & common):
+            raise ConfigError(f"{misplaced[0]} is common to the line-up. Set it beside methods.")
         own = {key if "." in key else f"model.{key}": value for key, value in entry.items() if key not in NAMING}
         inherited = Source("the line-up", "shipped", catalogue.flatten({"model": self.inherited}))
         settings = Settings(table, [inherited, *shipped, Source("its entry", "file", own)]).resolve()
         member = self.add_member(kind, seats, settings.section("model"))
         schedules, unused = build_schedules(settings, member, None)
         unused |= {f"model.{name}": reason for name, reason in member.unused_options().items()}
-        for key in unused.keys() & table.keys():
-            if own.get(key) is None:
-                settings.reset(key)
-            else:
+        for key in unused.keys() & own.keys():
+            if own[key] is not None:
                 self._unused[f"methods.{key.removeprefix('model.')}"] = f"for {entry['method']}, {unused[key]}"
 
-        # What follows the line-up is left out, so that a saved config's common values can still be changed.
-        resolved, moved = {key: entry[key] for key in NAMING}, [each.attribute for each in schedules]
+        resolved = {key: entry[key] for key in NAMING}
         for key, value in settings.values.items():
             section, _, name = key.partition(".")
-            if section != "model":
-                resolved |= {key: value} if section in moved or name == "end" else {}
-            elif name not in self.inherited or (value != self.inherited[name] and key in settings.sources):
-                resolved[name] = value
-            elif key not in unused:
+            if key in unused:
+                if name == "end":  # It is saved as null, so that no shipped schedule comes back on.
+                    resolved[key] = None
+            elif section != "model":
+                resolved[key] = value
+            elif name in self.inherited and value == self.inherited[name]:
+                # It is left out of the entry, so that a saved config's common value can still be changed.
                 self._unused.pop(name, None)
+            else:
+                resolved[name] = value
         self.methods.append(resolved)
-        self.member_sources += settings.sources.values()
-        self._scheduled += [(f"{name}/seat_{seats[0]}", resolved) for name in moved]
+        self.member_sources += [source for key, source in settings.sources.items() if key not in unused]
+        self._scheduled += [(f"{each.attribute}/seat_{seats[0]}", resolved) for each in schedules]
 
 
 def kind_of_actions(methods: Any, shipped: Callable[[str, Flat], list[Source]]) -> list[Source]:
     """The first of the methods' presets that picks the game's kind of action, if any does."""
     with naming("model"):
-        names = [entry["method"] for entry in read_methods(methods)] if methods else []
-    picks = (source for name in names for source in reversed(shipped(name, {})) if "env.actions" in source.values)
-    return [Source(each.name, "shipped", {"env.actions": each.values["env.actions"]}) for each in picks][:1]
+        entries = read_methods(methods) if methods else []
+    for entry in entries:
+        for source in reversed(shipped(entry["method"], {})):
+            if "env.actions" in source.values:
+                return [Source(source.name, "shipped", {"env.actions": source.values["env.actions"]})]
+    return []

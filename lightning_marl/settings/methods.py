@@ -11,18 +11,18 @@ from lightning_marl.errors import OptionError, suggestion
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.sources import as_setting
 
-# A `method`, its `seats` and options, and any schedule's as in "noise.end".
-Entry = dict[str, Any]
+# An entry holds a `method`, its `seats`, its options, and those of its schedules, such as "noise.end".
+MethodEntry = dict[str, Any]
 Methods = Sequence[str | dict[str, object]]
 
 
-def read_methods(methods: Methods) -> list[Entry]:
+def read_methods(methods: Methods) -> list[MethodEntry]:
     if not methods:
         raise OptionError("methods", "must name at least one method.")
-    return [_entry(each) for each in _short_form(methods) or ([methods] if isinstance(methods, str) else methods)]
+    return [_entry(each) for each in _short_form(methods) or methods]
 
 
-def seat_methods(methods: Methods, game: Game) -> list[Entry]:
+def seat_methods(methods: Methods, game: Game) -> list[MethodEntry]:
     """One entry for each group of agents that learn alike, with their `seats`."""
     entries, agents = read_methods(methods), game.num_agents
     if any("seats" in entry for entry in entries):
@@ -42,10 +42,10 @@ def seat_methods(methods: Methods, game: Game) -> list[Entry]:
 
 def _short_form(methods: Methods) -> list[str]:
     """The names in a single word such as PR2AC2_MADDPG, if that is what was given."""
-    word, *rest = [methods] if isinstance(methods, str) else methods
-    return (
-        word.split("_") if isinstance(word, str) and not rest and _plain(word) not in catalogue.entries("alg") else []
-    )
+    word = methods[0]
+    if len(methods) == 1 and isinstance(word, str) and _plain(word) not in catalogue.entries("alg"):
+        return word.split("_")
+    return []
 
 
 def _sides(game: Game) -> list[int]:
@@ -54,7 +54,7 @@ def _sides(game: Game) -> list[int]:
     return adversaries if 0 < sum(adversaries) < game.num_agents else [0] + [1] * (game.num_agents - 1)
 
 
-def _entry(given: object) -> Entry:
+def _entry(given: object) -> MethodEntry:
     entry = catalogue.flatten(dict(given)) if isinstance(given, Mapping) else {"method": given}
     name = entry.pop("method", None)
     if not isinstance(name, str):
@@ -63,7 +63,9 @@ def _entry(given: object) -> Entry:
         mixture, k = bool(found[1]), int(found[2])
         if mixture and k < 2:
             raise OptionError("methods", f"cannot have {name!r}: a mixture needs two levels or more.")
-        return {"method": "gr2" if k else "pr2", "k": k, "mixture": mixture} | entry
+        if mixture:
+            entry = {"mixture": True} | entry
+        return {"method": "gr2" if k else "pr2", "k": k} | entry
     if _plain(name) not in catalogue.entries("alg") or not _can_join(_plain(name)):
         known = [*filter(_can_join, catalogue.entries("alg")), "PR2AC<k>", "PR2ACG<k>"]
         raise OptionError("methods", f"cannot have {name!r}. {suggestion(name, known)}")

@@ -2,10 +2,14 @@
 
 from dataclasses import replace
 
+import pytest
 import torch
+from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.errors import OptionError
+from lightning_marl.signatures import refuse_unused
 from tests.toys import TOY
 
 SMALL = {"hidden": (6, 5), "num_envs": 4, "rollout_steps": 5, "updates_per_step": 2, "batch_size": 12}
@@ -103,3 +107,17 @@ def fixed_steps(game, reward, action, terminated=False):
 
 def small_fit(algorithm="iql", game="spread", overrides=None, **arguments):
     return lm.fit(algorithm, game, overrides=SMALL_RUN | (overrides or {}), **arguments)
+
+
+def assert_refused(option, build):
+    with pytest.raises(OptionError) as refusal:
+        build()
+    assert refusal.value.option == option
+
+
+def assert_unused(build, option, value):
+    """The learner names the option as unused, and trains exactly as it does without it."""
+    plain, changed = build(), build(**{option: value})
+    assert_refused(option, lambda: refuse_unused(changed))
+    advance(plain, 2), advance(changed, 2)
+    assert_close(changed.state_dict(), plain.state_dict(), rtol=0, atol=0)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -6,7 +8,16 @@ from torchrl.modules import QValueActor
 from torchrl.objectives import DQNLoss
 
 import lightning_marl as lm
-from tests.algorithms.replay_parts import Scramble, Wage, advance, fixed_steps, learner, set_outputs
+from tests.algorithms.replay_parts import (
+    Scramble,
+    Wage,
+    advance,
+    assert_refused,
+    assert_unused,
+    fixed_steps,
+    learner,
+    set_outputs,
+)
 from tests.algorithms.replay_reference import PlainIQL, as_sequential, assert_same_networks, by_agent
 
 RULES = ["simple", "double", "our-double", "our-clipped"]
@@ -114,18 +125,25 @@ def test_evaluation_is_greedy_unless_told_otherwise(eval_epsilon, greedy, strays
 
 
 @pytest.mark.parametrize(
-    ("game", "options", "message"),
+    ("game", "options", "option"),
     [
-        (Scramble(discrete=False), {}, "cannot learn this game's continuous actions"),
-        (Scramble((2, 3, 3)), {"shared_experience": True}, "equal observations and actions. Use iql"),
-        (Scramble(actions=(4, 4, 3)), {"targets": "our-double"}, "equal observations and actions. Use 'double'"),
-        (Scramble((3,), (4,)), {"targets": "our-clipped"}, "two or more learners"),
-        (Scramble(), {"targets": "our_double"}, "Did you mean 'our-double'"),
-        (Scramble(), {"targets": "our-double", "tau": 0.5}, "tau has no effect"),
-        (Scramble(), {"shared_coef": 0.5}, "no effect without shared_experience"),
-        (Scramble(), {"shared_experience": True, "batch_size": 2}, "batch_size must be a whole number, at least 3"),
+        (Scramble((2, 3, 3)), {"shared_experience": True}, "shared_experience"),
+        (Scramble(actions=(4, 4, 3)), {"targets": "our-double"}, "targets"),
+        (Scramble((3,), (4,)), {"targets": "our-clipped"}, "targets"),
+        (Scramble(), {"targets": "our_double"}, "targets"),
+        (Scramble(), {"epsilon": 1.5}, "epsilon"),
+        (Scramble(), {"shared_experience": True, "batch_size": 2}, "batch_size"),
     ],
 )
-def test_refusals(game, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        lm.IQL(game, **options).check_resources(1, torch.device("cpu"))
+def test_refusals(game, options, option):
+    assert_refused(option, lambda: lm.IQL(game, **options).check_resources(1, torch.device("cpu")))
+
+
+def test_continuous_actions_are_refused():
+    with pytest.raises(lm.ConfigError, match="continuous"):
+        lm.IQL(Scramble(discrete=False))
+
+
+@pytest.mark.parametrize(("options", "option"), [({"targets": "our-double"}, "tau"), ({}, "shared_coef")])
+def test_unused_options(options, option):
+    assert_unused(partial(learner, lm.IQL, **options), option, 0.5)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -7,7 +9,16 @@ from torchrl.modules import ValueOperator
 from torchrl.objectives import DDPGLoss
 
 import lightning_marl as lm
-from tests.algorithms.replay_parts import SMALL, Scramble, Wage, advance, fixed_steps, learner, set_outputs
+from tests.algorithms.replay_parts import (
+    SMALL,
+    Scramble,
+    Wage,
+    advance,
+    assert_unused,
+    fixed_steps,
+    learner,
+    set_outputs,
+)
 from tests.algorithms.replay_reference import PlainMADDPG, as_sequential, assert_same_networks, by_agent
 from tests.toys import Fixed, train
 
@@ -119,11 +130,13 @@ def test_all_networks_start_different_and_continuous_actors_near_zero():
 
 def test_discrete_actors_explore_by_their_softmax_log_its_entropy_and_evaluate_greedily():
     model = learner(lm.MADDPG, Wage(), lr=0, num_envs=500)
-    chances = torch.tensor([0.2, 0.5, 0.3], dtype=torch.float64)
-    set_outputs(model.actor, chances.log().tolist())
+    probabilities = torch.tensor([0.2, 0.5, 0.3], dtype=torch.float64)
+    set_outputs(model.actor, probabilities.log().tolist())
     batch, metrics = advance(model)
-    assert batch["agents", "action"].flatten().bincount() / 5000 == pytest.approx(chances, abs=0.02)
-    assert metrics["train/entropy"][0].tolist() == pytest.approx([-(chances * chances.log()).sum().item()] * 2)
+    assert batch["agents", "action"].flatten().bincount() / 5000 == pytest.approx(probabilities, abs=0.02)
+    assert metrics["train/entropy"][0].tolist() == pytest.approx(
+        [-(probabilities * probabilities.log()).sum().item()] * 2
+    )
     assert (model.collector.collect([model.policy()])["agents", "action"] == 1).all()
 
 
@@ -155,20 +168,29 @@ def test_a_critic_bootstraps_from_what_a_fixed_opponent_would_play():
 
 
 @pytest.mark.parametrize(
-    ("actions", "options", "message"),
+    ("actions", "options", "named"),
     [
-        (lm.Discrete(2), {"target_networks": False}, "need continuous actions"),
-        (lm.Discrete(2), MATD3, "need continuous actions"),
-        (lm.Discrete(2), {"noise": 0.1}, "noise has no effect on discrete actions"),
-        (lm.Discrete(2), {"ou_sigma": 0.1}, "ou_sigma has no effect"),
-        (lm.Box(1), {"gumbel_temperature": 0.5}, "no effect on continuous actions"),
-        (lm.Box(1), {"target_networks": False, "tau": 0.5}, "tau has no effect"),
-        (lm.Box(1), {"critic": "own", "other_actions": "buffer"}, "other_actions has no effect"),
-        (lm.Box(1), {"target_noise_clip": 1}, "while target_noise is 0"),
-        (lm.Box(1), {"policy_delay": 0}, "policy_delay must be"),
-        (lm.Box(1, -torch.inf, torch.inf), {}, "needs bounded actions"),
+        (lm.Discrete(2), {"target_networks": False}, "continuous"),
+        (lm.Discrete(2), MATD3, "continuous"),
+        (lm.Box(1), {"policy_delay": 0}, "policy_delay"),
+        (lm.Box(1, -torch.inf, torch.inf), {}, "bounded"),
     ],
 )
-def test_refusals(actions, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(actions, options, named):
+    with pytest.raises(lm.ConfigError, match=named):
         lm.MADDPG(Wage(actions=actions), **options)
+
+
+@pytest.mark.parametrize(
+    ("discrete", "options", "option", "value"),
+    [
+        (True, {}, "noise", 0.1),
+        (True, {}, "ou_sigma", 0.1),
+        (False, {}, "gumbel_temperature", 0.5),
+        (False, {"target_networks": False}, "tau", 0.5),
+        (False, {"critic": "own"}, "other_actions", "buffer"),
+        (False, {}, "target_noise_clip", 1),
+    ],
+)
+def test_unused_options(discrete, options, option, value):
+    assert_unused(partial(learner, lm.MADDPG, Scramble(discrete=discrete), **options), option, value)

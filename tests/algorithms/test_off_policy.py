@@ -1,12 +1,25 @@
 """What reaches `learn`: which rows, from when on, and with which rewards."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from tests.algorithms.replay_parts import SMALL, Scramble, Wage, advance, learner, set_outputs, small_fit, sources
+from tests.algorithms.replay_parts import (
+    SMALL,
+    Scramble,
+    Wage,
+    advance,
+    assert_refused,
+    assert_unused,
+    learner,
+    set_outputs,
+    small_fit,
+    sources,
+)
 from tests.toys import Corridor, Painters, saved_state, train
 
 
@@ -34,9 +47,9 @@ def test_a_sample_is_one_whole_joint_step_as_it_was_played(kind, discrete):
 def test_pixels_are_flattened_whole():
     model = learner(lm.MADDPG, Painters(), curiosity="rnd")
     batch, _ = advance(model)
-    seen = model.rounds[-1][0].observation[0].transpose(0, 1)
-    assert seen.shape == (12, 2, 3 * 5 * 5)
-    assert (seen[:, None] == batch["agents", "observation"].view(20, 2, -1)).flatten(2).all(-1).any(1).all()
+    observations = model.rounds[-1][0].observation[0].transpose(0, 1)
+    assert observations.shape == (12, 2, 3 * 5 * 5)
+    assert (observations[:, None] == batch["agents", "observation"].view(20, 2, -1)).flatten(2).all(-1).any(1).all()
 
 
 def test_an_episodes_last_row_holds_its_own_last_observation():
@@ -51,7 +64,7 @@ def test_an_episodes_last_row_holds_its_own_last_observation():
     ("options", "idle"),
     [({}, 0), ({"batch_size": 40}, 1), ({"batch_size": 41}, 2), ({"warmup_frames": 1}, 1), ({"warmup_frames": 41}, 3)],
 )
-def test_updates_wait_for_a_full_batch_and_for_the_prefill(options, idle):
+def test_updates_wait_for_a_full_batch_and_for_the_warmup(options, idle):
     model = learner(lm.IQL, **options)
     advance(model, 4)  # of 20 frames each
     assert len(model.rounds) == 2 * (4 - idle)
@@ -63,14 +76,16 @@ def test_the_policy_delay_counts_rounds_across_iterations():
     assert ["loss/actor" in advance(model)[1] for _ in range(6)] == [False, True, True, False, True, True]
 
 
-@pytest.mark.parametrize(("policy", "shares"), [("random", [1 / 3] * 3), ("noop", [1, 0, 0]), ("policy", [0, 0, 1])])
-def test_prefill_plays_its_own_policy_within_the_time_limit_and_then_hands_over(policy, shares):
+@pytest.mark.parametrize(
+    ("policy", "frequencies"), [("random", [1 / 3] * 3), ("noop", [1, 0, 0]), ("policy", [0, 0, 1])]
+)
+def test_warmup_plays_its_own_policy_within_the_time_limit_and_then_hands_over(policy, frequencies):
     options = {"num_envs": 300, "warmup_frames": 3000, "warmup_policy": policy}
     model = learner(lm.IQL, Wage(horizon=4), epsilon=0, **options)
     set_outputs(model.q, [0, 0, 1])
     batch, _ = advance(model, 3)
-    prefill, after = batch["agents", "action"].split([10, 5], 2)
-    assert (prefill.flatten().bincount(minlength=3) / prefill.numel()).tolist() == pytest.approx(shares, abs=0.02)
+    warmup, after = batch["agents", "action"].split([10, 5], 2)
+    assert (warmup.flatten().bincount(minlength=3) / warmup.numel()).tolist() == pytest.approx(frequencies, abs=0.02)
     assert (after == 2).all()
     assert batch["next", "step_count"][0, 0, :, 0].tolist() == [t % 4 + 1 for t in range(15)]
 
@@ -82,7 +97,7 @@ def test_a_continuous_no_op_is_the_action_nearest_zero_in_the_games_units(low, h
     assert (advance(model)[0]["agents", "action"] != stored).all()
 
 
-def test_random_prefill_is_legal_and_fills_the_box():
+def test_random_warmup_is_legal_and_fills_the_box():
     batch, _ = advance(learner(lm.IQL, warmup_frames=500, num_envs=100))
     assert batch["agents", "action_mask"].gather(-1, batch["agents", "action"][..., None]).all()
     batch, _ = advance(learner(lm.MADDPG, Scramble(actions=(1, 2, 2), discrete=False), warmup_frames=500, num_envs=100))
@@ -110,7 +125,7 @@ def test_constant_rewards_standardise_to_zero(wage, dtype):
 
 
 def stored_rewards(model, iterations):
-    """Seed 0's, `[copy, time, agent]`, and the batches."""
+    """Seed 0's, `[env, time, agent]`, and the batches."""
     batches = [model.collector.collect() for _ in range(iterations)]
     return torch.cat([model.stored_rewards(batch) for batch in batches], 2)[0], torch.cat(batches, 2)[0]
 
@@ -121,11 +136,11 @@ def test_known_sparse_rewards():
     assert stored_rewards(model, 3)[0][0, :, 0].tolist() == pytest.approx(2 * episode)
 
 
-def test_sparse_rewards_follow_each_copys_own_episodes():
+def test_sparse_rewards_follow_each_environments_own_episodes():
     stored, batch = stored_rewards(learner(lm.IQL, Scramble(horizon=7), reward_mode="sparse", sparse_every=3), 6)
-    for copy, played in zip(stored, batch["next"].unbind(0), strict=True):
+    for env, played in zip(stored, batch["next"].unbind(0), strict=True):
         owed, step = 0, 0
-        for paid, reward, done in zip(copy, played["agents", "reward"][..., 0], played["done"], strict=True):
+        for paid, reward, done in zip(env, played["agents", "reward"][..., 0], played["done"], strict=True):
             owed, step = owed + reward, step + 1
             pays = bool(done) or step % 3 == 0
             assert_close(paid, owed / 3 * pays)
@@ -157,7 +172,7 @@ def test_acting_uses_the_input_statistics_and_leaves_them_alone():
     assert torch.equal(model.normaliser.mean, mean)
 
 
-def test_a_run_resumed_amid_sparse_sums_after_the_prefill_equals_the_unbroken_one():
+def test_a_run_resumed_amid_sparse_sums_after_the_warmup_equals_the_unbroken_one():
     settings = {"model.reward_mode": "sparse", "model.sparse_every": 7, "model.warmup_frames": 30}
     settings |= {"model.curiosity": "icm", "model.buffer_size": 50, "checkpoint.keep_every": 3, "env.horizon": 9}
     unbroken = small_fit("matd3", overrides=settings)
@@ -166,22 +181,39 @@ def test_a_run_resumed_amid_sparse_sums_after_the_prefill_equals_the_unbroken_on
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("option", "value"),
     [
-        ({"buffer_size": 19}, "buffer_size must be a whole number, at least 20"),
-        ({"warmup_policy": "noop"}, "no effect while warmup_frames is 0"),
-        ({"sparse_every": 5}, "unless reward_mode is 'sparse'"),
-        ({"reward_mode": "sparse", "sparse_every": 0}, "sparse_every must be"),
-        ({"curiosity_coef": 0.1}, "no effect without curiosity"),
-        ({"joint_curiosity": True}, "no effect without curiosity"),
-        ({"curiosity": "rnd", "curiosity_coef": -1}, "must be at least 0"),
-        ({"curiosity": "rnd", "count_bits": 8}, "unless curiosity is 'count'"),
-        ({"curiosity": "count", "curiosity_lr": 0.1}, "unless curiosity is 'icm' or 'rnd'"),
-        ({"curiosity": "count", "count_bits": 63}, "from 1 to 62"),
-        ({"dropout": 1}, "below 1"),
-        ({"grad_clip": 0}, "above 0"),
+        ("buffer_size", 19),
+        ("buffer_size", 2**24 + 1),
+        ("sparse_every", 0),
+        ("curiosity_coef", -1),
+        ("count_bits", 63),
+        ("dropout", 1),
+        ("grad_clip", 0),
+        ("hidden", [8, 0]),
+        ("lr", float("nan")),
     ],
 )
-def test_refusals(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        lm.IQL(Wage(), **SMALL | options)
+def test_refusals(option, value):
+    assert_refused(option, lambda: lm.IQL(Wage(), **SMALL | {option: value}))
+
+
+def test_a_batch_must_divide_among_the_processes():
+    assert_refused("batch_size", lambda: learner(lm.IQL, batch_size=13).check_resources(2, torch.device("cpu")))
+
+
+@pytest.mark.parametrize(
+    ("options", "option", "value"),
+    [
+        ({"hidden": ()}, "dropout", 0.5),
+        ({"hidden": ()}, "activation", "tanh"),
+        ({}, "warmup_policy", "noop"),
+        ({}, "sparse_every", 2),
+        ({}, "curiosity_coef", 0.1),
+        ({}, "joint_curiosity", True),
+        ({"curiosity": "rnd"}, "count_bits", 8),
+        ({"curiosity": "count"}, "curiosity_lr", 0.1),
+    ],
+)
+def test_unused_options(options, option, value):
+    assert_unused(partial(learner, lm.IQL, **options), option, value)

@@ -1,6 +1,7 @@
 """What the reasoning methods do beyond their losses: alignment, routing, acting, metrics and refusals."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.functional.streams import Stream
-from tests.algorithms.replay_parts import Scramble, Wage, set_outputs
+from tests.algorithms.replay_parts import Scramble, Wage, assert_refused, assert_unused, set_outputs
 from tests.algorithms.soft_parts import METHODS, SMALL, build, one_round, ready, uneven_game
 from tests.toys import TOY, Uniform, train
 
@@ -23,7 +24,7 @@ def test_a_row_holds_every_other_agent_at_one_time(agents):
     assert found.tolist() == [[[10 * j + t for j in range(agents) if j != i] for t in range(4)] for i in range(agents)]
 
 
-def test_unequal_widths_keep_their_places():
+def test_unequal_sizes_keep_their_places():
     model, action = build("masac"), torch.tensor([[1, 2], [3, 0], [5, 6]])[None, :, None]
     assert model.others(action)[0, :, 0].tolist() == [[3, 0, 5, 6], [1, 2, 5, 6], [1, 2, 3, 0]]
     assert model.others_exist[:, 0].tolist() == [[1, 0, 1, 1], [1, 1, 1, 1], [1, 1, 1, 0]]
@@ -38,7 +39,7 @@ def test_a_recent_batch_holds_only_written_rows_also_after_the_ring_wraps():
 
 
 @pytest.mark.parametrize(
-    ("name", "rate", "moved"),
+    ("name", "lr_option", "moved"),
     [
         *((name, "critic_lr", {"critic"}) for name in METHODS),
         ("masql", "lr", {"actor"}),
@@ -47,8 +48,8 @@ def test_a_recent_batch_holds_only_written_rows_also_after_the_ring_wraps():
         ("rommeo", "model_lr", {"opponent_model"}),
     ],
 )
-def test_a_rate_moves_only_its_own_networks(name, rate, moved):
-    old, new, *_ = one_round(name, **{"lr": 0.0, "critic_lr": 0.0, rate: 0.01})
+def test_a_learning_rate_moves_only_its_own_networks(name, lr_option, moved):
+    old, new, *_ = one_round(name, **{"lr": 0.0, "critic_lr": 0.0, lr_option: 0.01})
     changed = {key for key, weights in new.named_parameters() if not weights.equal(old.get_parameter(key))}
     assert {key.partition(".")[0] for key in changed if not key.startswith("target_")} == moved
 
@@ -82,7 +83,7 @@ def test_what_each_team_member_needs_of_the_others(name, options, by_noise, by_o
 
 
 @every_method
-def test_targets_start_as_copies_and_follow(name):
+def test_targets_start_as_copies_and_take_soft_updates(name):
     model = build(name, tau=0.25, updates_per_step=1)
     before = {key: weights.clone() for key, weights in model.named_parameters()}
     targets = [key for key in before if key.startswith("target_")]
@@ -119,9 +120,9 @@ def test_a_round_follows_the_device(name):
 @pytest.mark.parametrize("mixture", [False, True])
 def test_the_trained_opponent_model_shapes_the_action(mixture):
     model, steps, noise = ready("gr2", mixture=mixture)
-    before = model.publish(steps, noise)
+    before = model.target_action(steps, noise)
     model.opponent_model.weights.data.neg_()
-    assert (model.publish(steps, noise)[..., 0] != before[..., 0]).all()
+    assert (model.target_action(steps, noise)[..., 0] != before[..., 0]).all()
 
 
 @pytest.mark.parametrize(("obs_value", "learns"), [(1, True), (0, False)])
@@ -200,31 +201,53 @@ def test_a_team_says_when_rewards_differ_and_acts_only_together():
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "message"),
+    ("name", "options", "option"),
     [
-        ("jsql", {"particles": 1}, "particles must be a whole number, from 3"),
-        ("jsql", {"update_ratio": 0.1}, "moves 0 of 6 particles"),
-        ("jsql", {"update_ratio": 0.9}, "moves 5 of 6 particles"),
-        ("jsql", {"rounds": 2}, "rounds has no effect"),
-        ("accf", {"rounds": 0}, "rounds must be a whole number, from 1"),
-        ("ccf", {"noise_dim": 2}, "noise_dim has no effect"),
-        ("masac", {"alpha": 0}, "alpha must be at least"),
-        ("gr2", {"mixture": True, "mu": 0}, "mu must be above 0"),
-        ("gr2", {"mu": 2}, "mu has no effect without mixture"),
-        ("gr2", {"aux": "False"}, "aux must be true or false"),
-        ("pr2", {"mixture": True}, "mixture has no effect while k is below 2"),
-        ("masql", {"game": lm.BeautyContest()}, "value_particles has no effect in a one-shot game"),
-        ("rommeo", {"game": lm.BeautyContest(), "gamma": 0.5}, "gamma has no effect in a one-shot game"),
-        ("rommeo", {"game": Scramble((3,), (1,), discrete=False)}, "this game has only one"),
-        ("masac", {"game": Wage(actions=lm.Box(1, -np.inf, np.inf))}, "needs bounded actions"),
-        ("ddpg_om", {"game": Wage()}, "cannot learn this game's discrete actions"),
+        ("jsql", {"particles": 1}, "particles"),
+        ("jsql", {"update_ratio": 0.1}, "update_ratio"),
+        ("jsql", {"update_ratio": 0.9}, "update_ratio"),
+        ("accf", {"rounds": 0}, "rounds"),
+        ("masac", {"alpha": 0}, "alpha"),
+        ("gr2", {"mixture": True, "mu": 0}, "mu"),
+        ("gr2", {"aux": "maybe"}, "aux"),
     ],
 )
-def test_refusals(name, options, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        build(name, **options)
+def test_refusals(name, options, option):
+    assert_refused(option, lambda: build(name, **options))
 
 
-def test_every_process_needs_a_row_of_particles():
-    with pytest.raises(lm.ConfigError, match="particle_stride must be at most 6"):
-        build("gr2", particle_stride=8).check_resources(2, torch.device("cpu"))
+@pytest.mark.parametrize(
+    ("name", "game", "cause"),
+    [
+        ("rommeo", Scramble((3,), (1,), discrete=False), "only one"),
+        ("masac", Wage(actions=lm.Box(1, -np.inf, np.inf)), "bounded"),
+        ("ddpg_om", Wage(), "discrete"),
+    ],
+)
+def test_games_that_a_method_cannot_learn_are_refused(name, game, cause):
+    with pytest.raises(lm.ConfigError, match=cause):
+        build(name, game)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "option", "value"),
+    [
+        ("jsql", {}, "rounds", 2),
+        ("ccf", {}, "noise_dim", 2),
+        ("gr2", {}, "mu", 2),
+        ("pr2", {}, "mixture", True),
+        ("gr2", {"k": 1}, "aux", False),
+        ("masql", {"game": lm.BeautyContest(3), "value_particles": 16}, "value_particles", 5),
+        ("jsql", {"game": lm.BeautyContest(3), "value_particles": 16}, "value_particles", 5),
+        ("rommeo", {"game": lm.BeautyContest(3)}, "gamma", 0.5),
+        ("masac", {"game": lm.BeautyContest(3)}, "tau", 0.5),
+    ],
+)
+def test_unused_options(name, options, option, value):
+    assert_unused(partial(build, name, **options), option, value)
+
+
+@pytest.mark.parametrize("name", ["gr2", "masql", "jsql"])
+def test_a_stride_beyond_the_batch_keeps_one_row(name):
+    one_row, beyond = (one_round(name, particle_stride=stride)[1] for stride in (SMALL["batch_size"], 100))
+    assert_close(beyond.state_dict(), one_row.state_dict(), rtol=0, atol=0)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import lightning_marl as lm
 from lightning_marl.settings.files import as_yaml
 from lightning_marl.settings.flags import Flag
 from lightning_marl.settings.methods import seat_methods
+from lightning_marl.signatures import Option, signature
 from lightning_marl.training.fit import start_from_weights
 from lightning_marl.training.setups import setup_from
 from tests.algorithms.soft_parts import FEW, SMALL, uneven_game
@@ -77,7 +79,7 @@ def test_one_method_for_all_is_that_method(method, kind, options):
 
 
 def test_members_that_share_out_maddpgs_networks_learn_as_it_does():
-    """So each gets its own reward, and the next actions that the others published before anyone's step."""
+    """So each gets its own reward, and the target actions that the others computed before anyone's step."""
     options = {"other_actions": "buffer", "tau": 0.5, "lr": 0.05}
     whole = lm.MADDPG(uneven_game(), updates_per_step=1, **SMALL | options).double()
     split = lineup([{"method": "maddpg", "seats": seats, **options} for seats in ([0, 2], [1])], updates_per_step=1)
@@ -96,14 +98,14 @@ def test_members_start_from_different_weights():
 
 
 @pytest.mark.parametrize("method", ["ddpg_tom", "masac", "masql", "pr2", "gr2", "rommeo", "matd3"])
-def test_every_method_publishes_an_action_of_its_own_width_beside_a_fixed_opponent(method):
+def test_every_method_gives_a_target_action_of_its_own_size_beside_a_fixed_opponent(method):
     game = uneven_game()
     model = lineup(["maddpg", method, "ddpg"], game, opponents=[Uniform(game, [2])], updates_per_step=1)
-    reader, seen = model.members[0], []
+    reader, given = model.members[0], []
     learn = reader.learn
-    reader.learn = lambda steps, *rest: seen.append(steps) or learn(steps, *rest)
+    reader.learn = lambda steps, *rest: given.append(steps) or learn(steps, *rest)
     assert not train(model, 1).diverged.any()
-    (steps,) = seen
+    (steps,) = given
     assert (steps.next_action != 0).all(2)[0].tolist() == [[True, True], [True, False], [True, True]]
     assert (steps.next_action[..., 0] != steps.action[..., 0]).all()
 
@@ -128,6 +130,35 @@ def test_a_saved_config_repeats_the_seating_and_its_common_values_can_change():
     assert setup_from(None, None, "saved.yaml", {}).settings == first.settings
     members = setup_from(None, None, "saved.yaml", {"model.hidden": [5]}).model.members
     assert [(member.seats, member.hidden) for member in members] == [((0,), (5,)), ((1,), (5,)), ((2,), (5,))]
+
+
+def test_saved_entries_leave_out_what_cannot_act_and_can_be_typed_again():
+    entries = setup("PR2AC0_MADDPG").settings["model"]["methods"]
+    assert not {"mu", "aux", "gumbel_temperature", "lr.shape"} & {*entries[0], *entries[1]}
+    assert setup_from("lineup", "beauty", (), {"model.methods": entries}).settings["model"]["methods"] == entries
+
+
+@pytest.mark.parametrize("by_request", [False, True])
+def test_a_saved_line_up_resumes_after_a_member_gains_an_option_and_changes_defaults(monkeypatch, by_request):
+    overrides = QUICK | {"model.methods": "rommeo,ddpg", "model.hidden": [4]}
+    unbroken = lm.fit("lineup", "beauty", overrides=overrides | {"checkpoint.keep_every": 3}, out="run")
+    entries, expected = unbroken.config["model"]["methods"], saved_state(unbroken)
+
+    of_rommeo, of_ddpg = signature(lm.ROMMEO).options, signature(lm.MADDPG).options
+    monkeypatch.setitem(of_rommeo, "prior_coef", replace(of_rommeo["prior_coef"], default=7.0))
+    monkeypatch.setitem(of_ddpg, "gumbel_temperature", replace(of_ddpg["gumbel_temperature"], default=2.0))
+    monkeypatch.setitem(of_rommeo, "new", Option(int, 0))
+    build = lm.ROMMEO.__init__
+    monkeypatch.setattr(lm.ROMMEO, "__init__", lambda self, game, new, **options: build(self, game, **options))
+
+    if by_request:
+        longer = overrides | {"checkpoint.keep_every": 3, "trainer.max_steps": 8}
+        resumed = lm.fit("lineup", "beauty", overrides=longer, out="run", auto_resume=True)
+        assert resumed.summary["steps"] == 8
+    else:
+        resumed = lm.resume(unbroken.path / "checkpoints/step_3.ckpt")
+        assert_close(saved_state(resumed), expected, rtol=0, atol=0)
+    assert resumed.config["model"]["methods"] == entries
 
 
 def test_discrete_members_have_exact_values():
@@ -163,15 +194,16 @@ def test_a_line_up_starts_from_the_weights_of_a_like_one():
         ("JSQL_MADDPG", {}, "must be the line-up's only method"),
         ("iql,ddpg", {}, "cannot seat iql: IQL cannot learn this game's continuous actions"),
         ("[{k: 3}]", {}, "entries such as"),
-        ("[{method: gr2, kk: 3}]", {}, "Did you mean 'k'"),
-        ("[{method: gr2, k: deep}]", {}, "k takes a whole number"),
-        ("[{method: gr2, mu: 3}]", {}, "cannot seat gr2: mu has no effect without mixture"),
-        ("[{method: gr2, batch_size: 3}]", {}, r"Set model\.batch_size"),
-        ("[{method: gr2, alpha.shape: cosine}]", {}, r"until alpha\.end is set"),
-        ("[{method: gr2, alpha: {end: 0}}]", {}, r"alpha\.end must be from 1e-06"),
+        ("[{method: gr2, kk: 3}]", {}, r"kk\. Did you mean k\?"),
+        ("[{method: gr2, k: deep}]", {}, "gr2: k "),
+        ("[{method: gr2, mu: 3}]", {}, r"model\.methods\.mu "),
+        ("[{method: gr2, batch_size: 3}]", {}, "batch_size"),
+        ("[{method: pr2, mixture: false}]", {}, r"model\.methods\.mixture "),
+        ("[{method: gr2, alpha.shape: cosine}]", {}, r"alpha\.shape .*alpha\.end"),
+        ("[{method: gr2, alpha: {end: 0}}]", {}, r"gr2: alpha\.end "),
         ("[{method: gr2, seats: [0]}, ddpg]", {}, "each of the seats 0 to 9"),
-        ("[{method: gr2, class_path: this.Zen}]", {}, "cannot be 'class_path'"),
-        ("gr2,rommeo", {"model.tau": "0.5"}, r"model\.tau has no effect on any of these methods"),
+        ("[{method: gr2, class_path: this.Zen}]", {}, "class_path"),
+        ("gr2,rommeo", {"model.tau": "0.5"}, r"model\.tau "),
     ],
 )
 def test_refusals(methods, flags, message):

@@ -1,13 +1,16 @@
 """Schedules follow a new run's length, and steps that could learn nothing are refused."""
 
 import shlex
+from itertools import product
 from pathlib import Path
 
 import pytest
 import torch
 
 import lightning_marl as lm
+from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.cli import main
+from lightning_marl.settings import catalogue
 from lightning_marl.training.setups import setup_from
 from tests.toys import TOY, plain_trainer, saved_state, toy_fit
 
@@ -100,6 +103,29 @@ def test_one_update_is_enough(settings):
 
 def test_a_shipped_warm_up_yields_to_a_short_run():
     assert toy_fit("seql", "ipd", SMALL).metrics["loss/q/agent_0"].count()
+
+
+REPLAY_METHODS = [name for name, entry in catalogue.entries("alg").items() if issubclass(entry.load(), OffPolicy)]
+
+
+@pytest.mark.parametrize("algorithm", REPLAY_METHODS)
+def test_every_replay_method_can_be_set_up_for_one_to_three_steps(algorithm):
+    """These games have the presets with a warm-up, a batch of several steps' frames, or a long particle stride."""
+    games = ["ipd"] if algorithm in ("iql", "seql") else ["max_of_two"]
+    games += {"matd3": ["spread"], "gr2": ["beauty"], "masql": ["stag_hunt"]}.get(algorithm, [])
+    for game, steps in product(games, (1, 2, 3)):
+        setup_from(algorithm, game, (), {"trainer.max_steps": steps}).model.check_length(steps)
+
+
+def test_a_line_up_learns_in_one_step_with_its_presets():
+    overrides = {"model.methods": "gr2,matd3", "trainer.max_steps": 1, "trainer.logger": False}
+    metrics = lm.fit("lineup", "beauty", overrides=overrides).metrics
+    assert metrics["loss/actor/agent_0"].count() == metrics["loss/actor/agent_1"].count() == 1
+
+
+def test_a_shipped_batch_leaves_room_for_the_users_warm_up():
+    model = setup_from("masac", "max_of_two", (), {"trainer.max_steps": 3, "model.warmup_frames": 10}).model
+    assert model.batch_size == 20
 
 
 def test_a_plain_trainer_refuses_it_too():

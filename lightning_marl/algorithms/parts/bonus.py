@@ -12,7 +12,7 @@ from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.curiosity import ICM, RND, Curiosity, HashCounts, Losses
 from lightning_marl.policies.policy import side_by_side, take_seats
 
-Kind = Literal["none", "icm", "rnd", "count"]
+CuriosityKind = Literal["none", "icm", "rnd", "count"]
 
 
 class Novelty(nn.Module):
@@ -20,7 +20,7 @@ class Novelty(nn.Module):
 
     def __init__(
         self,
-        kind: Kind,
+        kind: CuriosityKind,
         game: Game,
         seats: tuple[int, ...],
         joint: bool,
@@ -30,15 +30,15 @@ class Novelty(nn.Module):
     ) -> None:
         super().__init__()
         self.kind, self._seats, self._joint = kind, seats, joint
-        hidden, width, bits = sizes
+        hidden, representation, bits = sizes
         features = math.prod(game.observation_shape) * (game.num_agents if joint else 1)
         existing = game.existing_actions
         components = existing[None] if joint else existing[list(seats), None]
         self.module: Curiosity
         if kind == "icm":
-            self.module = ICM(features, components, game.discrete, hidden, width, stream)
+            self.module = ICM(features, components, game.discrete, hidden, representation, stream)
         elif kind == "rnd":
-            self.module = RND(features, len(components), hidden, width, stream)
+            self.module = RND(features, len(components), hidden, representation, stream)
         else:
             self.module = HashCounts(features, len(components), bits, count_decay, stream)
 

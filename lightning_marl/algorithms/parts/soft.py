@@ -1,12 +1,13 @@
 """What the maximum-entropy methods share: a temperature, a critic, and each agent's view of the others."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.optimisation import adam, target_of
@@ -15,55 +16,73 @@ from lightning_marl.envs.game import Box, Game
 from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.architectures import mlp
 from lightning_marl.networks.network import Network
+from lightning_marl.options import MAX_FLOAT32, LearningRate, validated
 from lightning_marl.policies.exploration import Draw, OrnsteinUhlenbeck, Sampled
 from lightning_marl.policies.policy import other_seats
 
 Noise = dict[str, Tensor]
-PENALTY_COEF = 1e-3  # on the outputs of a Gaussian head
+PENALTY_COEF = 1e-3  # The weight of the penalty on the outputs of a Gaussian head.
+ONE_SHOT = "a one-shot game has no next state to bootstrap from"
 
 
 class SoftLearner(OffPolicy):
     """Tensors are `[seed, seat, sample, ...]`. The others' actions lie side by side, in the order of their seats.
 
     Args:
-        lr: the Adam rate of every network but the critics.
-        critic_lr: the critics' Adam rate.
+        lr: the learning rate of every network but the critics.
+        critic_lr: the critics' learning rate.
         alpha: the temperature, in units of reward.
     """
 
     action_kinds = (Box,)
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "alpha", "curiosity_coef")
 
+    @validated
     def __init__(
-        self, game: Game, *, lr: float = 0.003, critic_lr: float = 0.003, alpha: float = 0.05, **kwargs: Any
+        self,
+        game: Game,
+        *,
+        lr: LearningRate = 0.003,
+        critic_lr: LearningRate = 0.003,
+        alpha: Annotated[float, Field(ge=1e-6, le=MAX_FLOAT32)] = 0.05,
+        **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
         self.require_bounded_actions()
-        self.lr, self.critic_lr = checks.rate("lr", lr), checks.rate("critic_lr", critic_lr)
-        self.alpha = checks.number("alpha", alpha, self.lower_limits["alpha"])
+        self.lr, self.critic_lr, self.alpha = lr, critic_lr, alpha
         # In a one-shot game the critic is a regression on the reward.
         self.bootstraps = not (game.horizon == 1 and game.terminal_horizon)
         if not self.bootstraps:
-            gamma = None if self.gamma == game.discount else self.gamma
-            self.refuse_changed("in a one-shot game", gamma=gamma, tau=self.tau)
             self.target_normaliser = None
-        # For each use of chance in a round, how many numbers it takes per seat and sample.
-        self.noise_parts: dict[str, int] = {}
 
         self._others: Tensor = nn.Buffer(other_seats(self.seats, game.num_agents).to(game.device), persistent=False)
         existing = game.existing_actions[None, :, None].to(game.dtype)
         self.own_exists: Tensor = nn.Buffer(self.own(existing)[0], persistent=False)
         self.others_exist: Tensor = nn.Buffer(self.others(existing)[0], persistent=False)
-        self.own_width, self.others_width = game.action_size, game.action_size * (game.num_agents - 1)
+        self.own_size, self.others_size = game.action_size, game.action_size * (game.num_agents - 1)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if not self.bootstraps:
+            unused |= dict.fromkeys(("gamma", "tau"), ONE_SHOT)
+        return unused
+
+    @abstractmethod
+    def noise_parts(self) -> dict[str, int]:
+        """For each use of noise in a round, how many numbers it takes per seat and sample."""
 
     @property
     def noise_size(self) -> int:
-        return sum(self.noise_parts.values())
+        return sum(self.noise_parts().values())
+
+    def for_bootstrap(self, noise_size: int) -> int:
+        """A one-shot game has no bootstrap, and draws no noise for one."""
+        return noise_size if self.bootstraps else 0
 
     def split(self, noise: Tensor) -> Noise:
         """The learned seats' noise, by use."""
-        parts = self.own(noise).split_with_sizes(list(self.noise_parts.values()), -1)
-        return dict(zip(self.noise_parts, parts, strict=True))
+        sizes = self.noise_parts()
+        return dict(zip(sizes, self.own(noise).split_with_sizes(list(sizes.values()), -1), strict=True))
 
     def others(self, action: Tensor) -> Tensor:
         """From all agents' actions to each learned seat's view of the others'."""
@@ -74,10 +93,10 @@ class SoftLearner(OffPolicy):
         stream = self.initial_stream(name)
         return mlp(inputs, self.hidden, outputs, count or len(self.seats), stream, self.activation, glorot=True)
 
-    def gaussian_head(self, name: str, inputs: int, width: int) -> Network:
+    def gaussian_head(self, name: str, inputs: int, size: int) -> Network:
         """Networks for `SquashedGaussian` that start near the standard normal, so they favour no part of the box."""
         stream = self.initial_stream(name)
-        return mlp(inputs, self.hidden, 2 * width, len(self.seats), stream, self.activation, 0.003, glorot=True)
+        return mlp(inputs, self.hidden, 2 * size, len(self.seats), stream, self.activation, 0.003, glorot=True)
 
     def run(self, network: Network, *inputs: Tensor, weights: Tensor | None = None) -> Tensor:
         """The network on its inputs side by side, with dropout if it is being trained."""
@@ -85,19 +104,21 @@ class SoftLearner(OffPolicy):
         return network.forward(torch.cat(inputs, -1), weights, dropout)
 
     def frozen(self, network: Network, *inputs: Tensor) -> Tensor:
-        """The same with gradients for the inputs only."""
+        """Like `run`, but without dropout, and with gradients for the inputs only."""
         return network.forward(torch.cat(inputs, -1), network.weights.detach())
 
-    def sampling(self, draw: Draw, width: int, greedy: bool | None, noise: OrnsteinUhlenbeck | None = None) -> Sampled:
-        """The policy that plays `draw` on normalised observations, with `width` uniform numbers per seat."""
+    def sampling(
+        self, draw: Draw, noise_size: int, greedy: bool | None, exploration: OrnsteinUhlenbeck | None = None
+    ) -> Sampled:
+        """The policy that plays `draw` on normalised observations, with `noise_size` uniform numbers per seat."""
 
-        def on_raw(observation: Tensor, chance: Tensor) -> Tensor:
-            return self.head(lambda seen: draw(seen, chance))(observation)
+        def on_raw(observation: Tensor, noise: Tensor) -> Tensor:
+            return self.head(lambda normalised: draw(normalised, noise))(observation)
 
-        return Sampled(on_raw, width, self.seats, self.game, bool(greedy), noise)
+        return Sampled(on_raw, noise_size, self.seats, self.game, bool(greedy), exploration)
 
-    def add_critic(self, inputs: int, count: int | None = None, copies: int = 1) -> None:
-        self.critic, self.critics_each = self.mlp("critic", inputs, 1, copies * (count or len(self.seats))), copies
+    def add_critic(self, inputs: int, count: int | None = None, per_seat: int = 1) -> None:
+        self.critic, self.critics_each = self.mlp("critic", inputs, 1, per_seat * (count or len(self.seats))), per_seat
         self.critic_optimizer = adam(self.critic.parameters())
         self.target_critic = target_of(self.critic) if self.bootstraps else None
 
@@ -109,11 +130,11 @@ class SoftLearner(OffPolicy):
 
     def fit_critic(self, steps: Transitions, inputs: Sequence[Tensor], next_value: Callable[[], Tensor]) -> Metrics:
         """One step towards r + γV′."""
-        with torch.no_grad():
-            terminated = self.own_terminated(steps)
-            target = td_target(steps.reward, next_value(), terminated, self.gamma) if self.bootstraps else None
+        target = steps.reward
+        if self.bootstraps:
+            with torch.no_grad():
+                target = td_target(steps.reward, next_value(), self.own_terminated(steps), self.gamma)
         values = self.run(self.critic, *map(self.per_critic, inputs))[..., 0]
-        errors = values - self.per_critic(steps.reward if target is None else target)
-        loss = self.where_present(errors, steps).square().mean(-1)
+        loss = self.where_present(values - self.per_critic(target), steps).square().mean(-1)
         self.descend(self.critic_optimizer, loss, self.critic_lr)
         return {"loss/critic": self.over_critics(torch.add, loss)}

@@ -53,9 +53,8 @@ class DDPGOM(MADDPG):
         return torch.cat([observation, self.predict(observation)], -1) if self.theory_of_mind else observation
 
     def bootstrap_inputs(self, steps: Transitions, next_action: Tensor) -> Tensor:
-        expected = self.predict(self.own(self.normalised(steps.next_observation))).unflatten(
-            -1, (self.game.num_agents, -1)
-        )
+        following = self.own(self.normalised(steps.next_observation))
+        expected = self.predict(following).unflatten(-1, (self.game.num_agents, -1))
         joint = torch.where(self.own_seat, self.own(next_action)[:, :, :, None], expected)
         return torch.cat([self.own(self.normalised(steps.next_observation, by_target=True)), joint.flatten(3)], -1)
 

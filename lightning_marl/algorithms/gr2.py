@@ -130,11 +130,8 @@ class GR2(SteinLearner):
         return sum(ends[1:], ends[0]), chains[-1]
 
     def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        parts, observation, played = (
-            self.split(noise),
-            self.own(self.normalised(steps.observation)),
-            self.own(steps.action),
-        )
+        parts = self.split(noise)
+        observation, played = self.own(self.normalised(steps.observation)), self.own(steps.action)
         inputs = observation, played, self.others(steps.action)
         metrics = self.fit_critic(steps, inputs, lambda: self.next_value(steps, parts))
 
@@ -165,9 +162,8 @@ class GR2(SteinLearner):
 
     def actor_losses(self, observation: Tensor, played: Tensor, noise: Noise) -> Metrics:
         count = self.value_particles
-        action, levels = self.decide(
-            self.actor, observation, self.thinned_noise(noise["action"], 1, self._action_noise_size)
-        )
+        action_noise = self.thinned_noise(noise["action"], 1, self._action_noise_size)
+        action, levels = self.decide(self.actor, observation, action_noise)
         observations, tried, stored = (repeated(x, count) for x in (observation, action, played))
         with torch.no_grad():
             reply_noise = self.thinned_noise(noise["replies"], count, self.others_size)

@@ -92,9 +92,10 @@ class SteinTeam(SteinLearner):
             )
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        policy = self.sampling(
-            lambda observation, noise: self.sample(observation, noise).tanh(), self._action_noise_size, greedy
-        )
+        def action(observation: Tensor, noise: Tensor) -> Tensor:
+            return self.sample(observation, noise).tanh()
+
+        policy = self.sampling(action, self._action_noise_size, greedy)
         policy.needs_all_agents = True
         return policy
 
@@ -157,7 +158,6 @@ class SteinTeam(SteinLearner):
             observations.split(1, 1), self.actor.weights.split(1, 1), self.own_exists, strict=True
         ):
             heard = pad(proposals, (0, self._exists.shape[-1] - proposals.shape[-1]))
-            proposals = torch.cat(
-                [proposals, self.run(self.actor, observation, heard, gaussian, weights=weights) * exists], -1
-            )
+            proposal = self.run(self.actor, observation, heard, gaussian, weights=weights) * exists
+            proposals = torch.cat([proposals, proposal], -1)
         return self._by_seat(proposals)

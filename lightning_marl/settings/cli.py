@@ -330,7 +330,7 @@ class Setup(SettingsCLI):
         schedules = model.schedules(self.options.values[BUDGET])
         self.callbacks[len(self.schedules) : len(self.schedules)] = schedules
         self.schedules += schedules
-        if self.is_new or not self.options.came_from("model.methods", "saved") or not self.budgets:
+        if self.is_new or not self.options.came_from("model.methods", "saved"):
             self.options.values["model.methods"] = model.methods
 
     def _origin(self) -> Flat:

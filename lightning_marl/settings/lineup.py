@@ -42,13 +42,12 @@ class Lineup(LineupLearner):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        if isinstance(methods, str):
-            methods = [methods]
         self.methods: list[MethodEntry] = []  # Each has its seats, and the value of every option that acts.
         self.member_sources: list[Source] = []
         self._scheduled: list[tuple[str, MethodEntry]] = []
         self._unused = dict.fromkeys(self.inherited, "none of these methods takes it from the line-up")
-        for entry in seat_methods(methods, game):
+        fixed = [seat for opponent in self.opponents for seat in opponent.seats]
+        for entry in seat_methods(methods, game, fixed):
             if seats := [seat for seat in entry["seats"] if seat in self.seats]:
                 name = entry["method"]
                 try:

@@ -1,7 +1,7 @@
 """Reading a line-up's methods: names, entries with options, and the short forms of the GR2 scripts."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lightning_marl.algorithms.lineup import LineupLearner
@@ -19,18 +19,20 @@ Methods = Sequence[str | dict[str, object]]
 def read_methods(methods: Methods) -> list[MethodEntry]:
     if not methods:
         raise OptionError("methods", "must name at least one method.")
+    methods = _listed(methods)
     return [_entry(each) for each in _short_form(methods) or methods]
 
 
-def seat_methods(methods: Methods, game: Game) -> list[MethodEntry]:
-    """One entry for each group of agents that learn alike, with their `seats`."""
+def seat_methods(methods: Methods, game: Game, fixed: Collection[int] = ()) -> list[MethodEntry]:
+    """One entry for each group of agents that learn alike, with their `seats`. The `fixed` seats need no entry."""
     entries, agents = read_methods(methods), game.num_agents
     if any("seats" in entry for entry in entries):
         groups = [as_setting("seats", entry.get("seats", []), list[int]) for entry in entries]
-        if not all(groups) or sorted(seat for group in groups for seat in group) != list(range(agents)):
+        listed = [seat for group in groups for seat in group]
+        if not all(groups) or sorted([*listed, *set(fixed).difference(listed)]) != list(range(agents)):
             raise OptionError("methods", f"must give each of the seats 0 to {agents - 1} to one entry; got {groups}.")
         return [entry | {"seats": sorted(group)} for entry, group in zip(entries, groups, strict=True)]
-    if len(entries) == 2 <= agents and (agents > 2 or _short_form(methods)):
+    if len(entries) == 2 <= agents and (agents > 2 or _short_form(_listed(methods))):
         entries = [entries[side] for side in _sides(game)]
     elif len(entries) == 1:
         entries *= agents
@@ -38,6 +40,15 @@ def seat_methods(methods: Methods, game: Game) -> list[MethodEntry]:
         raise OptionError("methods", f"takes one method, two, or one for each of {agents} agents; got {len(entries)}.")
     distinct = [entry for seat, entry in enumerate(entries) if entries.index(entry) == seat]
     return [entry | {"seats": [seat for seat in range(agents) if entries[seat] == entry]} for entry in distinct]
+
+
+def _listed(methods: Methods) -> Methods:
+    """Python may give the names as one text, as in "gr2,maddpg"."""
+    if isinstance(methods, str):
+        methods = [methods]
+    if len(methods) == 1 and isinstance(methods[0], str):
+        return [name.strip() for name in methods[0].split(",")]
+    return methods
 
 
 def _short_form(methods: Methods) -> list[str]:

@@ -140,8 +140,9 @@ def test_saved_entries_leave_out_what_cannot_act_and_can_be_typed_again():
 
 @pytest.mark.parametrize("by_request", [False, True])
 def test_a_saved_line_up_resumes_after_a_member_gains_an_option_and_changes_defaults(monkeypatch, by_request):
-    overrides = QUICK | {"model.methods": "rommeo,ddpg", "model.hidden": [4]}
-    unbroken = lm.fit("lineup", "beauty", overrides=overrides | {"checkpoint.keep_every": 3}, out="run")
+    methods = ["rommeo", {"method": "ddpg", "noise.steps": 4}]
+    overrides = QUICK | {"model.methods": methods, "model.hidden": [4], "checkpoint.keep_every": 3}
+    unbroken = lm.fit("lineup", "beauty", overrides=overrides, out="run")
     entries, expected = unbroken.config["model"]["methods"], saved_state(unbroken)
 
     of_rommeo, of_ddpg = signature(lm.ROMMEO).options, signature(lm.MADDPG).options
@@ -152,13 +153,20 @@ def test_a_saved_line_up_resumes_after_a_member_gains_an_option_and_changes_defa
     monkeypatch.setattr(lm.ROMMEO, "__init__", lambda self, game, new, **options: build(self, game, **options))
 
     if by_request:
-        longer = overrides | {"checkpoint.keep_every": 3, "trainer.max_steps": 8}
+        longer = overrides | {"trainer.max_steps": 8}
         resumed = lm.fit("lineup", "beauty", overrides=longer, out="run", auto_resume=True)
         assert resumed.summary["steps"] == 8
     else:
         resumed = lm.resume(unbroken.path / "checkpoints/step_3.ckpt")
         assert_close(saved_state(resumed), expected, rtol=0, atol=0)
     assert resumed.config["model"]["methods"] == entries
+
+
+def test_a_line_up_whose_fixed_opponent_displaces_an_entry_resumes():
+    overrides = QUICK | {"model.methods": "masac,ddpg", "opponents.agent_0": "uniform"}
+    run = lm.fit("lineup", "beauty", overrides=overrides)
+    assert [entry["seats"] for entry in run.config["model"]["methods"]] == [[1, 2]]
+    assert lm.resume(run.path, overrides={"trainer.max_steps": 8}).summary["steps"] == 8
 
 
 def test_discrete_members_have_exact_values():

@@ -11,21 +11,21 @@ from pydantic import Field
 from torch import Tensor
 
 from lightning_marl.adapters.faults import blamed
-from lightning_marl.adapters.simulator import Joined, Layout, Opener, Request, Simulator
+from lightning_marl.adapters.simulator import Joined, Layout, Opener, Simulator, SimulatorRequest
 from lightning_marl.adapters.workers import Remote, Workers
 from lightning_marl.envs.game import Game, Horizon, Outcome, State
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.options import Fraction, validated
 
-# Where no time limit is stated: the length that estimates assume, and that at which an episode is taken to be endless.
-GUESSED_HORIZON, ENDLESS_STEPS = 1000, 20_000
+GUESSED_HORIZON = 1000  # the episode length that is assumed if the environment states no time limit
+ENDLESS_STEPS = 20_000  # such an environment fails the run if an episode lasts longer
 WorkerCount = Annotated[int, Field(ge=0, le=256)]
 _known_layout: ContextVar[Mapping[str, Any] | None] = ContextVar("known_layout", default=None)
 
 
 @contextmanager
 def known_layout(plain: Mapping[str, Any] | None) -> Iterator[None]:
-    """Outside games built inside take this saved layout, and start no environment to learn it."""
+    """External games built inside take this saved layout, and start no environment to learn it."""
     token = _known_layout.set(plain)
     try:
         yield
@@ -37,20 +37,20 @@ class ExternalGame(Game):
     """It has no pure `reset`, `step` or `observe`: the collector borrows simulators from it instead.
 
     Args:
-        open_simulator: opens some copies for one seed. With workers it is pickled, and called in them.
+        open_simulator: opens some environments for one seed. With workers it is pickled, and called in them.
         horizon: by default the environment's own time limit.
-        workers: how many processes step the copies; 0 steps them here.
+        workers: how many processes step the environments; 0 steps them here.
 
     Attributes:
         step_limit: the step that no episode passes. It is `horizon`, unless that is a guess.
-        evaluation_copies: the most episodes per seed that an evaluation plays at once.
+        max_evaluation_envs: the most episodes per seed that an evaluation plays at once.
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
         seeded_once: whether it takes one seed as it starts, and none with later resets.
     """
 
     is_external = agents_leave = masks_actions = True
-    evaluation_copies = 32
+    max_evaluation_envs = 32
     takes_parameters = draws_itself = seeded_once = False
 
     @validated
@@ -71,19 +71,19 @@ class ExternalGame(Game):
         self.guesses_horizon = horizon is None and layout.horizon is None
         self.step_limit = ENDLESS_STEPS if self.guesses_horizon else limit
         self._pool: Workers | None = None
-        self._open: dict[Simulator, tuple[int, Request]] = {}
+        self._open: dict[Simulator, tuple[int, SimulatorRequest]] = {}
         self._idle: list[Simulator] = []
         self._keepers = 0
 
-    def copies_for(self, episodes: int) -> int:
-        """How many copies per seed to play so many episodes on. Episodes to spare are dropped."""
-        return min(episodes, self.evaluation_copies)
+    def num_envs_for(self, episodes: int) -> int:
+        """How many environments per seed to play so many episodes on. Surplus episodes are dropped."""
+        return min(episodes, self.max_evaluation_envs)
 
-    def check_copies(self, seeds: int, num_envs: int, processes: int) -> None:
+    def check_num_envs(self, seeds: int, num_envs: int, processes: int) -> None:
         """Refuse a training set-up that the environment cannot serve."""
 
-    def borrow(self, seeds: int, request: Request) -> Simulator:
-        """The requested copies for each seed in turn, which nobody else uses until they are given back."""
+    def borrow(self, seeds: int, request: SimulatorRequest) -> Simulator:
+        """The requested environments for each seed in turn, which nobody else uses until they are given back."""
         for simulator in self._idle:
             if self._open[simulator] == (seeds, request):
                 self._idle.remove(simulator)
@@ -148,13 +148,13 @@ class ExternalGame(Game):
     def observe(self, state: State) -> Tensor:
         self._refuse()
 
-    def _launch(self, seeds: int, request: Request) -> Simulator:
+    def _launch(self, seeds: int, request: SimulatorRequest) -> Simulator:
         if not self.workers or request.purpose == "play":
             return Joined(self._open_simulator, [request] * seeds)
         self._pool = self._pool or Workers(self.workers, self._open_simulator)
-        # Cut alike for any number of seeds, as copies that share a simulator may share its chance.
-        shares = np.array_split(np.arange(request.copies), min(self.workers, request.copies))
-        return Remote(self._pool, [replace(request, copies=len(share)) for share in shares] * seeds)
+        # The split ignores the number of seeds, as the environments of a simulator may share its randomness.
+        shares = np.array_split(np.arange(request.num_envs), min(self.workers, request.num_envs))
+        return Remote(self._pool, [replace(request, num_envs=len(share)) for share in shares] * seeds)
 
     def _refuse(self) -> NoReturn:
         raise ConfigError(
@@ -164,6 +164,6 @@ class ExternalGame(Game):
 
 def _describe(open_simulator: Opener) -> Layout:
     with blamed("to start", ConfigError):
-        simulator = open_simulator(Request(1, "describe"))
+        simulator = open_simulator(SimulatorRequest(1, "describe"))
         simulator.close()
     return simulator.layout

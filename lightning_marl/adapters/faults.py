@@ -37,7 +37,7 @@ def blamed(doing: str, kind: type[Exception] = RunError) -> Iterator[None]:
 
 @contextmanager
 def closed_on_failure(env: Any) -> Iterator[None]:
-    """For an environment that nothing else holds yet, and that may have started processes."""
+    """Close a new environment if its set-up fails, as it may have started processes."""
     try:
         yield
     except BaseException:
@@ -57,7 +57,7 @@ def numbers(key: str, value: object, shape: Shape) -> Numbers:
 
 
 def picture(value: object) -> Image:
-    """Fractions are refused, as they would all turn black."""
+    """`value` as an RGB picture. Floats are refused, because values from 0 to 1 would all turn black."""
     array = np.asarray(value)
     if array.shape[2:] != (3,) or not np.issubdtype(array.dtype, np.integer):
         raise RunError(

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from lightning_marl import imports
-from lightning_marl.adapters.copies import Copies, Copy
 from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import closed_on_failure, require
+from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task, with_pictures
 from lightning_marl.envs.game import Horizon
 from lightning_marl.errors import ConfigError
@@ -26,7 +26,7 @@ class GymnasiumGame(ExternalGame):
         arguments: its keyword arguments, such as '{max_steps: 100}'.
         horizon: the most steps that an episode has; by default its own limit, if it has one.
         discount: the learners' default discount.
-        workers: how many processes step the copies; 0 steps them in the trainer's.
+        workers: how many processes step the environments; 0 steps them in the trainer's.
     """
 
     code_options = ("task",)
@@ -41,12 +41,12 @@ class GymnasiumGame(ExternalGame):
         workers: WorkerCount = 0,
     ) -> None:
         task, arguments = checked_task(task, "Foraging-8x8-2p-2f-v3"), checked_arguments(arguments, "render_mode")
-        super().__init__(partial(Copies, partial(_copy, task, arguments)), horizon, discount, workers)
+        super().__init__(partial(SerialEnvs, partial(_make_env, task, arguments)), horizon, discount, workers)
 
 
-def _copy(task: Task, arguments: Arguments, watched: bool) -> Copy:
+def _make_env(task: Task, arguments: Arguments, watched: bool) -> SingleEnv:
     gymnasium = require("gymnasium", "gymnasium")
-    from lightning_marl.adapters.parallel import ParallelCopy
+    from lightning_marl.adapters.parallel import PettingZooEnv
     from lightning_marl.adapters.tuples import TupleEnv
 
     make: Any = _factory(gymnasium, task, arguments) if isinstance(task, str) else task
@@ -57,7 +57,7 @@ def _copy(task: Task, arguments: Arguments, watched: bool) -> Copy:
     env = with_pictures(env, make, arguments) if watched and not needs_display else env
     with closed_on_failure(env):
         by_agent = TupleEnv(env)
-        return ParallelCopy(by_agent, by_agent.horizon)
+        return PettingZooEnv(by_agent, by_agent.horizon)
 
 
 def _factory(gymnasium: Any, task: str, arguments: Arguments) -> Any:

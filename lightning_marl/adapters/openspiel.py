@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl.adapters.copies import Copies, Copy
 from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import numbers, require
+from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Frame, Layout
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
 from lightning_marl.envs.drawing import lettered
@@ -29,7 +29,7 @@ class OpenSpielGame(ExternalGame):
         arguments: its parameters, such as '{horizon: 100}'.
         horizon: the most steps that an episode has; by default the game's greatest length.
         discount: the learners' default discount.
-        workers: how many processes step the copies; 0 steps them in the trainer's.
+        workers: how many processes step the environments; 0 steps them in the trainer's.
     """
 
     @validated
@@ -42,10 +42,10 @@ class OpenSpielGame(ExternalGame):
         workers: WorkerCount = 0,
     ) -> None:
         task, arguments = checked_task(task, "markov_soccer"), checked_arguments(arguments)
-        super().__init__(partial(Copies, partial(_Match, task, arguments)), horizon, discount, workers)
+        super().__init__(partial(SerialEnvs, partial(_Match, task, arguments)), horizon, discount, workers)
 
 
-class _Match(Copy):
+class _Match(SingleEnv):
     """A player who has no move in a step can only play action 0, which is not passed on."""
 
     def __init__(self, task: Task, arguments: Arguments, watched: bool) -> None:
@@ -89,12 +89,12 @@ class _Match(Copy):
     def _show(self, frame: Frame, row: int) -> None:
         state = self._state
         while state.is_chance_node():
-            outcomes, chances = zip(*state.chance_outcomes(), strict=True)
-            state.apply_action(outcomes[self._random.choice(len(outcomes), p=np.divide(chances, sum(chances)))])
+            outcomes, weights = zip(*state.chance_outcomes(), strict=True)
+            state.apply_action(outcomes[self._random.choice(len(outcomes), p=np.divide(weights, sum(weights)))])
         frame.present[row] = not state.is_terminal()
         for player in self._players:
-            seen = getattr(state, self._view)(player)
-            frame.observation[row, player] = numbers(f"observation for agent_{player}", seen, (self._size,))
+            observed = getattr(state, self._view)(player)
+            frame.observation[row, player] = numbers(f"observation for agent_{player}", observed, (self._size,))
             if not state.is_terminal():
                 frame.legal[row, player] = False
                 frame.legal[row, player, state.legal_actions(player) or 0] = True

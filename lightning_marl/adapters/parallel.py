@@ -1,4 +1,4 @@
-"""One PettingZoo parallel environment as a copy."""
+"""One PettingZoo `ParallelEnv` as a `SingleEnv`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl.adapters.actions import MASK
-from lightning_marl.adapters.copies import Copy
 from lightning_marl.adapters.faults import numbers, picture
+from lightning_marl.adapters.serial import SingleEnv
 from lightning_marl.adapters.simulator import Frame, Layout
 from lightning_marl.adapters.spaces import Actions, Observations
 from lightning_marl.envs.game import Discrete, Image
@@ -17,7 +17,7 @@ from lightning_marl.errors import RunError
 ByAgent = Mapping[Any, Any]
 
 
-class ParallelCopy(Copy):
+class PettingZooEnv(SingleEnv):
     """A mask may come in the observation or the info. An agent that leaves without a flag has terminated."""
 
     def __init__(self, env: Any, horizon: int | None) -> None:

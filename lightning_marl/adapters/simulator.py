@@ -1,4 +1,4 @@
-"""What an adapter implements: a batch of copies of an environment that keeps its own state."""
+"""What an adapter implements: a batch of parallel environments that keep their own state."""
 
 import itertools
 from abc import ABC, abstractmethod
@@ -39,18 +39,18 @@ class Layout:
 
 @dataclass(frozen=True)
 class Frame:
-    """What the copies show after a reset or a step. Rows that were not asked for are not read.
+    """What the environments show after a reset or a step. Rows that were not asked for are not read.
 
     An agent that acted, and is now neither present nor terminated, was truncated.
 
     Attributes:
-        observation: `[copy, agent, *shape]`, padded with zeros; for an agent that has just ended, its final one.
-        legal: `[copy, agent, action]`, false where an action is forbidden.
-        present: `[copy, agent]`, who acts in the next step.
-        reward: `[copy, agent]`.
-        terminated: `[copy, agent]`, whom the rules have just taken out.
-        ended: `[copy]`, where the episode is over.
-        counted: `[copy]`, false where an episode that ended is left out of the logged returns.
+        observation: `[env, agent, *shape]`, padded with zeros; for an agent that has just ended, its final one.
+        legal: `[env, agent, action]`, false where an action is forbidden.
+        present: `[env, agent]`, who acts in the next step.
+        reward: `[env, agent]`.
+        terminated: `[env, agent]`, whom the rules have just taken out.
+        ended: `[env]`, where the episode is over.
+        counted: `[env]`, false where an episode that ended is left out of the logged returns.
     """
 
     observation: Numbers
@@ -62,17 +62,17 @@ class Frame:
     counted: Flags
 
     @classmethod
-    def blank(cls, layout: Layout, copies: int) -> "Frame":
+    def blank(cls, layout: Layout, num_envs: int) -> "Frame":
         """To be filled in: all zeros, with every action legal and nobody present."""
-        seats = copies, len(layout.agents)
+        seats = num_envs, len(layout.agents)
         return cls(
             observation=np.zeros((*seats, *map(max, zip(*layout.observation_shapes, strict=True)))),
             legal=np.ones((*seats, max(space.size for space in layout.action_spaces)), bool),
             present=np.zeros(seats, bool),
             reward=np.zeros(seats),
             terminated=np.zeros(seats, bool),
-            ended=np.zeros(copies, bool),
-            counted=np.ones(copies, bool),
+            ended=np.zeros(num_envs, bool),
+            counted=np.ones(num_envs, bool),
         )
 
     @classmethod
@@ -83,61 +83,61 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Request:
+class SimulatorRequest:
     """What a simulator is opened for.
 
     Attributes:
         purpose: the collector's: "collect", "evaluate" or "play", for instance. "describe" only reads the layout.
-        whole_episodes: all copies are reset together, and none is stepped again once it has ended.
+        whole_episodes: all environments are reset together, and none is stepped again once it has ended.
     """
 
-    copies: int
+    num_envs: int
     purpose: str
     whole_episodes: bool = True
 
 
 class Simulator(ABC):
-    """Some copies of an environment. The collector applies the horizon, and resets each copy that has ended.
+    """Parallel environments. The collector applies the horizon, and resets each one that has ended.
 
     Attributes:
-        stale: set it when the copies have lost their episodes between two batches; all are then reset.
+        stale: set it when the environments have lost their episodes between two batches; all are then reset.
     """
 
     stale = False
 
-    def __init__(self, layout: Layout, copies: int) -> None:
-        self.layout, self.copies = layout, copies
+    def __init__(self, layout: Layout, num_envs: int) -> None:
+        self.layout, self.num_envs = layout, num_envs
 
     @abstractmethod
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
-        """Start an episode in `which` copies. Every array is `[copy]`; a parameter is the same for all of one seed."""
+        """Start an episode where `which` is true. Every array is `[env]`, and one seed's parameters are equal."""
 
     @abstractmethod
     def step(self, which: Flags, action: NDArray[Any]) -> Frame:
-        """Play `action`, `[copy, agent]` if discrete, or else `[copy, agent, size]` in the boxes' own units."""
+        """Play `action`, `[env, agent]` if discrete, or else `[env, agent, size]` in the boxes' own units."""
 
     def render(self) -> Image | None:
-        """The first copy as RGB, `[height, width, 3]`, if it can be drawn."""
+        """The first environment as RGB, `[height, width, 3]`, if it can be drawn."""
         return None
 
     def close(self) -> None:  # noqa: B027
         """Release everything, also after a failure."""
 
 
-Opener = Callable[[Request], Simulator]
+Opener = Callable[[SimulatorRequest], Simulator]
 
 
 class Joined(Simulator):
-    """Simulators side by side. One is never called for another's sake, so each runs as it would alone."""
+    """Simulators side by side. Each is called only for its own environments, so it runs as it would alone."""
 
-    def __init__(self, open_part: Opener, requests: Sequence[Request]) -> None:
+    def __init__(self, open_part: Opener, requests: Sequence[SimulatorRequest]) -> None:
         self.parts: list[Simulator] = []
         with ExitStack() as opened:
             for request in requests:
                 self.parts.append(open_part(request))
                 opened.callback(self.parts[-1].close)
             self._opened = opened.pop_all()
-        super().__init__(self.parts[0].layout, sum(part.copies for part in self.parts))
+        super().__init__(self.parts[0].layout, sum(part.num_envs for part in self.parts))
 
     @property
     def stale(self) -> bool:  # type: ignore[override]
@@ -160,8 +160,8 @@ class Joined(Simulator):
 
     def _each(self, which: Flags, call: Callable[[Simulator, slice], Frame]) -> Frame:
         frames = [
-            call(part, rows) if which[rows].any() else Frame.blank(self.layout, part.copies)
-            for part, rows in zip(self.parts, spans(part.copies for part in self.parts), strict=True)
+            call(part, rows) if which[rows].any() else Frame.blank(self.layout, part.num_envs)
+            for part, rows in zip(self.parts, spans(part.num_envs for part in self.parts), strict=True)
         ]
         return Frame.joined(frames)
 

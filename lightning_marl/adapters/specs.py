@@ -26,7 +26,7 @@ def members(env: EnvBase) -> list["Member"]:
     keys = list(map(as_tuple, env.action_keys))
     if any(len(key) < 2 for key in keys):
         raise ConfigError(f"the environment must keep its actions in groups, as in ('agents', 'action'); got {keys}.")
-    # SerialEnv and ParallelEnv would pass the question on to their copies, even before those exist.
+    # SerialEnv and ParallelEnv would pass the question on to their environments, even before those exist.
     base = env.base_env if isinstance(env, TransformedEnv) else env
     named = {} if isinstance(base, BatchedEnvBase) else getattr(env, "group_map", None) or {}
     found = []
@@ -37,29 +37,31 @@ def members(env: EnvBase) -> list["Member"]:
             raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
         if not {(group, "reward"), ("reward",)} & set(map(as_tuple, env.reward_keys)):
             raise ConfigError(f"the environment has no 'reward', in the group {group!r} or at the root.")
-        seen, done = env.observation_spec[group], env.full_action_spec[group]
-        if len(done.shape) == len(env.batch_size):
-            found.append(Member(named.get(group, [group])[0], group, None, seen, done))
+        observed, actions = env.observation_spec[group], env.full_action_spec[group]
+        if len(actions.shape) == len(env.batch_size):
+            found.append(Member(named.get(group, [group])[0], group, None, observed, actions))
             continue
-        for index, specs in enumerate(zip(seen.unbind(-1), done.unbind(-1), strict=True)):
+        for index, specs in enumerate(zip(observed.unbind(-1), actions.unbind(-1), strict=True)):
             name = named[group][index] if group in named else f"{group.removesuffix('s')}_{index}"
             found.append(Member(name, group, index, *specs))
     return found
 
 
 class Member:
-    """One agent, at `index` along its group's agent axis if there is one. Arrays are `[copy, ...]`."""
+    """One agent, at `index` along its group's agent axis if there is one. Arrays are `[env, ...]`."""
 
-    def __init__(self, name: str, group: str, index: int | None, seen: Composite, done: Composite) -> None:
+    def __init__(self, name: str, group: str, index: int | None, observed: Composite, actions: Composite) -> None:
         self.name, self.group, self.index = str(name), (group,), index
-        self._batch, self._copies = tuple(done.shape), done.shape.numel()
-        leaves = {as_tuple(key): spec for key, spec in seen.items(True, True)}
+        self._batch, self._num_envs = tuple(actions.shape), actions.shape.numel()
+        leaves = {as_tuple(key): spec for key, spec in observed.items(True, True)}
         self._mask = next((key for key in leaves if key[-1] == MASK and key[0] != "info"), (MASK,))
-        self._seen = {key: tuple(x.shape) for key, x in leaves.items() if key[0] == "observation" and key != self._mask}
-        if not self._seen:
+        self._shapes = {
+            key: tuple(x.shape) for key, x in leaves.items() if key[0] == "observation" and key != self._mask
+        }
+        if not self._shapes:
             raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
-        self.size = sum(map(math.prod, self._seen.values())) // self._copies
-        self._actions: dict[Any, TensorSpec] = dict(done.items(True, True))
+        self.size = sum(map(math.prod, self._shapes.values())) // self._num_envs
+        self._actions: dict[Any, TensorSpec] = dict(actions.items(True, True))
         specs = self._actions.values()
         self.space: Discrete | Box
         if all(isinstance(spec, Categorical | OneHot) for spec in specs):
@@ -74,8 +76,8 @@ class Member:
             raise ConfigError(f"{name}'s actions must be all discrete or all real numbers; they are {kinds}.")
 
     def observation(self, own: TensorDictBase) -> Numbers:
-        parts = [numbers(f"{(*self.group, *key)} for {self.name}", own[key], x) for key, x in self._seen.items()]
-        return np.concatenate([part.reshape(self._copies, -1) for part in parts], 1)
+        parts = [numbers(f"{(*self.group, *key)} for {self.name}", own[key], x) for key, x in self._shapes.items()]
+        return np.concatenate([part.reshape(self._num_envs, -1) for part in parts], 1)
 
     def legal(self, own: TensorDictBase) -> Flags | bool:
         if own.get(self._mask, None) is None or isinstance(self.space, Box):
@@ -87,32 +89,30 @@ class Member:
     def native(self, action: NDArray[Any]) -> dict[Any, Tensor]:
         """The entries that the environment expects for padded actions."""
         if isinstance(self.space, Box):
-            values, widths = (
-                self._bounds.within(action),
-                [x.shape.numel() // self._copies for x in self._actions.values()],
-            )
+            values = self._bounds.within(action)
+            sizes = [spec.shape.numel() // self._num_envs for spec in self._actions.values()]
         else:
             values = np.stack(np.unravel_index(action, self._all_branches), 1)
-            widths = list(map(len, self._branches.values()))
+            sizes = list(map(len, self._branches.values()))
         entries = {}
-        for (key, spec), part in zip(self._actions.items(), torch.tensor(values).split(widths, 1), strict=True):
+        for (key, spec), part in zip(self._actions.items(), torch.tensor(values).split(sizes, 1), strict=True):
             if isinstance(spec, OneHot):
                 part = torch.cat(list(map(torch.nn.functional.one_hot, part.T, self._branches[key])), 1)
             entries[key] = part.reshape(spec.shape).to(spec.device, spec.dtype)
         return entries
 
     def _branches_of(self, spec: Any) -> list[int]:
-        count = spec.shape.numel() // self._copies
+        count = spec.shape.numel() // self._num_envs
         if isinstance(spec, MultiCategorical):
-            return list(spec.nvec.expand(spec.shape).reshape(self._copies, -1)[0].tolist())
+            return list(spec.nvec.expand(spec.shape).reshape(self._num_envs, -1)[0].tolist())
         if isinstance(spec, OneHot):
             return list(map(int, getattr(spec, "nvec", [spec.shape[-1]]))) * int(count // spec.shape[-1])
         return [int(spec.space.n)] * count
 
     def _limit(self, spec: Any, end: str) -> Numbers:
         if isinstance(spec, Unbounded):
-            return np.full(spec.shape.numel() // self._copies, -np.inf if end == "low" else np.inf)
-        return np.asarray(getattr(spec.space, end).expand(spec.shape).reshape(self._copies, -1)[0].cpu(), np.float64)
+            return np.full(spec.shape.numel() // self._num_envs, -np.inf if end == "low" else np.inf)
+        return np.asarray(getattr(spec.space, end).expand(spec.shape).reshape(self._num_envs, -1)[0].cpu(), np.float64)
 
 
 def as_tuple(key: str | Key) -> Key:

@@ -28,7 +28,7 @@ def checked_arguments(arguments: Arguments | None, *reserved: str) -> Arguments:
 
 
 def with_pictures(env: Any, make: Callable[..., Any], arguments: Arguments) -> Any:
-    """`env`, made anew in the mode "rgb_array" if it has one. `**kwargs` alone is no sign of that."""
+    """`env`, made anew in the mode "rgb_array" if it has one. Taking `**kwargs` does not show that it has."""
     parameters = inspect.signature(make).parameters
     named, modes = "render_mode" in parameters, getattr(env, "metadata", {}).get("render_modes")
     accepted = named or any(each.kind is each.VAR_KEYWORD for each in parameters.values())

@@ -14,7 +14,16 @@ from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import closed_on_failure, numbers
-from lightning_marl.adapters.simulator import Flags, Frame, Joined, Layout, Parameters, Request, Seeds, Simulator
+from lightning_marl.adapters.simulator import (
+    Flags,
+    Frame,
+    Joined,
+    Layout,
+    Parameters,
+    Seeds,
+    Simulator,
+    SimulatorRequest,
+)
 from lightning_marl.adapters.specs import as_tuple, members
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
 from lightning_marl.envs.game import Horizon, Image
@@ -27,11 +36,11 @@ class TorchRLGame(ExternalGame):
 
     Args:
         task: a class or function, as FILE.py:NAME or MODULE:NAME. If it has a parameter `num_envs` it makes a batch
-            of so many copies, and otherwise one.
+            of so many environments, and otherwise one.
         arguments: its keyword arguments, such as '{n_agents: 3}'.
         horizon: the most steps that an episode has; by default its StepCounter's limit, if it has one.
         discount: the learners' default discount.
-        workers: how many processes step the copies; 0 steps them in the trainer's.
+        workers: how many processes step the environments; 0 steps them in the trainer's.
     """
 
     code_options = ("task",)
@@ -49,36 +58,36 @@ class TorchRLGame(ExternalGame):
         super().__init__(partial(_open, task, arguments), horizon, discount, workers)
 
 
-def _open(task: Task, arguments: Arguments, request: Request) -> Simulator:
+def _open(task: Task, arguments: Arguments, request: SimulatorRequest) -> Simulator:
     make = imports.load(task) if isinstance(task, str) else task
     if not callable(make):
         raise ConfigError(f"the task must name a class or function, as in {task}:make_env.")
     if "num_envs" in inspect.signature(make).parameters and "num_envs" not in arguments:
-        return _Batch(partial(make, num_envs=request.copies, **arguments), request)
-    single = Request(1, request.purpose, request.whole_episodes)
-    return Joined(partial(_Batch, partial(make, **arguments)), [single] * request.copies)
+        return _Batch(partial(make, num_envs=request.num_envs, **arguments), request)
+    single = SimulatorRequest(1, request.purpose, request.whole_episodes)
+    return Joined(partial(_Batch, partial(make, **arguments)), [single] * request.num_envs)
 
 
 class _Batch(Simulator):
     """Flags and rewards are read from an agent's group, or else from the root."""
 
-    def __init__(self, make: Callable[[], Any], request: Request) -> None:
+    def __init__(self, make: Callable[[], Any], request: SimulatorRequest) -> None:
         self._env = env = make()
         if not isinstance(env, EnvBase):
             raise ConfigError(f"the task must make a TorchRL EnvBase, not a {type(env).__name__}.")
         with closed_on_failure(self):
-            if env.batch_size.numel() != request.copies or len(env.batch_size) > 1:
+            if env.batch_size.numel() != request.num_envs or len(env.batch_size) > 1:
                 raise ConfigError(
-                    f"the task made a batch of shape {tuple(env.batch_size)} when asked for {request.copies}. "
-                    "It must make one copy, or as many as a parameter `num_envs` says."
+                    f"the task made a batch of shape {tuple(env.batch_size)} when asked for {request.num_envs}. "
+                    "It must make one environment, or as many as a parameter `num_envs` says."
                 )
             self._members = members(env)
         modules = env.transform.modules() if isinstance(env, TransformedEnv) else ()
         horizon = min((x.max_steps for x in modules if isinstance(x, StepCounter) and x.max_steps), default=None)
         each = [(member.name, (member.size,), member.space) for member in self._members]
         names, shapes, spaces = zip(*each, strict=True)
-        super().__init__(Layout(names, shapes, spaces, horizon), request.copies)
-        self._ended = np.zeros((self.copies, len(names)), bool)
+        super().__init__(Layout(names, shapes, spaces, horizon), request.num_envs)
+        self._ended = np.zeros((self.num_envs, len(names)), bool)
         self._present = self._ended.copy()
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
@@ -102,7 +111,7 @@ class _Batch(Simulator):
         for member in (member for member in self._members if not member.index):
             group = parts[member.group]
             self._now.set(member.group, group[0] if member.index is None else TensorDict.maybe_dense_stack(group, -1))
-        # TorchRL's way to spare the copies that have ended. A batch that is one simulation may step them anyway.
+        # "_step" tells TorchRL to skip ended environments. A batch that is one simulation may step them anyway.
         result = self._env.step(self._now if which.all() else self._now.set("_step", self._flags(which)))
         following, self._now = result["next"], self._env.step_mdp(result).exclude("_step")
         views, acted = self._own(following), self._present
@@ -147,7 +156,7 @@ class _Batch(Simulator):
         return [parts[member.group][member.index or 0] for member in self._members]
 
     def _frame(self, views: list[TensorDictBase]) -> Frame:
-        frame = Frame.blank(self.layout, self.copies)
+        frame = Frame.blank(self.layout, self.num_envs)
         for seat, (member, own) in enumerate(zip(self._members, views, strict=True)):
             frame.observation[:, seat, : member.size] = member.observation(own)
             frame.legal[:, seat, : member.space.size] = member.legal(own)
@@ -155,8 +164,8 @@ class _Batch(Simulator):
         return frame
 
     def _column(self, name: str, source: TensorDictBase, whose: str = "") -> NDArray[np.float64]:
-        """One number per copy, or zeros if there is no such entry."""
+        """One number per environment, or zeros if there is no such entry."""
         if (value := source.get(name, None)) is None:
-            return np.zeros(self.copies)
+            return np.zeros(self.num_envs)
         batch = tuple(self._env.batch_size)
         return numbers(name + whose, value, batch if value.shape == batch else (*batch, 1)).ravel()

@@ -18,12 +18,14 @@ class TupleEnv:
     """A reward or a flag may be one for all. The info's "action_mask", if any, has an entry per agent."""
 
     def __init__(self, env: Env[Any, Any]) -> None:
-        seen, done = env.observation_space, env.action_space
-        if not (isinstance(seen, spaces.Tuple) and isinstance(done, spaces.Tuple) and len(seen) == len(done)):
-            raise ConfigError(f"the spaces must be tuples with an entry per agent; they are {seen} and {done}.")
-        self.possible_agents = [f"agent_{seat}" for seat in range(len(seen))]
+        observed, actions = env.observation_space, env.action_space
+        if not (
+            isinstance(observed, spaces.Tuple) and isinstance(actions, spaces.Tuple) and len(observed) == len(actions)
+        ):
+            raise ConfigError(f"the spaces must be tuples with an entry per agent; they are {observed} and {actions}.")
+        self.possible_agents = [f"agent_{seat}" for seat in range(len(observed))]
         self.agents: list[str] = []
-        pairs: list[tuple[Space, Space]] = list(zip(seen, done, strict=True))
+        pairs: list[tuple[Space, Space]] = list(zip(observed, actions, strict=True))
         self._env, self._spaces = env, dict(zip(self.possible_agents, pairs, strict=True))
         self.render, self.render_mode, self.close = env.render, env.render_mode, env.close
         self._bare = bare = cast("Any", env.unwrapped)

@@ -1,4 +1,4 @@
-"""VMAS scenarios, which simulate a batch of copies at once."""
+"""VMAS scenarios, which simulate a batch of environments at once."""
 
 import os
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from lightning_marl import imports
 from lightning_marl.adapters.actions import Bounds, joint_choice
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import numbers, require
-from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Request, Seeds, Simulator
+from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Seeds, Simulator, SimulatorRequest
 from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
 from lightning_marl.envs.game import Box, Discrete, Horizon, Image
 from lightning_marl.errors import ConfigError, require_choice
@@ -38,7 +38,7 @@ class VMASGame(ExternalGame):
     """
 
     code_options = ("task",)
-    evaluation_copies = 256
+    max_evaluation_envs = 256
 
     @validated
     def __init__(
@@ -56,18 +56,18 @@ class VMASGame(ExternalGame):
 class _World(Simulator):
     """All of VMAS's environments draw from one generator, so this one seeds it before each call."""
 
-    def __init__(self, task: Task, arguments: Arguments, continuous: bool, request: Request) -> None:
+    def __init__(self, task: Task, arguments: Arguments, continuous: bool, request: SimulatorRequest) -> None:
         vmas = require("vmas", "vmas")
         options = {"continuous_actions": continuous, "seed": 0, "clamp_actions": True}
-        self._env = env = vmas.make_env(_scenario(vmas, task), request.copies, **options, **arguments)
+        self._env = env = vmas.make_env(_scenario(vmas, task), request.num_envs, **options, **arguments)
         self._random = np.random.default_rng(0)
         agents = tuple(agent.name for agent in env.agents)
         self._bounds = [Bounds(space.low, space.high) for space in env.action_space if continuous]
         spaces: list[Discrete | Box] = [each.space for each in self._bounds] or [
             joint_choice(agent, [int(space.n)]) for agent, space in zip(agents, env.action_space, strict=True)
         ]
-        shapes = tuple((_flat(seen).shape[1],) for seen in self._observe())
-        super().__init__(Layout(agents, shapes, tuple(spaces)), request.copies)
+        shapes = tuple((_flat(observed).shape[1],) for observed in self._observe())
+        super().__init__(Layout(agents, shapes, tuple(spaces)), request.num_envs)
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
         self._random = np.random.default_rng(seeds[which])
@@ -85,9 +85,9 @@ class _World(Simulator):
         observations, rewards, terminated, _ = self._env.step([torch.tensor(own, dtype=dtype) for own in actions])
         frame = self._frame(observations)
         for seat, agent in enumerate(self.layout.agents):
-            shape = (self.copies, 1) if rewards[seat].shape == (self.copies, 1) else (self.copies,)
+            shape = (self.num_envs, 1) if rewards[seat].shape == (self.num_envs, 1) else (self.num_envs,)
             frame.reward[:, seat] = numbers(f"reward for {agent}", rewards[seat], shape).ravel()
-        frame.ended[:] = numbers("done", terminated, (self.copies,))
+        frame.ended[:] = numbers("done", terminated, (self.num_envs,))
         frame.terminated[:] = frame.ended[:, None]
         return frame
 
@@ -101,11 +101,11 @@ class _World(Simulator):
         return self._env.get_from_scenario(True, False, False, False)[0]
 
     def _frame(self, observations: list[Any]) -> Frame:
-        frame = Frame.blank(self.layout, self.copies)
+        frame = Frame.blank(self.layout, self.num_envs)
         frame.present[:] = True
         for seat, (agent, (size,)) in enumerate(zip(self.layout.agents, self.layout.observation_shapes, strict=True)):
-            seen = numbers(f"observation for {agent}", _flat(observations[seat]), (self.copies, size))
-            frame.observation[:, seat, :size] = seen
+            observed = numbers(f"observation for {agent}", _flat(observations[seat]), (self.num_envs, size))
+            frame.observation[:, seat, :size] = observed
         return frame
 
 

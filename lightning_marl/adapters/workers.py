@@ -23,9 +23,9 @@ from lightning_marl.adapters.simulator import (
     Joined,
     Opener,
     Parameters,
-    Request,
     Seeds,
     Simulator,
+    SimulatorRequest,
     spans,
 )
 from lightning_marl.envs.game import Image
@@ -149,11 +149,11 @@ class Workers:
 class Remote(Simulator):
     """The parts that `requests` describe, dealt out to the workers."""
 
-    def __init__(self, workers: Workers, requests: Sequence[Request]) -> None:
+    def __init__(self, workers: Workers, requests: Sequence[SimulatorRequest]) -> None:
         self._workers, self._number = workers, next(workers.numbers)
         shares = np.array_split(np.arange(len(requests)), min(workers.count, len(requests)))
         dealt = [tuple(requests[k] for k in share) for share in shares]
-        self._rows = list(spans(sum(request.copies for request in share) for share in dealt))
+        self._rows = list(spans(sum(request.num_envs for request in share) for share in dealt))
         super().__init__(self._call("open", dealt)[0], self._rows[-1].stop)
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:

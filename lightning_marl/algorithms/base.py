@@ -146,7 +146,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         """Refuse a set-up that cannot run, before anything is written."""
         checks.divisible("num_envs", self.num_envs, processes)
         if isinstance(self.game, ExternalGame):
-            self.game.check_copies(len(self.seeds), self.num_envs, processes)
+            self.game.check_num_envs(len(self.seeds), self.num_envs, processes)
 
     def process_state(self) -> dict[str, Any]:
         """What a checkpoint must hold for this process, beyond parameters, buffers and optimisers."""

@@ -21,7 +21,7 @@ def memory_key(seats: Sequence[int]) -> Key:
     return "memory", f"seat_{seats[0]}"
 
 
-class Record:
+class StepRecord:
     """Per-step tensors under their keys in the batch."""
 
     def __init__(self, tabulated: bool, keep_states: bool) -> None:
@@ -53,7 +53,7 @@ class Record:
             self._steps["next", "events", name].append(value)
 
     def add_presence(self, present: Tensor, terminated: Tensor, done: Tensor, counted: Tensor) -> None:
-        """For each agent, whether it acted and how its own episode ended; for each copy, whether a return is logged."""
+        """Add whether each agent acted and how its episode ended, and whether the returns are logged."""
         self._steps["agents", "mask"].append(present)
         self._steps["next", "agents", "terminated"].append(terminated)
         self._steps["next", "agents", "done"].append(done)
@@ -65,7 +65,7 @@ class Record:
 
 
 def pad(columns: dict[Key, Tensor], ended: Tensor) -> None:
-    """Mask, and clear, what follows each copy's one episode. `ended` marks those that ended before these steps."""
+    """Mask and clear the steps after each episode's end. `ended` marks episodes that ended before these steps."""
     done = columns["next", "done"]
     padding = (done.cumsum(2) > done) | ended[..., None]
     columns["collector", "mask"] = ~padding

@@ -13,8 +13,8 @@ from torch import Tensor
 from torchrl.collectors import BaseCollector
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.data.batches import Record, add_episode_rewards, pack, pad
-from lightning_marl.data.external import ExternalCopies
+from lightning_marl.data.batches import StepRecord, add_episode_rewards, pack, pad
+from lightning_marl.data.external import ExternalEnvs
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.envs.episodes import advance, legal_actions, restart, select
 from lightning_marl.envs.game import TUNED_PREFIX, Game, State
@@ -27,8 +27,8 @@ BLOCK_STEPS = 10
 
 
 @dataclass
-class _Copies:
-    """Where every copy of the game stands."""
+class _EnvStates:
+    """The current state of every parallel environment."""
 
     state: State
     step_count: Tensor
@@ -51,7 +51,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
 
     Args:
         policies: returns policies that cover every seat; called before each batch.
-        rollout_steps: the length of a segment, in which copies restart as they end. If None, each copy plays
+        rollout_steps: the length of a segment, in which environments restart as they end. If None, each plays
             one whole episode, and ("collector", "mask") is false on the padding after it.
         tabulate: play on the game's state table, and record "table_row" in place of observations.
         key: names this collector's random streams.
@@ -77,8 +77,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.keep_states = False  # also record the game's own state, as "state" and ("next", "state")
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
         self.collected = 0
-        self._copies: _Copies | None = None
-        self.external = ExternalCopies(game, seeds) if isinstance(game, ExternalGame) else None
+        self._envs: _EnvStates | None = None
+        self.external = ExternalEnvs(game, seeds) if isinstance(game, ExternalGame) else None
 
     @property
     def total_frames(self) -> int:
@@ -102,15 +102,15 @@ class Collector(BaseCollector):  # type: ignore[misc]
             seating = Seating([TabulatedPolicy(game, seating, len(self.seeds))], game.num_agents)
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
         whole_episodes = self.rollout_steps is None
-        copies: _Copies | ExternalCopies
+        envs: _EnvStates | ExternalEnvs
         if self.external is None:
-            copies, record = self._copies or self._start(game, seating, stream), Record(self.tabulate, self.keep_states)
-            steps = self._play(game, seating, stream, copies, record)
+            envs, record = self._envs or self._start(game, seating, stream), StepRecord(self.tabulate, self.keep_states)
+            steps = self._play(game, seating, stream, envs, record)
         else:
-            copies, record = self.external, Record(tabulated=False, keep_states=False)
-            copies.prepare(seating, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
-            steps = copies.play(seating, stream, self.rollout_steps, record)
-        ended = torch.zeros_like(copies.step_count, dtype=torch.bool)
+            envs, record = self.external, StepRecord(tabulated=False, keep_states=False)
+            envs.prepare(seating, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
+            steps = envs.play(seating, stream, self.rollout_steps, record)
+        ended = torch.zeros_like(envs.step_count, dtype=torch.bool)
         while True:
             # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
             with torch.inference_mode() if self.external is None else nullcontext():
@@ -123,22 +123,22 @@ class Collector(BaseCollector):  # type: ignore[misc]
                 ended = ended | columns["next", "done"].any(2)
             else:
                 columns["collector", "mask"] = torch.ones_like(columns["next", "done"])
-            copies.episode_reward = add_episode_rewards(columns, copies.episode_reward, whole_episodes)
+            envs.episode_reward = add_episode_rewards(columns, envs.episode_reward, whole_episodes)
             yield pack(columns, game.num_agents, game.device)
-        if isinstance(copies, _Copies) and not whole_episodes:
-            self._copies = copies
+        if isinstance(envs, _EnvStates) and not whole_episodes:
+            self._envs = envs
         self.collected += 1
 
-    def _start(self, game: Game, seating: Seating, stream: Stream) -> _Copies:
+    def _start(self, game: Game, seating: Seating, stream: Stream) -> _EnvStates:
         noise = stream.uniform(self.num_envs, game.reset_noise)
         shape = noise.shape[:2]
         rewards = noise.new_zeros(*shape, game.num_agents)
         zeros = noise.new_zeros(shape, dtype=torch.long)
-        # With whole episodes, a copy's episode number is the number of batches so far.
+        # With whole episodes, an environment's episode number is the number of batches so far.
         period = self.collected // game.sampler.interval if game.sampler else 0
         period = period if self.sampler_period is None else self.sampler_period
         state = game.reset(noise) | self._tuned_values(("start", period))
-        return _Copies(state, zeros, rewards, zeros, seating.initial_memories(*shape))
+        return _EnvStates(state, zeros, rewards, zeros, seating.initial_memories(*shape))
 
     def _tuned_values(self, key: tuple[str | int, ...], *leading: int) -> State:
         """The sampler's draws, `[seed, *leading, env, 1]`, each name from a stream of its own."""
@@ -148,13 +148,15 @@ class Collector(BaseCollector):  # type: ignore[misc]
             values[TUNED_PREFIX + name] = draw(stream.uniform(*leading, self.num_envs, 1))
         return values
 
-    def _play(self, game: Game, seating: Seating, stream: Stream, copies: _Copies, record: Record) -> Iterator[None]:
-        """Advance `copies` and add to `record`, with a pause after each step."""
-        shape, restarts = copies.step_count.shape, self.rollout_steps is not None
+    def _play(
+        self, game: Game, seating: Seating, stream: Stream, envs: _EnvStates, record: StepRecord
+    ) -> Iterator[None]:
+        """Advance `envs` and add to `record`, with a pause after each step."""
+        shape, restarts = envs.step_count.shape, self.rollout_steps is not None
         steps = self.rollout_steps or game.horizon
         redrawn = self._tuned_values(("restart", self.collected), steps) if restarts else {}
-        ended = torch.zeros_like(copies.step_count, dtype=torch.bool)
-        observation, legal = game.observe(copies.state), legal_actions(game, copies.state, shape)
+        ended = torch.zeros_like(envs.step_count, dtype=torch.bool)
+        observation, legal = game.observe(envs.state), legal_actions(game, envs.state, shape)
         for t in range(steps):
             if (offset := t % BLOCK_STEPS) == 0:
                 if t and not restarts and ended.all():
@@ -163,40 +165,40 @@ class Collector(BaseCollector):  # type: ignore[misc]
                 action_noise = stream.uniform(*block, game.num_agents, seating.noise_size).unbind(1)
                 step_noise = stream.uniform(*block, game.step_noise).unbind(1)
                 reset_noise = stream.uniform(*block, game.reset_noise if restarts else 0).unbind(1)
-            record.add_view((), copies.state, observation, legal)
-            record.add_memories((), seating, copies.memories)
-            action, copies.memories = seating.act(observation, legal, copies.memories, action_noise[offset])
-            step = advance(game, copies.state, copies.step_count, action, step_noise[offset])
-            following, copies.step_count = step.outcome.state, step.step_count
+            record.add_view((), envs.state, observation, legal)
+            record.add_memories((), seating, envs.memories)
+            action, envs.memories = seating.act(observation, legal, envs.memories, action_noise[offset])
+            step = advance(game, envs.state, envs.step_count, action, step_noise[offset])
+            following, envs.step_count = step.outcome.state, step.step_count
             observation, legal = game.observe(following), legal_actions(game, following, shape)
             record.add_view(("next",), following, observation, legal)
             record.add_step(action, step)
-            copies.memories = seating.rewarded(copies.memories, step.outcome.reward)
-            record.add_memories(("next",), seating, copies.memories)
+            envs.memories = seating.rewarded(envs.memories, step.outcome.reward)
+            record.add_memories(("next",), seating, envs.memories)
             if restarts:
-                copies.state = following
+                envs.state = following
             else:
-                # A copy that has ended replays its last state, so no game ever steps a terminal one.
+                # An environment that has ended replays its last state, so no game ever steps a terminal one.
                 ended = ended | step.done
-                copies.state = select(ended, copies.state, following)
-            # Asking is free on a CPU; on a GPU it would wait for the device.
+                envs.state = select(ended, envs.state, following)
+            # On a GPU, testing whether any episode ended would wait for the device.
             if restarts and (not step.done.is_cpu or step.done.any()):
                 draws = {name: values[:, t] for name, values in redrawn.items()}
-                copies.restart(game, step.done, reset_noise[offset], draws, seating)
-                observation, legal = game.observe(copies.state), legal_actions(game, copies.state, shape)
+                envs.restart(game, step.done, reset_noise[offset], draws, seating)
+                observation, legal = game.observe(envs.state), legal_actions(game, envs.state, shape)
             yield
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"collected": self.collected, "copies": None if self._copies is None else dict(vars(self._copies))}
+        state = {"collected": self.collected, "copies": None if self._envs is None else dict(vars(self._envs))}
         return state if self.external is None else state | {"rounds": self.external.rounds.tolist()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.collected = state_dict["collected"]
-        copies = apply_to_collection(state_dict["copies"], Tensor, Tensor.to, self.game.device)
-        self._copies = None if copies is None else _Copies(**copies)
+        envs = apply_to_collection(state_dict["copies"], Tensor, Tensor.to, self.game.device)
+        self._envs = None if envs is None else _EnvStates(**envs)
         if self.external is not None:  # its episodes start afresh
             self.external.release()
-            self.external = ExternalCopies(self.external.game, self.seeds)
+            self.external = ExternalEnvs(self.external.game, self.seeds)
             self.external.rounds += state_dict.get("rounds", 0)
 
     def set_seed(self, seed: int, static_seed: bool = False) -> int:
@@ -206,6 +208,6 @@ class Collector(BaseCollector):  # type: ignore[misc]
         return self.seeds[-1]
 
     def shutdown(self, timeout: float | None = None, close_env: bool = True, raise_on_error: bool = True) -> None:
-        """Give back the copies of an external environment. Tensor games hold nothing to release."""
+        """Give an external game's simulator back. Tensor games hold nothing to release."""
         if self.external is not None:
             self.external.release()

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import check_frame
-from lightning_marl.adapters.simulator import Flags, Frame, Request, Seeds, Simulator
-from lightning_marl.data.batches import Record
+from lightning_marl.adapters.simulator import Flags, Frame, Seeds, Simulator, SimulatorRequest
+from lightning_marl.data.batches import StepRecord
 from lightning_marl.envs.episodes import Transition, align, select
 from lightning_marl.envs.game import TUNED_PREFIX, Box, Image, Outcome
 from lightning_marl.errors import RunError
@@ -21,7 +21,7 @@ from lightning_marl.policies.policy import Memory, Seating
 Key = tuple[str | int, ...]
 
 
-class View(NamedTuple):
+class AgentInputs(NamedTuple):
     """What the agents are shown, `[seed, env, agent, ...]`.
 
     An absent agent sees zeros, and can only play action 0 or zeros.
@@ -32,13 +32,13 @@ class View(NamedTuple):
     present: Tensor
 
 
-class ExternalCopies:
-    """Where every copy stands.
+class ExternalEnvs:
+    """The current state of every parallel environment.
 
     Attributes:
-        rounds: for each seed, how often all its copies have been reset together.
+        rounds: for each seed, how often all its environments have been reset together.
         drawn: each parameter's current value, `[seed]`.
-        pictures: if it is a list, the first copy's picture joins it after every reset and step.
+        pictures: if it is a list, the first environment's picture joins it after every reset and step.
     """
 
     def __init__(self, game: ExternalGame, seeds: Sequence[int]) -> None:
@@ -47,13 +47,13 @@ class ExternalCopies:
         self.drawn: dict[str, Any] = {}
         self.pictures: list[Image] | None = None
         self._simulator: Simulator | None = None
-        self._request: Request | None = None
+        self._request: SimulatorRequest | None = None
 
     def prepare(
         self, seating: Seating, key: Key, batch: int, num_envs: int, steps: int | None, period: int | None
     ) -> None:
-        """Have every copy in an episode: a new one, unless a segment can go on from the last."""
-        request = Request(num_envs, str(key[0]), steps is None)
+        """Have every environment in an episode: a new one, unless a segment can go on from the last."""
+        request = SimulatorRequest(num_envs, str(key[0]), steps is None)
         fresh = request != self._request or not self.game.holds(self._simulator)
         if fresh:
             self.release()
@@ -68,7 +68,7 @@ class ExternalCopies:
             self.episode_reward = torch.zeros_like(self._view.present, dtype=self.game.dtype)
             self.memories: list[Memory] = seating.initial_memories(*self._shape)
 
-    def play(self, seating: Seating, stream: Stream, steps: int | None, record: Record) -> Iterator[None]:
+    def play(self, seating: Seating, stream: Stream, steps: int | None, record: StepRecord) -> Iterator[None]:
         """Play a segment, or to the end of every episode, and add it to `record`, with a pause after each step."""
         game = self.game
         running = torch.ones_like(self.step_count, dtype=torch.bool)
@@ -81,9 +81,9 @@ class ExternalCopies:
             action = action.nan_to_num(0, 0, 0) * align(view.present, action)  # a diverging seed must not stop the rest
             frame = self._step(running, action)
             step, terminated, self._view = self._outcome(frame, running)
-            # One who was truncated bootstraps from its final observation, though the next step shows it nothing.
+            # A truncated agent bootstraps from its final observation, though the next step shows it nothing.
             shown = self._view.present | (view.present & (step.done[..., None] | ~terminated))
-            final = self._seen(frame, shown)
+            final = self._agent_inputs(frame, shown)
             record.add_view(("next",), {}, final.observation, final.legal)
             record.add_step(action, step)
             left = view.present & ~self._view.present
@@ -109,7 +109,7 @@ class ExternalCopies:
         assert self._simulator is not None
         return self._simulator
 
-    def _outcome(self, frame: Frame, running: Tensor) -> tuple[Transition, Tensor, View]:
+    def _outcome(self, frame: Frame, running: Tensor) -> tuple[Transition, Tensor, AgentInputs]:
         """The step, the agents that it terminated, and the view for the next."""
         game, acted, step_count = self.game, self._view.present, self.step_count + 1
         ended, terminated = self._tensor(frame.ended), self._tensor(frame.terminated) & acted
@@ -127,21 +127,21 @@ class ExternalCopies:
         all_terminated = done & terminated.any(-1) & (terminated == acted).all(-1)
         step = Transition(Outcome({}, reward, all_terminated, events), step_count, all_terminated, done)
         present = self._tensor(frame.present) & (running & ~done)[..., None] & ~terminated
-        return step, terminated, self._seen(frame, present)
+        return step, terminated, self._agent_inputs(frame, present)
 
     def _restart(self, done: Tensor, seating: Seating, seeds: Seeds) -> None:
         fresh = self._reset(done.cpu().numpy(), seeds)
-        self._view = View(**select(done, fresh._asdict(), self._view._asdict()))
+        self._view = AgentInputs(**select(done, fresh._asdict(), self._view._asdict()))
         self.step_count = self.step_count.masked_fill(done, 0)
         blanks = seating.next_memories(self.memories, *self._shape)
         self.memories = [select(done, blank, memory) for blank, memory in zip(blanks, self.memories, strict=True)]
 
-    def _reset(self, which: Flags, seeds: Seeds) -> View:
+    def _reset(self, which: Flags, seeds: Seeds) -> AgentInputs:
         self._draw(np.all(which, axis=1))
         parameters = {name: values.repeat(self._shape[1]) for name, values in self.drawn.items()}
         with self._calling("in reset"):
             frame = self._checked(self.simulator.reset(which.ravel(), seeds, parameters), which.ravel(), "in reset")
-        return self._seen(frame, self._tensor(frame.present & which.reshape(-1, 1)))
+        return self._agent_inputs(frame, self._tensor(frame.present & which.reshape(-1, 1)))
 
     def _step(self, running: Tensor, action: Tensor) -> Frame:
         if not self.game.discrete:
@@ -177,7 +177,7 @@ class ExternalCopies:
             torch.set_default_dtype(default)
 
     def _draw(self, anew: Flags) -> None:
-        """A seed keeps its parameters for the sampler's interval, counted in resets of all its copies."""
+        """A seed keeps its parameters for the sampler's interval, counted in resets of all its environments."""
         sampler = self.game.sampler
         for name in (*self.game.tunable, *(sampler.draws if sampler else ())):
             self.drawn.setdefault(name, np.full(len(self.seeds), self.game.tunable.get(name, 0), np.float64))
@@ -189,12 +189,12 @@ class ExternalCopies:
                 self.drawn[name][row] = draw(stream.uniform(1)).item()
         self.rounds += anew
 
-    def _seen(self, frame: Frame, shown: Tensor) -> View:
+    def _agent_inputs(self, frame: Frame, shown: Tensor) -> AgentInputs:
         observation, existing = self._tensor(frame.observation), self.game.existing_actions
         legal = self._tensor(frame.legal) & existing & shown[..., None]
         if self.game.discrete:
             legal[..., 0] |= ~legal.any(-1)
-        return View(observation.masked_fill(~align(shown, observation), 0), legal, shown)
+        return AgentInputs(observation.masked_fill(~align(shown, observation), 0), legal, shown)
 
     def _tensor(self, array: Any) -> Tensor:
         dtype = torch.bool if array.dtype == bool else self.game.dtype

@@ -30,15 +30,15 @@ def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy
     givers = [policy for policy in policies if isinstance(policy, Giver)]
     if not givers:
         return
-    action, seen = batch["agents", "action"], observations(batch, table)
-    gifts = seen.new_zeros(*action.shape, game.num_agents)
+    action, observed = batch["agents", "action"], observations(batch, table)
+    gifts = observed.new_zeros(*action.shape, game.num_agents)
     for giver in givers:
         before, after = (dict(step.get(memory_key(giver.seats), {})) for step in (batch, batch["next"]))
         memory = after | {name: value for name, value in before.items() if name == TOTALS}
         seats = torch.tensor(giver.seats, device=action.device)
         for t in range(batch.shape[2]):  # all steps at once could take gigabytes of convolution patches
             now = {name: value[:, :, t] for name, value in memory.items()}
-            paid = giver.pay(take_seats(seen[:, :, t], giver.seats), now, action[:, :, t])
+            paid = giver.pay(take_seats(observed[:, :, t], giver.seats), now, action[:, :, t])
             gifts[:, :, t, seats[:, None], seats] = paid
     gifts *= batch["collector", "mask"][..., None, None]
     if game.deeds:

@@ -11,7 +11,7 @@ from lightning_marl.envs.game import TUNED_PREFIX, Game
 
 
 def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
-    """Sums over copies and time, each `[seed, ...]`."""
+    """Sums over environments and time, each `[seed, ...]`."""
     columns = _columns(batch)
     # A variance is a small difference of these two sums, so both need 64 bits.
     returns = (batch["next", "agents", "episode_reward"][..., 0] * columns["episodes"][..., None]).double()

@@ -96,8 +96,8 @@ class Samples:
 
 def observations(step: TensorDictBase, table: StateTable | None) -> Tensor:
     """`[seed, env, time, agent, ...]` of a batch, or of its "next" part."""
-    seen: Tensor = step["agents", "observation"] if table is None else table.observations[step["table_row"][..., 0]]
-    return seen
+    observed: Tensor = step["agents", "observation"] if table is None else table.observations[step["table_row"][..., 0]]
+    return observed
 
 
 def _per_seed(tensor: Tensor, seeds: int) -> Tensor:

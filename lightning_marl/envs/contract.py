@@ -78,10 +78,11 @@ class Probe:
         if not isinstance(value, Tensor):
             self.refuse(method, f"{key} must be a tensor of shape {list(shape)}, not a {type(value).__name__}.")
         if value.shape != shape:
-            batch = f", where ... is {list(self.leading)}" * ("..." in why)
-            self.refuse(method, f"{key} has shape {list(value.shape)}, but must have {list(shape)}: {why}{batch}.")
+            if "..." in why:
+                why += f", where ... is {list(self.leading)}"
+            self.refuse(method, f"{key} has shape {list(value.shape)}, but must have {list(shape)}: {why}.")
         if dtype not in (None, value.dtype):
-            advice = " Convert it with .to(self.dtype)." * (dtype == self.game.dtype)
+            advice = " Convert it with .to(self.dtype)." if dtype == self.game.dtype else ""
             self.refuse(method, f"{key} has type {value.dtype}, but must have {dtype}.{advice}")
         if value.device != self.game.device:
             self.refuse(method, f"{key} is on the device {value.device}, but the game is on {self.game.device}.")
@@ -120,7 +121,7 @@ def require_no_state(game: Game) -> None:
 
 
 def check_batch(game: Game) -> None:
-    """Every method gives the right keys, shapes and types for `[seed, env]` copies, as training calls it."""
+    """Every method gives the right keys, shapes and types for `[seed, env]` environments, as training calls it."""
     _require_initialised(game)
     probe = Probe(game, _unusual_sizes(game))
     _, observation = _one_step(probe)
@@ -143,7 +144,7 @@ def example_totals(game: Game) -> Tensors:
 
 
 def check_shapes(game: Game) -> None:
-    """The same, and also with one leading dimension and with none."""
+    """Check the shapes as `check_batch` does, and also with one leading dimension and with none."""
     check_batch(game)
     require_no_state(game)
     for leading in (_unusual_sizes(game)[:1], ()):
@@ -177,23 +178,23 @@ def check_values(game: Game) -> None:
 
 
 def check_purity(game: Game) -> None:
-    """A method changes none of its arguments, and gives a copy the same result alone as in a batch, every time."""
+    """A method changes none of its arguments, and always gives the same result, alone or in a batch."""
     probe, single = Probe(game, _unusual_sizes(game)), Probe(game, ())
-    copies = itertools.cycle(itertools.product(*map(range, probe.leading)))
+    indices = itertools.cycle(itertools.product(*map(range, probe.leading)))
 
     def compare(method: str, **arguments: Any) -> None:
-        index, before = next(copies), _mapped(arguments, Tensor.clone)
+        index, before = next(indices), _mapped(arguments, Tensor.clone)
         first = _named(getattr(probe, method)(**arguments), method)
         if key := _difference(_named(arguments), _named(before)):
             probe.refuse(method, f"it changed its argument {key} in place. Build a new one instead.")
         first = _mapped(first, Tensor.clone)
         if key := _difference(_named(getattr(probe, method)(**arguments), method), first):
-            advice = "Take all chance from the noise, and keep all that changes in the state."
+            advice = "Take all randomness from the noise, and keep all that changes in the state."
             probe.refuse(method, f"{key} differs between two calls with equal arguments. {advice}")
         alone = getattr(single, method)(**_mapped(arguments, lambda value: value[index]))
         if key := _difference(_named(alone, method), _mapped(first, lambda value: value[index])):
             advice = "Count axes from the end, and reduce over none of the leading ones."
-            probe.refuse(method, f"{key} differs between a copy alone and the same copy in a batch. {advice}")
+            probe.refuse(method, f"{key} differs between an environment alone and the same in a batch. {advice}")
 
     for _ in range(8):
         compare("reset", noise=probe.noise(game.reset_noise))
@@ -244,13 +245,13 @@ def _require_initialised(game: Game) -> None:
 
 
 def _unusual_sizes(game: Game) -> Shape:
-    """Two leading dimensions that no axis of the game's own could be taken for."""
+    """Two leading dimensions whose sizes differ from all of the game's own axes."""
     own = {game.num_agents, game.action_size, game.reset_noise, game.step_noise, *game.observation_shape}
     return tuple(itertools.islice((size for size in itertools.count(5) if size not in own), 2))
 
 
 def _random_play(probe: Probe, most_steps: int = 100) -> Iterator[tuple[State, Tensor, Tensor]]:
-    """The arguments of each step. As in training, a copy restarts when it ends, and no terminal state is stepped."""
+    """The arguments of each step. As in training, episodes restart, so no terminal state is stepped."""
     game = probe.game
     state = probe.reset(probe.noise(game.reset_noise))
     for _ in range(min(game.horizon, most_steps)):
@@ -270,17 +271,17 @@ def _one_step(probe: Probe) -> tuple[Outcome, Tensor]:
 def _check_observation(probe: Probe, observation: Tensor) -> None:
     game = probe.game
     for seat, (agent, shape) in enumerate(zip(game.agents, game.observation_shapes, strict=True)):
-        seen = observation[:, :, seat]
-        if seen.count_nonzero() != seen[:, :, *(slice(size) for size in shape)].count_nonzero():
+        own = observation[:, :, seat]
+        if own.count_nonzero() != own[:, :, *(slice(size) for size in shape)].count_nonzero():
             probe.refuse("observe", f"the observation of {agent} must be zero beyond its shape {list(shape)}.")
-        if game.one_hot_observations and not ((seen.count_nonzero(-1) == 1) & (seen.sum(-1) == 1)).all():
+        if game.one_hot_observations and not ((own.count_nonzero(-1) == 1) & (own.sum(-1) == 1)).all():
             probe.refuse("observe", f"one_hot_observations is set, but the observation of {agent} is not one-hot.")
 
 
 def _check_affine_view(probe: Probe, game: ParticleGame, state: State) -> None:
-    for seat, (agent, (width,)) in enumerate(zip(game.agents, game.observation_shapes, strict=True)):
+    for seat, (agent, (size,)) in enumerate(zip(game.agents, game.observation_shapes, strict=True)):
         viewed = torch.cat(game.view(game.world(state), seat), -1)
-        if _difference({agent: viewed}, {agent: probe.observe(state)[..., seat, :width]}):
+        if _difference({agent: viewed}, {agent: probe.observe(state)[..., seat, :size]}):
             probe.refuse("view", f"affine_view is set, but the view of {agent} does more than select, add and scale.")
 
 

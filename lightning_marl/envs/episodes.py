@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_marl.envs.game import TUNED_PREFIX, Game, Outcome, State
 
-# With fewer noise numbers than this, resetting every copy is cheaper than picking out those that have ended.
+# With fewer noise numbers than this, resetting all environments is cheaper than picking out the ended ones.
 MUCH_NOISE = 4096
 
 

@@ -85,8 +85,8 @@ class EscapeRoom(_Room):
         self.min_at_lever, self.randomize = pullers, randomize
         self.optimum = _optimum(agents, pullers, 1 / size if randomize else 0)
         self.finite = Finite({"places": (size,) * agents}, (size,) * draws)
-        seen = [[seat, *(other for other in range(agents) if other != seat)] for seat in range(agents)]
-        self._order: Tensor = nn.Buffer(torch.tensor(seen), persistent=False)
+        order = [[seat, *(other for other in range(agents) if other != seat)] for seat in range(agents)]
+        self._order: Tensor = nn.Buffer(torch.tensor(order), persistent=False)
         self._one_hot: Tensor = nn.Buffer(torch.eye(size), persistent=False)
 
     def reset(self, noise: Tensor) -> State:
@@ -164,9 +164,9 @@ class AsymmetricEscapeRoom(_Room):
 
 
 def _optimum(agents: int, pullers: int, starts_at_lever: float) -> float:
-    """Those who start at the lever hold it for free. If the rest cost more than the door pays, nobody moves."""
+    """The best expected team return. Agents who start at the lever hold it for free."""
     total = 0.0
     for there in range(agents + 1):
-        chance = math.comb(agents, there) * starts_at_lever**there * (1 - starts_at_lever) ** (agents - there)
-        total += chance * max(0, PRIZE * (agents - pullers) - max(0, pullers - there))
+        probability = math.comb(agents, there) * starts_at_lever**there * (1 - starts_at_lever) ** (agents - there)
+        total += probability * max(0, PRIZE * (agents - pullers) - max(0, pullers - there))
     return total

@@ -1,4 +1,4 @@
-"""A task for testing exploration: its one reward is too far away for chance to find."""
+"""A task for testing exploration: its one reward is too far away for random play to find."""
 
 from collections.abc import Mapping
 from typing import Annotated

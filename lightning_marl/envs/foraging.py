@@ -18,8 +18,8 @@ from lightning_marl.options import Count, Fraction, NonNegative, validated
 MOVES = ((0, 0), (-1, 0), (1, 0), (0, -1), (0, 1), (0, 0))  # none, up, down, left, right, load
 LOAD = 5
 MAX_LEVEL = 2
-TEAM = 3  # the weakest so many agents can load any food together
-LEVELS = TEAM * MAX_LEVEL + 1  # that a piece can have, with 0
+TEAM = 3  # this many of the weakest agents can load any food together
+LEVELS = TEAM * MAX_LEVEL + 1  # how many levels an agent or a food can have, counting 0
 UNSEEN = (-1, -1, 0)
 FOOD_COLOUR = (150, 205, 110)
 
@@ -69,8 +69,8 @@ class Foraging(Game):
         places = torch.stack([cells // side, cells % side], -1)
         targets = (places[:, None] + torch.tensor(MOVES)).clamp(0, side - 1)
         steps_apart = (places[:, None] - places).abs().sum(-1)
-        seen = [[seat, *(other for other in range(players) if other != seat)] for seat in range(players)]
-        order = torch.cat([torch.arange(foods).expand(players, -1), foods + torch.tensor(seen)], 1)
+        seats = [[seat, *(other for other in range(players) if other != seat)] for seat in range(players)]
+        order = torch.cat([torch.arange(foods).expand(players, -1), foods + torch.tensor(seats)], 1)
         self._targets: Tensor = nn.Buffer(targets[..., 0] * side + targets[..., 1], persistent=False)
         self._inner: Tensor = nn.Buffer(((places > 0) & (places < side - 1)).all(-1), persistent=False)
         self._adjacent: Tensor = nn.Buffer(steps_apart == 1, persistent=False)
@@ -128,8 +128,8 @@ class Foraging(Game):
     def observe(self, state: State) -> Tensor:
         cells = torch.cat([state["foods"], state["players"]], -1)
         kinds = torch.cat([state["food_levels"], state["levels"]], -1).add_(cells, alpha=LEVELS)
-        seen = kinds.gather(-1, self._order.flatten().expand(*kinds.shape[:-1], -1)).unflatten(-1, self._order.shape)
-        triples = embedding(seen, self._triples)
+        visible = kinds.gather(-1, self._order.flatten().expand(*kinds.shape[:-1], -1)).unflatten(-1, self._order.shape)
+        triples = embedding(visible, self._triples)
         if self.sight < self.grid_size:
             places = triples[..., :2]
             own = places[..., self.num_foods, None, :]

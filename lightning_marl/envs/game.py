@@ -77,7 +77,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Finite:
-    """Numbers a game's states and chance outcomes, so that it can be tabulated.
+    """Numbers a game's states and random outcomes, so that it can be tabulated.
 
     Attributes:
         fields: for each state field, a long tensor `[..., k]`, how many values each of its k entries takes.
@@ -94,8 +94,8 @@ class Finite:
 class Game(Configurable, nn.Module, ABC):
     """Simultaneous-move rules as pure functions over any leading dimensions `...`.
 
-    Chance comes in as uniform noise. Time limits, resets and episode statistics are handled outside. Constants
-    kept as `nn.Buffer(..., persistent=False)` follow the trainer's device and precision.
+    All randomness comes in as uniform noise. The trainer handles time limits, resets and episode statistics.
+    Constants kept as `nn.Buffer(..., persistent=False)` follow the trainer's device and precision.
 
     Args:
         agents: their number or their names.
@@ -115,14 +115,14 @@ class Game(Configurable, nn.Module, ABC):
     guesses_horizon = False  # whether `horizon` is only an estimate, as in an external environment without a limit
     # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
     headline: tuple[str, ...] = ()
-    usual_copies: int | None = None  # the default num_envs, if the game fixes one
-    inference_options: ClassVar[Mapping[str, object]] = {}  # these replace a saved run's in play and evaluate
+    default_num_envs: int | None = None  # set if the game fixes the number of parallel environments
+    inference_options: ClassVar[Mapping[str, object]] = {}  # override a run's options in play and evaluate
     action_names: tuple[str, ...] = ()
     # For the methods with gifts. Gifts are reported by `deeds`, events `[..., agent]` of 0 or 1, or else by action.
     deeds: tuple[str, ...] = ()
-    givers: tuple[int, ...] | None = None  # who can give, if not all
+    givers: tuple[int, ...] | None = None  # the seats that can give, or None for all
     shows_gifts = False  # whether agents see what they have given
-    action_groups: tuple[int, ...] | None = None  # for each action, the class that a giver sees
+    action_groups: tuple[int, ...] | None = None  # givers see only the group of each action
 
     def __init__(
         self,

@@ -70,8 +70,8 @@ class MatrixGame(Game):
             self.finite, self._start = Finite({"last_round": (features,)}), features - 1
             shared = torch.arange(features)
             mirrored = torch.where(shared == self._start, shared, shared % columns * rows + shared // columns)
-            seen = torch.stack([shared, mirrored if view == "own" else shared], 1)
-            self._observations: Tensor = nn.Buffer(torch.eye(features)[seen], persistent=False)
+            views = torch.stack([shared, mirrored if view == "own" else shared], 1)
+            self._observations: Tensor = nn.Buffer(torch.eye(features)[views], persistent=False)
         else:
             self._equilibria: Tensor = nn.Buffer(torch.tensor(self.equilibria), persistent=False)
 
@@ -129,8 +129,8 @@ class MatrixGame(Game):
         board = Board(rows, columns)
         if not self.discrete:  # each square's area is that outcome's probability
             row, column = self._strategies(state["last_round"])
-            for cell, chance in enumerate(torch.outer(row[:rows], column[:columns]).flatten().tolist()):
-                board.square(cell, PLAYED, 0.9 * chance**0.5)
+            for cell, probability in enumerate(torch.outer(row[:rows], column[:columns]).flatten().tolist()):
+                board.square(cell, PLAYED, 0.9 * probability**0.5)
         elif (last_round := int(state["last_round"])) != self._start:
             board.square(last_round, PLAYED, 0.9)
         for cell, (first, second) in enumerate(self._payoffs.flatten(0, 1).tolist()):
@@ -161,8 +161,8 @@ class MatrixGame(Game):
 
     def _step_mixed(self, action: Tensor) -> Outcome:
         (rows, columns, _), mixes = self._payoffs.shape, self._strategies(action)
-        chances = mixes[..., 0, :rows, None] * mixes[..., 1, None, :columns]
-        reward = (chances[..., None] * self._payoffs).sum((-3, -2))
+        joint = mixes[..., 0, :rows, None] * mixes[..., 1, None, :columns]
+        reward = (joint[..., None] * self._payoffs).sum((-3, -2))
         events = {"moves": mixes} | ({"distance": _nearest(mixes, self._equilibria)} if self.equilibria else {})
         return Outcome({"last_round": action}, reward, torch.zeros_like(reward[..., 0], dtype=torch.bool), events)
 

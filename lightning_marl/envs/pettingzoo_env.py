@@ -20,7 +20,7 @@ ByAgent = dict[str, Any]
 
 
 class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
-    """One copy of a game. Observations and actions are unpadded; an action mask comes in the info."""
+    """A game as one environment. Observations and actions are unpadded; an action mask comes in the info."""
 
     def __init__(self, game: Game, render_mode: str | None = None) -> None:
         self.game = game
@@ -92,8 +92,8 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
         scaled = own.from_units(torch.tensor(action, device=game.device, dtype=game.dtype))
         return torch.nn.functional.pad(scaled, (0, game.action_size - own.size))
 
-    def _noise(self, width: int) -> Tensor:
-        return torch.tensor(self._random.random(width, np.float32), device=self.game.device, dtype=self.game.dtype)
+    def _noise(self, size: int) -> Tensor:
+        return torch.tensor(self._random.random(size, np.float32), device=self.game.device, dtype=self.game.dtype)
 
 
 def _gymnasium_space(space: Discrete | Box) -> spaces.Space[Any]:

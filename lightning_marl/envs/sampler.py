@@ -16,7 +16,7 @@ from lightning_marl.options import MAX_FLOAT32, Count, checked
 
 INTERVAL, KIND = "resampling-interval", "sampler-type"
 KEYS = {"uniform": ("min_value", "max_value"), "gaussian": ("mean", "st_dev"), "multirange_uniform": ("intervals",)}
-REACH = 9  # in standard deviations; no noise leads further
+REACH = 9  # no Gaussian draw is more than this many standard deviations from the mean
 BISECTIONS = 24
 Draw = Callable[[Tensor], Tensor]
 
@@ -28,7 +28,7 @@ class Sampler:
         accepts: whether the game takes a value for a name. A Gaussian is truncated to those that it takes.
 
     Attributes:
-        interval: a copy keeps its values for this many episodes.
+        interval: an environment keeps its values for this many episodes.
         draws: for each name, the function from uniform noise to values.
         extremes: for each name, its least and greatest value; a Gaussian has only its mean.
     """
@@ -118,7 +118,7 @@ def _from_ranges(lows: list[float], lengths: list[float], noise: Tensor) -> Tens
 
 
 def as_number(value: object) -> object:
-    """YAML 1.1 reads 1e3 as text. What is no number is left for the range check to name."""
+    """YAML 1.1 reads 1e3 as text. Other values pass unchanged, for the range check to refuse."""
     try:
         number = float(value) if isinstance(value, str) else value
     except ValueError:

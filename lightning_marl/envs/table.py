@@ -19,7 +19,7 @@ from lightning_marl.functional.streams import choose
 MAX_STATES = 20_000
 MAX_TRANSITIONS = 20_000_000
 TRANSITIONS_PER_CALL = 500_000
-# Of states × joint actions × agents². Beyond it, a table and its exact values cost more than a small run's training.
+# The cost is states × joint actions × agents². Above this, a table takes longer than a small run's training.
 MAX_USUAL_COST = 2**23
 
 
@@ -120,8 +120,8 @@ class StateTable(Game):
         self.to(game.device, game.dtype)
         self._fields = game.finite.fields
         self._joint = _Digits([game.action_size] * game.num_agents, game.device)
-        self._reset_chance = _Digits(game.finite.reset_outcomes, game.device)
-        self._step_chance = _Digits(game.finite.step_outcomes, game.device)
+        self._reset_outcomes = _Digits(game.finite.reset_outcomes, game.device)
+        self._step_outcomes = _Digits(game.finite.step_outcomes, game.device)
         self._explore(game)
         # Agent-major in memory, which is how networks read it.
         self.observations = game.observe(self.states).transpose(0, 1).contiguous().transpose(0, 1)
@@ -129,15 +129,15 @@ class StateTable(Game):
 
     def reset(self, noise: Tensor) -> State:
         zero = noise.new_zeros(noise.shape[:-1], dtype=torch.long)
-        return {"row": self._starts.take(self._reset_chance.append_drawn(zero, noise))}
+        return {"row": self._starts.take(self._reset_outcomes.append_drawn(zero, noise))}
 
     def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
-        entry = chance_entry = self._joint.append(state["row"], action)
+        entry = outcome_entry = self._joint.append(state["row"], action)
         if self.step_noise:
-            chance_entry = self._step_chance.append_drawn(entry, noise)
+            outcome_entry = self._step_outcomes.append_drawn(entry, noise)
 
         def look_up(column: Tensor) -> Tensor:
-            where = entry if column.shape[2] == 1 else chance_entry
+            where = entry if column.shape[2] == 1 else outcome_entry
             return column.flatten(0, 2).index_select(0, where.flatten()).view(*where.shape, *column.shape[3:])
 
         events = {name: look_up(column) for name, column in self._events.items()}
@@ -151,7 +151,7 @@ class StateTable(Game):
         return None if self.legal is None else self.legal[state["row"]]
 
     def mean_event(self, name: str) -> Array:
-        """An event's expectation over chance, `[row, joint action, ...]`."""
+        """An event's expectation over the noise, `[row, joint action, ...]`."""
         return self._events[name].cpu().double().mean(2).numpy()
 
     @cached_property
@@ -177,14 +177,14 @@ class StateTable(Game):
         )
 
     def _explore(self, game: Game) -> None:
-        """Step every reachable state once. Columns are `[row, joint action, chance outcome or 1, ...]`."""
+        """Step every reachable state once. Columns are `[row, joint action, random outcome or 1, ...]`."""
         every = _Digits([size for sizes in self._fields.values() for size in sizes], self.device).all()
-        widths = [len(sizes) for sizes in self._fields.values()]
-        numbered = dict(zip(self._fields, every.split(widths, 1), strict=True))
-        starts = self._number(game.reset(self._reset_chance.all_noise(self.dtype)))
+        lengths = [len(sizes) for sizes in self._fields.values()]
+        numbered = dict(zip(self._fields, every.split(lengths, 1), strict=True))
+        starts = self._number(game.reset(self._reset_outcomes.all_noise(self.dtype)))
         seen = torch.zeros(len(every), dtype=torch.bool, device=self.device).index_fill_(0, starts, True)
         waiting, stepped = seen.clone(), torch.zeros_like(seen)
-        batch = max(1, TRANSITIONS_PER_CALL // (self._joint.count * self._step_chance.count))
+        batch = max(1, TRANSITIONS_PER_CALL // (self._joint.count * self._step_outcomes.count))
         parts: list[tuple[Tensor, dict[str, Tensor]]] = []
         while len(numbers := (waiting & ~stepped).nonzero()[:batch, 0]):
             columns = self._step_all(game, {name: values[numbers] for name, values in numbered.items()})
@@ -210,13 +210,13 @@ class StateTable(Game):
         self._events = {name.removeprefix("events/"): column for name, column in table.items()}
 
     def _step_all(self, game: Game, states: State) -> dict[str, Tensor]:
-        """Every joint action and chance outcome. Broadcasting spares what chance does not touch."""
+        """Every joint action and random outcome. What does not depend on the noise is computed once."""
         shape = (len(next(iter(states.values()))), self._joint.count, 1)
         outcome = outcome_of(
             game,
             {name: values[:, None, None].expand(*shape, -1) for name, values in states.items()},
             self._joint.all()[None, :, None].expand(*shape, -1),
-            self._step_chance.all_noise(self.dtype)[None, None],
+            self._step_outcomes.all_noise(self.dtype)[None, None],
         )
         columns = {
             "successors": self._number(outcome.state).int(),

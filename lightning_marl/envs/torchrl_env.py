@@ -12,7 +12,7 @@ from lightning_marl.options import Count, validated
 
 
 class GameEnv(EnvBase):  # type: ignore[misc]
-    """`num_envs` copies of a game, with every agent in the group "agents"."""
+    """A game as `num_envs` parallel environments, with every agent in the group "agents"."""
 
     @validated
     def __init__(self, game: Game, num_envs: Count = 1, seed: int = 0) -> None:
@@ -25,17 +25,17 @@ class GameEnv(EnvBase):  # type: ignore[misc]
         self._set_seed(seed)
 
         shape = (num_envs, game.num_agents)
-        seen = {"observation": Unbounded((*shape, *game.observation_shape), dtype=game.dtype)}
+        entries = {"observation": Unbounded((*shape, *game.observation_shape), dtype=game.dtype)}
         if game.action_mask(self._state) is not None:
-            seen["action_mask"] = Binary(game.action_size, (*shape, game.action_size), dtype=torch.bool)
-        self.observation_spec = self._group(seen)
+            entries["action_mask"] = Binary(game.action_size, (*shape, game.action_size), dtype=torch.bool)
+        self.observation_spec = self._group(entries)
         self.full_action_spec = self._group({"action": self._action_spec(shape)})
         self.full_reward_spec = self._group({"reward": Unbounded((*shape, 1), dtype=game.dtype)})
         flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in ("done", "terminated", "truncated")}
         self.full_done_spec = Composite(flags, shape=self.batch_size)
 
-    def render(self, copy: int = 0) -> Image:
-        return self.game.render({name: value[copy] for name, value in self._state.items()})
+    def render(self, index: int = 0) -> Image:
+        return self.game.render({name: value[index] for name, value in self._state.items()})
 
     def _set_seed(self, seed: int | None) -> None:
         if seed is not None:
@@ -58,19 +58,19 @@ class GameEnv(EnvBase):  # type: ignore[misc]
         return result.update({name: flag[:, None].clone() for name, flag in flags.items()})
 
     def _observe(self) -> TensorDictBase:
-        seen = {"observation": self.game.observe(self._state)}
+        entries = {"observation": self.game.observe(self._state)}
         if (legal := legal_actions(self.game, self._state, self.batch_size)) is not None:
-            seen["action_mask"] = legal.clone()
+            entries["action_mask"] = legal.clone()
             if self.game.discrete:
                 self._restrict_random_actions(legal)
-        agents = TensorDict(seen, (*self.batch_size, self.game.num_agents))
+        agents = TensorDict(entries, (*self.batch_size, self.game.num_agents))
         return TensorDict({"agents": agents}, self.batch_size, device=self.device)
 
     def _restrict_random_actions(self, legal: Tensor) -> None:
         self.full_action_spec["agents", "action"].update_mask(legal)
 
-    def _noise(self, width: int) -> Tensor:
-        shape = (*self.batch_size, width)
+    def _noise(self, size: int) -> Tensor:
+        shape = (*self.batch_size, size)
         return torch.rand(shape, generator=self._generator, device=self.device, dtype=self.game.dtype)
 
     def _action_spec(self, shape: tuple[int, int]) -> TensorSpec:

@@ -66,7 +66,7 @@ def _external_findings(game: ExternalGame) -> Iterator[Finding]:
     policies = [scripted(game, UNIFORM, seat) for seat in range(game.num_agents)]
 
     def play(purpose: str, copies: int, steps: int, pictures: list[Any] | None = None) -> Any:
-        collector = Collector(game, lambda: policies, [0], game.copies_for(copies), steps, key=(purpose,))
+        collector = Collector(game, lambda: policies, [0], game.num_envs_for(copies), steps, key=(purpose,))
         assert collector.external is not None
         collector.external.pictures = pictures
         batch = collector.collect()

@@ -83,7 +83,7 @@ def _tabulates(game: Game, policies: Sequence[Policy], episodes: int) -> bool:
 
 def _episodes_per_batch(game: Game, episodes: int) -> int:
     if isinstance(game, ExternalGame):
-        return game.copies_for(episodes)
+        return game.num_envs_for(episodes)
     frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents + WORKING_NUMBERS)
     return min(episodes, max(1, NUMBERS_PER_STEP // frame))
 

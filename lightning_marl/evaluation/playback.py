@@ -30,7 +30,7 @@ def episodes(
     collector.keep_states, collector.sampler_period = True, 0
     chance = Stream([seed], "resample")
     if collector.external:
-        collector.num_envs = collector.external.game.copies_for(1)
+        collector.num_envs = collector.external.game.num_envs_for(1)
     try:
         while True:
             yield _episode(collector)

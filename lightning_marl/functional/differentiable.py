@@ -46,12 +46,12 @@ class ExactDerivatives:
         """(Hv)ᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJⁱ vⱼ."""
         return (self._curvature((1 - self._own) * vector) * self._own).sum(0)
 
-    def shaping(self, rate: Tensor) -> Tensor:
-        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (rateⱼ ∇ⱼJⁱ)."""
+    def shaping(self, lr: Tensor) -> Tensor:
+        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (lrⱼ ∇ⱼJⁱ)."""
         total = torch.zeros_like(self.gradient)
         # Each pass pairs every agent i with j = i + offset, so two agents take a single pass.
         for offset in range(1, len(self._own)):
-            bent = self._curvature(self._own * rate * self._full.detach().roll(offset, 0))
+            bent = self._curvature(self._own * lr * self._full.detach().roll(offset, 0))
             total += (bent.roll(-offset, 0) * self._own).sum(0)
         return total
 

@@ -49,13 +49,13 @@ class SampledDerivatives:
         others = change.sum(1, keepdim=True) - change
         return self._pull_back(self._coupling(self._advantage, others))
 
-    def shaping(self, rate: Tensor) -> Tensor:
-        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (rateⱼ ∇ⱼJⁱ)."""
+    def shaping(self, lr: Tensor) -> Tensor:
+        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (lrⱼ ∇ⱼJⁱ)."""
         coupling = torch.zeros_like(self._advantage)
         # Each pass pairs every agent i with j = i + offset, so two agents take a single pass.
         for offset in range(1, self._advantage.shape[1]):
             gain = self._pull_back(self._advantage.roll(offset, 1))
-            change = self._push_forward(rate * gain)
+            change = self._push_forward(lr * gain)
             coupling += self._coupling(self._advantage, change).roll(-offset, 1)
         return self._pull_back(coupling)
 

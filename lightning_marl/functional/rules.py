@@ -1,7 +1,7 @@
 """Update rules for differentiable games. Every agent maximises; vectors are `[seed, agent, weight]`.
 
-A rule gives a direction y, and agent i steps by its rate times yᵢ. With g the agents' own gradients, H the mixed
-second derivatives, χ the shaping term and η the rate at which agents expect each other to learn:
+A rule gives a direction y, and agent i steps by its learning rate times yᵢ. With g the agents' own gradients,
+H the mixed second derivatives, χ the shaping term and η the learning rate that agents expect of each other:
 
     gda        y = g
     lookahead  y = g + Hηg
@@ -32,8 +32,8 @@ class Derivatives(Protocol):
     def mixed(self, vector: Tensor) -> Tensor:
         """(Hv)ᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJⁱ vⱼ."""
 
-    def shaping(self, rate: Tensor) -> Tensor:
-        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (rateⱼ ∇ⱼJⁱ)."""
+    def shaping(self, lr: Tensor) -> Tensor:
+        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (lrⱼ ∇ⱼJⁱ)."""
 
 
 class Direction(NamedTuple):
@@ -103,7 +103,7 @@ def stable_share(gradient: Tensor, lookahead: Tensor, shaping: Tensor, a: float,
 
 
 def rms_scale(mean_square: Tensor, gradient: Tensor, step: int, decay: float, eps: float) -> tuple[Tensor, Tensor]:
-    """The new running mean of g², and the bias-corrected factor on each weight's rate. `step` counts from 1."""
+    """The new running mean of g², and each weight's bias-corrected learning rate factor. `step` starts at 1."""
     mean_square = decay * mean_square + (1 - decay) * gradient.square()
     return mean_square, (1 - decay**step) ** 0.5 / (mean_square.sqrt() + eps)
 

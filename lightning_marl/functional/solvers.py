@@ -1,7 +1,7 @@
 """Matrix-free linear solvers with one system per seed; vectors are `[seed, n]`.
 
 SciPy's solvers take one system at a time on the CPU. Here all seeds share each operator product, and a seed that
-has converged stops changing, so its answer does not depend on its company.
+has converged stops changing, so its answer does not depend on the other seeds.
 """
 
 from collections.abc import Callable

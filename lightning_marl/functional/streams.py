@@ -13,7 +13,7 @@ ILLEGAL_LOGIT = -1e9
 class Stream:
     """One generator per seed, keyed by a hash of (seed, *key).
 
-    A seed draws the same numbers alone as in company, and there is no generator state to checkpoint.
+    A seed draws the same numbers alone as beside other seeds, and there is no generator state to checkpoint.
     """
 
     def __init__(

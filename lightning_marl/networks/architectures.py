@@ -14,8 +14,8 @@ from lightning_marl.networks.layers import (
     Convolution,
     Dense,
     Layer,
+    LookupTable,
     LSTMCell,
-    Table,
     WithDeviations,
 )
 from lightning_marl.networks.network import Network, RecurrentNetwork
@@ -34,10 +34,10 @@ def mlp(
     last_bound: float | None = None,
     glorot: bool = False,
 ) -> Network:
-    widths = (inputs, *hidden)
-    layers = [Dense(before, after, activation, glorot=glorot) for before, after in pairwise(widths)]
+    sizes = (inputs, *hidden)
+    layers = [Dense(before, after, activation, glorot=glorot) for before, after in pairwise(sizes)]
     return Network(
-        [*layers, Dense(widths[-1], outputs, bound=last_bound, glorot=glorot and not last_bound)], agents, stream
+        [*layers, Dense(sizes[-1], outputs, bound=last_bound, glorot=glorot and not last_bound)], agents, stream
     )
 
 
@@ -70,21 +70,21 @@ class Architecture:
             return layer if log_std is None else WithDeviations(layer, actions, log_std)
 
         if self.kind == "table":
-            return Network([head(Table(self.observation_shape[0], actions, self.table_std))], agents, stream)
+            return Network([head(LookupTable(self.observation_shape[0], actions, self.table_std))], agents, stream)
         if self.kind == "linear":
             return Network([head(Dense(math.prod(self.observation_shape), actions, bias=False))], agents, stream)
         if not self.recurrent:
-            encoder, width = self._encoder(self.hidden, extra)
-            network = Network([*encoder, head(Dense(width, actions, glorot=self.glorot))], agents, stream)
+            encoder, size = self._encoder(self.hidden, extra)
+            network = Network([*encoder, head(Dense(size, actions, glorot=self.glorot))], agents, stream)
             return self._standardising(network, extra)
-        encoder, width = self._encoder(() if self.convolutional else self.hidden[:-1])
-        cell = LSTMCell(width, self.hidden[-1])
-        return self._standardising(RecurrentNetwork(encoder, cell, head(Dense(cell.width, actions)), agents, stream))
+        encoder, size = self._encoder(() if self.convolutional else self.hidden[:-1])
+        cell = LSTMCell(size, self.hidden[-1])
+        return self._standardising(RecurrentNetwork(encoder, cell, head(Dense(cell.size, actions)), agents, stream))
 
     def critic(self, agents: int, stream: Stream, views: int = 1, extra: int = 0) -> Network:
         """It reads the observations of `views` agents, then `extra` numbers."""
         if self.kind == "table":
-            return Network([Table(self.observation_shape[0], 1)], agents, stream)
+            return Network([LookupTable(self.observation_shape[0], 1)], agents, stream)
         first, *rest = self.observation_shape
         return replace(self, observation_shape=(views * first, *rest)).feed_forward(1, agents, stream, extra)
 
@@ -92,8 +92,8 @@ class Architecture:
         self, outputs: int, agents: int, stream: Stream, extra: int = 0, last_bias: bool = True
     ) -> Network:
         """`extra` inputs follow the observation. With a convolution they join after the first hidden layer."""
-        encoder, width = self._encoder(self.hidden, extra)
-        network = Network([*encoder, Dense(width, outputs, bias=last_bias, glorot=self.glorot)], agents, stream)
+        encoder, size = self._encoder(self.hidden, extra)
+        network = Network([*encoder, Dense(size, outputs, bias=last_bias, glorot=self.glorot)], agents, stream)
         return self._standardising(network, extra)
 
     def _standardising(self, network: Network, extra: int = 0) -> Network:
@@ -105,9 +105,9 @@ class Architecture:
         return network
 
     def _encoder(self, hidden: tuple[int, ...], extra: int = 0) -> tuple[list[Layer], int]:
-        """The layers up to the last hidden one, and the width that they end with."""
+        """The layers up to the last hidden one, and the size that they end with."""
         layers: list[Layer] = []
-        width = math.prod(self.observation_shape)
+        size = math.prod(self.observation_shape)
         if self.convolutional:
             channels, rows, columns = self.observation_shape
             convolution = Convolution(
@@ -118,10 +118,10 @@ class Architecture:
                 plane=(rows, columns),
                 padded=self.padded,
             )
-            layers, width = [convolution], convolution.width
+            layers, size = [convolution], convolution.size
             if hidden:
-                layers.append(Dense(width, hidden[0], self.activation, glorot=self.glorot))
-                width, hidden = hidden[0], hidden[1:]
+                layers.append(Dense(size, hidden[0], self.activation, glorot=self.glorot))
+                size, hidden = hidden[0], hidden[1:]
         layers = [Bypass(layer, extra) if extra else layer for layer in layers]
-        widths = (width + extra, *hidden)
-        return [*layers, *(Dense(*pair, self.activation, glorot=self.glorot) for pair in pairwise(widths))], widths[-1]
+        sizes = (size + extra, *hidden)
+        return [*layers, *(Dense(*pair, self.activation, glorot=self.glorot) for pair in pairwise(sizes))], sizes[-1]

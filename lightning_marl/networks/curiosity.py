@@ -35,13 +35,13 @@ class ICM(Curiosity):
     """
 
     def __init__(
-        self, features: int, components: Tensor, discrete: bool, hidden: int, width: int, stream: Stream
+        self, features: int, components: Tensor, discrete: bool, hidden: int, embedding_size: int, stream: Stream
     ) -> None:
         super().__init__()
         modules, actions = len(components), components[0].numel()
-        self.encoder = mlp(features, (hidden, hidden), width, modules, stream)
-        self.inverse_model = mlp(2 * width, (hidden,), actions, modules, stream)
-        self.forward_model = mlp(width + actions, (hidden,), width, modules, stream)
+        self.encoder = mlp(features, (hidden, hidden), embedding_size, modules, stream)
+        self.inverse_model = mlp(2 * embedding_size, (hidden,), actions, modules, stream)
+        self.forward_model = mlp(embedding_size + actions, (hidden,), embedding_size, modules, stream)
         self._components: Tensor = nn.Buffer(components[:, None], persistent=False)
         self._discrete = discrete
 
@@ -65,10 +65,10 @@ class ICM(Curiosity):
 class RND(Curiosity):
     """The error in predicting a fixed random network's view of the next input (Burda et al. 2018)."""
 
-    def __init__(self, features: int, modules: int, hidden: int, width: int, stream: Stream) -> None:
+    def __init__(self, features: int, modules: int, hidden: int, embedding_size: int, stream: Stream) -> None:
         super().__init__()
-        self.fixed = mlp(features, (hidden, hidden), width, modules, stream).requires_grad_(False)
-        self.predictor = mlp(features, (hidden, hidden), width, modules, stream)
+        self.fixed = mlp(features, (hidden, hidden), embedding_size, modules, stream).requires_grad_(False)
+        self.predictor = mlp(features, (hidden, hidden), embedding_size, modules, stream)
 
     def forward(self, x: Tensor, u: Tensor, next_x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Losses]:
         error = (self.predictor(next_x) - self.fixed(next_x)).square().sum(-1)

@@ -74,7 +74,7 @@ class Convolution(Dense):
         return self.outputs * KERNEL**2
 
     @property
-    def width(self) -> int:
+    def size(self) -> int:
         """The size of the flattened output."""
         return self.outputs * math.prod(side if self.padded else side - KERNEL + 1 for side in self.plane)
 
@@ -88,10 +88,10 @@ class Convolution(Dense):
 
 @dataclass(frozen=True)
 class Bypass:
-    """Leads the last `width` inputs round a layer, and joins them to its output."""
+    """The last `size` inputs skip the layer, and are appended to its output."""
 
     layer: Layer
-    width: int
+    size: int
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:
@@ -101,12 +101,12 @@ class Bypass:
         return self.layer.initial(noise)
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
-        through, around = x.split_with_sizes([x.shape[1] - self.width, self.width], 1)
+        through, around = x.split_with_sizes([x.shape[1] - self.size, self.size], 1)
         return torch.cat([self.layer(through, *weights), around], 1)
 
 
 @dataclass(frozen=True)
-class Table:
+class LookupTable:
     """One row of outputs for each one-hot input, starting at N(0, `std`²)."""
 
     rows: int
@@ -129,15 +129,15 @@ class WithDeviations:
     """Follows a layer's means with as many log deviations, which are learned but do not depend on the input."""
 
     means: Layer
-    width: int
+    size: int
     start: float = field(repr=False)
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:
-        return *self.means.shapes, (self.width, 1)
+        return *self.means.shapes, (self.size, 1)
 
     def initial(self, noise: Tensor) -> Tensor:
-        return pad(self.means.initial(noise[..., : -self.width]), (0, self.width), value=self.start)
+        return pad(self.means.initial(noise[..., : -self.size]), (0, self.size), value=self.start)
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
         means = self.means(x, *weights[:-1])
@@ -149,17 +149,17 @@ class LSTMCell:
     """An LSTM unrolled by hand, because fused kernels have no second derivative."""
 
     inputs: int
-    width: int
+    size: int
 
     @property
     def shapes(self) -> Sequence[tuple[int, int]]:
-        return (self.inputs, 4 * self.width), (4 * self.width, 1), (self.width, 4 * self.width)
+        return (self.inputs, 4 * self.size), (4 * self.size, 1), (self.size, 4 * self.size)
 
     def initial(self, noise: Tensor) -> Tensor:
-        return (2 * noise - 1) / math.sqrt(self.width)
+        return (2 * noise - 1) / math.sqrt(self.size)
 
     def __call__(self, x: Tensor, *weights: Tensor) -> Tensor:
-        """The input's share of the gates, for all steps in one product."""
+        """The input's part of the gates, for all steps in one product."""
         return torch.baddbmm(weights[1], weights[0].mT, x)
 
     def advance(self, gates: Tensor, hidden: Tensor, cell: Tensor, *weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -170,11 +170,11 @@ class LSTMCell:
 
 @dataclass(frozen=True)
 class Dropout:
-    """Drops a share of the units, on each seed's own noise."""
+    """Drops each unit with `probability`, on each seed's own noise."""
 
-    share: float
+    probability: float
     stream: Stream
 
     def __call__(self, x: Tensor) -> Tensor:
         noise = self.stream.uniform(x.numel() // self.stream.size).view_as(x)
-        return x * (noise >= self.share) / (1 - self.share)
+        return x * (noise >= self.probability) / (1 - self.probability)

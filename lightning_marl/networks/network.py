@@ -28,11 +28,11 @@ class Network(nn.Module):
         super().__init__()
         self.layers = tuple(layers)
         self._sizes = [rows * columns for layer in layers for rows, columns in layer.shapes]
-        widths = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
-        if leave_blank(shape := (stream.size, agents, sum(widths))):
+        counts = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
+        if leave_blank(shape := (stream.size, agents, sum(counts))):
             self.weights = nn.Parameter(torch.empty(shape))
         else:
-            parts = [layer.initial(stream.uniform(agents, width)) for layer, width in zip(layers, widths, strict=True)]
+            parts = [layer.initial(stream.uniform(agents, count)) for layer, count in zip(layers, counts, strict=True)]
             self.weights = nn.Parameter(torch.cat(parts, -1))
         self.standardiser: Standardiser | None = None
         self._views: Matrices | None = None
@@ -103,7 +103,7 @@ class RecurrentNetwork(Network):
     def __init__(self, encoder: Sequence[Layer], cell: LSTMCell, head: Layer, agents: int, stream: Stream) -> None:
         super().__init__([*encoder, cell, head], agents, stream)
         self.cell = cell
-        self.memory_width = 2 * cell.width
+        self.memory_size = 2 * cell.size
 
     def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
         raise TypeError("a recurrent network needs its memory: call unroll")
@@ -111,7 +111,7 @@ class RecurrentNetwork(Network):
     def unroll(
         self, x: Tensor, memory: Tensor, done: Tensor | None = None, weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Run over `x` `[seed, agent, env, time, *features]` from `memory` `[seed, agent, env, memory_width]`.
+        """Run over `x` `[seed, agent, env, time, *features]` from `memory` `[seed, agent, env, memory_size]`.
 
         Memory is cleared after each step where `done` `[seed, 1, env, time]` holds. Returns the outputs and
         the final memory.

@@ -49,10 +49,10 @@ class Standardiser(nn.Module):
         mean, variance = mean + rounding, total(centred.square_()) / samples.clamp_min(1) - rounding.square()
         not_binary = (self.count > 0) | (total((x - 1).mul_(x).abs_()) > 0)
         self.count += samples * not_binary
-        rate = samples * not_binary / self.count.clamp_min(1)
+        weight = samples * not_binary / self.count.clamp_min(1)
         # Chan, Golub and LeVeque's formula for the variance of two sets together.
-        variance = self.std.square().lerp(variance, rate) + rate * (1 - rate) * (mean - self.mean).square()
-        self.mean.lerp_(mean, rate)
+        variance = self.std.square().lerp(variance, weight) + weight * (1 - weight) * (mean - self.mean).square()
+        self.mean.lerp_(mean, weight)
         self.std.copy_(variance.clamp_min(tiny).sqrt().maximum(RESOLUTION * self.mean.abs()))
 
     @property

@@ -21,7 +21,7 @@ class NetworkPolicy(Policy):
     def initial_memory(self, seeds: int, envs: int) -> Memory:
         if not isinstance(self.network, RecurrentNetwork):
             return {}
-        return {"lstm": self.network.weights.new_zeros(seeds, envs, len(self.seats), self.network.memory_width)}
+        return {"lstm": self.network.weights.new_zeros(seeds, envs, len(self.seats), self.network.memory_size)}
 
     def outputs(self, observation: Tensor, memory: Memory) -> tuple[Tensor, Memory]:
         """`[seed, env, seat, output]`, and the next memory."""

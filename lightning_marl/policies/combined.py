@@ -36,8 +36,10 @@ class Combined(Policy):
         return {prefix + name: value for prefix, memory in memories.items() for name, value in memory.items()}
 
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        def act(part: Policy, seen: Tensor, own: Tensor | None, kept: Memory, at: list[int]) -> tuple[Tensor, Memory]:
-            return part.act(seen, own, kept, take_seats(noise, at))
+        def act(
+            part: Policy, observed: Tensor, own: Tensor | None, kept: Memory, at: list[int]
+        ) -> tuple[Tensor, Memory]:
+            return part.act(observed, own, kept, take_seats(noise, at))
 
         return self._ask(act, observation, legal, memory)
 
@@ -81,9 +83,11 @@ class CombinedDiscrete(Combined, DiscretePolicy):
     """The same for parts that state their probabilities, so that exact values apply."""
 
     def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
-        def ask(part: Policy, seen: Tensor, own: Tensor | None, kept: Memory, at: list[int]) -> tuple[Tensor, Memory]:
+        def ask(
+            part: Policy, observed: Tensor, own: Tensor | None, kept: Memory, at: list[int]
+        ) -> tuple[Tensor, Memory]:
             assert isinstance(part, DiscretePolicy)
-            return part.probabilities(seen, own, kept)
+            return part.probabilities(observed, own, kept)
 
         return self._ask(ask, observation, legal, memory)
 

@@ -1,4 +1,4 @@
-"""The policies of the replay learners."""
+"""The policies of the off-policy algorithms, with their exploration noise."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
@@ -56,7 +56,7 @@ class OrnsteinUhlenbeck:
 
 
 class BoxPolicy(Policy):
-    """Plays what `choose` gives, plus any noise. That has a state per copy, seat and component."""
+    """Plays what `choose` gives, plus exploration noise, which has a state per environment, seat and component."""
 
     def __init__(self, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None) -> None:
         super().__init__(seats)
@@ -75,9 +75,9 @@ class BoxPolicy(Policy):
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         action = self.choose(observation, noise)
         if self.process:
-            kick = normal(noise[..., : self.game.action_size]).mul_(self.process.sigma)
-            memory = {"noise": kick.add_(memory["noise"], alpha=1 - self.process.theta)}
-            action = action.add(kick, alpha=self.process.scale).clamp_(-1, 1)
+            state = normal(noise[..., : self.game.action_size]).mul_(self.process.sigma)
+            memory = {"noise": state.add_(memory["noise"], alpha=1 - self.process.theta)}
+            action = action.add(state, alpha=self.process.scale).clamp_(-1, 1)
         return action if legal is None else action * legal, memory
 
 
@@ -93,19 +93,19 @@ class Deterministic(BoxPolicy):
 
 
 class Sampled(BoxPolicy):
-    """Plays what `draw` makes of `width` uniform numbers. If `greedy`, each of them is its median, ½."""
+    """Plays what `draw` makes of `size` uniform numbers. If `greedy`, each of them is its median, ½."""
 
     def __init__(
-        self, draw: Draw, width: int, seats: Sequence[int], game: Game, greedy: bool, noise: OrnsteinUhlenbeck | None
+        self, draw: Draw, size: int, seats: Sequence[int], game: Game, greedy: bool, noise: OrnsteinUhlenbeck | None
     ) -> None:
         super().__init__(seats, game, noise)
         self.draw, self.greedy = draw, greedy
-        self.noise_size += width
+        self.noise_size += size
 
     def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
-        chance = noise[..., self.game.action_size : self.noise_size].transpose(1, 2)
-        chance = torch.full_like(chance, 0.5) if self.greedy else chance
-        return _outputs(lambda seen: self.draw(seen, chance), observation)
+        uniform = noise[..., self.game.action_size : self.noise_size].transpose(1, 2)
+        uniform = torch.full_like(uniform, 0.5) if self.greedy else uniform
+        return _outputs(lambda observed: self.draw(observed, uniform), observation)
 
 
 class Prefill(Policy):

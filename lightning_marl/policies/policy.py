@@ -38,7 +38,7 @@ class Policy(ABC):
 
     @abstractmethod
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        """Choose actions. All chance must come from `noise`, whose last axis is at least `noise_size` long."""
+        """Choose actions. All randomness must come from `noise`, whose last axis is at least `noise_size` long."""
 
     def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
         """Update the memory after seeing what every agent did on `observation`."""

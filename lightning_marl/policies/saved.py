@@ -42,8 +42,10 @@ class SavedPolicy:
             raise ConfigError("reward must follow act, once.")
         self._require_all("reward", rewards, self._policy.watches_rewards)
         reward = self._stack("reward", rewards, [()] * len(self.agents))[0]
-        for copies in {value.shape[1] for value in self._memory.values()} - {reward.shape[1]}:
-            raise ConfigError(f"the last act was on a batch of {copies}, but these rewards are for {reward.shape[1]}.")
+        for batch_size in {value.shape[1] for value in self._memory.values()} - {reward.shape[1]}:
+            raise ConfigError(
+                f"the last act was on a batch of {batch_size}, but these rewards are for {reward.shape[1]}."
+            )
         self._memory, self._awaits_reward = self._policy.rewarded(self._memory, reward), False
 
     @torch.no_grad()
@@ -70,15 +72,15 @@ class SavedPolicy:
             raise ConfigError("this policy sees rewards: after each act, call reward, or reset for a new episode.")
         game = self._game
         observation, batched = self._stack("observation", observations, game.observation_shapes)
-        copies = observation.shape[1]
+        batch_size = observation.shape[1]
         sizes = [(space.size,) for space in game.action_spaces]
-        leading = (copies,) * batched
+        leading = (batch_size,) if batched else ()
         masks = {agent: np.ones((*leading, *size)) for agent, size in zip(self.agents, sizes, strict=True)} | dict(
             masks or {}
         )
         legal = self._stack("mask", masks, sizes)[0].bool()
-        memory = self._memory or self._policy.initial_memory(1, copies)
-        if any(value.shape[1] != copies for value in memory.values()):
+        memory = self._memory or self._policy.initial_memory(1, batch_size)
+        if any(value.shape[1] != batch_size for value in memory.values()):
             raise ConfigError("the batch size changed within an episode: call reset first.")
         return observation, legal, memory, batched
 
@@ -87,7 +89,7 @@ class SavedPolicy:
             raise ConfigError(f"this policy remembers what all agents do, so it needs {missing[0]}'s {what} too.")
 
     def _stack(self, what: str, values: ByAgent, shapes: list[Any]) -> tuple[Tensor, bool]:
-        """`[1, copy, agent, ...]`, padded with zeros, and whether a batch axis was given."""
+        """`[1, env, agent, ...]`, padded with zeros, and whether a batch axis was given."""
         for name in values:
             require_choice("an agent's name", name, self.agents)
         given = [(seat, agent) for seat, agent in enumerate(self.agents) if agent in values]

@@ -272,8 +272,8 @@ class Setup(SettingsCLI):
         require_shapes(game, float_type(options.values["trainer.precision"]))
         require_no_state(game)
         # A Unity scene fixes the number of environments, which is known only once it is built.
-        if game.usual_copies and "model.num_envs" in options.values.keys() - self.chosen.keys():
-            options.set("model.num_envs", game.usual_copies, "the game")
+        if game.default_num_envs and "model.num_envs" in options.values.keys() - self.chosen.keys():
+            options.set("model.num_envs", game.default_num_envs, "the game")
         return game
 
     def _build_model(self, game: Game) -> Algorithm:

@@ -24,7 +24,7 @@ class Relay(ParallelEnv):
     Args:
         early: the step after which `early` leaves; 0 if it never comes.
         how: the flags with which they leave: "terminated", "truncated", or "silently" with no entry at all.
-        fault: (what goes wrong, on which step of this copy's life).
+        fault: (what goes wrong, on which step of this environment's life).
     """
 
     def __init__(self, early=2, how=("terminated", "truncated"), continuous=False, fault=None, steps=4):
@@ -111,9 +111,9 @@ def relay(**arguments):
     return PettingZooGame(Relay, arguments)
 
 
-def uniform_collector(game, steps=None, seeds=(0,), copies=2):
+def uniform_collector(game, steps=None, seeds=(0,), num_envs=2):
     policies = [scripted(game, "uniform", seat) for seat in range(game.num_agents)]
-    return Collector(game, lambda: policies, seeds, copies, steps)
+    return Collector(game, lambda: policies, seeds, num_envs, steps)
 
 
 def played(game, *arguments, **options):

@@ -19,7 +19,7 @@ import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.adapters.openspiel import TIME_LIMITED
 from lightning_marl.adapters.pettingzoo import PettingZooGame
-from lightning_marl.adapters.simulator import Request
+from lightning_marl.adapters.simulator import SimulatorRequest
 from lightning_marl.adapters.torchrl import TorchRLGame
 from lightning_marl.adapters.vmas import VMASGame
 from tests.adapters.parts import ADAPTERS, Relay, Signals, played, real, relay
@@ -31,7 +31,7 @@ ONE = np.ones(1, bool)
 
 
 def started(game, seed):
-    simulator = game.borrow(1, Request(1, "test"))
+    simulator = game.borrow(1, SimulatorRequest(1, "test"))
     return simulator, simulator.reset(ONE, np.array([seed]), {})
 
 
@@ -59,7 +59,7 @@ def test_a_time_limit_truncates_and_keeps_the_true_final_observation(name):
 
 
 @pytest.mark.parametrize("name", [*ADAPTERS, "foraging"])
-def test_a_seed_plays_alone_as_in_company_and_on_used_copies(name):
+def test_a_seed_plays_alone_as_in_company_and_on_used_envs(name):
     game = real(name, 2)
     company = played(game, 5, seeds=(3, 4))
     assert (played(game, 5, seeds=(4,))[0] == company[1]).all()
@@ -104,7 +104,7 @@ def test_gymnasium_plays_as_its_package_does(task, width, limit):
 
 
 def test_foraging_terminates_when_the_food_is_gone_and_a_warehouse_when_it_is_idle():
-    batch = played(lm.make_game("gymnasium", task="Foraging-5x5-2p-1f-v3"), copies=8)
+    batch = played(lm.make_game("gymnasium", task="Foraging-5x5-2p-1f-v3"), num_envs=8)
     terminated = batch["next", "terminated"][0].sum((1, 2))
     assert 0 < terminated.sum() < 8
     assert_close(batch["next", "agents", "reward"][0].sum((1, 2, 3)), terminated.float())
@@ -163,10 +163,10 @@ def test_one_copy_of_a_batch_terminates_and_restarts_alone(name):
         return VmasEnv(Eastwards(), num_envs=num_envs).append_transform(StepCounter(99))
 
     game = VMASGame(Eastwards) if name == "vmas" else TorchRLGame(in_torchrl)
-    whole = played(game, copies=6)[0]
+    whole = played(game, num_envs=6)[0]
     assert torch.equal(whole["next", "terminated"].sum((1, 2)), whole["next", "done"].sum((1, 2)))
     assert len(whole["collector", "mask"].sum(1).unique()) > 1
-    batch = played(game, 5, copies=6)[0]
+    batch = played(game, 5, num_envs=6)[0]
     now, following = (step["agents", "observation"][:, :, 0] for step in (batch, batch["next"]))
     ended = batch["next", "terminated"][:, :, 0]
     assert torch.equal(ended, following[..., 0] > 0)
@@ -190,7 +190,7 @@ def test_openspiel_masks_moves_and_pays_each_steps_own_reward():
 def test_openspiel_soccer_moves_and_ends_with_a_goal():
     game = lm.make_game("openspiel", task="markov_soccer")
     assert (game.observation_shapes, game.action_spaces) == ([(120,)] * 2, [lm.Discrete(5)] * 2)
-    batch = played(game, 60, copies=16)
+    batch = played(game, 60, num_envs=16)
     goals = batch["next", "agents", "reward"][batch["next", "terminated"][..., 0]]
     assert goals.flatten(1).sort().values.unique(dim=0).tolist() == [[-1, 1]]
     assert batch["next", "agents", "reward"].abs().sum() == goals.numel()
@@ -211,7 +211,7 @@ def test_openspiel_episodes_are_as_long_as_the_games_own(task):
 
 
 @pytest.mark.parametrize("categorical", [True, False])
-def test_torchrl_reads_several_groups_of_single_copies(categorical):
+def test_torchrl_reads_several_groups_of_single_envs(categorical):
     def wrapped():
         return PettingZooWrapper(simple_tag_v4.parallel_env(max_cycles=3), categorical_actions=categorical)
 
@@ -277,7 +277,7 @@ def test_torchrl_names_both_shapes_of_a_group_that_lacks_its_agent_axis():
 
 def test_foraging_takes_a_longer_limit():
     game = lm.make_game("gymnasium", task="Foraging-8x8-2p-2f-coop-v3", arguments={"max_episode_steps": 55})
-    assert played(game, copies=1)["next", "truncated"].flatten().nonzero().tolist() == [[54]]
+    assert played(game, num_envs=1)["next", "truncated"].flatten().nonzero().tolist() == [[54]]
 
 
 def test_torchrl_reads_action_masks():

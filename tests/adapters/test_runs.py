@@ -326,21 +326,21 @@ def test_workers_end_with_their_trainer(ending, tmp_path):
     assert lm.load("run").policy().agents == ("early", "late")
 
 
-def trains_or_is_refused(algorithm, game, copies):
+def trains_or_is_refused(algorithm, game, num_envs):
     applies, words = REFUSES.get(algorithm, (lambda game: False, None))
     if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
         words = "cannot learn this game's"
     elif not applies(game):
         with game.kept_open():
-            model = train(learner(algorithm, game, num_envs=copies), 2)
+            model = train(learner(algorithm, game, num_envs=num_envs), 2)
         logged = model.window.summarise(game, game.agents, model.processes)
         losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]
         assert losses, f"{algorithm} made no update"
         assert all(values.isfinite().all() for values in losses), algorithm
-        assert model.played()[0] >= 2 * copies, algorithm
+        assert model.played()[0] >= 2 * num_envs, algorithm
         return
     with pytest.raises(lm.ConfigError, match=words):
-        learner(algorithm, game, num_envs=copies)
+        learner(algorithm, game, num_envs=num_envs)
 
 
 @pytest.mark.system
@@ -349,8 +349,8 @@ def test_every_algorithm_trains_with_one_copy_and_with_many_or_is_refused(name):
     games = [real(name, 2, actions) for actions in ("discrete", "continuous")]
     for algorithm in ALGORITHMS:
         continuous = algorithm in ("madpg", "matd3") or lm.Discrete not in algorithm_class(algorithm).action_kinds
-        for copies in (1, 3):
-            trains_or_is_refused(algorithm, games[continuous], copies)
+        for num_envs in (1, 3):
+            trains_or_is_refused(algorithm, games[continuous], num_envs)
 
 
 @pytest.mark.system

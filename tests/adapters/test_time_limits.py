@@ -39,4 +39,4 @@ def test_a_unity_scene_is_not_cut_either(tmp_path, monkeypatch):
     monkeypatch.setattr("lightning_marl.adapters.external.ENDLESS_STEPS", 1)
     game = lm.make_game("unity", task=str(Build(tmp_path).path), timeout=120)
     with pytest.raises(lm.RunError, match=r"--env\.horizon"):
-        played(game, copies=game.usual_copies)
+        played(game, num_envs=game.default_num_envs)

@@ -10,7 +10,7 @@ class Countdown(EnvBase):
     """Two agents see the steps that are left, and earn 1 for each. A mask allows only action 1.
 
     Args:
-        start: each copy's number of steps; a list makes a batch.
+        start: each environment's number of steps; a list makes a batch.
         root_done: whether the flags sit at the root, or else in the group alone.
         declared: whether the mask is in the specs too.
     """

@@ -11,7 +11,7 @@ from tests.toys import Corridor, Fixed, Painters, Uniform
 
 
 def walkers(*forward):
-    """Copy k of the corridor always steps forward, or never."""
+    """Environment k of the corridor always steps forward, or never."""
     moves = torch.nn.functional.one_hot(torch.tensor(forward), 2).float()[None, :, None]
     return lambda: [Fixed([0, 1], lambda observation: moves.expand(1, -1, 2, -1))]
 
@@ -126,7 +126,7 @@ def test_replaying_across_episode_borders_gives_the_probabilities_seen_when_acti
 
 
 @pytest.mark.parametrize("name", ["foraging", "coin"])
-def test_resetting_only_the_copies_that_ended_gives_the_same_batches(name, monkeypatch):
+def test_resetting_only_the_envs_that_ended_gives_the_same_batches(name, monkeypatch):
     game, batches = lm.make_game(name, horizon=9), []
     for limit in (0, 10**9):
         monkeypatch.setattr("lightning_marl.envs.episodes.MUCH_NOISE", limit)

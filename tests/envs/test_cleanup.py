@@ -48,15 +48,15 @@ def step(game, state, action, noise=NOTHING_GROWS):
     return game.step(state, torch.tensor(action), torch.full((game.step_noise,), noise))
 
 
-def step_copies(game, state, action, copies):
-    state = {name: value.expand(copies, -1) for name, value in state.items()}
-    return game.step(state, torch.tensor(action).expand(copies, -1), uniform(copies, game.step_noise)).state
+def step_envs(game, state, action, num_envs):
+    state = {name: value.expand(num_envs, -1) for name, value in state.items()}
+    return game.step(state, torch.tensor(action).expand(num_envs, -1), uniform(num_envs, game.step_noise)).state
 
 
-def episodes(game, copies, act):
+def episodes(game, num_envs, act):
     """Each step's outcome, with `act(state, time)` giving the joint actions."""
-    state, outcomes = game.reset(uniform(copies, game.reset_noise)), []
-    for time, noise in enumerate(uniform(game.horizon, copies, game.step_noise, seed=1)):
+    state, outcomes = game.reset(uniform(num_envs, game.reset_noise)), []
+    for time, noise in enumerate(uniform(game.horizon, num_envs, game.step_noise, seed=1)):
         outcomes.append(game.step(state, act(state, time), noise))
         state = outcomes[-1].state
     return outcomes
@@ -85,13 +85,13 @@ LUSH = {"map": "10x10", "num_agents": 3, "depletion_threshold": 0.8, "restoratio
     ids=str,
 )
 def test_random_play_matches_the_plain_version(options):
-    game, copies, happened = Cleanup(**options).double(), 12, Counter()
-    noise = uniform(copies, game.reset_noise).double()
+    game, num_envs, happened = Cleanup(**options).double(), 12, Counter()
+    noise = uniform(num_envs, game.reset_noise).double()
     state, plains = game.reset(noise), [PlainCleanup(each, **options) for each in noise.tolist()]
     assert list(game.action_names) == plains[0].names
     # Extra firing keeps the river clean enough for apples.
-    actions = (uniform(80, copies, game.num_agents, seed=1) * (game.action_size + 2)).long()
-    noises = uniform(80, copies, game.step_noise, seed=2).double()
+    actions = (uniform(80, num_envs, game.num_agents, seed=1) * (game.action_size + 2)).long()
+    noises = uniform(80, num_envs, game.step_noise, seed=2).double()
     for action, noise in zip(actions.clamp(max=game.action_size - 1), noises, strict=True):
         outcome, seen = game.step(state, action, noise), game.observe(state)
         for copy, plain in enumerate(plains):
@@ -144,7 +144,7 @@ def test_known_return_of_a_cleaner_and_a_harvester():
 
 def test_at_most_one_uniformly_chosen_cell_turns_to_waste_even_beneath_an_agent():
     game = Cleanup("10x10", waste_probability=0.1)
-    waste = step_copies(game, state_of(game, [(2, 1), (5, 4)], waste=[]), [STAY, STAY], 8000)["waste"]
+    waste = step_envs(game, state_of(game, [(2, 1), (5, 4)], waste=[]), [STAY, STAY], 8000)["waste"]
     assert waste.sum(-1).max() == 1
     assert len(marked(game, waste.any(0))) == 16
     assert waste.float().mean(0)[waste.any(0)].tolist() == pytest.approx([(1 - 0.9**16) / 16] * 16, abs=0.01)
@@ -189,7 +189,7 @@ def test_a_ray_stops_on_an_agent_and_clears_the_waste_beneath_it():
 )
 def test_moves_without_chance(players, action, expected):
     game = Cleanup("10x10", 3)
-    ends = step_copies(game, state_of(game, players), action, 100)["players"].unique(dim=0)
+    ends = step_envs(game, state_of(game, players), action, 100)["players"].unique(dim=0)
     assert [cells(game, each) for each in ends] == [expected or players]
 
 
@@ -218,7 +218,7 @@ def test_moves_without_chance(players, action, expected):
 )
 def test_a_contested_cell_goes_to_each_rival_equally_often(action, players, expected):
     game = Cleanup("10x10", 3)
-    ends, counts = step_copies(game, state_of(game, players), action, 6000)["players"].unique(dim=0, return_counts=True)
+    ends, counts = step_envs(game, state_of(game, players), action, 6000)["players"].unique(dim=0, return_counts=True)
     assert [cells(game, each) for each in ends] == sorted(expected)
     assert (counts / 6000).tolist() == pytest.approx([1 / len(expected)] * len(expected), abs=0.025)
 

@@ -27,8 +27,8 @@ def step(game, state, action):
     return game.step(state, torch.as_tensor(action), torch.empty(0))
 
 
-def random_start(game, copies, seed=0):
-    return game.reset(torch.rand(copies, game.reset_noise, generator=torch.Generator().manual_seed(seed)))
+def random_start(game, num_envs, seed=0):
+    return game.reset(torch.rand(num_envs, game.reset_noise, generator=torch.Generator().manual_seed(seed)))
 
 
 def package(game):

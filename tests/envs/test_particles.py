@@ -57,9 +57,9 @@ def step(game, state, action):
     return game.step(state, torch.as_tensor(action), torch.empty(0))
 
 
-def random_start(game, copies, seed=0):
+def random_start(game, num_envs, seed=0):
     generator = torch.Generator().manual_seed(seed)
-    return game.reset(torch.rand(copies, game.reset_noise, generator=generator, dtype=game.dtype))
+    return game.reset(torch.rand(num_envs, game.reset_noise, generator=generator, dtype=game.dtype))
 
 
 def measure(game, policy, episodes):
@@ -223,8 +223,8 @@ def test_starts_are_uniform_and_at_rest(kind):
 def test_each_copy_follows_its_own_tuned_value(name):
     values, game, action = [0.1, 0.9], Spread(), torch.tensor([RIGHT, UP, LEFT])
     moving = step(game, start(game, [(0, 0), (0.2, 0), (0.5, 0.5)]), action).state
-    copies = {"bodies": moving["bodies"].expand(2, -1, -1), f"tuned/{name}": torch.tensor(values)[:, None]}
-    together = step(game, copies, action.expand(2, -1))
+    states = {"bodies": moving["bodies"].expand(2, -1, -1), f"tuned/{name}": torch.tensor(values)[:, None]}
+    together = step(game, states, action.expand(2, -1))
     alone = [step(Spread(**{name: value}), moving, action) for value in values]
     assert_close(together.state["bodies"], torch.stack([each.state["bodies"] for each in alone]))
     assert_close(together.reward, torch.stack([each.reward for each in alone]))

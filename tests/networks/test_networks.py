@@ -110,7 +110,7 @@ def test_second_derivatives_match_finite_differences(kind):
 
 def test_padded_convolution_with_a_bypass_agrees_with_torch():
     convolution = Convolution(18, 3, "relu", plane=SHAPE[1:], padded=True)
-    layers = [Bypass(convolution, 2), Dense(convolution.width + 2, 4, bias=False)]
+    layers = [Bypass(convolution, 2), Dense(convolution.size + 2, 4, bias=False)]
     network, x = Network(layers, 2, Stream([0, 1], "test")).double(), inputs(2, 2, 7)
     extra = x[..., 0, 0, :2] + 1
     filters, bias, last = matrices(network, 1, 0)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lightning_marl.adapters.simulator import Frame
-from lightning_marl.adapters.unity.behaviours import AgentId, Array, Behaviour, Cast, Engine, Report
+from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour, Cast, Engine
 from lightning_marl.errors import RunError
 
 SURVEY_STEPS = 20  # the longest period of Unity's Decision Requester, so every agent that has one has asked by then
@@ -19,11 +19,11 @@ SURVEY_STEPS = 20  # the longest period of Unity's Decision Requester, so every 
 class _Seat:
     behaviour: Behaviour
     arena: int
-    last: Report
+    last: AgentReport
     alive: bool = True
     heard: bool = False
     reward: float = 0.0
-    ending: Report | None = None  # of its part in the arena's episode; the agent itself may have started again
+    ending: AgentReport | None = None  # of its part in the arena's episode; the agent itself may have started again
 
 
 def survey(engine: Engine, parameters: Mapping[str, float]) -> dict[Behaviour, int]:
@@ -120,7 +120,7 @@ class Arenas:
                 frame.legal[place][: len(report.legal)] = report.legal
         return frame
 
-    def _hear(self, reports: list[Report]) -> None:
+    def _hear(self, reports: list[AgentReport]) -> None:
         # Known agents go first, so that no newcomer takes the seat of one that is starting again.
         known = [report for report in reports if report.agent in self._seated]
         new = [report for report in reports if report.agent not in self._seated and not report.ended]
@@ -132,7 +132,7 @@ class Arenas:
                 if report.ended:
                     seat.alive, seat.ending = False, report
 
-    def _take_seat(self, report: Report) -> _Seat:
+    def _take_seat(self, report: AgentReport) -> _Seat:
         """A vacant one: by preference in the newcomer's own group, and then in an arena that has ended."""
         agent, running = report.agent, {seat.arena for seat in self._seats if seat.alive}
         vacant = [seat for seat in self._seats if seat.last.ended and seat.behaviour.name == agent.behaviour]
@@ -161,14 +161,14 @@ class _Roll:
 
     def __init__(self, engine: Engine, parameters: Mapping[str, float]) -> None:
         self.engine = engine
-        self.requests: dict[AgentId, Report] = {}
+        self.requests: dict[AgentId, AgentReport] = {}
         self.hear(engine.reset(parameters))
 
     @property
     def counts(self) -> Counter[str]:
         return Counter(agent.behaviour for agent in self.requests)
 
-    def hear(self, reports: list[Report]) -> None:
+    def hear(self, reports: list[AgentReport]) -> None:
         for report in reports:
             self.requests[report.agent] = report
             if report.ended:

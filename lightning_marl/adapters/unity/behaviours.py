@@ -55,8 +55,8 @@ class AgentId(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Report:
-    """One agent's request for a decision or, if `ended`, the last word of its episode."""
+class AgentReport:
+    """One agent's request for a decision or, if `ended`, the last report of its episode."""
 
     agent: AgentId
     observation: Array
@@ -73,9 +73,9 @@ class Engine(Protocol):
     behaviours: dict[str, Behaviour]
     timeout: float
 
-    def reset(self, parameters: Mapping[str, float]) -> list[Report]: ...
+    def reset(self, parameters: Mapping[str, float]) -> list[AgentReport]: ...
 
-    def step(self, actions: Mapping[AgentId, Array]) -> list[Report]:
+    def step(self, actions: Mapping[AgentId, Array]) -> list[AgentReport]:
         """Answer the last requests. An agent without an action, or with a forbidden one, does nothing."""
 
     def close(self) -> None: ...

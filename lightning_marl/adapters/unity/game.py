@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.adapters.simulator import Request, Simulator
+from lightning_marl.adapters.simulator import Simulator, SimulatorRequest
 from lightning_marl.adapters.unity.launcher import Launcher
 from lightning_marl.envs.game import Horizon
 from lightning_marl.errors import OptionError
@@ -18,7 +18,7 @@ MAX_TIME_SCALE = 100  # Unity's own limit
 
 
 class UnityGame(ExternalGame):
-    """A Unity ML-Agents scene, each of whose arenas is one copy of the game.
+    """A Unity ML-Agents scene, each of whose arenas is one parallel environment.
 
     Args:
         task: the path of a build; without one, the Editor is awaited.
@@ -71,13 +71,13 @@ class UnityGame(ExternalGame):
         return unused
 
     @property
-    def usual_copies(self) -> int:  # type: ignore[override]
+    def default_num_envs(self) -> int:  # type: ignore[override]
         return self._launcher.cast.arenas
 
-    def copies_for(self, episodes: int) -> int:
-        return self.usual_copies
+    def num_envs_for(self, episodes: int) -> int:
+        return self.default_num_envs
 
-    def check_copies(self, seeds: int, num_envs: int, processes: int) -> None:
+    def check_num_envs(self, seeds: int, num_envs: int, processes: int) -> None:
         self._launcher.check(seeds, num_envs, processes)
 
     def close(self) -> None:
@@ -86,8 +86,8 @@ class UnityGame(ExternalGame):
         finally:
             self._launcher.close()
 
-    def _launch(self, seeds: int, request: Request) -> Simulator:
-        return self._launcher.scenes(seeds, request.copies, None if self.guesses_horizon else self.horizon)
+    def _launch(self, seeds: int, request: SimulatorRequest) -> Simulator:
+        return self._launcher.scenes(seeds, request.num_envs, None if self.guesses_horizon else self.horizon)
 
 
 def _checked_parameters(parameters: dict[str, float]) -> dict[str, float]:

@@ -42,7 +42,7 @@ class Launcher:
             return Cast.of(survey(player, self.parameters), self.arenas)
 
     def check(self, seeds: int, num_envs: int, processes: int = 1) -> None:
-        """Refuse copies that do not fill whole scenes, or that need more of them than there can be."""
+        """Refuse a `num_envs` that does not fill whole scenes, or that needs too many of them."""
         arenas = self.cast.arenas
         if self.task is None and (seeds, processes, num_envs) != (1, 1, arenas):
             raise ConfigError(
@@ -50,7 +50,9 @@ class Launcher:
                 f"{arenas}; got {seeds}, {processes} and {num_envs}. For more, give a build as env.task."
             )
         if num_envs % (unit := arenas * processes):
-            each = f"the scene has {arenas} arenas" + f" on each of {processes} devices" * (processes > 1)
+            each = f"the scene has {arenas} arenas"
+            if processes > 1:
+                each += f" on each of {processes} devices"
             raise ConfigError(
                 f"model.num_envs must be a multiple of {unit}, as {each}; try {max(1, round(num_envs / unit)) * unit}."
             )
@@ -60,9 +62,9 @@ class Launcher:
                 f"and the limit is {MAX_SCENES}."
             )
 
-    def scenes(self, seeds: int, copies: int, horizon: int | None) -> Scenes:
-        self.check(seeds, copies)
-        return Scenes(self.cast, seeds, copies, horizon, self._open_scene, shared=self.task is None)
+    def scenes(self, seeds: int, num_envs: int, horizon: int | None) -> Scenes:
+        self.check(seeds, num_envs)
+        return Scenes(self.cast, seeds, num_envs, horizon, self._open_scene, shared=self.task is None)
 
     def close(self) -> None:
         """Let the Editor stop playing. Builds are closed by their `Scenes`."""

@@ -24,7 +24,7 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from lightning_marl.adapters.actions import joint_mask
-from lightning_marl.adapters.unity.behaviours import AgentId, Array, Behaviour, Report
+from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour
 from lightning_marl.adapters.unity.communicator import Communicator
 from lightning_marl.errors import OptionError, RunError
 
@@ -52,13 +52,13 @@ class Player:
     ) -> None:
         self.behaviours: dict[str, Behaviour] = {}
         self.timeout, self.closed = timeout, False
-        self._requests: dict[str, list[Report]] = {}
+        self._requests: dict[str, list[AgentReport]] = {}
         self._closing = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._communicator = Communicator(port, timeout)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `close`)
         self._engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
-        self._statistics = StatsSideChannel()  # unheard, each of a scene's statistics would log a warning
+        self._statistics = StatsSideChannel()  # without it, each statistic of a scene would log a warning
         atexit.register(self.close)
         with self._closing_on_failure():
             if build is None:
@@ -70,14 +70,14 @@ class Player:
     def set_time_scale(self, time_scale: float) -> None:
         self._engine.set_configuration_parameters(time_scale=time_scale)
 
-    def reset(self, parameters: Mapping[str, float]) -> list[Report]:
+    def reset(self, parameters: Mapping[str, float]) -> list[AgentReport]:
         with self._closing_on_failure():
             for name, value in parameters.items():
                 self._parameters.set_float_parameter(name, value)
             self._client.reset()
             return self._reports()
 
-    def step(self, actions: Mapping[AgentId, Array]) -> list[Report]:
+    def step(self, actions: Mapping[AgentId, Array]) -> list[AgentReport]:
         with self._closing_on_failure():
             for name, requests in self._requests.items():
                 if requests:
@@ -139,9 +139,9 @@ class Player:
         lines = os.pread(self._log.fileno(), LOG_BYTES, start).decode(errors="replace").splitlines()[-LOG_LINES:]
         return "\n  ".join([" Its last output:", *lines]) if lines else ""
 
-    def _reports(self) -> list[Report]:
+    def _reports(self) -> list[AgentReport]:
         self._statistics.get_and_reset_stats()
-        endings: list[Report] = []
+        endings: list[AgentReport] = []
         for name, spec in self._client.behavior_specs.items():
             if name not in self.behaviours:
                 self.behaviours[name] = _behaviour(name, spec)
@@ -182,11 +182,11 @@ def _behaviour(name: str, spec: Any) -> Behaviour:
     return Behaviour(name, size, actions.continuous_size, actions.discrete_branches, visual)
 
 
-def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[Report]:
+def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[AgentReport]:
     masks = None if ended else steps.action_mask
     sensors = [sensor for sensor in steps.obs if sensor.ndim - 1 != VISUAL_AXES]
     return [
-        Report(
+        AgentReport(
             AgentId(behaviour.name, int(number)),
             np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in sensors)]),
             float(steps.reward[row] + steps.group_reward[row]),
@@ -199,7 +199,7 @@ def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[Report]:
     ]
 
 
-def _answers(behaviour: Behaviour, requests: list[Report], actions: Mapping[AgentId, Array]) -> Any:
+def _answers(behaviour: Behaviour, requests: list[AgentReport], actions: Mapping[AgentId, Array]) -> Any:
     """In the order of the requests. Doing nothing is zeros, or the first legal action."""
     if size := behaviour.continuous_size:
         rows = [actions.get(request.agent, np.zeros(size))[:size] for request in requests]

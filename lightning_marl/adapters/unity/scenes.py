@@ -1,4 +1,4 @@
-"""Running scenes as the copies of a game."""
+"""Running scenes as a game's parallel environments."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +17,7 @@ class Scenes(Simulator):
     episodes under way. Only an arena's first episode since then is counted, as the later ones lean towards being short.
 
     Args:
-        copies: per seed; a multiple of the arenas in a scene.
+        num_envs: per seed; a multiple of the arenas in a scene.
         open_scene: gives a scene for a seed. Unity takes one seed for life, so this waits for the first reset.
         shared: whether others use those scenes too, and so they stay open.
     """
@@ -26,17 +26,17 @@ class Scenes(Simulator):
         self,
         cast: Cast,
         seeds: int,
-        copies: int,
+        num_envs: int,
         horizon: int | None,
         open_scene: Callable[[int], Arenas],
         shared: bool = False,
     ) -> None:
-        super().__init__(cast.layout, seeds * copies)
+        super().__init__(cast.layout, seeds * num_envs)
         self._open_scene, self._horizon, self._shared = open_scene, horizon, shared
-        self._rows = [slice(start, start + cast.arenas) for start in range(0, self.copies, cast.arenas)]
+        self._rows = [slice(start, start + cast.arenas) for start in range(0, self.num_envs, cast.arenas)]
         self._scenes: dict[int, Arenas] = {}
         self._resets: dict[int, int] = {}
-        self._first, self._steps = np.ones((seeds, copies), bool), np.zeros(seeds, int)
+        self._first, self._steps = np.ones((seeds, num_envs), bool), np.zeros(seeds, int)
         self._threads = ThreadPoolExecutor(len(self._rows))
 
     @property

@@ -1,4 +1,4 @@
-"""The rules of Cleanup. A step costs about its number of tensor calls, so geometry is looked up."""
+"""The rules of Cleanup. A step's time depends on its number of tensor calls, so geometry is looked up in tables."""
 
 from collections.abc import Mapping
 from itertools import permutations
@@ -33,8 +33,9 @@ class Cleanup(Game):
         map: `7x7` has room for 2 agents, and `10x10` for 3.
         num_agents: the number of agents.
         horizon: the time limit of an episode.
-        apple_probability: the chance of an apple per empty site and step at a clean river; by default the map's.
-        waste_probability: new waste has this chance per clean river cell, but at most one cell turns in a step;
+        apple_probability: the probability of an apple per empty site and step at a clean river;
+            by default the map's.
+        waste_probability: new waste has this probability per clean river cell, but at most one cell turns in a step;
             by default the map's.
         depletion_threshold: the share of waste in the river from which nothing appears; by default the map's.
         restoration_threshold: the share of waste up to which apples grow at full rate; by default the map's.
@@ -120,7 +121,7 @@ class Cleanup(Game):
         self._first_waste = _constant(plan.mask("H"))
         self._nowhere = _constant(cells == plan.nowhere)
         self._riverside = _constant((cells % plan.side <= plan.riverside_column).to(self.dtype))
-        self._chances = _constant(torch.tensor(growth.chances(len(river))))
+        self._probabilities = _constant(torch.tensor(growth.probabilities(len(river))))
         self._ground = _constant(WALL * plan.mask("@") + RIVER * plan.mask("HR"))
         self._agent_paints = _constant(FIRST_AGENT + torch.arange(agents))
         self._palette = _constant(torch.tensor(COLOURS).T.contiguous() / 256)
@@ -167,8 +168,8 @@ class Cleanup(Game):
         # Expanded views make each gather one pass, with the channels already first.
         picture = self._palette.expand(*players.shape[:-1], -1, -1).gather(-1, _per_channel(paints))
         pixels = _per_channel(embedding(_poses(players, state["headings"]), self._views))
-        seen = picture.unsqueeze(-3).expand(*players.shape, -1, -1).gather(-1, pixels)
-        return seen.view(*players.shape, *self.observation_shape)
+        observed = picture.unsqueeze(-3).expand(*players.shape, -1, -1).gather(-1, pixels)
+        return observed.view(*players.shape, *self.observation_shape)
 
     def render(self, state: State) -> Image:
         board, area = Board(self.map.side, self.map.side), self.map.outside
@@ -256,9 +257,11 @@ class Cleanup(Game):
         clean = self._river ^ waste
         clean_so_far = clean.cumsum(-1)
         count = clean_so_far[..., -1:]
-        apple_chance, waste_chance = embedding(waste.sum(-1), self._chances).split_with_sizes([1, 1], -1)
-        grown = torch.zeros_like(apples).scatter_(-1, self._sites.expand_as(site_noise), site_noise < apple_chance)
-        chosen = (choose(where, count) + 1) * (whether < waste_chance)
+        apple_probability, waste_probability = embedding(waste.sum(-1), self._probabilities).split_with_sizes(
+            [1, 1], -1
+        )
+        grown = torch.zeros_like(apples).scatter_(-1, self._sites.expand_as(site_noise), site_noise < apple_probability)
+        chosen = (choose(where, count) + 1) * (whether < waste_probability)
         return {
             "apples": (apples | grown).scatter_(-1, players, False),
             "waste": waste | (clean & (clean_so_far == chosen)),

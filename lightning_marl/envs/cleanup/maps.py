@@ -25,8 +25,8 @@ class Growth:
     depletion_threshold: float
     restoration_threshold: float
 
-    def chances(self, river_cells: int) -> list[tuple[float, float]]:
-        """For each amount of waste, the chance of an apple on one site and that of new waste anywhere."""
+    def probabilities(self, river_cells: int) -> list[tuple[float, float]]:
+        """For each amount of waste, the probability of an apple on one site and that of new waste anywhere."""
         high, low = self.depletion_threshold, self.restoration_threshold
         rows = []
         for waste in range(river_cells + 1):

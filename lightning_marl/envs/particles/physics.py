@@ -54,11 +54,11 @@ class ParticleGame(Game):
         force_scale: ForceScale = 1.0,
         discount: Fraction = 0.95,
     ) -> None:
-        # `view` gives the observation widths, so what it may read is set before the base class starts.
+        # `view` gives the observation sizes, so what it may read is set before the base class starts.
         self.discs: tuple[Agent | Landmark, ...] = (*agents, *landmarks)
         self.num_agents, self.num_landmarks = len(agents), len(landmarks)
         self.has_goal, self.actions = goal, checked("actions", actions, ActionKind)
-        # A step costs as much as its number of calls, so one tensor holds every point and velocity.
+        # One tensor holds every position and velocity, because a step's time depends on its number of calls.
         self._rows = [len(agents), len(agents), len(landmarks), int(goal)]
         self._speakers = {seat: agent.symbols for seat, agent in enumerate(agents) if agent.symbols}
         self._signals = goal * len(landmarks) + sum(self._speakers.values())
@@ -70,7 +70,7 @@ class ParticleGame(Game):
         self.tunable["damping"] = checked("damping", damping, Fraction)
         self.tunable["force_scale"] = checked("force_scale", force_scale, ForceScale)
 
-        # The view of nothing is the bias; what each unit input adds to it is a column of the weight.
+        # The view of an all-zero world is the bias. Each unit input's change to it is a column of the weight.
         probed = self._stack(views).flatten(1)
         self._view_weight = self._constant((probed[:-1] - probed[-1]).T.contiguous())
         self._view_bias = self._constant(probed[-1])
@@ -121,8 +121,8 @@ class ParticleGame(Game):
         flat = state["bodies"].flatten(-2)
         if self._signals:
             flat = torch.cat([flat, state["signals"]], -1)
-        seen = linear(flat, self._view_weight, self._view_bias)
-        return seen.view(*flat.shape[:-1], self.num_agents, *self.observation_shape)
+        observed = linear(flat, self._view_weight, self._view_bias)
+        return observed.view(*flat.shape[:-1], self.num_agents, *self.observation_shape)
 
     def render(self, state: State) -> Image:
         world = self.world(state)
@@ -202,7 +202,7 @@ class ParticleGame(Game):
         radii = torch.tensor([disc.radius for disc in self.discs])
         solid = torch.tensor([disc.solid for disc in self.discs])
         mobile = torch.tensor([not agent.symbols for agent in agents])
-        # No distance is below a negative range, which switches a pair off.
+        # A negative range switches a pair off, since no distance is below it.
         reach = (radii[:count, None] + radii).fill_diagonal_(-1)
         contact = torch.where((solid[:count] & mobile)[:, None] & solid, reach, -1)
         self._any_contact, self._solid_landmarks = bool((contact > 0).any()), bool(solid[count:].any())

@@ -16,7 +16,7 @@ RED, GREEN, BLUE, GREY = (217, 70, 70), (70, 175, 90), (70, 105, 217), (130, 130
 
 @dataclass(frozen=True)
 class Agent:
-    """A disc of mass 1. One with `symbols` stands still, and its action is a message of that width."""
+    """A disc of mass 1. One with `symbols` stands still, and its action is a message of that length."""
 
     name: str
     radius: float = 0.05

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from lightning_marl.adapters.actions import joint_mask
 from lightning_marl.adapters.unity.arenas import Arenas, survey
-from lightning_marl.adapters.unity.behaviours import AgentId, Behaviour, Cast, Report
+from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Behaviour, Cast
 from lightning_marl.adapters.unity.scenes import Scenes
 from lightning_marl.envs.game import Box, Discrete
 from lightning_marl.errors import ConfigError, RunError
@@ -40,11 +40,11 @@ class Script:
 
 
 def cat(number, sees=0.0, reward=0.0, **more):
-    return Report(AgentId("cat", number), np.array([sees]), reward, **more)
+    return AgentReport(AgentId("cat", number), np.array([sees]), reward, **more)
 
 
 def dog(number, sees=0.0, reward=0.0, **more):
-    return Report(AgentId("dog", number), np.array([sees, sees]), reward, **more)
+    return AgentReport(AgentId("dog", number), np.array([sees, sees]), reward, **more)
 
 
 def started(seats, arenas, *messages):
@@ -112,18 +112,18 @@ def test_a_quicker_agent_repeats_its_action_and_its_rewards_add_up():
 
 def side_by_side(arenas, *scripts, seeds=1, horizon=100):
     """Scene k plays the k-th script."""
-    cast, copies = Cast(arenas, (CAT,)), arenas * len(scripts)
-    scenes = Scenes(cast, seeds, copies // seeds, horizon, lambda seed: Arenas(scripts[seed // arenas], cast))
-    restart(scenes, [True] * copies)
+    cast, num_envs = Cast(arenas, (CAT,)), arenas * len(scripts)
+    scenes = Scenes(cast, seeds, num_envs // seeds, horizon, lambda seed: Arenas(scripts[seed // arenas], cast))
+    restart(scenes, [True] * num_envs)
     return closing(scenes)
 
 
 def restart(scenes, which):
-    return scenes.reset(np.array(which), np.arange(scenes.copies), {"wind": np.full(scenes.copies, 2.0)})
+    return scenes.reset(np.array(which), np.arange(scenes.num_envs), {"wind": np.full(scenes.num_envs, 2.0)})
 
 
 def advance(scenes):
-    return scenes.step(np.ones(scenes.copies, bool), np.zeros((scenes.copies, 1), int))
+    return scenes.step(np.ones(scenes.num_envs, bool), np.zeros((scenes.num_envs, 1), int))
 
 
 def test_only_first_episodes_count_and_the_last_of_them_cuts_the_others():

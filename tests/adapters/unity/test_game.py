@@ -41,7 +41,7 @@ def random_segment(build, steps, **options):
     game = lm.make_game("unity", task=str(build.path), timeout=120, **options)
     with game.kept_open():
         players = [scripted(game, UNIFORM, seat) for seat in range(game.num_agents)]
-        return Collector(game, lambda: players, [0], game.usual_copies, steps).collect()[0]
+        return Collector(game, lambda: players, [0], game.default_num_envs, steps).collect()[0]
 
 
 def training_records(build):

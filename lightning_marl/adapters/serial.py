@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Request, Seeds, Simulator
+from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Seeds, Simulator, SimulatorRequest
 from lightning_marl.envs.game import Image
 
 
-class Copy(ABC):
+class SingleEnv(ABC):
     """One environment. It writes what it shows into its `row` of a blank frame."""
 
     layout: Layout
@@ -30,33 +30,33 @@ class Copy(ABC):
         pass
 
 
-class Copies(Simulator):
-    """Steps them one after another. `make` is told whether its copy will be watched."""
+class SerialEnvs(Simulator):
+    """Steps them one after another. `make` is told whether its environment will be watched."""
 
-    def __init__(self, make: Callable[[bool], Copy], request: Request) -> None:
-        self._copies: list[Copy] = []
+    def __init__(self, make: Callable[[bool], SingleEnv], request: SimulatorRequest) -> None:
+        self._envs: list[SingleEnv] = []
         with ExitStack() as opened:
-            for _ in range(request.copies):
-                self._copies.append(make(request.purpose == "play"))
-                opened.callback(self._copies[-1].close)
+            for _ in range(request.num_envs):
+                self._envs.append(make(request.purpose == "play"))
+                opened.callback(self._envs[-1].close)
             self._opened = opened.pop_all()
-        super().__init__(self._copies[0].layout, request.copies)
+        super().__init__(self._envs[0].layout, request.num_envs)
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
-        frame = Frame.blank(self.layout, self.copies)
+        frame = Frame.blank(self.layout, self.num_envs)
         for row in np.flatnonzero(which).tolist():
-            self._copies[row].reset(int(seeds[row]), frame, row)
+            self._envs[row].reset(int(seeds[row]), frame, row)
         return frame
 
     def step(self, which: Flags, action: NDArray[Any]) -> Frame:
-        frame = Frame.blank(self.layout, self.copies)
+        frame = Frame.blank(self.layout, self.num_envs)
         for row in np.flatnonzero(which).tolist():
-            self._copies[row].step(action[row], frame, row)
+            self._envs[row].step(action[row], frame, row)
         frame.ended[:] = ~frame.present.any(1)
         return frame
 
     def render(self) -> Image | None:
-        return self._copies[0].render()
+        return self._envs[0].render()
 
     def close(self) -> None:
         self._opened.close()

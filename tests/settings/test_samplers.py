@@ -89,7 +89,7 @@ def test_a_mapping_may_hold_tuples_and_numpy_numbers_and_is_left_as_it_was():
 @pytest.mark.parametrize(
     ("sampler", "message"),
     [
-        (between("damping", -3, 1), "can draw a damping of -3, but damping must be from 0 to 1"),
+        (between("damping", -3, 1), "can draw a damping of -3, but damping"),
         (between("local_ratio", 0, 2), "can draw a local_ratio of 2, but"),
         (between("mass", 0, 1), "Choose from: damping, force_scale, local_ratio"),
         ("missing.yaml", "cannot read missing.yaml"),

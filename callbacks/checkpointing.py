@@ -8,8 +8,8 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from lightning_marl import checks
 from lightning_marl.errors import DivergedError, lacks_memory
+from lightning_marl.options import CountOrZero, NonNegative, Number, validated
 from lightning_marl.runs.checkpoints import LAST
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.rollback import WholeIteration
@@ -31,13 +31,16 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
             longer; 0 ignores the clock.
     """
 
+    @validated
     def __init__(
-        self, every: int = 100, keep_every: int = 0, keep_above: float | None = None, every_seconds: float = 60.0
+        self,
+        every: CountOrZero = 100,
+        keep_every: CountOrZero = 0,
+        keep_above: Number | None = None,
+        every_seconds: NonNegative = 60.0,
     ) -> None:
-        self.every = checks.count("every", every, low=0)
-        self.keep_every = checks.count("keep_every", keep_every, low=0)
-        self.keep_above = None if keep_above is None else checks.number("keep_above", keep_above)
-        self.every_seconds = checks.number("every_seconds", every_seconds, 0)
+        self.every, self.every_seconds = every, every_seconds
+        self.keep_every, self.keep_above = keep_every, keep_above
         self._whole: WholeIteration | None = None
         self._rescued: WholeIteration | None = None
 

@@ -1,16 +1,16 @@
 """Evaluating during training."""
 
-from typing import Any
+from typing import Annotated, Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
+from pydantic import Field
 
-from lightning_marl import checks
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import OptionError
-from lightning_marl.evaluation.metrics import MAX_EPISODES, require_evaluation_fits
+from lightning_marl.evaluation.metrics import MAX_EPISODES
 from lightning_marl.evaluation.scoring import Scoring
+from lightning_marl.options import CountOrZero, validated
 
 from .base import AlgorithmCallback
 
@@ -26,11 +26,15 @@ class Evaluation(AlgorithmCallback):
         exact: add exact values and NashConv; by default wherever they can be computed cheaply.
     """
 
+    @validated
     def __init__(
-        self, every: int = 50, episodes: int = 1024, greedy: bool | None = None, exact: bool | None = None
+        self,
+        every: CountOrZero = 50,
+        episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 1024,
+        greedy: bool | None = None,
+        exact: bool | None = None,
     ) -> None:
-        self.every = checks.count("every", every, low=0)
-        self.episodes = checks.count("episodes", episodes, high=MAX_EPISODES)
+        self.every, self.episodes = every, episodes
         self.greedy, self.exact = greedy, exact
         self._evaluated_step: int | None = None
 
@@ -40,10 +44,6 @@ class Evaluation(AlgorithmCallback):
         if self.exact and (reason := self._scoring.why_not_exact):
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
         algorithm.scoring = self._scoring.describe()
-
-    def check_resources(self, device: torch.device) -> None:
-        algorithm = self.algorithm
-        require_evaluation_fits(algorithm.game, self._scoring.players(), len(algorithm.seeds), self.episodes, device)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:

@@ -10,11 +10,11 @@ from lightning.pytorch.utilities import move_data_to_device
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game, State
-from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.errors import OptionError
+from lightning_marl.options import Count, Fraction, NonNegative, validated
 from lightning_marl.runs.animation import write_gif, write_png
 from lightning_marl.runs.folder import RunFolder
 
@@ -22,7 +22,7 @@ from .base import AlgorithmCallback
 
 
 class InterestingFrames(AlgorithmCallback):
-    """Watches the first copy of the first seed. Each step is scored before the module learns from it.
+    """Watches the first environment of the first seed. Each step is scored before the module learns from it.
 
     Args:
         save: write frames/EPISODE_STEP.png for each novel step, and gifs/ep_EPISODE.gif for its episode.
@@ -31,20 +31,26 @@ class InterestingFrames(AlgorithmCallback):
         max_gifs: stop after this many episodes have been saved.
     """
 
+    @validated
     def __init__(
-        self, save: bool = False, threshold: float | None = None, quantile: float | None = None, max_gifs: int = 20
+        self,
+        save: bool = False,
+        threshold: NonNegative | None = None,
+        quantile: Fraction | None = None,
+        max_gifs: Count = 20,
     ) -> None:
-        changed = {"threshold": threshold is not None, "quantile": quantile is not None, "max_gifs": max_gifs != 20}
-        if not save and any(changed.values()):
-            raise IdleOptionError(next(filter(changed.get, changed)), "has no effect unless save is true.")
-        if changed["threshold"] and changed["quantile"]:
-            raise IdleOptionError("threshold", "has no effect beside a quantile.")
-        self.save, self.max_gifs = save, checks.count("max_gifs", max_gifs)
-        self.threshold = None if threshold is None else checks.number("threshold", threshold, 0)
-        self.quantile = None if quantile is None else checks.number("quantile", quantile, 0, 1)
+        self.save, self.threshold, self.quantile, self.max_gifs = save, threshold, quantile, max_gifs
         self._episode, self._gifs, self._novel = 0, 0, False
         self._states: list[State] = []
         self._quantiles = [math.inf]
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if not self.save:
+            unused |= dict.fromkeys(("threshold", "quantile", "max_gifs"), "save is false")
+        elif self.quantile is not None:
+            unused["threshold"] = "a quantile takes its place"
+        return unused
 
     def attach(self, algorithm: Algorithm) -> None:
         super().attach(algorithm)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import DivergedError, RunError
+from lightning_marl.options import validated
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
 from lightning_marl.runs.summary import write_summary
@@ -29,6 +30,7 @@ class Recording(AlgorithmCallback):
         plots: draw the figures when training ends.
     """
 
+    @validated
     def __init__(self, plots: bool = True) -> None:
         self.plots = plots
         self._folder: RunFolder | None = None  # set on rank 0 while training

@@ -1,14 +1,14 @@
 """Changing an option over the course of training."""
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from lightning.pytorch import LightningModule, Trainer
+from pydantic import Field
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.errors import IdleOptionError, OptionError
+from lightning_marl.errors import OptionError, require_choice
+from lightning_marl.options import MAX_FLOAT32, MAX_LEARNING_RATE, Count, CountOrZero, NonNegative, checked, validated
 
 from .base import AlgorithmCallback
 
@@ -30,35 +30,23 @@ class Schedule(AlgorithmCallback):
         burst: this much is added for 10 iterations, and then fades by a factor of e every 10.
     """
 
+    @validated
     def __init__(
         self,
         attribute: str,
-        end: float,
-        steps: int | None = None,
+        end: NonNegative,
+        steps: Count | None = None,
         shape: Shape = "linear",
-        decay: float = 10.0,
-        stairs: list[list[float]] | None = None,
-        burst: float = 0.0,
+        decay: Annotated[float, Field(gt=1, le=MAX_FLOAT32)] = 10.0,
+        stairs: list[tuple[CountOrZero, NonNegative]] | None = None,
+        burst: NonNegative = 0.0,
     ) -> None:
-        self.attribute, self.burst = attribute, checks.number("burst", burst, 0)
+        self.attribute, self.end, self.shape, self.decay, self.burst = attribute, end, shape, decay, burst
         self._name, _, self._member = attribute.partition("/")  # NAME/seat_K belongs to a member of a line-up
-        self.end = checks.number("end", end, 0)
-        self.steps = self._given_steps = None if steps is None else checks.count("steps", steps)
-        self.shape = checks.choice("shape", shape, get_args(Shape))
-        self.decay = checks.number("decay", decay)
-        if decay <= 1:
-            raise OptionError("decay", f"must be above 1, or the curve never falls to its end; got {decay!r}.")
-        if shape != "slow" and decay != 10:
-            raise IdleOptionError("decay", "has no effect unless shape is 'slow'.")
-        if shape != "stepwise" and stairs:
-            raise IdleOptionError("stairs", "has no effect unless shape is 'stepwise'.")
-        if not all(isinstance(stair, Sequence) and len(stair) == 2 for stair in stairs or ()):
-            raise OptionError("stairs", "must be a list of [iteration, value].")
-        self.stairs = sorted(
-            (checks.number("stairs", at, 0), checks.number("stairs", to, 0)) for at, to in stairs or ()
-        )
-        if len({at for at, _ in self.stairs if at.is_integer()}) < len(self.stairs):
-            raise OptionError("stairs", "must be pairs [iteration, value], each at a whole iteration of its own.")
+        self.steps = self._given_steps = steps
+        self.stairs = sorted(stairs) if stairs and shape == "stepwise" else []
+        if len(dict(self.stairs)) < len(self.stairs):
+            raise OptionError("stairs", "must be pairs [iteration, value], each at an iteration of its own.")
         self._check_stairs()
         self.start: float | list[float] | None = None
 
@@ -66,18 +54,29 @@ class Schedule(AlgorithmCallback):
     def state_key(self) -> str:
         return f"Schedule({self.attribute})"
 
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self.shape != "slow":
+            unused["decay"] = "shape is not 'slow'"
+        if self.shape != "stepwise":
+            unused["stairs"] = "shape is not 'stepwise'"
+        return unused
+
     def attach(self, algorithm: Algorithm) -> None:
-        checks.choice("attribute", self.attribute, algorithm.schedulable)
+        require_choice("attribute", self.attribute, algorithm.schedulable)
+        if reason := algorithm.get_submodule(self._member).unused_options().get(self._name):  # type: ignore[operator]
+            raise OptionError("attribute", f"cannot be {self.attribute!r}, which has no effect: {reason}.")
         if algorithm is not getattr(self, "algorithm", None):
             self.start, self.steps = getattr(algorithm.get_submodule(self._member), self._name), self._given_steps
         super().attach(algorithm)
         if self.start is None:
             raise OptionError("end", f"needs a value to start from: set model.{self.attribute}.")
         low = algorithm.lower_limits.get(self._name, 0)
-        high = algorithm.upper_limits.get(self._name, checks.MAX_RATE)
+        high = algorithm.upper_limits.get(self._name, MAX_LEARNING_RATE)
         for option, value in (("end", self.end), *(("stairs", to) for _, to in self.stairs)):
-            checks.number(option, value, low, high)
-        checks.number("burst", self.burst, 0, high - max(*self._starts, self.end, *(to for _, to in self.stairs)))
+            checked(option, value, Annotated[float, Field(ge=low, le=high)])
+        highest = max(*self._starts, self.end, *(to for _, to in self.stairs))
+        checked("burst", self.burst, Annotated[float, Field(le=high - highest)])
         if self.shape in ("slow", "three_phase") and self.end > min(self._starts):
             raise OptionError("shape", f"'{self.shape}' only falls, so end must not be above the start. Use 'linear'.")
         if self.shape == "exponential" and min(*self._starts, self.end) <= 0:
@@ -88,7 +87,7 @@ class Schedule(AlgorithmCallback):
 
     def stays_at_zero(self, iteration: int) -> bool:
         """Whether it holds every agent's value at 0 from this iteration on, but for the tail of a burst."""
-        later = [iteration, *(int(at) for at, _ in self.stairs if at > iteration)]
+        later = [iteration, *(at for at, _ in self.stairs if at > iteration)]
         return self.end == 0 and not any(self._curve(start, at) for start in self._starts for at in later)
 
     def _curve(self, start: float, iteration: int) -> float:
@@ -110,7 +109,9 @@ class Schedule(AlgorithmCallback):
         return (1 - progress) * start + progress * self.end
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.steps = self.steps or checks.count("max_steps, which a schedule without steps uses,", trainer.max_steps)
+        if self.steps is None and trainer.max_steps < 1:
+            raise OptionError("steps", f"must be set for the schedule of {self.attribute}, as max_steps is not.")
+        self.steps = self.steps or trainer.max_steps
         self._check_stairs()
         self._apply()
 
@@ -142,7 +143,7 @@ class Schedule(AlgorithmCallback):
             raise OptionError("stairs", f"has iteration {last:g}, but the schedule takes its end at {self.steps}.")
 
     def _values(self) -> list[float]:
-        frozen = 0 if isinstance(self.start, list) else None  # an agent with rate 0 stays frozen
+        frozen = 0 if isinstance(self.start, list) else None  # an agent with learning rate 0 stays frozen
         return [0.0 if start == frozen else self.value(start, self.algorithm.iteration) for start in self._starts]
 
     def _apply(self) -> None:

@@ -92,11 +92,15 @@ def construct(kind: type[T], /, *args: Any, **options: Any) -> T:
             is_usual = options[name] == option.default and not isinstance(option.default, str | list)
             value = options[name] if is_usual else checked(name, options[name], option.hint)
             options[name] = value.expanduser() if isinstance(value, Path) else value
-    return kind(*args, **options)
+    instance = kind(*args, **options)
+    vars(instance)["_from_settings"] = True  # it may hold presets that do not act, which `refuse_unused` then accepts
+    return instance
 
 
 def refuse_unused(instance: Configurable, among: Collection[str] | None = None) -> None:
     """For an object that was built in Python, where an argument that is passed on may not have been chosen."""
+    if among is None and vars(instance).get("_from_settings"):
+        return
     given, options = options_of(instance), signature(type(instance)).options
     for name, reason in instance.unused_options().items():
         option = name.partition(".")[0]

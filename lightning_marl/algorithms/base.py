@@ -6,16 +6,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities import move_data_to_device, rank_zero_warn
+from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lightning_marl import checks
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.parts.copying import copied
 from lightning_marl.algorithms.reporting import Report, ReportListener, Window
@@ -23,18 +23,21 @@ from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Box, Discrete, Game
-from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError
+from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError, require_choice
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.network import Network
+from lightning_marl.options import Count, validated
 from lightning_marl.policies.policy import Policy
-from lightning_marl.signatures import Configurable
+from lightning_marl.signatures import Configurable, refuse_unused
 from lightning_marl.upgrade import CHECKPOINT_KEY as CHECKPOINT_KEY
 from lightning_marl.upgrade import FORMAT, upgrade_checkpoint
 
 Metrics = dict[str, Tensor]
 MAX_SEEDS = 4096
+Seed = Annotated[int, Field(ge=0, le=2**53)]
+SeedCount = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 BATCHES_PER_EPOCH = 100  # only when the Trainer has no max_steps
 RESTARTED = "Resumed at step {} with new episodes, as the state of an external environment cannot be saved."
 RESCORED = "The metrics before step {} were evaluated with {}."
@@ -50,8 +53,8 @@ class Algorithm(Configurable, LightningModule, ABC):
         seed: the first seed.
         seeds: how many independent runs to train together.
         opponents: fixed policies for some seats; the algorithm learns all the others.
-        num_envs: copies of the game per seed, over all processes.
-        rollout_steps: steps per copy and batch, or None for whole episodes.
+        num_envs: parallel environments per seed, over all processes.
+        rollout_steps: steps per environment and batch, or None for whole episodes.
     """
 
     action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete,)
@@ -63,28 +66,29 @@ class Algorithm(Configurable, LightningModule, ABC):
     # Whether its losses leave out the steps at which ("agents", "mask") is false. If not, it refuses a batch with any.
     masks_absent_agents = False
 
+    @validated
     def __init__(
-        self, game: Game, seed: int, seeds: int, opponents: Sequence[Policy], num_envs: int, rollout_steps: int | None
+        self,
+        game: Game,
+        seed: Seed,
+        seeds: SeedCount,
+        opponents: Sequence[Policy],
+        num_envs: Count,
+        rollout_steps: Count | None,
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
-        checks.instance("game", game, Game, "Build one with lightning_marl.make_game.")
         require_shapes(game)
-        for opponent in opponents:
-            checks.instance("opponents", opponent, Policy)
         if not isinstance(game.action_spaces[0], self.action_kinds):
             kind = "discrete" if game.discrete else "continuous"
             raise ConfigError(f"{type(self).__name__} cannot learn this game's {kind} actions.")
         self.game, self.opponents = game, tuple(opponents)
-        first = checks.count("seed", seed, 0, 2**53)
-        self.seeds = tuple(range(first, first + checks.count("seeds", seeds, high=MAX_SEEDS)))
+        self.seeds = tuple(range(seed, seed + seeds))
         taken = {seat for opponent in opponents for seat in opponent.seats}
         self.seats = tuple(seat for seat in range(game.num_agents) if seat not in taken)
         if not self.seats:
             raise OptionError("opponents", "play every seat, which leaves nothing to learn.")
-        self.num_envs = checks.count("num_envs", num_envs)
-        if rollout_steps is not None:
-            checks.count("rollout_steps", rollout_steps)
+        self.num_envs = num_envs
         self.collector = Collector(game, self._players, self.seeds, num_envs, rollout_steps)
         self.processes = Processes()
         self.iteration = 0
@@ -133,10 +137,13 @@ class Algorithm(Configurable, LightningModule, ABC):
         """Refuse a Trainer that would give wrong results, or ignore a callback."""
         if trainer.world_size > 1 and not getattr(trainer.strategy, "leaves_module_unwrapped", False):
             raise ConfigError("several processes need strategy=lightning_marl.ExplicitDDP(); plain DDP would diverge.")
-        checks.choice("precision", trainer.precision, ("32-true", "64-true"))
-        checks.choice("accelerator", trainer.strategy.root_device.type, ("cpu", "cuda"))
+        require_choice("precision", trainer.precision, ("32-true", "64-true"))
+        require_choice("accelerator", trainer.strategy.root_device.type, ("cpu", "cuda"))
         if trainer.early_stopping_callbacks and trainer.max_steps > 0:
             raise ConfigError("EarlyStopping acts between epochs, and a run is one epoch. Set trainer.should_stop.")
+        for part in (self, self.game, *trainer.callbacks):  # type: ignore[attr-defined]
+            if isinstance(part, Configurable):
+                refuse_unused(part)
         for name, tensor in self._own_state().items():
             if tensor.shape[:1] != (len(self.seeds),):
                 raise ConfigError(f"{name} has shape {list(tensor.shape)}, but its first axis must be the seed.")
@@ -144,7 +151,9 @@ class Algorithm(Configurable, LightningModule, ABC):
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse a set-up that cannot run, before anything is written."""
-        checks.divisible("num_envs", self.num_envs, processes)
+        if self.num_envs % processes:
+            nearest = max(1, round(self.num_envs / processes)) * processes
+            raise OptionError("num_envs", f"must divide among {processes} processes; try {nearest}.")
         if isinstance(self.game, ExternalGame):
             self.game.check_num_envs(len(self.seeds), self.num_envs, processes)
 

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.evaluation.metrics import MAX_EPISODES, metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import Scoring, seated
 from lightning_marl.files import expanded
+from lightning_marl.options import checked
 from lightning_marl.policies.combined import combine
 from lightning_marl.policies.policy import Policy
 from lightning_marl.policies.saved import SavedPolicy
@@ -82,7 +83,7 @@ class Run:
                 for some seats, such as {"opponents.agent_1": "uniform"}.
         """
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
-        episodes = checks.count("episodes", self._episodes(algorithm, episodes), high=MAX_EPISODES)
+        episodes = self._episodes(algorithm, episodes, MAX_EPISODES)
         # Training may have saved time on exact metrics. One evaluation adds them wherever they are cheap.
         exact = self._saved_settings["evaluation"]["exact"] or None
         scoring = Scoring(algorithm, self._greedy(greedy), exact, self._guests(algorithm, overrides))
@@ -99,17 +100,17 @@ class Run:
     ) -> pd.DataFrame:
         """A row per seed and episode, with the seed's `status`, of the same episodes that `evaluate` would average."""
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
-        most = MAX_EPISODE_ROWS // len(algorithm.seeds)
-        episodes = checks.count("episodes", self._episodes(algorithm, episodes), high=most)
+        episodes = self._episodes(algorithm, episodes, MAX_EPISODE_ROWS // len(algorithm.seeds))
         policies = self._players(algorithm, greedy, overrides)
         metrics = metrics_by_episode(algorithm.game, policies, algorithm.seeds, episodes, step=-1)
         rows = pd.MultiIndex.from_product([algorithm.seeds, range(episodes)], names=["seed", "episode"])
         columns = {name: x.flatten().numpy() for name, x in metrics.items()}
         return pd.DataFrame({"status": np.repeat(statuses(algorithm), episodes), **columns}, rows).reset_index()
 
-    def _episodes(self, algorithm: Algorithm, wanted: int | None) -> int:
-        in_training = self._saved_settings["evaluation"]["episodes"]
-        return usual_episodes(algorithm.game, in_training) if wanted is None else wanted
+    def _episodes(self, algorithm: Algorithm, wanted: int | None, most: int) -> int:
+        if wanted is None:
+            wanted = usual_episodes(algorithm.game, self._saved_settings["evaluation"]["episodes"])
+        return int(checked("episodes", wanted, Annotated[int, Field(ge=1, le=most)]))
 
     def _greedy(self, wanted: bool | None) -> bool | None:
         saved: bool | None = self._saved_settings["evaluation"]["greedy"]

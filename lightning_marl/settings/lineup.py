@@ -16,7 +16,7 @@ from lightning_marl.settings.opponents import SUPPLIED
 from lightning_marl.settings.presets import shipped_sources
 from lightning_marl.settings.schedules import add_schedules, build_schedules, schedule_class
 from lightning_marl.settings.sources import OptionTable, Settings, Source
-from lightning_marl.signatures import signature
+from lightning_marl.signatures import construct, signature
 
 NAMING = "method", "seats"
 
@@ -67,7 +67,7 @@ class Lineup(LineupLearner):
             entry[f"{prefix}steps"] = entry[f"{prefix}steps"] or max_steps
             options = {key.removeprefix(prefix): value for key, value in entry.items() if key.startswith(prefix)}
             try:
-                callbacks.append(schedule_class()(attribute, **options))
+                callbacks.append(construct(schedule_class(), attribute, **options))
                 callbacks[-1].attach(self)
             except OptionError as error:
                 raise ConfigError(f"model.methods cannot seat {entry['method']}: {prefix}{error}") from error

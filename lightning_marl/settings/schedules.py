@@ -8,6 +8,7 @@ from lightning_marl.errors import naming
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.sources import OptionTable, Settings
+from lightning_marl.signatures import construct
 
 
 def schedule_class() -> Any:
@@ -34,7 +35,7 @@ def build_schedules(settings: Settings, model: Algorithm, budget: int | None) ->
             # It is saved as a number, so that extending the run does not stretch the schedule.
             settings.values[f"{name}.steps"] = settings.values[f"{name}.steps"] or budget
             with naming(name):
-                schedules.append(schedule_class()(name, **settings.section(name)))
+                schedules.append(construct(schedule_class(), name, **settings.section(name)))
                 schedules[-1].attach(model)
             reasons = schedules[-1].unused_options()
         unused |= {f"{name}.{option}": reason for option, reason in reasons.items()}

@@ -3,16 +3,17 @@
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.metrics import metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import mode_of, stochastic_policy
+from lightning_marl.options import checked
 from lightning_marl.policies.fixed import acts_together
 from lightning_marl.policies.policy import Policy
 from lightning_marl.runs.folder import RunFolder
@@ -53,7 +54,7 @@ def best_response(
     game, seeds = assessed.game, assessed.seeds
     if episodes is None:
         episodes = max(2, usual_episodes(game, run._saved_settings["evaluation"]["episodes"]))
-    checks.count("episodes", episodes, 2, MAX_EPISODE_ROWS // len(seeds))
+    episodes = int(checked("episodes", episodes, Annotated[int, Field(ge=2, le=MAX_EPISODE_ROWS // len(seeds))]))
     if len(assessed.seats) > 1 and acts_together(assessed.policy()):
         raise ConfigError("this run's agents act together, so a best response cannot take one's seat.")
     for key in given:

@@ -118,16 +118,16 @@ def test_fit_writes_them_into_the_run_folder():
 
 
 @pytest.mark.parametrize(
-    ("options", "model", "message"),
+    ("options", "model", "option"),
     [
-        ({"save": True}, lambda: lm.IQL(Clock()), "needs a replay learner with model.curiosity"),
-        ({"save": True}, lambda: lm.GDA(Clock()), "needs a replay learner"),
-        ({"save": True}, lambda: lm.IQL(Scramble(), curiosity="rnd"), "needs a game with a renderer"),
-        ({"max_gifs": 3}, None, "max_gifs has no effect unless save is true"),
-        ({"save": True, "threshold": 1, "quantile": 0.5}, None, "threshold has no effect beside a quantile"),
-        ({"save": True, "quantile": 90}, None, "quantile must be from 0 to 1"),
+        ({"save": True}, lambda: lm.IQL(Clock()), "save"),
+        ({"save": True}, lambda: lm.GDA(Clock()), "save"),
+        ({"save": True}, lambda: lm.IQL(Scramble(), curiosity="rnd"), "save"),
+        ({"max_gifs": 3}, lambda: lm.IQL(Clock()), "max_gifs"),
+        ({"save": True, "threshold": 1, "quantile": 0.5}, lambda: lm.IQL(Clock(), curiosity="rnd"), "threshold"),
+        ({"save": True, "quantile": 90}, None, "quantile"),
     ],
 )
-def test_refusals(options, model, message):
-    with pytest.raises(lm.ConfigError, match=message):
-        InterestingFrames(**options).attach(model())
+def test_refusals(options, model, option):
+    with pytest.raises(lm.ConfigError, match=f"^{option} "):
+        plain_trainer(1, callbacks=[InterestingFrames(**options)]).fit(model())

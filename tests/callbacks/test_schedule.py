@@ -117,23 +117,24 @@ def test_a_presets_schedule_runs_only_where_it_acts(algorithm, overrides, schedu
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
+    ("options", "option"),
     [
-        ({"end": 1.5}, "end must be from 0 to 1"),
-        ({"end": 0, "shape": "exponential"}, "needs both ends above 0"),
-        ({"end": 0.9, "shape": "slow"}, "'slow' only falls"),
-        ({"shape": "slow", "decay": 1}, "decay must be above 1"),
-        ({"decay": 5}, "decay has no effect"),
-        ({"stairs": [[1, 0.5]]}, "stairs has no effect"),
-        ({"shape": "stepwise", "stairs": [1, 0.5]}, r"a list of \[iteration, value\]"),
-        ({"shape": "stepwise", "stairs": [[0.5, 1]]}, "a whole iteration of its own"),
-        ({"shape": "stepwise", "stairs": [[1, 0.5], [1, 0.2]]}, "a whole iteration of its own"),
-        ({"shape": "stepwise", "stairs": [[1, 2]]}, "stairs must be from 0 to 1"),
-        ({"shape": "stepwise", "stairs": [[2, 0.5]], "steps": 2}, "has iteration 2, but .* its end at 2"),
-        ({"shape": "stepwise", "stairs": [[9, 0.5]]}, "has iteration 9, but .* its end at 3"),
-        ({"attribute": "curiosity_coef"}, "Choose from: lr, epsilon"),
+        ({"end": 1.5}, "end"),
+        ({"end": 0, "shape": "exponential"}, "shape"),
+        ({"end": 0.9, "shape": "slow"}, "shape"),
+        ({"shape": "slow", "decay": 1}, "decay"),
+        ({"decay": 5}, "decay"),
+        ({"burst": 0.99}, "burst"),
+        ({"stairs": [[1, 0.5]]}, "stairs"),
+        ({"shape": "stepwise", "stairs": [1, 0.5]}, "stairs"),
+        ({"shape": "stepwise", "stairs": [[0.5, 1]]}, "stairs"),
+        ({"shape": "stepwise", "stairs": [[1, 0.5], [1, 0.2]]}, "stairs"),
+        ({"shape": "stepwise", "stairs": [[1, 2]]}, "stairs"),
+        ({"shape": "stepwise", "stairs": [[2, 0.5]], "steps": 2}, "stairs"),
+        ({"shape": "stepwise", "stairs": [[9, 0.5]]}, "stairs"),
+        ({"attribute": "curiosity_coef"}, "attribute"),
     ],
 )
-def test_refusals(options, message):
-    with pytest.raises(lm.ConfigError, match=message):
+def test_refusals(options, option):
+    with pytest.raises(lm.ConfigError, match=f"^{option} "):
         actions_by_iteration(lm.IQL(Wage(), **SMALL), Schedule(**{"attribute": "epsilon", "end": 0.01} | options))

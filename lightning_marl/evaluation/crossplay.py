@@ -26,7 +26,7 @@ from lightning_marl.policies.policy import Policy, Seating
 MAX_PAIRINGS, MAX_SECONDS = 250_000, 3600
 NUMBERS_PER_BATCH, PAIRINGS_PER_BATCH = 2**23, 256
 # Rough costs on one core, for refusing a request before any of it is done.
-SECONDS_PER_TRANSITION, SECONDS_PER_NUMBER, SECONDS_PER_STEP, SECONDS_PER_OUTSIDE_FRAME = 4e-10, 2e-8, 1e-3, 1e-3
+SECONDS_PER_TRANSITION, SECONDS_PER_NUMBER, SECONDS_PER_STEP, SECONDS_PER_EXTERNAL_FRAME = 4e-10, 2e-8, 1e-3, 1e-3
 WORKING_NUMBERS = 64  # per agent and frame, beside its observation
 
 
@@ -93,7 +93,7 @@ class Match(NamedTuple):
         return guests[kept], guests if self.seat is None else hosts[kept]
 
 
-class Scores(NamedTuple):
+class MatchScores(NamedTuple):
     """Of a match, each `[guest's seed, host's seed, agent]`, with the team after the last agent. NaN if not known.
 
     Attributes:
@@ -190,18 +190,18 @@ class Tournament:
         seated = seat in guest.seats and any(other != seat for other in host.seats)
         return seated and guest.splits and host.splits and match.size > 0
 
-    def _by_seat(self) -> Iterator[tuple[int, Match, Scores]]:
+    def _by_seat(self) -> Iterator[tuple[int, Match, MatchScores]]:
         """Every match as its guest sees it."""
         for seat, guest in product(self._everyone, self.entrants):
             for host in self.entrants:
                 if (match := Match(seat, guest, host)) in self._scores:
                     yield seat, match, self._scores[match]
                 elif self.game.num_agents == 2 and seat == 1 and (mirror := Match(0, host, guest)) in self._scores:
-                    yield seat, match, Scores(*(each.swapaxes(0, 1) for each in self._scores[mirror]))
+                    yield seat, match, MatchScores(*(each.swapaxes(0, 1) for each in self._scores[mirror]))
             if seat in guest.seats:
                 yield seat, Match(None, guest, guest), self._scores[Match(None, guest, guest)]
 
-    def _ranked(self, seat: int, match: Match, scores: Scores, field: str, agent: int) -> Array:
+    def _ranked(self, seat: int, match: Match, scores: MatchScores, field: str, agent: int) -> Array:
         """`[guest's seed, host's seed]`, with a row for each diverged seed: the worst that any pairing got there."""
         grid = getattr(scores, field)[..., agent]
         if not match.guest.diverged or np.isnan(grid).all():
@@ -217,11 +217,11 @@ class Tournament:
         return mean_over_pairings(grid, (match.guest.is_script, match.seat is None or match.host.is_script))
 
     @cached_property
-    def _scores(self) -> dict[Match, Scores]:
+    def _scores(self) -> dict[Match, MatchScores]:
         with self.game.kept_open(), torch.no_grad():
             return {match: self._play(match) for match in self.matches}
 
-    def _play(self, match: Match) -> Scores:
+    def _play(self, match: Match) -> MatchScores:
         guests, hosts = match.pairs()
         scores = np.full((3, *match.shape, self.game.num_agents + 1), np.nan)
         metrics, batch = np.full((*match.shape, len(self.metrics)), np.nan), self._batch(match)
@@ -232,7 +232,7 @@ class Tournament:
                 scores[:, *cells], metrics[cells] = self._sample(match, rows, columns)
             if self.is_exact(match):
                 scores[:, *cells] = self._solve(match, rows, columns)
-        return Scores(scores[0], scores[1], scores[2], metrics)
+        return MatchScores(scores[0], scores[1], scores[2], metrics)
 
     def _solve(self, match: Match, guests: Array, hosts: Array) -> Array:
         policies = self._probabilities(match.host)[hosts]
@@ -295,7 +295,7 @@ class Tournament:
     def _cost(self, match: Match) -> float:
         game, batches, seconds = self.game, math.ceil(match.size / self._batch(match)), 0.0
         if isinstance(game, ExternalGame):
-            return match.size * self.episodes * game.horizon * SECONDS_PER_OUTSIDE_FRAME
+            return match.size * self.episodes * game.horizon * SECONDS_PER_EXTERNAL_FRAME
         if self.is_sampled(match):
             seconds += (
                 match.size * self._frame_numbers() * SECONDS_PER_NUMBER + batches * game.horizon * SECONDS_PER_STEP

@@ -1,10 +1,10 @@
 """Which of a game's metrics the progress bar, the results and reports show."""
 
-from lightning_marl import checks
 from lightning_marl.data.gifts import GIFT_METRICS
 from lightning_marl.data.statistics import episode_metrics
 from lightning_marl.envs.contract import example_totals
 from lightning_marl.envs.game import TUNED_PREFIX, Game
+from lightning_marl.errors import require_choice
 
 
 def own_metrics(game: Game) -> list[str]:
@@ -21,5 +21,5 @@ def game_headline(game: Game) -> list[str]:
     names = [name if name in known else str(name).removeprefix("eval/") for name in wanted]
     for name in names:
         if name.partition("/")[0] not in GIFT_METRICS or "/" not in name:
-            checks.choice(f"a name in {type(game).__name__}.headline", name, known)
+            require_choice(f"a name in {type(game).__name__}.headline", name, known)
     return [f"eval/{name}" for name in names]

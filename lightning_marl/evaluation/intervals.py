@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
     high: float = math.nan
 
 
-class Spread(Estimate):
+class MeanAndRange(Estimate):
     """A mean, with the lowest and the highest value in place of an interval."""
 
 
@@ -57,7 +57,7 @@ def interquartile_curve(values: ArrayLike) -> Array:
 
 
 def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
-    """The chance that a seed of `first` scores above one of `second`; a tie counts half.
+    """The probability that a seed of `first` scores above one of `second`; a tie counts half.
 
     Whatever the distributions, the estimate varies no more than a share of as many trials as the smaller side has
     seeds. So it takes Clopper and Pearson's interval for such a share, which holds for any number of seeds.
@@ -73,9 +73,13 @@ def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
     return Estimate(value, float(low), float(high))
 
 
-def mean_and_range(values: ArrayLike) -> Spread:
+def mean_and_range(values: ArrayLike) -> MeanAndRange:
     present = np.asarray(values, float)[~np.isnan(values)]
-    return Spread(float(present.mean()), float(present.min()), float(present.max())) if present.size else Spread()
+    return (
+        MeanAndRange(float(present.mean()), float(present.min()), float(present.max()))
+        if present.size
+        else MeanAndRange()
+    )
 
 
 def mean_over_pairings(values: Array, scripts: tuple[bool, bool] = (False, False)) -> Estimate:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.data.collector import Collector
-from lightning_marl.data.footprint import sample_bytes
 from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.statistics import by_agent, episode_metrics, prefixed, summed_over_episodes, totals_by_episode
 from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
@@ -20,7 +19,7 @@ from lightning_marl.envs.linear_quadratic import LinearQuadratic
 from lightning_marl.envs.table import state_table
 from lightning_marl.evaluation.probe import probe_metrics
 from lightning_marl.evaluation.progress import EvaluationProgress
-from lightning_marl.functional.capacity import require_memory
+from lightning_marl.functional.capacity import frame_size
 from lightning_marl.functional.exact import value_and_best_response
 from lightning_marl.policies.combined import in_seat_order
 from lightning_marl.policies.gaussian import LinearPolicy
@@ -66,21 +65,6 @@ def metrics_by_episode(
     return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
 
 
-def require_evaluation_fits(
-    game: Game, policies: Sequence[Policy], seeds: int, episodes: int, device: torch.device
-) -> None:
-    """Batches cannot shrink as seeds are added: a seed must draw the same noise in any company."""
-    tabulate = _tabulates(game, policies, episodes)
-    frame = sample_bytes(game, tabulate, 0 if tabulate else WORKING_NUMBERS)
-    # A step, its record and the sums are held at once.
-    needed = 3 * seeds * _episodes_per_batch(game, episodes) * frame
-    require_memory(needed, device, "an evaluation", "Lower seeds or the evaluation's episodes.")
-
-
-def _tabulates(game: Game, policies: Sequence[Policy], episodes: int) -> bool:
-    return decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
-
-
 def _episodes_per_batch(game: Game, episodes: int) -> int:
     if isinstance(game, ExternalGame):
         return game.num_envs_for(episodes)
@@ -92,10 +76,13 @@ def _batches(
     game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int, progress: EvaluationProgress
 ) -> Iterator[dict[str, Tensor]]:
     """Each batch's totals `[seed, episode, ...]`. Steps are summed in pieces, so memory does not grow with them."""
-    require_evaluation_fits(game, policies, len(seeds), episodes, game.device)
-    tabulate, width = _tabulates(game, policies, episodes), _episodes_per_batch(game, episodes)
-    collector = Collector(game, lambda: policies, seeds, width, tabulate=tabulate, key=("evaluate", step))
-    length = min(MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * width * sample_bytes(game, tabulate)))
+    tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
+    num_envs = _episodes_per_batch(game, episodes)
+    collector = Collector(game, lambda: policies, seeds, num_envs, tabulate=tabulate, key=("evaluate", step))
+    frame_bytes = game.dtype.itemsize * frame_size(
+        game.num_agents, 0 if tabulate else math.prod(game.observation_shape)
+    )
+    length = min(MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * num_envs * frame_bytes))
     limit = ", with no time limit (--env.horizon sets one)" if game.guesses_horizon else f" of at most {game.horizon:,}"
 
     def pieces(first: int, count: int) -> Iterator[TensorDict]:
@@ -109,8 +96,8 @@ def _batches(
             yield piece
 
     try:
-        for played in range(0, episodes, width):
-            count = min(width, episodes - played)
+        for played in range(0, episodes, num_envs):
+            count = min(num_envs, episodes - played)
             if isinstance(game, ExternalGame):  # it keeps its copies, since starting others may be slow
                 collector.sampler_period = played
             else:

@@ -28,25 +28,25 @@ def episodes(
     """Without end. A sampler draws before the first episode, and with that probability before each later one."""
     collector = Collector(game, lambda: policies, [seed], num_envs=1, key=("play",))
     collector.keep_states, collector.sampler_period = True, 0
-    chance = Stream([seed], "resample")
+    noise = Stream([seed], "resample")
     if collector.external:
         collector.num_envs = collector.external.game.num_envs_for(1)
     try:
         while True:
             yield _episode(collector)
-            collector.sampler_period += bool(chance.uniform(1) < resample_probability)
+            collector.sampler_period += bool(noise.uniform(1) < resample_probability)
     finally:
         collector.shutdown()
 
 
 def _episode(collector: Collector) -> Episode:
-    game, outside = collector.game, collector.external
+    game, external = collector.game, collector.external
     pictures: list[Image] = []
-    if outside:
-        outside.pictures = pictures
+    if external:
+        external.pictures = pictures
     batch = collector.collect()[0, 0]
     steps = batch[batch["collector", "mask"]]
-    recorded = () if outside else (steps["state"][0], *steps["next", "state"].unbind(0))
+    recorded = () if external else (steps["state"][0], *steps["next", "state"].unbind(0))
     returns = steps["next", "agents", "episode_reward"][-1, :, 0].tolist()
     names = game.sampler.draws if game.sampler else ()
     drawn = {name: steps["next", "events", TUNED_PREFIX + name][0].item() for name in names}

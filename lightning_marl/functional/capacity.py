@@ -1,4 +1,4 @@
-"""Refusing work that cannot fit in memory."""
+"""A lower bound on the memory of a run, so that a request that cannot fit is refused before it allocates much."""
 
 import os
 from pathlib import Path
@@ -8,15 +8,31 @@ import torch
 from lightning_marl.errors import ConfigError
 
 GIB = 2**30
+COPIES_OF_A_WEIGHT = 8  # its gradient, the optimiser's moments, and the copies that an update makes
 
 
-def require_memory(needed: int, device: torch.device, what: str, remedy: str) -> None:
-    if device.type == "cuda":
+def frame_size(agents: int, observed: int) -> int:
+    """How many numbers one frame of a batch holds, if each agent observes `observed` numbers."""
+    return agents * (16 + 3 * observed)
+
+
+def require_memory(device: str, itemsize: int, weights: int = 0, batch: int = 0, buffer: int = 0) -> None:
+    """Refuse if these counts of numbers cannot fit on the device together. The message names the largest part."""
+    parts = {
+        ("the networks", "model.hidden"): COPIES_OF_A_WEIGHT * weights,
+        ("a batch", "model.num_envs, the steps of a rollout"): batch,
+        ("the replay buffer", "model.buffer_size"): buffer,
+    }
+    if device == "cuda":
         present = torch.cuda.get_device_properties(device).total_memory
     else:
         present = min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *group_limits()])
-    if needed > present:
-        raise ConfigError(f"{what} needs about {_in_gib(needed)}, and {device.type} has {_in_gib(present)}. {remedy}")
+    if (needed := itemsize * sum(parts.values())) > present:
+        what, options = max(parts, key=parts.__getitem__)
+        raise ConfigError(
+            f"this run needs at least {needed / GIB:,.1f} GiB, mostly for {what}, "
+            f"and {device} has {present / GIB:,.1f} GiB. Lower {options} or seeds."
+        )
 
 
 def group_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
@@ -29,7 +45,3 @@ def group_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path
             files += [root / controllers / each / name for each in (inner, *inner.parents)]
     texts = [file.read_text().strip() for file in files if os.access(file, os.R_OK)]
     return [int(text) for text in texts if text.isdecimal()]
-
-
-def _in_gib(size: int) -> str:
-    return f"{size / GIB:,.{int(size < 10 * GIB)}f} GiB"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.backpropagation import DenseChain, is_dense_chain
 from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
-from lightning_marl.networks.sketch import leave_blank
 from lightning_marl.networks.standardiser import Standardiser
 
 Matrices = list[list[Tensor]]
@@ -29,11 +29,9 @@ class Network(nn.Module):
         self.layers = tuple(layers)
         self._sizes = [rows * columns for layer in layers for rows, columns in layer.shapes]
         counts = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
-        if leave_blank(shape := (stream.size, agents, sum(counts))):
-            self.weights = nn.Parameter(torch.empty(shape))
-        else:
-            parts = [layer.initial(stream.uniform(agents, count)) for layer, count in zip(layers, counts, strict=True)]
-            self.weights = nn.Parameter(torch.cat(parts, -1))
+        require_memory("cpu", 4, weights=stream.size * agents * sum(counts))
+        parts = [layer.initial(stream.uniform(agents, count)) for layer, count in zip(layers, counts, strict=True)]
+        self.weights = nn.Parameter(torch.cat(parts, -1))
         self.standardiser: Standardiser | None = None
         self._views: Matrices | None = None
         self._dense = is_dense_chain(layers)

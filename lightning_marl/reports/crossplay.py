@@ -3,21 +3,22 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pandas as pd
+from pydantic import Field
 
-from lightning_marl import checks
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.errors import ConfigError, RunError, require_choice
 from lightning_marl.evaluation.crossplay import MAX_PAIRINGS, MAX_SECONDS, Entrant, Tournament
 from lightning_marl.files import expanded
+from lightning_marl.options import Count, validated
 from lightning_marl.policies.fixed import script_names
 from lightning_marl.reports.crossplay_section import crossplay_section
 from lightning_marl.reports.entrants import EditedError, SavedMethod, script_entrant, shared_game
 from lightning_marl.reports.folder import OutputFolder
-from lightning_marl.reports.labels import Labels, as_names
+from lightning_marl.reports.labels import Labels, Names, as_names
 from lightning_marl.reports.page import Chapter, Section, prefixes
 from lightning_marl.reports.plots import paper_style
 from lightning_marl.reports.records import Runs, read_records
@@ -26,20 +27,22 @@ from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.opponents import OPPONENTS
 
 T = TypeVar("T")
-EPISODES, OUTSIDE_EPISODES, MAX_EPISODES = 128, 16, 100_000
+EpisodeCount = Annotated[int, Field(ge=2, le=100_000)]
+EPISODES, EXTERNAL_EPISODES = 128, 16
 MAX_METHODS = 40
 # A report tries these numbers of seeds per method in turn, until one fits its time for a game.
 REPORTED_SEEDS, REPORT_SECONDS = (10, 5, 3, 2, 1), 30
 
 
+@validated
 def crossplay(
     runs: Runs,
     out: str | Path | None = None,
     *,
     by_seed: bool = False,
-    episodes: int | None = None,
-    max_seeds: int | None = None,
-    scripts: Sequence[str] | None = None,
+    episodes: EpisodeCount | None = None,
+    max_seeds: Count | None = None,
+    scripts: Names | None = None,
     greedy: bool | None = None,
     labels: Labels = None,
     overrides: Mapping[str, Any] | None = None,
@@ -57,7 +60,6 @@ def crossplay(
         labels: a name for each method, in the order of the usual ones; or for algorithms, as in {"lola": "LOLA"}.
         overrides: changes to the game, such as {"env.horizon": 50}.
     """
-    checks.flag("by_seed", by_seed)
     folder = None if out is None else OutputFolder(expanded(out), "crossplay")
     games = tournaments(runs, episodes, max_seeds, scripts, greedy, labels, overrides)
     if folder is not None:
@@ -66,22 +68,17 @@ def crossplay(
     return pd.concat(tables, names=["game"]).reset_index("game").reset_index(drop=True)
 
 
+@validated
 def tournaments(
     runs: Runs,
-    episodes: int | None = None,
-    max_seeds: int | None = None,
-    scripts: Sequence[str] | None = None,
+    episodes: EpisodeCount | None = None,
+    max_seeds: Count | None = None,
+    scripts: Names | None = None,
     greedy: bool | None = None,
     labels: Labels = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Tournament]:
     """One for each game, by its title: checked, and not yet played."""
-    if episodes is not None:
-        checks.count("episodes", episodes, 2, MAX_EPISODES)
-    if max_seeds is not None:
-        checks.count("max_seeds", max_seeds)
-    if greedy is not None:
-        checks.flag("greedy", greedy)
     changes = flatten(dict(overrides or {}))
 
     def game_of(settings: Settings) -> Settings:
@@ -92,7 +89,7 @@ def tournaments(
     records, problems = read_records(runs)
     study = pool(records, game_of, labels)
     for caution in (*problems, *study.warnings):
-        warnings.warn(caution, stacklevel=3)
+        warnings.warn(caution, stacklevel=5)
     games = {}
     for comparison in study.comparisons:
         methods = [method for method in comparison.methods if method.scored]
@@ -104,11 +101,11 @@ def tournaments(
         except EditedError as error:
             if len(study.comparisons) == 1:
                 raise
-            warnings.warn(f"{comparison.title} is left out: {error}", stacklevel=3)
+            warnings.warn(f"{comparison.title} is left out: {error}", stacklevel=5)
             continue
         if saved:
             for note in (*notes, *(note for method in saved for note in method.notes)):
-                warnings.warn(note, stacklevel=3)
+                warnings.warn(note, stacklevel=5)
             game = shared_game(saved, changes)
             entrants = _with_scripts(game, [method.entrant(game, greedy) for method in saved], scripts)
             games[comparison.title] = Tournament(game, entrants, episodes or _usual_episodes(game))
@@ -152,7 +149,7 @@ def _bounded(methods: Sequence[Method], asked: bool, notes: list[str]) -> Tourna
     """Adds to `notes` whatever it leaves out."""
     excused = (EditedError,) if asked else (ConfigError, RunError)
     saved = _each_that_can(lambda method: SavedMethod(method, REPORTED_SEEDS[0]), methods, notes, excused)
-    if not asked and any(method.is_outside for method in saved):
+    if not asked and any(method.is_external for method in saved):
         raise ConfigError("it would start an external environment. Ask for it with --crossplay true.")
     notes += [note for method in saved for note in method.notes]
     game = shared_game(saved, {})
@@ -187,15 +184,16 @@ def _each_that_can(
     return done
 
 
-def _with_scripts(game: Game, entrants: list[Entrant], scripts: Sequence[str] | None) -> list[Entrant]:
-    wanted = script_names(game) if scripts is None else as_names("scripts", scripts)
-    names = [checks.choice("scripts", name, script_names(game)) for name in dict.fromkeys(wanted)]
+def _with_scripts(game: Game, entrants: list[Entrant], scripts: Names | None) -> list[Entrant]:
+    names = script_names(game) if scripts is None else list(dict.fromkeys(as_names(scripts)))
+    for name in names:
+        require_choice("scripts", name, script_names(game))
     taken = {entrant.label for entrant in entrants}
     return [*entrants, *(script_entrant(game, name, name + " (script)" * (name in taken)) for name in names)]
 
 
 def _usual_episodes(game: Game) -> int:
-    return OUTSIDE_EPISODES if isinstance(game, ExternalGame) else EPISODES
+    return EXTERNAL_EPISODES if isinstance(game, ExternalGame) else EPISODES
 
 
 def _check(games: Mapping[str, Tournament], episodes: int | None) -> None:
@@ -208,4 +206,4 @@ def _check(games: Mapping[str, Tournament], episodes: int | None) -> None:
                 f"{MAX_SECONDS // 60} min. Lower --max_seeds or --episodes, or give fewer runs."
             )
     if episodes is not None and not any(each.is_sampled(match) for each in games.values() for match in each.matches):
-        warnings.warn("episodes has no effect here, as every pairing is computed exactly.", stacklevel=4)
+        warnings.warn("episodes has no effect here, as every pairing is computed exactly.", stacklevel=6)

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 
 from lightning_marl.evaluation.crossplay import Tournament
-from lightning_marl.evaluation.intervals import MIN_SEEDS_FOR_MEAN, Estimate, Spread
+from lightning_marl.evaluation.intervals import MIN_SEEDS_FOR_MEAN, Estimate, MeanAndRange
 from lightning_marl.reports import plots
 from lightning_marl.reports.page import Section
 from lightning_marl.reports.scores import metric_title
-from lightning_marl.reports.tables import Table, csv_file
+from lightning_marl.reports.tables import ReportTable, csv_file
 
 SELF_PLAY = "self-play"
 MAX_PANELS = 6
@@ -22,7 +22,7 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
     columns, others = [*labels, SELF_PLAY], "the other seat" if game.num_agents == 2 else "all other seats"
     returns, values = (_grids(results, labels, measure) for measure in ("return", "value"))
 
-    def table(suffix: str, what: str, grids: dict[str, list[list[Estimate]]], data: pd.DataFrame | None) -> Table:
+    def table(suffix: str, what: str, grids: dict[str, list[list[Estimate]]], data: pd.DataFrame | None) -> ReportTable:
         rows = [
             [seat, label, mode, *row]
             for seat, grid in grids.items()
@@ -31,7 +31,7 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
         ]
         caption = f"{what} of the row's policy in that seat, with the column's in {others}."
         header = ["Seat", "Policy", "Mode", *columns]
-        return Table(name + suffix, caption, header, rows, 3, data=data, folded=True, one_scale=True)
+        return ReportTable(name + suffix, caption, header, rows, 3, data=data, folded=True, one_scale=True)
 
     tables = [table("", "Mean return", returns, results)]
     if results["exact"].any():
@@ -51,14 +51,14 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
     return Section(heading, [plots.finish(figure, name, caption)], tables, _explain(tournament, results), files)
 
 
-def _metrics_table(name: str, results: pd.DataFrame, metrics: list[str]) -> Table:
+def _metrics_table(name: str, results: pd.DataFrame, metrics: list[str]) -> ReportTable:
     rows = [
         [row["seat"], row["policy"], row["mode"], SELF_PLAY if row["play"] == "self" else row["partner"]]
         + [Estimate(row[metric]) for metric in metrics]
         for row in results.to_dict("records")
     ]
     caption = "The game's own metrics, as means over the sampled episodes of all pairings."
-    return Table(
+    return ReportTable(
         name, caption, ["Seat", "Policy", "Mode", "Partner", *map(metric_title, metrics)], rows, 4, folded=True
     )
 
@@ -70,7 +70,7 @@ def _grids(results: pd.DataFrame, labels: list[str], measure: str) -> dict[str, 
         column = -1 if row["play"] == "self" else labels.index(row["partner"])
         estimate = Estimate(row[measure], row[f"{measure}_low"], row[f"{measure}_high"])
         if measure == "return" and np.isnan(estimate.low):
-            estimate = Spread(row[measure], row["return_lowest"], row["return_highest"])
+            estimate = MeanAndRange(row[measure], row["return_lowest"], row["return_highest"])
         grids[row["seat"]][labels.index(row["policy"])][column] = estimate
     return grids
 

@@ -61,7 +61,7 @@ class SavedMethod:
         self._state = {name: torch.cat([state[name] for state in states]) for name in states[0]}
 
     @property
-    def is_outside(self) -> bool:
+    def is_external(self) -> bool:
         """Whether building its game would start another library's environment."""
         return issubclass(catalogue.import_class(catalogue.game(self.settings["game"]).class_path), ExternalGame)
 

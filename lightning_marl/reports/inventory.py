@@ -17,7 +17,7 @@ from lightning_marl.reports.study import (
     seed_ranges,
     shown_settings,
 )
-from lightning_marl.reports.tables import Table, csv_file
+from lightning_marl.reports.tables import ReportTable, csv_file
 
 MAX_OPEN_ROWS = 25
 
@@ -32,7 +32,7 @@ def seeds_section(study: Study) -> Section:
         for (game, method), count in zip(pairs, counts, strict=True)
     ]
     header = ["Game", "Method", "Seeds", *map(str.capitalize, statuses), "Iterations", "Frames"]
-    seeds = Table(
+    seeds = ReportTable(
         "seeds",
         "How each method's seeds ended, and how long a scored one trained.",
         header,
@@ -45,7 +45,7 @@ def seeds_section(study: Study) -> Section:
         for game, method in pairs
         for record in method.records
     ]
-    runs = Table("runs", "The runs behind each method.", ["Game", "Method", "Run", "Seeds"], rows, 4, folded=True)
+    runs = ReportTable("runs", "The runs behind each method.", ["Game", "Method", "Run", "Seeds"], rows, 4, folded=True)
     scores = [
         {
             "game": game,
@@ -79,7 +79,7 @@ def _budget(method: Method) -> list[int | None]:
     return [None if pd.isna(mean) else round(mean) for mean in means]
 
 
-def _differences(name: str, kind: str, groups: Mapping[str, Sequence[Settings]]) -> list[Table]:
+def _differences(name: str, kind: str, groups: Mapping[str, Sequence[Settings]]) -> list[ReportTable]:
     """One table for the settings that take several values, and one for those that only some groups have."""
     cells = {}
     for key in dict.fromkeys(key for runs in groups.values() for settings in runs for key in settings):
@@ -87,11 +87,11 @@ def _differences(name: str, kind: str, groups: Mapping[str, Sequence[Settings]])
     varied = [key for key, values in cells.items() if len(set().union(*values)) > 1]
     partial = [key for key, values in cells.items() if key not in varied and not all(values)]
 
-    def table(keys: list[str], suffix: str, caption: str) -> Table:
+    def table(keys: list[str], suffix: str, caption: str) -> ReportTable:
         grid: list[list[object]] = [["Setting", *groups], *([key, *map(_cell, cells[key])] for key in keys)]
         if len(groups) > max(len(keys), 6):
             grid = [list(column) for column in zip([kind, *groups], *grid[1:], strict=True)]
-        return Table(name + suffix, caption, list(map(str, grid[0])), grid[1:], folded=len(grid) > MAX_OPEN_ROWS)
+        return ReportTable(name + suffix, caption, list(map(str, grid[0])), grid[1:], folded=len(grid) > MAX_OPEN_ROWS)
 
     tables = [table(varied, "", "Settings that take more than one value.")] if varied else []
     if partial:

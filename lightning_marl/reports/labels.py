@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lightning_marl import checks, imports
+from lightning_marl import imports
 
-Labels = Sequence[str] | Mapping[str, str] | None
+Names = str | Sequence[str]
+Labels = Names | Mapping[str, str] | None
 MAX_VALUE_LENGTH = 24
 DIGEST = re.compile(r"#[0-9a-f]+$")
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
@@ -43,13 +44,9 @@ def distinguish(
     return labels
 
 
-def as_names(option: str, value: Sequence[str]) -> list[str]:
+def as_names(value: Names) -> list[str]:
     """A lone name is a list of one."""
-    checks.instance(option, value, Sequence)
-    names = [value] if isinstance(value, str) else list(value)
-    for name in names:
-        checks.instance(option, name, str)
-    return names
+    return [value] if isinstance(value, str) else list(value)
 
 
 def as_text(value: object) -> str:

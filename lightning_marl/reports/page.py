@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lightning_marl.evaluation.intervals import MIN_SEEDS
 from lightning_marl.reports.plots import Picture
-from lightning_marl.reports.tables import Table
+from lightning_marl.reports.tables import ReportTable
 
 MAX_PREFIX_LENGTH = 60
 
@@ -25,7 +25,7 @@ class Section:
 
     heading: str
     pictures: list[Picture] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
+    tables: list[ReportTable] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     files: dict[str, bytes] = field(default_factory=dict)
 

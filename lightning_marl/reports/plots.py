@@ -149,13 +149,13 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, band: str, di
     return figure
 
 
-def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, distances: bool = False) -> Figure:
-    """A panel per metric, and in each the same rows. `chances` run from 0 to 1; `distances` are as in `curves`."""
+def intervals(panels: Mapping[str, Mapping[str, Row]], probabilities: bool = False, distances: bool = False) -> Figure:
+    """A panel per metric, and in each the same rows. `probabilities` run from 0 to 1; `distances` are as in `curves`."""
     labels = [_wrapped(label) for label in next(iter(panels.values()))]
     lines = max(label.count("\n") + 1 for label in labels)
     height = 0.5 + len(labels) * (0.12 + 0.11 * lines)
     across = min(4, int((PAGE - _label_width(labels)) / 1.3))
-    figure, grid = _grid(list(panels), _width(len(panels)), height, 0.2 * chances, across, _label_width(labels))
+    figure, grid = _grid(list(panels), _width(len(panels)), height, 0.2 * probabilities, across, _label_width(labels))
     for axes, rows in zip(grid, panels.values(), strict=True):
         for place, ((value, _, _), seeds, look) in enumerate(rows.values()):
             colour, marker = (GREY, "o") if look is None else (_look(look)["color"], _look(look)["marker"])
@@ -170,7 +170,7 @@ def intervals(panels: Mapping[str, Mapping[str, Row]], chances: bool = False, di
         if distances and _spans_decades(np.concatenate([row.seeds for row in rows.values()])):
             axes.set_xscale("log")
             axes.xaxis.set(major_formatter=_decimal, minor_formatter=NullFormatter())
-        if chances:
+        if probabilities:
             axes.set_xlim(-0.04, 1.04)
             axes.set_xticks([0, 0.5, 1], ["0", "0.5", "1"])
             figure.supxlabel("Probability of improvement, P(X > Y)", size="medium")
@@ -193,15 +193,15 @@ def heat_maps(
     axis_labels: tuple[str, str],
     quantity: str,
     apart: int = 0,
-    chances: bool = False,
+    probabilities: bool = False,
 ) -> Figure:
-    """A matrix `[row, column]` per panel. The last `apart` columns are set off. `chances` centre on a half."""
+    """A matrix `[row, column]` per panel. The last `apart` columns are set off. `probabilities` centre on a half."""
     rows, columns = ([_wrapped(label) for label in labels] for labels in (rows, columns))
     finite = np.concatenate([values[np.isfinite(values)] for values in panels.values()])
-    limits = (0, 1) if chances or not finite.size else (finite.min(), finite.max())
+    limits = (0, 1) if probabilities or not finite.size else (finite.min(), finite.max())
     scale = Normalize(*limits)
-    colours = ScalarMappable(scale, "RdBu" if chances else "viridis")
-    decimals = 2 if chances else max(0, decimals_for(finite) - 1)
+    colours = ScalarMappable(scale, "RdBu" if probabilities else "viridis")
+    decimals = 2 if probabilities else max(0, decimals_for(finite) - 1)
     cell = CHARACTER * max((len(number(value, decimals)) for value in finite), default=1) + 0.02
     labelling = _label_width(rows)
     room = PAGE - labelling - 1  # the rest is for the axis label and the colour bar

@@ -3,17 +3,18 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
+from pydantic import Field, SkipValidation
 
-from lightning_marl import checks
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, MAX_SEEDS
 from lightning_marl.errors import ConfigError, RunError, suggestion
 from lightning_marl.files import expanded
-from lightning_marl.reports.study import Record, Settings
+from lightning_marl.options import CountOrZero, checked
+from lightning_marl.reports.study import RunResults, Settings
 from lightning_marl.runs.checkpoints import LAST
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
@@ -21,12 +22,12 @@ from lightning_marl.runs.run import Run
 from lightning_marl.runs.run_files import is_run_folder
 from lightning_marl.settings.catalogue import flatten
 
-Runs = str | Path | Run | Sequence[str | Path | Run]
+Runs = SkipValidation[str | Path | Run | Iterable[str | Path | Run]]
 EVALUATED = ("eval/", "exact/")
 ALWAYS_KEPT = ("eval/return", "eval/team_return", "exact/nash_conv", "exact/equilibrium_distance")
 
 
-def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[Record], list[str]]:
+def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[RunResults], list[str]]:
     """Every run that can be read, and a sentence on each that cannot, or only in part.
 
     Args:
@@ -43,7 +44,7 @@ def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[Record],
         except (RunError, OSError, TypeError, ValueError) as error:  # files that were edited can hold anything
             problems.append(f"Cannot read {path}: {str(error).rstrip('.')}.")
             if settings:
-                records.append(Record(path, settings, dict.fromkeys(_seeds(settings), "unreadable"), *_tables()))
+                records.append(RunResults(path, settings, dict.fromkeys(_seeds(settings), "unreadable"), *_tables()))
         else:
             problems += _on_checkpoint(record)
     if all("unreadable" in record.statuses.values() for record in records):
@@ -105,8 +106,8 @@ def _settings(run: Run) -> Settings:
     for key in ("algorithm", "game", "seed", "seeds"):
         if settings.get(key) is None:
             raise RunError(f"its settings have no '{key}'")
-    checks.count("seed", settings["seed"], 0)
-    checks.count("seeds", settings["seeds"], high=MAX_SEEDS)
+    checked("seed", settings["seed"], CountOrZero)
+    checked("seeds", settings["seeds"], Annotated[int, Field(ge=1, le=MAX_SEEDS)])
     return settings if run.path.is_dir() else settings | {"step": run._required_checkpoint[CHECKPOINT_KEY]["iteration"]}
 
 
@@ -114,7 +115,7 @@ def _seeds(settings: Settings) -> range:
     return range(settings["seed"], settings["seed"] + settings["seeds"])
 
 
-def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[str, None]) -> Record:
+def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[str, None]) -> RunResults:
     """Adds the names of all its metrics to `logged`."""
     if run._folder is None:
         summary, rows = {}, pd.DataFrame()
@@ -139,15 +140,11 @@ def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[st
         flags = run._snapshot["state"]["diverged"].tolist()
         status, diverged = "finished", {seed for seed, flag in zip(_seeds(settings), flags, strict=True) if flag}
     statuses = {seed: "diverged" if seed in diverged else status for seed in _seeds(settings)}
-    notes, modes, definitions = (
-        summary.get("notes", []),
-        dict(summary.get("modes", {})),
-        dict(summary.get("labels", {})),
-    )
-    return Record(run.path, settings, statuses, metrics, finals, headline, notes, modes, definitions)
+    notes, modes, labels = summary.get("notes", []), dict(summary.get("modes", {})), dict(summary.get("labels", {}))
+    return RunResults(run.path, settings, statuses, metrics, finals, headline, notes, modes, labels)
 
 
-def _on_checkpoint(record: Record) -> list[str]:
+def _on_checkpoint(record: RunResults) -> list[str]:
     """Scores come from the run's metrics, which may have none of a checkpoint's own step."""
     step, evaluated = record.settings.get("step"), record.finals["step"].max()
     if step is None or step == evaluated:

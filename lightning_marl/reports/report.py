@@ -1,22 +1,22 @@
 """From runs to a page, with figures and tables beside it."""
 
 import warnings
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
-from lightning_marl import checks
 from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.intervals import MIN_SEEDS
 from lightning_marl.files import expanded
+from lightning_marl.options import Count, validated
 from lightning_marl.reports import inventory
 from lightning_marl.reports.crossplay import reported_sections
 from lightning_marl.reports.entrants import EditedError, require_unedited
 from lightning_marl.reports.folder import OutputFolder, study_folder
-from lightning_marl.reports.labels import Labels, as_names
+from lightning_marl.reports.labels import Labels, Names, as_names
 from lightning_marl.reports.page import Chapter, prefixes, render
 from lightning_marl.reports.plots import paper_style
 from lightning_marl.reports.records import Runs, given_paths, read_records, selects
-from lightning_marl.reports.scores import MAX_CURVES, X_AXES, Scores
+from lightning_marl.reports.scores import MAX_CURVES, ScoreSections
 from lightning_marl.reports.study import RESPONSES, Study, game_settings, listed, pool
 from lightning_marl.runs.run import Run
 from lightning_marl.training.responses import best_response as learned_responses
@@ -24,16 +24,17 @@ from lightning_marl.training.responses import best_response as learned_responses
 PAGE = "index.html"
 
 
+@validated
 def report(
     runs: Runs,
     out: str | Path | None = None,
     *,
     labels: Labels = None,
-    metrics: Sequence[str] = (),
-    x: str = "frames",
+    metrics: Names = (),
+    x: Literal["frames", "step", "seconds"] = "frames",
     crossplay: bool | None = None,
-    best_response: int | None = None,
-    notes: Sequence[str] = (),
+    best_response: Count | None = None,
+    notes: Names = (),
 ) -> Path:
     """Write a report, as `lightning-marl report` does, and return its page.
 
@@ -47,13 +48,7 @@ def report(
         best_response: train a response in each seat for so many iterations, to bound exploitability.
         notes: sentences to show among the page's warnings.
     """
-    checks.choice("x", x, X_AXES)
-    if crossplay is not None:
-        checks.flag("crossplay", crossplay)
-    if best_response is not None:
-        checks.count("best_response", best_response)
-    metrics, notes = as_names("metrics", metrics), as_names("notes", notes)
-    runs = given_paths(runs)
+    runs, metrics, notes = given_paths(runs), as_names(metrics), as_names(notes)
     folder = OutputFolder(study_folder("report", runs) if out is None else expanded(out), "report")
     if folder.path.suffix.lower() in (".html", ".htm"):
         raise ConfigError(f"--out takes a folder, which gets {PAGE} and the figures. Try {folder.path.with_suffix('')}")
@@ -64,7 +59,7 @@ def report(
         problems += _add_responses(study, best_response)
     cautions = [*problems, *study.warnings, *_on_few_seeds(study)]
     for caution in cautions:
-        warnings.warn(caution, stacklevel=2)
+        warnings.warn(caution, stacklevel=3)
 
     overview = [inventory.seeds_section(study), *[inventory.games_section(study)] * (len(study.comparisons) > 1)]
     chapters = [Chapter("", "", overview)]
@@ -74,7 +69,7 @@ def report(
     with paper_style():
         for comparison, prefix in zip(study.comparisons, prefixes(titles), strict=True):
             extra = [name for wanted in metrics for name in comparison.metrics if selects(wanted, name)]
-            scores = Scores(comparison, looks, x, extra)
+            scores = ScoreSections(comparison, looks, x, extra)
             sections = scores.sections()
             if crossplay is not False:
                 sections += reported_sections(scores.leaders(MAX_CURVES), bool(crossplay), scores.selection(MAX_CURVES))
@@ -107,7 +102,9 @@ def _add_responses(study: Study, iterations: int) -> list[str]:
 def _on_few_seeds(study: Study) -> list[str]:
     if not any(method.scored and len(method.scored) + len(method.diverged) < MIN_SEEDS for method in study.methods):
         return []
-    return [f"Scores of fewer than {MIN_SEEDS} seeds come with their range, as 95% intervals would not hold for them."]
+    return [
+        f"ScoreSections of fewer than {MIN_SEEDS} seeds come with their range, as 95% intervals would not hold for them."
+    ]
 
 
 def _heading(study: Study) -> tuple[str, str]:

@@ -18,7 +18,7 @@ from lightning_marl.functional.exact import Array
 from lightning_marl.reports import plots
 from lightning_marl.reports.page import Section
 from lightning_marl.reports.study import DISTANCE, NASH_CONV, RESPONSES, Comparison, Measure, Method, listed
-from lightning_marl.reports.tables import Table, csv_file
+from lightning_marl.reports.tables import ReportTable, csv_file
 
 RETURN, TEAM = "eval/return/", Measure("eval/team_return", 1)
 EXPLOITABILITY = {NASH_CONV: "NashConv", DISTANCE: "Distance to equilibrium", RESPONSES: "Gain of learned responses"}
@@ -31,7 +31,7 @@ LIKE_BUDGETS = 1.1  # methods whose frames differ by a larger factor get a note
 Pair = tuple[Method, Measure]
 
 
-class Scores:
+class ScoreSections:
     """One game's sections.
 
     Args:
@@ -158,45 +158,47 @@ class Scores:
         if not measures:
             return []
         pairs = [(later, earlier) for earlier, later in combinations(methods, 2)]
-        chances = {
+        probabilities = {
             each: {(x, y): probability_of_improvement(_merit(x, each), _merit(y, each)) for x, y in pairs}
             for each in measures
         }
         titles = {each: f"Lower {_title(each)}" if each.sign < 0 else _title(each) for each in measures}
         labels = _labels(methods, self._agents, " returns")  # exploitability may judge another mode
-        caption = "The chance that a seed of X ends better than a seed of Y, with its 95% interval; a tie counts half."
+        caption = (
+            "The probability that a seed of X ends better than a seed of Y, with its 95% interval; a tie counts half."
+        )
         caption += self.selection(MAX_CURVES)
         if len(pairs) <= MAX_LISTED_PAIRS:
             panels = {
                 titles[measure]: {
                     f"{labels[x]} > {labels[y]}": plots.Row(p, np.empty(0), None) for (x, y), p in each.items()
                 }
-                for measure, each in chances.items()
+                for measure, each in probabilities.items()
             }
-            figure = plots.intervals(panels, chances=True)
+            figure = plots.intervals(panels, probabilities=True)
         else:
             names = list(labels.values())
-            matrices = {titles[measure]: _matrix(methods, each) for measure, each in chances.items()}
-            figure = plots.heat_maps(matrices, names, names, ("X", "Y"), "P(X better than Y)", chances=True)
+            matrices = {titles[measure]: _matrix(methods, each) for measure, each in probabilities.items()}
+            figure = plots.heat_maps(matrices, names, names, ("X", "Y"), "P(X better than Y)", probabilities=True)
         rows = [
             [
                 *(m.label + m.caveat for m in pair),
                 " against ".join(dict.fromkeys(m.mode(self._agents[0]) for m in pair)),
-                *(chances[measure][pair] for measure in measures),
+                *(probabilities[measure][pair] for measure in measures),
             ]
             for pair in pairs
         ]
         data = pd.DataFrame(
             [
                 (x.label, y.label, measure.metric, *p, x.mode(measure), y.mode(measure))
-                for measure, each in chances.items()
+                for measure, each in probabilities.items()
                 for (x, y), p in each.items()
                 if not np.isnan(p.value)
             ],
             columns=["x", "y", "metric", "probability", "low", "high", "x_mode", "y_mode"],
         )
         header = ["X", "Y", "Mode of returns", *titles.values()]
-        table = Table("improvement", caption, header, rows, 3, 2, data, folded=len(pairs) > MAX_LISTED_PAIRS)
+        table = ReportTable("improvement", caption, header, rows, 3, 2, data, folded=len(pairs) > MAX_LISTED_PAIRS)
         notes = ["It says how often X is better, not by how much. Each method's own agents play together here."]
         return [Section("Probability of improvement", [plots.finish(figure, "improvement", caption)], [table], notes)]
 
@@ -247,7 +249,7 @@ def _table(
     measures: Sequence[Measure],
     scores: Mapping[Pair, Array],
     starts: Mapping[Pair, Array],
-) -> Table:
+) -> ReportTable:
     """A block of rows for each statistic, so that a column sets the methods side by side."""
     blocks: dict[str, Mapping[Pair, Estimate]] = {
         "IQM": {pair: interquartile_mean(values) for pair, values in scores.items()},
@@ -283,7 +285,9 @@ def _table(
     caption += " [95% interval]" * bool(data["low"].notna().any()) + ", and the mean (lowest to highest seed)."
     if not measures[0].sign and any(method.diverged for method in methods):
         caption += " Diverged seeds are left out."
-    return Table(name, caption, ["Statistic", "Method", "Seeds", "Mode", *map(_title, measures)], rows, 4, data=data)
+    return ReportTable(
+        name, caption, ["Statistic", "Method", "Seeds", "Mode", *map(_title, measures)], rows, 4, data=data
+    )
 
 
 def metric_title(metric: str, lower: bool = False) -> str:
@@ -315,9 +319,9 @@ def _merit(method: Method, measure: Measure) -> Array:
     return method.scores(measure) * measure.sign
 
 
-def _matrix(methods: Sequence[Method], chances: Mapping[tuple[Method, Method], Estimate]) -> Array:
+def _matrix(methods: Sequence[Method], probabilities: Mapping[tuple[Method, Method], Estimate]) -> Array:
     matrix = np.full((len(methods), len(methods)), np.nan)
-    for (x, y), chance in chances.items():
+    for (x, y), probability in probabilities.items():
         row, column = methods.index(x), methods.index(y)
-        matrix[row, column], matrix[column, row] = chance.value, 1 - chance.value
+        matrix[row, column], matrix[column, row] = probability.value, 1 - probability.value
     return matrix

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from lightning_marl import checks
-from lightning_marl.errors import OptionError
+from lightning_marl.errors import OptionError, require_choice
 from lightning_marl.functional.exact import Array
 from lightning_marl.reports.labels import Labels, as_names, distinguish
 from lightning_marl.reports.paths import ShortPaths
@@ -49,7 +48,7 @@ class Measure(NamedTuple):
 
 
 @dataclass(eq=False)
-class Record:
+class RunResults:
     """What one run's files say.
 
     Attributes:
@@ -103,8 +102,8 @@ class Method:
         sources: the run that stands for each seed.
     """
 
-    records: list[Record]
-    sources: dict[int, Record]
+    records: list[RunResults]
+    sources: dict[int, RunResults]
     label: str = ""
 
     @property
@@ -186,7 +185,7 @@ class Method:
             values.to_numpy(float).T, measure
         )
 
-    def by_run(self, seeds: Iterable[int]) -> dict[Record, list[int]]:
+    def by_run(self, seeds: Iterable[int]) -> dict[RunResults, list[int]]:
         return grouped(seeds, self.sources.__getitem__)
 
     def left_out(self) -> list[str]:
@@ -242,7 +241,7 @@ class Study:
         return [method for comparison in self.comparisons for method in comparison.methods]
 
 
-def pool(records: Sequence[Record], game_of: Callable[[Settings], Settings], labels: Labels = None) -> Study:
+def pool(records: Sequence[RunResults], game_of: Callable[[Settings], Settings], labels: Labels = None) -> Study:
     """The study that these runs make up.
 
     Args:
@@ -267,7 +266,7 @@ def pool(records: Sequence[Record], game_of: Callable[[Settings], Settings], lab
         for method, label in zip(comparison.methods, usual, strict=True):
             method.label = label
     if not isinstance(labels, Mapping | None):
-        _relabel(study.methods, as_names("labels", labels))
+        _relabel(study.methods, as_names(labels))
     if len(games) > 1:
         titles = [comparison.title for comparison in study.comparisons]
         study.warnings.append(f"The runs' games differ, so methods are compared only within each: {listed(titles)}.")
@@ -334,21 +333,21 @@ def _key(settings: Settings) -> str:
     return json.dumps({key: value for key, value in settings.items() if value is not None}, sort_keys=True, default=str)
 
 
-def _method(records: list[Record]) -> Method:
+def _method(records: list[RunResults]) -> Method:
     """Of two runs of one seed, the one that got further counts; if they got as far, the first."""
     holders = grouped(((seed, record) for record in records for seed in record.statuses), lambda pair: pair[0])
 
-    def rank(pair: tuple[int, Record]) -> tuple[int, int]:
+    def rank(pair: tuple[int, RunResults]) -> tuple[int, int]:
         seed, record = pair
         return STATUSES.index(record.statuses[seed]), -record.finals["step"].get(seed, -1)
 
     return Method(records, {seed: min(holders[seed], key=rank)[1] for seed in sorted(holders)})
 
 
-def _new_names(records: Sequence[Record], labels: Mapping[str, str]) -> Mapping[str, str]:
+def _new_names(records: Sequence[RunResults], labels: Mapping[str, str]) -> Mapping[str, str]:
     algorithms = list(dict.fromkeys(str(record.settings["algorithm"]) for record in records))
-    for algorithm, label in zip(labels, as_names("labels", list(labels.values())), strict=True):
-        checks.choice("an algorithm in labels", algorithm, algorithms)
+    for algorithm, label in labels.items():
+        require_choice("an algorithm in labels", algorithm, algorithms)
         if not label.strip():
             raise OptionError("labels", f"must not be blank; got {label!r} for {algorithm}.")
     return labels

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from lightning_marl.evaluation.intervals import Estimate, Spread
+from lightning_marl.evaluation.intervals import Estimate, MeanAndRange
 
 MISSING, DIVERGED = "\N{EN DASH}", "diverged"
 MAX_DECIMALS = 8  # beyond these, a number is written with an exponent
@@ -33,7 +33,7 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 
 
 @dataclass
-class Table:
+class ReportTable:
     """Rows of text, numbers and estimates. The first `labels` columns name a row.
 
     Attributes:
@@ -170,9 +170,9 @@ def _cell(value: Any, scale: _Scale) -> tuple[str, str]:
     if not isinstance(value, Estimate):
         return MISSING if value is None else f"{value:,}" if type(value) is int else printable(str(value)), ""
     middle, low, high = map(scale.text, value)
-    if math.isnan(value.low) or (low == high and (isinstance(value, Spread) or low == DIVERGED)):
+    if math.isnan(value.low) or (low == high and (isinstance(value, MeanAndRange) or low == DIVERGED)):
         return middle, ""
-    return middle, f"({low} to {high})" if isinstance(value, Spread) else f"[{low}, {high}]"
+    return middle, f"({low} to {high})" if isinstance(value, MeanAndRange) else f"[{low}, {high}]"
 
 
 def _joined(parts: Sequence[str]) -> str:

@@ -4,7 +4,6 @@ import io
 import itertools
 import os
 import sys
-import time
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -38,29 +37,18 @@ def has_display() -> bool:
 
 def show_window(title: str, frames: Iterable[Image], fps: float) -> None:
     """Returns when the frames end or the window is closed."""
-    advice = "Write a GIF with --out FILE.gif instead."
-    try:
-        import tkinter
+    from matplotlib import pyplot
 
-        from PIL import ImageTk
-    except ImportError as error:
-        raise ConfigError(f"this Python has no Tk to open a window with. {advice}") from error
+    figure, axes = pyplot.subplots(num=title, layout="constrained")
     try:
-        window = tkinter.Tk()
-    except tkinter.TclError as error:
-        raise ConfigError(f"cannot open a window: {error}. {advice}") from error
-    closed = tkinter.BooleanVar(window)
-    window.title(title)
-    window.protocol("WM_DELETE_WINDOW", lambda: closed.set(True))
-    label = tkinter.Label(window)
-    label.pack()
-    try:
+        if figure.canvas.required_interactive_framework is None:
+            raise ConfigError("Matplotlib cannot open a window here. Write a GIF with --out FILE.gif instead.")
         for frame in frames:
-            picture = ImageTk.PhotoImage(Pillow.fromarray(frame), master=window)
-            label.configure(image=picture)
-            window.update()
-            if closed.get():
+            axes.clear()
+            axes.set_axis_off()
+            axes.imshow(frame, interpolation="nearest")
+            pyplot.pause(1 / fps)
+            if not pyplot.fignum_exists(title):
                 return
-            time.sleep(1 / fps)
     finally:
-        window.destroy()
+        pyplot.close(figure)

@@ -97,7 +97,7 @@ class MetricsFile:
                 if b"\0" in line:  # a power cut leaves zeros where rows had not reached the disk
                     warnings.warn(f"{self.path} has a hole at line {number}, and ends there.", stacklevel=2)
                     return
-                try:
+                try:  # `pandas.read_json` either rounds floats or refuses the smallest ones
                     yield line, json.loads(line)
                 except ValueError as error:
                     raise RunError(f"line {number} of {self.path} is not JSON. Mend or delete that line.") from error
@@ -105,11 +105,11 @@ class MetricsFile:
 
 def _spread(steps: list[int]) -> set[int]:
     """One from each stretch, at random: a fixed stride could always miss a metric that has a period of its own."""
-    chance, stretch = random.Random(0), len(steps) / THINNED_STEPS
+    generator, stretch = random.Random(0), len(steps) / THINNED_STEPS
     if stretch <= 1:
         return set(steps)
     # A crash can leave the very last step without some seeds.
-    return {steps[0], *steps[-2:], *(steps[int((k + chance.random()) * stretch)] for k in range(THINNED_STEPS))}
+    return {steps[0], *steps[-2:], *(steps[int((k + generator.random()) * stretch)] for k in range(THINNED_STEPS))}
 
 
 def _table(rows: Iterator[dict[str, Any]]) -> pd.DataFrame:

@@ -6,15 +6,18 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from lightning_marl import checks, imports
+from pydantic import Field
+
+from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.envs.game import Game, Image
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.evaluation import playback
 from lightning_marl.files import expanded
 from lightning_marl.formatting import format_number
+from lightning_marl.options import CountOrZero, Fraction, validated
 from lightning_marl.runs.animation import has_display, show_window, write_gif
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.run_files import protect_runs
@@ -23,15 +26,16 @@ MAX_GIF_FRAMES = 5000
 USUAL_EPISODES, USUAL_FPS = 10, 8
 
 
+@validated
 def play(
     path: str | Path,
     *,
     out: str | Path | None = None,
     seed: int | None = None,
-    episodes: int | None = None,
-    fps: float = USUAL_FPS,
+    episodes: CountOrZero | None = None,
+    fps: Annotated[float, Field(ge=0.1, le=100)] = USUAL_FPS,
     greedy: bool | None = None,
-    resample_probability: float | None = None,
+    resample_probability: Fraction | None = None,
     overrides: Mapping[str, Any] | None = None,
     report: Callable[[str], object] = lambda line: None,
 ) -> Path | None:
@@ -41,13 +45,10 @@ def play(
 
     Args:
         episodes: by default 10, or as many as a GIF holds; 0 plays in a window until it is closed.
-        resample_probability: that a sampler draws again before an episode; by default 0.2.
+        resample_probability: the probability that a sampler draws again before an episode; by default 0.2.
         overrides: changes to the game, such as {"env.horizon": 50}.
         report: is given a line of returns for each episode.
     """
-    if episodes is not None:
-        checks.count("episodes", episodes, low=0)
-    checks.number("fps", fps, 0.1, 100)
     run = Run(path)
     if out is not None:
         protect_runs(expanded(out), run.path)
@@ -55,10 +56,11 @@ def play(
     game, (seed,) = algorithm.game, algorithm.seeds
     if resample_probability is not None and game.sampler is None:
         raise OptionError("resample_probability", "has no effect without a sampler.")
-    chance = checks.number("resample_probability", 0.2 if resample_probability is None else resample_probability, 0, 1)
-    played = playback.episodes(game, run._players(algorithm, greedy, overrides), seed, chance)
+    if resample_probability is None:
+        resample_probability = 0.2
+    played = playback.episodes(game, run._players(algorithm, greedy, overrides), seed, resample_probability)
     if algorithm.diverged.any():
-        warnings.warn(f"Seed {seed} diverged, and plays with its last finite weights.", stacklevel=2)
+        warnings.warn(f"Seed {seed} diverged, and plays with its last finite weights.", stacklevel=3)
 
     def frames(count: int, chosen: Iterator[playback.Episode]) -> Iterator[Image]:
         for number, episode in enumerate(itertools.islice(chosen, count or None), 1):
@@ -79,8 +81,8 @@ def play(
             show_window(name, frames(usual, chosen), fps)
             return None
         count = _episodes_in_gif(episodes, len(first[0].pictures) - 1 if game.guesses_horizon else game.horizon)
-        candidates = (Path(f"{name}{f'-{k}' * (k > 1)}.gif") for k in itertools.count(1))
-        gif = next(each for each in candidates if not each.exists()) if out is None else expanded(out)
+        names = itertools.chain([f"{name}.gif"], (f"{name}-{k}.gif" for k in itertools.count(2)))
+        gif = expanded(next(each for each in names if not Path(each).exists()) if out is None else out)
         if gif.suffix.lower() != ".gif":
             raise ConfigError(f"{gif} must end in .gif.")
         write_gif(gif, frames(count, chosen), fps)
@@ -90,10 +92,10 @@ def play(
 def _refuse_pictures(game: Game, out: str | Path | None, fps: float) -> None:
     own_window = isinstance(game, ExternalGame) and game.draws_itself
     why = "draws in a window of its own" if own_window else "gives no pictures here"
-    for option in ["out"] * (out is not None) + ["fps"] * (fps != USUAL_FPS):
-        raise OptionError(option, f"has no effect, as this environment {why}.")
+    if out is not None or fps != USUAL_FPS:
+        raise OptionError("fps" if out is None else "out", f"has no effect, as this environment {why}.")
     if not own_window:
-        warnings.warn(f"This environment {why}, so only its returns are shown.", stacklevel=3)
+        warnings.warn(f"This environment {why}, so only its returns are shown.", stacklevel=4)
 
 
 def _episodes_in_gif(wanted: int | None, horizon: int) -> int:

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from lightning_marl.errors import ConfigError, RunError
-from lightning_marl.networks.sketch import sketching
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.settings import catalogue
@@ -23,10 +22,10 @@ from lightning_marl.settings.request import CALLBACKS, located
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.settings.sources import Source
 from lightning_marl.sweeps.names import cell_name, safe
-from lightning_marl.sweeps.plan import Plan, Request
+from lightning_marl.sweeps.plan import CellRequest, Plan
 from lightning_marl.sweeps.worker import Task
 from lightning_marl.training.fit import start_from_weights
-from lightning_marl.training.preflight import check_callbacks
+from lightning_marl.training.memory import require_run_fits
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.resuming import begun, resumed_setup
 from lightning_marl.training.setups import setup_from
@@ -122,7 +121,7 @@ def refuse_stale(cells: Sequence[Cell]) -> None:
         )
 
 
-def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
+def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Cell:
     written = {"algorithm": request.algorithm, "game": request.game, **request.settings}
     given = located(Source("the sweep", "file", written, plan.folder)).values
     # A login node may lack the GPUs that the jobs will have.
@@ -154,9 +153,9 @@ def _checked(request: Request, plan: Plan, out: Path, elsewhere: bool) -> Cell:
 
 
 def _built(given: Source, earlier: Begun | None = None) -> tuple[Setup, Flat]:
-    with quiet_lightning(), sketching():
+    with quiet_lightning():
         setup = setup_from(None, None, (), given, begun=earlier)
-        check_callbacks(setup)
+    require_run_fits(setup)
     settings = _flat(setup.settings)
     if found := digests(settings) | setup.code_digests(on_disk=True):  # new processes will train it
         settings[DIGESTS] = found
@@ -193,11 +192,11 @@ def _grid_value(key: str, given: Any, settings: Flat) -> Any:
     return given if any(isinstance(item, str) for item in items) else resolved
 
 
-def _list_advice(request: Request) -> str:
+def _list_advice(request: CellRequest) -> str:
     return "A grid makes a cell of each value; one list for all cells goes under settings." if request.point else ""
 
 
-def _describe(request: Request) -> str:
+def _describe(request: CellRequest) -> str:
     return ", ".join([f"{request.algorithm} on {request.game}", *(f"{k} {v}" for k, v in request.point.items())])
 
 
@@ -228,7 +227,7 @@ def _why_stale(cell: Cell) -> str | None:
     ]
     if wanted[BUDGET] != held[BUDGET] and changed == follow_budget:
         try:
-            with quiet_lightning(), sketching():
+            with quiet_lightning():
                 resumed_setup(run, Source("the sweep", "saved", cell.task.changes | {ACCELERATOR: "cpu"}))
         except (ConfigError, RunError) as error:
             return str(error)

@@ -17,7 +17,7 @@ LINGER_SECONDS = 3
 
 
 @dataclass
-class Job:
+class CellJob:
     task: Task
 
     def __call__(self) -> None:

@@ -4,15 +4,15 @@ import itertools
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_type_hints
 
 import numpy as np
 
-from lightning_marl import checks
 from lightning_marl.errors import ConfigError, OptionError, suggestion
 from lightning_marl.files import expanded
+from lightning_marl.options import Count, CountOrZero
 from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.sources import as_setting
@@ -27,11 +27,11 @@ EARLY_SECONDS = 60  # Slurm may send its warning this much sooner than asked
 class SlurmOptions:
     """What each cell's job asks for, by submitit's names. None of them can hold a command."""
 
-    timeout_min: int = 60
-    signal_delay_s: int = 90
-    max_num_timeout: int = 20
-    cpus_per_task: int | None = None
-    gpus_per_node: int | None = None
+    timeout_min: Count = 60
+    signal_delay_s: Count = 90
+    max_num_timeout: CountOrZero = 20
+    cpus_per_task: Count | None = None
+    gpus_per_node: CountOrZero | None = None
     mem: str | None = None
     gres: str | None = None
     partition: str | None = None
@@ -45,17 +45,15 @@ class SlurmOptions:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if isinstance(value, int):
-                checks.count(f"slurm.{name}", value, low=int(name not in ("max_num_timeout", "gpus_per_node")))
             # A line break would end the #SBATCH comment and begin a command.
-            elif value is not None and not re.fullmatch(r"[!-~]+", value):
+            if isinstance(value, str) and not re.fullmatch(r"[!-~]+", value):
                 raise OptionError(f"slurm.{name}", f"must be one word; got {value!r}.")
         if self.timeout_min < (least := (self.signal_delay_s + EARLY_SECONDS) // 60 + 1):
             raise OptionError("slurm.timeout_min", f"must be at least {least} to leave time before signal_delay_s.")
 
 
 @dataclass(frozen=True)
-class Request:
+class CellRequest:
     """One cell as the file describes it. `point` holds its values from the grids."""
 
     algorithm: str
@@ -72,7 +70,7 @@ class Plan:
         labels: the report's names for some of the algorithms.
     """
 
-    requests: list[Request]
+    requests: list[CellRequest]
     slurm: SlurmOptions | None
     folder: Path
     name: str | None
@@ -93,11 +91,9 @@ class _Section:
 def read_plan(file: str | Path | Mapping[str, Any]) -> Plan:
     if isinstance(file, Mapping):
         content, folder, name = dict(file), Path(), None
-    elif isinstance(file, str | Path):
+    else:
         path = expanded(file)
         content, folder, name = read_yaml(path), path.parent, path.stem
-    else:
-        raise ConfigError(f"a sweep is a file's path or a mapping, not a {type(file).__name__}.")
     if {"method", "parameters"} <= content.keys():
         raise ConfigError("this is a sweep file for W&B. Start it with: wandb sweep FILE")
     common = _section("the sweep file", content, ("algorithms", "games", "slurm"))
@@ -137,11 +133,11 @@ def _pairs(common: _Section, algorithms: dict[str, _Section]) -> Iterator[tuple[
         raise ConfigError(f"{key} in {title} has no effect, as narrower sections set it for every cell.")
 
 
-def _requests(algorithm: str, game: str, owners: dict[str, _Section]) -> Iterator[Request]:
+def _requests(algorithm: str, game: str, owners: dict[str, _Section]) -> Iterator[CellRequest]:
     for values in itertools.product(*(section.values[key] for key, section in owners.items())):
         settings = dict(zip(owners, values, strict=True))
         point = {key: settings[key] for key, section in owners.items() if key in section.varied}
-        yield Request(algorithm, game, settings, point)
+        yield CellRequest(algorithm, game, settings, point)
 
 
 def _named(title: str, content: object, more_keys: Collection[str] = ()) -> dict[str, _Section]:
@@ -198,12 +194,12 @@ def _axis(what: str, values: object) -> list[Any]:
 
 
 def _slurm(content: object) -> SlurmOptions:
-    options, hints = _mapping("slurm", content), get_type_hints(SlurmOptions)
+    options, hints = _mapping("slurm", content), get_type_hints(SlurmOptions, include_extras=True)
     if "time" in options:
         raise ConfigError("slurm has no key 'time'. Give timeout_min, in minutes.")
     if type(options.get("mem")) is int:  # megabytes, as for sbatch
         options["mem"] = str(options["mem"])
-    _refuse_unknown("slurm", options, [each.name for each in fields(SlurmOptions)])
+    _refuse_unknown("slurm", options, list(hints))
     return SlurmOptions(**{key: as_setting(f"slurm.{key}", value, hints[key]) for key, value in options.items()})
 
 

@@ -62,7 +62,7 @@ class Queue:
         import submitit
         from submitit.core.utils import FailedJobError
 
-        from lightning_marl.sweeps.job import Job
+        from lightning_marl.sweeps.job import CellJob
 
         name = f"{safe(self.folder.parent.name)[:40]}-{secrets.token_hex(4)}"
         record = [[cell.name, cell.fingerprint] for cell in cells]
@@ -84,7 +84,7 @@ class Queue:
         for cell in cells:
             cell.task.note(f"submitting to Slurm as {name}")
         try:
-            jobs = executor.submit_array([Job(cell.task) for cell in cells])
+            jobs = executor.submit_array([CellJob(cell.task) for cell in cells])
         except FailedJobError as error:
             raise RunError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
         return [job.job_id for job in jobs]

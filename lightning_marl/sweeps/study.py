@@ -20,7 +20,7 @@ from lightning_marl.sweeps.slurm import Queue
 SETTLED = ("finished", "diverged")
 
 
-class Study:
+class SweepRun:
     def __init__(self, cells: Sequence[Cell], out: Path, slurm: SlurmOptions | None, workers: int | None) -> None:
         self.cells, self.out, self.slurm, self.workers = cells, out, slurm, workers
         self._queue, self._ended = Queue(out), 0
@@ -69,7 +69,7 @@ class Study:
         known = {path.name for path in (self.out / CELLS).glob("*/")} | jobs.keys()
         if strays := sorted(known - fingerprints.keys()):
             names = " ".join(strays[:5]) + " ..." * (len(strays) > 5)
-            warnings.warn(f"The file no longer has {_cells(len(strays))}, kept but not reported: {names}", stacklevel=4)
+            warnings.warn(f"The file no longer has {_cells(len(strays))}, kept but not reported: {names}", stacklevel=5)
         return {name: job for name, (job, _) in jobs.items()}
 
     def _conclude(self) -> pd.DataFrame:

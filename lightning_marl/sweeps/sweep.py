@@ -3,29 +3,29 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
-from lightning_marl import checks
+import pandas as pd
+from pydantic import Field
+
 from lightning_marl.errors import ConfigError
 from lightning_marl.files import expanded
+from lightning_marl.options import validated
 from lightning_marl.sweeps.plan import MAX_CELLS, SlurmOptions, read_plan
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Launcher = Literal["local", "slurm"]
 QUICK_CELLS = 50
 
 
+@validated
 def sweep(
     file: str | Path | Mapping[str, Any],
     *,
     out: str | Path | None = None,
-    workers: int | None = None,
-    launcher: Launcher | None = None,
+    workers: Annotated[int, Field(ge=1, le=MAX_CELLS)] | None = None,
+    launcher: Literal["local", "slurm"] | None = None,
     detach: bool = False,
     dry_run: bool = False,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Train the cells that are not finished yet and write their report, as `lightning-marl sweep` does.
 
     Returns a row per cell, with the report's page in `attrs["report"]`. If a cell fails, the others go on, and
@@ -39,14 +39,9 @@ def sweep(
         detach: on Slurm, return once the jobs are submitted.
         dry_run: check the file and return its cells as they stand. Nothing is written.
     """
-    if workers is not None:
-        checks.count("workers", workers, high=MAX_CELLS)
-    if launcher is not None:
-        checks.choice("launcher", launcher, get_args(Launcher))
-    checks.flag("dry_run", dry_run)
     plan = read_plan(file)
     slurm = {None: plan.slurm, "local": None, "slurm": plan.slurm or SlurmOptions()}[launcher]
-    if checks.flag("detach", detach) and slurm is None:
+    if detach and slurm is None:
         raise ConfigError("detach has no effect on local processes. It needs the slurm launcher.")
     if out is None and plan.name is None:
         raise ConfigError("a sweep that has no file needs a folder: give out.")
@@ -56,8 +51,8 @@ def sweep(
         print(f"checking {len(plan.requests):,} cells", file=sys.stderr)
 
     from lightning_marl.sweeps.cells import check_cells
-    from lightning_marl.sweeps.study import Study, check_folder
+    from lightning_marl.sweeps.study import SweepRun, check_folder
 
     check_folder(folder)
-    study = Study(check_cells(plan, folder, elsewhere=slurm is not None), folder, slurm, workers)
+    study = SweepRun(check_cells(plan, folder, elsewhere=slurm is not None), folder, slurm, workers)
     return study.preview() if dry_run else study.run(detach)

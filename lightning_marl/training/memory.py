@@ -1,18 +1,36 @@
-"""Saying what to lower when a run has run out of memory."""
+"""Saying what to lower when a run cannot fit in memory, or has run out of it."""
 
+import math
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.errors import OutOfMemoryError, lacks_memory
+from lightning_marl.functional.capacity import frame_size, require_memory
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.settings.cli import Setup
 
 SIZES = {
     "an evaluation": ("evaluation.episodes", "env.horizon"),
     "saving a checkpoint": ("model.buffer_size", "model.hidden"),
     "training": ("model.num_envs", "model.rollout_steps", "model.batch_size", "model.buffer_size", "model.hidden"),
 }
+
+
+def require_run_fits(setup: Setup) -> None:
+    """Call it before training, which is when a batch and the replay buffer are allocated."""
+    model, game, trainer = setup.model, setup.model.game, setup.settings["trainer"]
+    # The processes divide a batch and the buffer among them. On a CPU, those of one node share its memory.
+    shares = trainer["num_nodes"] * (trainer["devices"] if setup.device_type == "cuda" else 1)
+    observed = 0 if model.collector.tabulate else math.prod(game.observation_shape)
+    batch = model.num_envs * (model.collector.rollout_steps or game.horizon) * frame_size(game.num_agents, observed)
+    buffer = model.buffer.capacity * model.buffer.rows.width if isinstance(model, OffPolicy) else 0
+    weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)
+    require_memory(
+        setup.device_type, trainer["precision"] // 8, weights, seeds * batch // shares, seeds * buffer // shares
+    )
 
 
 @contextmanager
@@ -24,7 +42,7 @@ def explaining_training_memory(settings: Mapping[str, Any], folder: RunFolder) -
             raise
         work = _work_of(error)
         sizes = [name for name in SIZES[work] if settings[name.partition(".")[0]].get(name.partition(".")[2])]
-        message = f"ran out of memory in {work}. Lower {', '.join(sizes)}{' or ' * bool(sizes)}seeds."
+        message = f"ran out of memory in {work}. Lower {' or '.join(filter(None, [', '.join(sizes), 'seeds']))}."
         if any(folder.checkpoints.glob("*.ckpt")):
             message += f" The last checkpoint in {folder.path} stands."
         raise OutOfMemoryError(message) from error

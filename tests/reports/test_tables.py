@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from lightning_marl.evaluation.intervals import Estimate, Spread
-from lightning_marl.reports.tables import Table
+from lightning_marl.evaluation.intervals import Estimate, MeanAndRange
+from lightning_marl.reports.tables import ReportTable
 
 AWKWARD = ["=1+1", " @SUM(A1)", "-x", "+x", r"[a]_b & 5% $#{}~^\input{x}", "*<b>|--", 'a,"b"\nc']
 
 
 def awkward_table():
     rows = [[text, Estimate(-1.5, -2, -1), -3, *[Estimate()] * 4] for text in AWKWARD]
-    return Table("t", "50% of\nall", ["=name", "score", "count", *"abcd"], rows)
+    return ReportTable("t", "50% of\nall", ["=name", "score", "count", *"abcd"], rows)
 
 
 def test_in_csv_no_text_is_a_formula_and_numbers_stay_numbers():
@@ -48,7 +48,7 @@ def test_latex_compiles_it():
 
 def test_a_column_has_the_decimals_that_show_its_intervals():
     rows = [["a", Estimate(-100.012, -100.03, -99.98), Estimate(-1e-9), Estimate(3e9)], ["b", *[Estimate(25)] * 3]]
-    assert Table("t", "", "wxyz", rows).cells()[0][1:] == [
+    assert ReportTable("t", "", "wxyz", rows).cells()[0][1:] == [
         ("−100.01", "[−100.03, −99.98]"),
         ("0.00", ""),
         ("3000000000", ""),
@@ -60,21 +60,21 @@ def test_values_keep_their_digits_at_any_scale_and_beside_a_far_larger_one(scale
     values = [scale * each for each in (1.234, 1.239, 0.00123, 4e9)]
     shown = [
         float(row[1][0].replace("−", "-"))
-        for row in Table("t", "", "xy", [["a", Estimate(each)] for each in values]).cells()
+        for row in ReportTable("t", "", "xy", [["a", Estimate(each)] for each in values]).cells()
     ]
     assert shown == pytest.approx(values, rel=0.05, abs=0)
     assert shown[0] < shown[1]
 
 
 def test_a_range_does_not_look_like_an_interval_nor_a_diverged_score_like_a_number():
-    cells = [Estimate(2, -math.inf, 3), Spread(2, 1, 3), Spread(*[-math.inf] * 3)]
-    assert Table("t", "", "xyz", [cells], decimals=0).cells() == [
+    cells = [Estimate(2, -math.inf, 3), MeanAndRange(2, 1, 3), MeanAndRange(*[-math.inf] * 3)]
+    assert ReportTable("t", "", "xyz", [cells], decimals=0).cells() == [
         [("2", "[diverged, 3]"), ("2", "(1 to 3)"), ("diverged", "")]
     ]
 
 
 def test_a_wide_table_continues_below_itself():
-    wide = Table("t", "", ["name", *"abcdefgh"], [["x", *[Estimate(-100, -101, -99)] * 8]])
+    wide = ReportTable("t", "", ["name", *"abcdefgh"], [["x", *[Estimate(-100, -101, -99)] * 8]])
     assert wide.latex().count(rb"\begin{tabular}{lrrrr}") == 2
     lines = awkward_table().text(width=60).splitlines()
     assert max(map(len, lines)) <= 60

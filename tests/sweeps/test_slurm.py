@@ -115,12 +115,12 @@ def test_a_job_that_vanishes_fails_its_cell(cluster):
 
 
 def test_submitits_local_executor_requeues_a_job_until_it_has_timed_out_too_often():
-    from lightning_marl.sweeps.job import Job
+    from lightning_marl.sweeps.job import CellJob
 
     (cell,) = check_cells(read_plan(toy_sweep(ENDLESS)), OUT, elsewhere=True)
     executor = submitit.LocalExecutor(Path("jobs"), max_num_timeout=1)
     executor.update_parameters(timeout_min=10)
-    job = executor.submit(Job(cell.task))
+    job = executor.submit(CellJob(cell.task))
 
     def warn():
         os.kill(int(subprocess.check_output(["pgrep", "--parent", job.job_id])), signal.SIGUSR2)

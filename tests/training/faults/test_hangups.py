@@ -85,12 +85,12 @@ def test_a_sweep_outlives_its_reader_and_saves_on_sighup(fork):
 def test_a_sweeps_job_passes_on_a_sigterm_that_reaches_it_alone():
     """As under Slurm's proctrack/cgroup."""
     submitit = pytest.importorskip("submitit")
-    from lightning_marl.sweeps.job import Job
+    from lightning_marl.sweeps.job import CellJob
 
     (cell,) = check_cells(read_plan(toy_sweep(ENDLESS)), OUT, elsewhere=True)
     executor = submitit.LocalExecutor(Path("jobs"))
     executor.update_parameters(timeout_min=10)
-    job = executor.submit(Job(cell.task))
+    job = executor.submit(CellJob(cell.task))
     try:
         wait_for_progress(cell.name)
         os.kill(int(subprocess.check_output(["pgrep", "--parent", job.job_id])), signal.SIGTERM)

@@ -1,30 +1,48 @@
 """One Weights & Biases run per training run."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from pathlib import Path
-from typing import Any, Literal, cast, get_args
+from typing import Annotated, Any, Literal
 
+import numpy as np
+import torch
 import wandb
 from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.loggers import WandbLogger
+from pydantic import Field
 from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
-from lightning_marl import checks, imports
-from lightning_marl.algorithms.reporting import Report
+from lightning_marl import imports
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.algorithms.reporting import Report, selects
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError, RunError
+from lightning_marl.evaluation.playback import opening_frames
+from lightning_marl.files import expanded, writing
+from lightning_marl.options import checked, validated
+from lightning_marl.runs.animation import write_gif
+from lightning_marl.runs.checkpoints import LAST, read_checkpoint
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.paths import ShortPaths
+from lightning_marl.runs.summary import headline
 from lightning_marl.runs.wandb_runs import agent_trial, claim_run_id
+from lightning_marl.settings.catalogue import flatten, nest
 from lightning_marl.settings.origin import by_content
 
 from .base import AlgorithmCallback
 
 Mode = Literal["offline", "online", "disabled"]
+ALWAYS_SHOWN = ("eval/team_return", "train/team_return")
+LOGGERS_STEP = "trainer/global_step"
+LOGGERS_DEFAULTS = (("project", "lightning_logs"), ("dir", "."))
 # Run folders get shared. By default W&B records the git remote with any token in it, the host, the user, absolute
 # paths, the command line and Slurm's variables.
 PRIVATE = {
@@ -42,17 +60,22 @@ PRIVATE = {
 
 
 class WeightsAndBiases(AlgorithmCallback):
-    """Logs the settings, each metric's mean and standard deviation over seeds, and the figures.
+    """Logs the settings, each metric's mean over seeds, the figures and a GIF. A `WandbLogger` joins its W&B run.
 
     Args:
         mode: by default `WANDB_MODE`, or else offline.
         project: by default `WANDB_PROJECT`, or else lightning-marl.
         entity: the user or team that owns the project.
-        name: the run's name; by default ALG-ENV.
+        name: the run's name; by default `WANDB_NAME`, or else ALG-ENV.
         group: a group of runs.
         tags: labels for the run.
+        show: metrics that get a panel, beside the headline ones; `train/entropy` stands for every agent's.
+        per_seed: also log each seed's curve of the metrics that have a panel, as seeds/NAME/SEED.
+        gif_frames: the length of the GIF of play that is logged at the end; 0 logs none.
+        log_model: log the last checkpoint as an artifact.
     """
 
+    @validated
     def __init__(
         self,
         mode: Mode | None = None,
@@ -61,78 +84,184 @@ class WeightsAndBiases(AlgorithmCallback):
         name: str | None = None,
         group: str | None = None,
         tags: list[str] | None = None,
+        show: list[str] | None = None,
+        per_seed: bool = False,
+        gif_frames: Annotated[int, Field(ge=0, le=5000)] = 48,
+        log_model: bool = False,
     ) -> None:
-        wanted = mode or os.environ.get("WANDB_MODE", "").replace("dryrun", "offline") or "offline"
-        self.mode = cast(Mode, checks.choice("mode" if mode else "mode (from WANDB_MODE)", wanted, get_args(Mode)))
-        self.project = project or os.environ.get("WANDB_PROJECT") or "lightning-marl"
+        self.mode, self.project = mode, project
         self.entity, self.name, self.group, self.tags = entity, name, group, tags
-        for option, value in (("project", self.project), ("run_tags", tags)):
-            try:
-                wandb.Settings(**{option: value})  # type: ignore[arg-type]
-            except (ValueError, wandb.Error) as error:
-                raise OptionError(option.removeprefix("run_"), f"is refused by W&B: {error}") from error
+        self.show, self.per_seed, self.gif_frames, self.log_model = show or [], per_seed, gif_frames, log_model
         self._run: wandb.Run | None = None
+        self._loggers: list[WandbLogger] = []
+        arguments = self._init_arguments()
+        checked("mode (from WANDB_MODE)", arguments["mode"], Mode)
+        for option, setting in (("project", "project"), ("tags", "run_tags"), ("id", "run_id")):
+            try:
+                wandb.Settings(**{setting: arguments.get(option)})
+            except (ValueError, wandb.Error) as error:
+                raise OptionError(option, f"is refused by W&B: {error}") from error
+
+    def unused_options(self) -> dict[str, str]:
+        unused, game = super().unused_options(), self.algorithm.game
+        if isinstance(game, ExternalGame):
+            unused["gif_frames"] = "only the play command draws an external environment"
+        elif type(game).render is Game.render:
+            unused["gif_frames"] = "the game has no renderer"
+        if self.algorithm.settings and not self.algorithm.settings["trainer"]["enable_checkpointing"]:
+            unused["log_model"] = "trainer.enable_checkpointing is false"
+        return unused
+
+    def before_loggers(self, trainer: Trainer) -> None:
+        """Give each `WandbLogger` this callback's W&B run, before Lightning has it start another."""
+        self._loggers = [each for each in trainer.loggers if isinstance(each, WandbLogger)]
+        if not (self._loggers and trainer.is_global_zero):
+            return
+        self.setup(trainer, trainer.lightning_module, "fit")
+        if users_run := self._loggers[0]._experiment or wandb.run:
+            self._adopt(users_run, is_ours=False)
+            return
+        self._start(trainer)
+        for logger in self._loggers:
+            logger._experiment = self._run or wandb.init(mode="disabled", reinit="create_new")
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.mode == "disabled" or not trainer.is_global_zero:
-            return
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would use the network even offline
-        folder, settings = RunFolder(trainer.default_root_dir), self.algorithm.settings
-        pair = "-".join(imports.label(settings[key]) for key in ("algorithm", "game")) if settings else None
-        run_id, online = claim_run_id(folder), self.mode == "online"
-        place = {"project": self.project, "entity": self.entity}
-        if run_id == agent_trial():  # the agent's server knows its trials only in the sweep's project
-            place = {key: os.environ.get(f"WANDB_{key.upper()}", value) for key, value in place.items()}
-            place["sweep_id"] = os.environ["WANDB_SWEEP_ID"]
-        try:
-            with _outside_any_sweep():
-                self._run = wandb.init(
-                    id=run_id,
-                    resume="allow",  # offline too, or syncing a later part would replace the earlier ones
-                    mode=self.mode,
-                    dir=folder.path.absolute(),  # W&B's own process may be in another folder
-                    name=self.name or pair,
-                    group=self.group,
-                    tags=self.tags,
-                    config=settings and _shareable(settings),
-                    allow_val_change=True,
-                    reinit="create_new",
-                    settings={**PRIVATE, **place, "git_commit": _commit(), "console": "off", "silent": not online},
-                )
-        except wandb.Error as error:
-            raise RunError(f"W&B did not start: {error} Resume with --wandb.mode offline to go without.") from error
-        finally:
-            _remove_logs(folder)
-        if not online and len(list(folder.wandb.glob("*run-*/"))) > 1:
-            print(f"To upload this run's parts as one W&B run: {_sync_command(folder)}", file=sys.stderr)
-        # W&B's own step restarts with every resumption, so curves are drawn against ours.
-        self._run.define_metric("*", step_metric="step")
+        if trainer.is_global_zero and not self._loggers:
+            self._start(trainer)
 
     def on_report(self, report: Report) -> None:
-        if self._run is not None:
-            means, spreads = report.over_seeds()
-            place = {"step": report.step, "frames": report.frames.mean(), "seconds": report.seconds}
-            with self._outliving_service():
-                self._run.log(place | means | {f"{name}_std": spread for name, spread in spreads.items()})
+        if self._run is None:
+            return
+        means, deviations = report.over_seeds()
+        wanted = [*headline(self.algorithm), *ALWAYS_SHOWN, *self.show]
+        fresh = means.keys() - self._is_shown.keys()
+        self._is_shown |= {name: any(selects(each, name) for each in wanted) for name in fresh}
+        shown = [name for name in report.metrics if self._is_shown.get(name)]
+        self._position = {self._x_axis: report.step}
+        self._position |= {"step": report.step, "frames": report.frames.mean(), "seconds": report.seconds}
+        row = self._position | {f"{name}_std": deviations[name] for name in shown if name in deviations}
+        with self._outliving_service():
+            self._hide([*row, *(name for name in fresh if not self._is_shown[name])])
+            if self.per_seed:
+                for k in np.flatnonzero(~report.diverged):
+                    row |= {f"seeds/{name}/{report.seeds[k]}": report.metrics[name][k] for name in shown}
+            self._run.log(row if self._loggers else row | means)  # a logger has logged the means itself
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._run is not None:
-            plots = sorted(RunFolder(trainer.default_root_dir).plots.glob("*.png"))
-            images = {f"plots/{path.stem}": wandb.Image(str(path)) for path in plots}
+        if self._run is None:
+            return
+        plots = sorted(RunFolder(trainer.default_root_dir).plots.glob("*.png"))
+        media: dict[str, Any] = {f"plots/{path.stem}": wandb.Image(str(path)) for path in plots}
+        if self.gif_frames and "gif_frames" not in self.unused_options() and not self.algorithm.stop_signal:
+            media |= self._gif(Path(self._run.dir).with_name("play.gif"))
+        with self._outliving_service():
+            self._run.log(self._position | {"step": self.algorithm.iteration} | media)
+        for wanted in self.show:
+            if not any(selects(wanted, name) for name in self._is_shown):
+                warnings.warn(f"wandb.show had no effect for {wanted!r}, as no such metric was logged.", stacklevel=2)
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """By now the last checkpoint is saved."""
+        status = 0 if self.algorithm.finished else self._signal_status()
+        if self._run is not None and stage == "fit" and not status:
             with self._outliving_service():
-                self._run.log({"step": self.algorithm.iteration, **images})
-        self._finish(0 if self.algorithm.finished else self._signal_status())
+                for logger in self._loggers:
+                    logger.finalize("success")  # Lightning would do this after the W&B run has ended
+                if self.log_model or any(logger._log_model for logger in self._loggers):
+                    _log_checkpoint(self._run, RunFolder(trainer.default_root_dir).checkpoints / LAST)
+        self._finish(status)
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         if self._run is not None:
             self._finish(self._signal_status() or 1)
+
+    def _init_arguments(self) -> dict[str, Any]:
+        """For `wandb.init`: the options win over a logger's arguments, and those over the environment."""
+        arguments: dict[str, Any] = {"mode": "offline", "project": "lightning-marl"}
+        variables = {"mode": "MODE", "project": "PROJECT", "name": "NAME", "id": "RUN_ID", "dir": "DIR"}
+        arguments |= {key: value for key, name in variables.items() if (value := os.environ.get(f"WANDB_{name}"))}
+        for logger in self._loggers:
+            given = logger._wandb_init.items()
+            arguments |= {key: x for key, x in given if x is not None and (key, x) not in LOGGERS_DEFAULTS}
+            if logger._offline:
+                arguments["mode"] = "offline"
+        options = ("mode", "project", "entity", "name", "group", "tags")
+        arguments |= {key: value for key in options if (value := getattr(self, key))}
+        return arguments | {"mode": arguments["mode"].replace("dryrun", "offline")}
+
+    def _start(self, trainer: Trainer) -> None:
+        arguments = self._init_arguments()
+        if arguments["mode"] == "disabled":
+            return
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would use the network even offline
+        folder, online = RunFolder(trainer.default_root_dir), arguments["mode"] == "online"
+        run_id = claim_run_id(folder, agent_trial() or arguments.get("id"))
+        root = expanded(arguments.get("dir", folder.path)).absolute()  # W&B's own process may be in another folder
+        if settings := self.algorithm.settings:
+            arguments.setdefault("name", "-".join(imports.label(settings[key]) for key in ("algorithm", "game")))
+            shareable = nest(_Private([settings])(by_content(flatten(settings))))
+            arguments["config"] = shareable | wandb.helper.parse_config(arguments.get("config", {}))
+        place = {key: arguments.pop(key, None) for key in ("project", "entity")}
+        if run_id == agent_trial():  # the agent's server knows its trials only in the sweep's project
+            place = {key: os.environ.get(f"WANDB_{key.upper()}", value) for key, value in place.items()}
+            place["sweep_id"] = os.environ["WANDB_SWEEP_ID"]
+        usual: dict[str, Any] = {**PRIVATE, **place, "git_commit": _commit(), "console": "off", "silent": not online}
+        chosen = arguments.get("settings", {})
+        if isinstance(chosen, wandb.Settings):
+            chosen = {key: getattr(chosen, key) for key in chosen.model_fields_set}
+        # A run is marked as resumed offline too, or syncing a later part would replace the earlier ones.
+        arguments |= {"id": run_id, "dir": root, "resume": "allow", "reinit": "create_new", "allow_val_change": True}
+        if self._loggers:  # its users also call `wandb.log`, which needs W&B's global run
+            arguments["reinit"] = "default"
+        try:
+            with _outside_any_sweep():
+                self._adopt(wandb.init(**arguments | {"settings": usual | chosen}), is_ours=True)
+        except wandb.Error as error:
+            raise RunError(f"W&B did not start: {error} Resume with --wandb.mode offline to go without.") from error
+        finally:
+            parts = _parts(root, run_id)
+            _remove_logs(parts)
+        if not online and len(parts) > 1:
+            print(f"To upload this run's parts as one W&B run: {_sync_command(parts)}", file=sys.stderr)
+
+    def _adopt(self, run: Any, is_ours: bool) -> None:
+        """W&B's own step restarts with every resumption, so curves are drawn against a metric."""
+        self._run, self._is_ours, self._x_axis = run, is_ours, LOGGERS_STEP if self._loggers else "frames"
+        self._is_shown, self._hidden = dict[str, bool](), set[str]()
+        self._position: dict[str, Any] = {}
+        run.define_metric("*", step_metric=self._x_axis)
+
+    def _hide(self, names: list[str]) -> None:
+        """W&B keeps these metrics, but makes no panel for them. It would read a * as a wildcard."""
+        assert self._run is not None
+        for name in sorted(set(names) - self._hidden):
+            if "*" not in name:
+                self._run.define_metric(name, step_metric=None if name == self._x_axis else self._x_axis, hidden=True)
+        self._hidden.update(names)
+
+    def _gif(self, path: Path) -> dict[str, wandb.Video]:
+        """The first seed that has not diverged plays as it does in an evaluation."""
+        algorithm = self.algorithm
+        greedy = algorithm.settings["evaluation"]["greedy"] if algorithm.settings else None
+        players, row = [algorithm.policy(greedy), *algorithm.opponents], int(algorithm.diverged.int().argmin())
+        try:
+            write_gif(path, opening_frames(algorithm.game, players, algorithm.seeds, row, self.gif_frames))
+        except Exception as error:  # noqa: BLE001  (a fault in a user's renderer must not fail a finished run)
+            warnings.warn(f"W&B gets no GIF of play: {error!r}. Set wandb.gif_frames to 0 to skip it.", stacklevel=2)
+            return {}
+        return {"play": wandb.Video(str(path), caption=f"seed {algorithm.seeds[row]}", format="gif")}
 
     def _signal_status(self) -> int:
         """An agent would take a trial that ends with 0 for complete."""
         return 128 + self.algorithm.stop_signal if self.algorithm.stop_signal else 0
 
     def _finish(self, exit_code: int) -> None:
+        """A W&B run that the user started stays open."""
         run, self._run = self._run, None
+        if run is not None and not self._is_ours:
+            return
+        for logger in self._loggers:
+            logger._experiment = None
         if run is not None:
             with self._outliving_service():
                 run.finish(exit_code)
@@ -158,26 +287,42 @@ def _outside_any_sweep() -> Iterator[None]:
         usual.sweep_id = sweep_id
 
 
-def _shareable(settings: dict[str, Any]) -> dict[str, Any]:
-    """With the user's code and saved runs by content, and without any other absolute path or URL."""
+class _Private(ShortPaths):
+    """Also hides URLs, which can hold a host or a token, and paths from the home folder."""
 
-    def short(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: short(each) for key, each in value.items()}
-        if isinstance(value, list):
-            return [short(each) for each in value]
+    def __call__(self, value: Any) -> Any:
         if isinstance(value, str) and "://" in value:
             return "URL"
-        return Path(value).name if isinstance(value, str) and value.startswith(("/", "~")) else value
+        if isinstance(value, str) and value.startswith("~"):
+            return Path(value).name
+        return super().__call__(value)
 
-    flat = {key: value for key, value in settings.items() if key not in ("origin", "opponents", "env")}
-    for section in ("origin", "opponents", "env"):
-        flat |= {f"{section}.{key}": value for key, value in settings.get(section, {}).items()}
-    shown: dict[str, Any] = {}
-    for key, value in by_content(flat).items():
-        section, _, name = key.partition(".")
-        (shown.setdefault(section, {}) if name else shown)[name or key] = short(value)
-    return shown
+
+def _log_checkpoint(run: wandb.Run, path: Path) -> None:
+    """The artifact is a copy without absolute paths, which a later resumption cannot change."""
+    if not path.exists():
+        warnings.warn(f"W&B gets no checkpoint, as {path} was not saved.", stacklevel=2)
+        return
+    checkpoint, copy = read_checkpoint(path), Path(run.dir).with_name("model.ckpt")
+    with writing(copy), copy.open("wb") as file:
+        torch.save(_Private([checkpoint])(checkpoint), file)
+    name = re.sub(r"[^\w.-]", "-", f"checkpoint-{run.id}", flags=re.ASCII)
+    artifact = wandb.Artifact(name, type="model", metadata={"step": checkpoint["global_step"]})
+    # W&B records the path as it is given. Offline it is relative, so that it tells nothing and survives a move.
+    root = copy.parents[2]
+    with chdir(root):
+        artifact.add_file(str(copy.relative_to(root)), policy="immutable" if run.offline else "mutable")
+        run.log_artifact(artifact)
+        command = f"cd {shlex.quote(str(root))} && {_sync_command(_parts(Path(), run.id))}"
+    if run.offline:
+        print(f"To upload this run with its checkpoint: {command}", file=sys.stderr)
+
+
+def _parts(root: Path, run_id: str) -> list[Path]:
+    """W&B makes a folder each time that a run is started or resumed."""
+    return sorted(
+        path for path in root.glob("wandb/*run-*/") if re.search(rf"\d-{re.escape(run_id)}(-\d+)?$", path.name)
+    )
 
 
 def _commit() -> str | None:
@@ -188,13 +333,13 @@ def _commit() -> str | None:
     return found.stdout.strip() or None
 
 
-def _remove_logs(folder: RunFolder) -> None:
+def _remove_logs(parts: list[Path]) -> None:
     """W&B's debug logs hold absolute paths, and no setting turns them off. It writes on to the unlinked files."""
     if os.environ.get("WANDB_DEBUG", "").lower() not in ("true", "1"):
-        for log in folder.wandb.glob("*run-*/logs/debug*.log"):
+        for log in (log for part in parts for log in part.glob("logs/debug*.log")):
             log.unlink()
 
 
-def _sync_command(folder: RunFolder) -> str:
+def _sync_command(parts: list[Path]) -> str:
     program = "wandb" if shutil.which("wandb") else str(Path(sys.executable).with_name("wandb"))
-    return shlex.join([program, "sync", str(folder.wandb)])
+    return shlex.join([program, "sync", *map(str, parts)])

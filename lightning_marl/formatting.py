@@ -5,6 +5,11 @@ import math
 DIGITS = 4
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 run" or "1,000 runs"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def format_number(value: float) -> str:
     """Three decimals where they suit the value, and otherwise at least four significant digits. NaN is a dash."""
     if math.isnan(value):

@@ -18,7 +18,7 @@ from torch.optim import Optimizer
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.parts.copying import copied
-from lightning_marl.algorithms.reporting import Report, ReportListener, Window
+from lightning_marl.algorithms.reporting import Report, ReportListener, Window, prepare_loggers
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.contract import require_shapes
@@ -286,6 +286,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         self.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
 
     def configure_callbacks(self) -> list[Callback]:
+        prepare_loggers(self.trainer)
         return [_KeepOpen(self.game)] if isinstance(self.game, ExternalGame) else []
 
     def configure_optimizers(self) -> list[Optimizer]:

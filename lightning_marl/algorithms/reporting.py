@@ -1,6 +1,7 @@
 """Metrics on their way from training to loggers. Lightning's `self.log` is too slow for this."""
 
 import copy
+import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.loggers import WandbLogger
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -52,6 +55,22 @@ class ReportListener(Protocol):
     """A callback or logger that wants every seed's metrics. It is called on rank 0 only."""
 
     def on_report(self, report: Report) -> None: ...
+
+
+def selects(wanted: str, metric: str) -> bool:
+    """Whether `wanted` is the metric's name, or some leading parts of it."""
+    return f"{metric}/".startswith(f"{wanted.rstrip('/')}/")
+
+
+def prepare_loggers(trainer: Trainer) -> None:
+    """Call it before Lightning starts the loggers. A `WandbLogger` stays offline unless its user has chosen a mode."""
+    for callback in trainer.callbacks:  # type: ignore[attr-defined]
+        if hasattr(callback, "before_loggers"):
+            callback.before_loggers(trainer)
+    for logger in trainer.loggers:
+        if isinstance(logger, WandbLogger) and not os.environ.get("WANDB_MODE"):
+            os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+            logger._wandb_init.setdefault("mode", "offline")
 
 
 class Window:

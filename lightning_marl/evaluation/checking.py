@@ -38,7 +38,7 @@ def _tensor_findings(game: Game) -> Iterator[Finding]:
     game_headline(game)
     yield "ok", "keys, shapes and types, for a batch and for one state"
     contract.check_purity(game)
-    yield "ok", "methods are pure, and a copy plays alone as it does in a batch"
+    yield "ok", "methods are pure, and an environment plays alone as it does in a batch"
     contract.check_values(game)
     yield "ok", "in random play, numbers are finite, padding is zero and every agent can act"
     if reason := why_no_table(game):
@@ -65,8 +65,8 @@ def _external_findings(game: ExternalGame) -> Iterator[Finding]:
     """The collector checks every reset and step of an external environment, so it is enough to play."""
     policies = [scripted(game, UNIFORM, seat) for seat in range(game.num_agents)]
 
-    def play(purpose: str, copies: int, steps: int, pictures: list[Any] | None = None) -> Any:
-        collector = Collector(game, lambda: policies, [0], game.num_envs_for(copies), steps, key=(purpose,))
+    def play(purpose: str, num_envs: int, steps: int, pictures: list[Any] | None = None) -> Any:
+        collector = Collector(game, lambda: policies, [0], game.num_envs_for(num_envs), steps, key=(purpose,))
         assert collector.external is not None
         collector.external.pictures = pictures
         batch = collector.collect()

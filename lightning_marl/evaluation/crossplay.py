@@ -58,7 +58,7 @@ class Entrant:
         return self.seeds[0] is None
 
     def first(self, count: int) -> "Entrant":
-        """With its first so many seeds, of which at least one plays."""
+        """The same entrant with only its first `count` seeds, of which at least one plays."""
         if self.is_script:
             return self
         kept = sorted(seed for seed in (*self.seeds, *self.diverged) if seed is not None)[:count]
@@ -94,7 +94,7 @@ class Match(NamedTuple):
 
 
 class MatchScores(NamedTuple):
-    """Of a match, each `[guest's seed, host's seed, agent]`, with the team after the last agent. NaN if not known.
+    """A match's scores, each `[guest's seed, host's seed, agent]`. The team follows the last agent; NaN is unknown.
 
     Attributes:
         metrics: the game's own, in place of the agents.
@@ -284,7 +284,7 @@ class Tournament:
         return self.episodes * game.horizon * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
 
     def _batch(self, match: Match) -> int:
-        """How many pairings to play at once. An external environment would start copies for each."""
+        """How many pairings to play at once. An external environment would start parallel environments for each."""
         if isinstance(self.game, ExternalGame):
             return 1
         numbers = self._frame_numbers() / 8 if self.is_sampled(match) else 0

@@ -33,7 +33,7 @@ MAX_PIECE_STEPS = 100
 
 
 def usual_episodes(game: Game, in_training: int) -> int:
-    """How many judge a saved run by default. An external environment may be slow, so there they are as in training."""
+    """The default episodes for a saved run. An external environment may be slow, so it gets as many as in training."""
     return in_training if isinstance(game, ExternalGame) else USUAL_EPISODES
 
 
@@ -98,7 +98,7 @@ def _batches(
     try:
         for played in range(0, episodes, num_envs):
             count = min(num_envs, episodes - played)
-            if isinstance(game, ExternalGame):  # it keeps its copies, since starting others may be slow
+            if isinstance(game, ExternalGame):  # it keeps its environments, since starting others may be slow
                 collector.sampler_period = played
             else:
                 collector.num_envs = count
@@ -110,8 +110,9 @@ def _batches(
 def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:
     """The reason that `exact_metrics` does not apply, if there is one."""
     if isinstance(game, LinearQuadratic):
-        linear = all(isinstance(policy, LinearPolicy) for policy in policies)
-        return "all are paid the same" if game.global_reward else None if linear else "a policy is not linear"
+        if game.global_reward:
+            return "all are paid the same"
+        return None if all(isinstance(policy, LinearPolicy) for policy in policies) else "a policy is not linear"
     return why_not_tabulated(game, Seating(policies, game.num_agents))
 
 

@@ -25,7 +25,7 @@ class Episode:
 def episodes(
     game: Game, policies: Sequence[Policy], seed: int, resample_probability: float
 ) -> Generator[Episode, None, None]:
-    """Without end. A sampler draws before the first episode, and with that probability before each later one."""
+    """Yields episodes forever. A sampler draws before the first, and with that probability before each later one."""
     collector = Collector(game, lambda: policies, [seed], num_envs=1, key=("play",))
     collector.keep_states, collector.sampler_period = True, 0
     noise = Stream([seed], "resample")
@@ -37,6 +37,18 @@ def episodes(
             collector.sampler_period += bool(noise.uniform(1) < resample_probability)
     finally:
         collector.shutdown()
+
+
+def opening_frames(game: Game, policies: Sequence[Policy], seeds: Sequence[int], row: int, count: int) -> list[Image]:
+    """Pictures of the first `count` states that `seeds[row]` plays, over as many episodes as that takes."""
+    collector = Collector(game, lambda: policies, seeds, num_envs=1, rollout_steps=count, key=("play",))
+    collector.keep_states = True
+    states = []
+    for step in collector.collect()[row, 0].unbind(0):
+        states.append(step["state"])
+        if step["next", "done"]:
+            states.append(step["next", "state"])
+    return [game.render(dict(state.items())) for state in states[:count]]
 
 
 def _episode(collector: Collector) -> Episode:

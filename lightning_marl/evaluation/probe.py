@@ -37,19 +37,19 @@ def probe_metrics(game: Game, policies: Sequence[Policy], seeds: Sequence[int], 
     if not (isinstance(game, Scripted) and isinstance(giver, Giver)) or game.why_no_probe():
         return {}
     trials = [(script, seat) for script in game.probe_scripts for seat in giver.seats]
-    copies, stream = len(trials) * EPISODES, Stream(seeds, "probe", step, device=game.device, dtype=game.dtype)
-    state, memory = game.reset(stream.uniform(copies, game.reset_noise)), giver.initial_memory(len(seeds), copies)
+    num_envs, stream = len(trials) * EPISODES, Stream(seeds, "probe", step, device=game.device, dtype=game.dtype)
+    state, memory = game.reset(stream.uniform(num_envs, game.reset_noise)), giver.initial_memory(len(seeds), num_envs)
     received = torch.zeros((), device=game.device, dtype=game.dtype)
     for _ in range(game.horizon):
-        observation, legal = game.observe(state), legal_actions(game, state, (len(seeds), copies))
-        action, memory = giver.act(observation, legal, memory, stream.uniform(copies, 2, giver.noise_size))
-        noise = stream.uniform(copies, 1)
+        observation, legal = game.observe(state), legal_actions(game, state, (len(seeds), num_envs))
+        action, memory = giver.act(observation, legal, memory, stream.uniform(num_envs, 2, giver.noise_size))
+        noise = stream.uniform(num_envs, 1)
         for k, (script, seat) in enumerate(trials):
             rows = slice(k * EPISODES, (k + 1) * EPISODES)
             action[:, rows, seat] = game.scripted_action(state, seat, script, noise)[:, rows]
         received = received + giver.pay(observation, memory, action).sum(2)
         memory = giver.remember(memory, observation, action)
-        state = game.step(state, action, stream.uniform(copies, game.step_noise)).state
+        state = game.step(state, action, stream.uniform(num_envs, game.step_noise)).state
     metrics = {}
     for (script, seat), episodes in zip(trials, received.split(EPISODES, 1), strict=True):
         metrics[f"probe/{script}/{game.agents[seat]}"] = episodes[..., seat].mean(1)

@@ -16,12 +16,15 @@ def frame_size(agents: int, observed: int) -> int:
     return agents * (16 + 3 * observed)
 
 
-def require_memory(device: str, itemsize: int, weights: int = 0, batch: int = 0, buffer: int = 0) -> None:
-    """Refuse if these counts of numbers cannot fit on the device together. The message names the largest part."""
+def require_memory(
+    device: str, itemsize: int, weights: int = 0, batch: int = 0, buffer: int = 0, counts: int = 0
+) -> None:
+    """Refuse if so many numbers cannot fit on the device together. The message names the largest part."""
     parts = {
         ("the networks", "model.hidden"): COPIES_OF_A_WEIGHT * weights,
         ("a batch", "model.num_envs, the steps of a rollout"): batch,
         ("the replay buffer", "model.buffer_size"): buffer,
+        ("the count tables of curiosity", "the number of agents"): counts,
     }
     if device == "cuda":
         present = torch.cuda.get_device_properties(device).total_memory

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
+from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream, mask_logits, normal
 from lightning_marl.networks.architectures import mlp
@@ -82,6 +83,7 @@ class HashCounts(Curiosity):
         super().__init__()
         self.decay = decay
         self.projection: Tensor = nn.Buffer(normal(stream.uniform(modules, features, bits)))
+        require_memory("cpu", 4, counts=stream.size * modules * sum(PRIMES))
         self.counts: Tensor = nn.Buffer(torch.zeros(len(self.projection), modules, sum(PRIMES), dtype=torch.int32))
         self._powers: Tensor = nn.Buffer(2 ** torch.arange(bits), persistent=False)
         self._primes: Tensor = nn.Buffer(torch.tensor(PRIMES), persistent=False)

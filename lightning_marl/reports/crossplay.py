@@ -78,7 +78,7 @@ def tournaments(
     labels: Labels = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Tournament]:
-    """One for each game, by its title: checked, and not yet played."""
+    """A tournament for each game, by its title. They are checked, but not yet played."""
     changes = flatten(dict(overrides or {}))
 
     def game_of(settings: Settings) -> Settings:
@@ -114,7 +114,7 @@ def tournaments(
 
 
 def chapters(games: Mapping[str, Tournament], folder: OutputFolder) -> list[Chapter]:
-    """Plays them, which can take an hour, once it is clear that `folder` can take the results."""
+    """Check that `folder` can take the results, and then play the tournaments, which can take an hour."""
     named = list(zip(games, prefixes(list(games)), strict=True))
     folder.claim(f"{prefix}crossplay.{kind}" for _, prefix in named for kind in ("pdf", "png", "csv", "tex"))
     with paper_style():
@@ -131,11 +131,11 @@ def reported_sections(methods: Sequence[Method], asked: bool, remark: str) -> li
     kinds = grouped(methods, lambda method: method.settings.get(ACTIONS))
     sections = []
     for number, (kind, same) in enumerate(kinds.items(), 1):
-        heading = "Cross-play" + f" with {kind} actions" * (len(kinds) > 1)
+        heading = f"Cross-play with {kind} actions" if len(kinds) > 1 else "Cross-play"
         notes = [remark.strip()] if remark else []
         try:
             tournament = _bounded(same, asked, notes)
-            section = crossplay_section(tournament, heading, "crossplay" + f"-{number}" * (number > 1))
+            section = crossplay_section(tournament, heading, f"crossplay-{number}" if number > 1 else "crossplay")
         except (ConfigError, RunError) as error:
             if asked and not isinstance(error, EditedError):
                 raise
@@ -189,7 +189,7 @@ def _with_scripts(game: Game, entrants: list[Entrant], scripts: Names | None) ->
     for name in names:
         require_choice("scripts", name, script_names(game))
     taken = {entrant.label for entrant in entrants}
-    return [*entrants, *(script_entrant(game, name, name + " (script)" * (name in taken)) for name in names)]
+    return [*entrants, *(script_entrant(game, name, f"{name} (script)" if name in taken else name) for name in names)]
 
 
 def _usual_episodes(game: Game) -> int:

@@ -46,7 +46,8 @@ def crossplay_section(tournament: Tournament, heading: str = "Cross-play", name:
     figure = plots.heat_maps(panels, flagged, columns, ("Policy", f"Partner in {others}"), "Return", apart=1)
     caption = "Mean return over all pairs of seeds. On the diagonal a method meets its other seeds; in the last column "
     caption += "each seed plays with the agents that it trained with."
-    caption += f" The table has all {len(returns)} seats." * (len(returns) > MAX_PANELS)
+    if len(returns) > MAX_PANELS:
+        caption += f" The table has all {len(returns)} seats."
     files = {f"{name}-by-seed.csv": csv_file(tournament.by_seed())}
     return Section(heading, [plots.finish(figure, name, caption)], tables, _explain(tournament, results), files)
 
@@ -76,17 +77,17 @@ def _grids(results: pd.DataFrame, labels: list[str], measure: str) -> dict[str, 
 
 
 def _explain(tournament: Tournament, results: pd.DataFrame) -> list[str]:
-    exact, sampled = "computed exactly", f"sampled with {tournament.episodes:,} episodes each"
-    mixed = f"{exact} if neither policy has memory, and otherwise {sampled}"
-    how = exact if results["exact"].all() else mixed if results["exact"].any() else sampled
+    how = f"sampled with {tournament.episodes:,} episodes each"
+    if results["exact"].all():
+        how = "computed exactly"
+    elif results["exact"].any():
+        how = f"computed exactly if neither policy has memory, and otherwise {how}"
     notes = [f"{tournament.pairings:,} pairings, {how}."]
     if (results["return_low"].isna() & (results["return_lowest"] < results["return_highest"])).any():
         notes.append(f"Round brackets hold the pairings' range; an interval takes {MIN_SEEDS_FOR_MEAN} seeds a side.")
     for over in results["over"].dropna().unique():
-        where = (
-            "over seeds" if over == "seeds" else "over the episodes of a lone pairing, and says nothing of other seeds"
-        )
-        notes.append(f"A 95% interval in square brackets is {where}.")
+        source = "seeds" if over == "seeds" else "the episodes of a lone pairing, and says nothing of other seeds"
+        notes.append(f"A 95% interval in square brackets is over {source}.")
     if results["seeds_diverged"].any():
         notes.append("A diverged seed is nobody's partner, and in its own row gets the worst return seen in that seat.")
     if whole := [entrant.label for entrant in tournament.entrants if not entrant.splits]:

@@ -40,7 +40,8 @@ def distinguish(
     counts, seen = Counter(labels), Counter[str]()
     for place, label in enumerate(labels):  # long values can be cut to the same text
         seen[label] += 1
-        labels[place] += f" #{seen[label]}" * (counts[label] > 1)
+        if counts[label] > 1:
+            labels[place] += f" #{seen[label]}"
     return labels
 
 
@@ -57,7 +58,7 @@ def as_text(value: object) -> str:
 
 
 def _telling_keys(rivals: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Greedily, the keys that split them most. A choice such as `policy` goes before numbers that follow from it."""
+    """Picks the keys that split the rivals most, preferring a choice such as `policy` to numbers that follow."""
     keys = list(dict.fromkeys(key for settings in rivals for key in settings))
     values = {key: [as_text(settings.get(key)) for settings in rivals] for key in keys}
     named = {key for key in keys if any(isinstance(settings.get(key), str) for settings in rivals)}

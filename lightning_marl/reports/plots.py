@@ -150,7 +150,7 @@ def curves(panels: Mapping[str, Mapping[str, Curve]], xlabel: str, band: str, di
 
 
 def intervals(panels: Mapping[str, Mapping[str, Row]], probabilities: bool = False, distances: bool = False) -> Figure:
-    """A panel per metric, and in each the same rows. `probabilities` run from 0 to 1; `distances` are as in `curves`."""
+    """A panel per metric, and in each the same rows. `probabilities` span 0 to 1; for `distances` see `curves`."""
     labels = [_wrapped(label) for label in next(iter(panels.values()))]
     lines = max(label.count("\n") + 1 for label in labels)
     height = 0.5 + len(labels) * (0.12 + 0.11 * lines)

@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import Field, SkipValidation
 
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, MAX_SEEDS
+from lightning_marl.algorithms.reporting import selects
 from lightning_marl.errors import ConfigError, RunError, suggestion
 from lightning_marl.files import expanded
 from lightning_marl.options import CountOrZero, checked
@@ -53,11 +54,6 @@ def read_records(runs: Runs, metrics: Sequence[str] = ()) -> tuple[list[RunResul
         if not any(selects(name, each) for each in logged):
             raise ConfigError(f"no run has logged {name!r}. {suggestion(name, logged)}")
     return records, problems
-
-
-def selects(wanted: str, metric: str) -> bool:
-    """Whether `wanted` is the metric's name, or some leading parts of it."""
-    return f"{metric}/".startswith(f"{wanted.rstrip('/')}/")
 
 
 def given_paths(runs: Runs) -> list[Path]:

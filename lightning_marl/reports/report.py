@@ -4,9 +4,11 @@ import warnings
 from pathlib import Path
 from typing import Literal
 
+from lightning_marl.algorithms.reporting import selects
 from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.intervals import MIN_SEEDS
 from lightning_marl.files import expanded
+from lightning_marl.formatting import counted
 from lightning_marl.options import Count, validated
 from lightning_marl.reports import inventory
 from lightning_marl.reports.crossplay import reported_sections
@@ -15,7 +17,7 @@ from lightning_marl.reports.folder import OutputFolder, study_folder
 from lightning_marl.reports.labels import Labels, Names, as_names
 from lightning_marl.reports.page import Chapter, prefixes, render
 from lightning_marl.reports.plots import paper_style
-from lightning_marl.reports.records import Runs, given_paths, read_records, selects
+from lightning_marl.reports.records import Runs, given_paths, read_records
 from lightning_marl.reports.scores import MAX_CURVES, ScoreSections
 from lightning_marl.reports.study import RESPONSES, Study, game_settings, listed, pool
 from lightning_marl.runs.run import Run
@@ -61,7 +63,9 @@ def report(
     for caution in cautions:
         warnings.warn(caution, stacklevel=3)
 
-    overview = [inventory.seeds_section(study), *[inventory.games_section(study)] * (len(study.comparisons) > 1)]
+    overview = [inventory.seeds_section(study)]
+    if len(study.comparisons) > 1:
+        overview.append(inventory.games_section(study))
     chapters = [Chapter("", "", overview)]
     titles = [comparison.title for comparison in study.comparisons]
     names = dict.fromkeys(method.label for method in study.methods)
@@ -102,16 +106,11 @@ def _add_responses(study: Study, iterations: int) -> list[str]:
 def _on_few_seeds(study: Study) -> list[str]:
     if not any(method.scored and len(method.scored) + len(method.diverged) < MIN_SEEDS for method in study.methods):
         return []
-    return [
-        f"ScoreSections of fewer than {MIN_SEEDS} seeds come with their range, as 95% intervals would not hold for them."
-    ]
+    return [f"Scores of fewer than {MIN_SEEDS} seeds come with their range, as 95% intervals would not hold for them."]
 
 
 def _heading(study: Study) -> tuple[str, str]:
     """The page's title, and the line under it."""
-
-    def counted(count: int, noun: str) -> str:
-        return f"{count:,} {noun}{'s' * (count != 1)}"
 
     def named(names: list[str], noun: str) -> str:
         names = list(dict.fromkeys(names))
@@ -123,5 +122,5 @@ def _heading(study: Study) -> tuple[str, str]:
     scored = sum(len(method.scored) for method in methods)
     title = f"{named([method.label for method in methods], 'method')} on {games}"
     lost = sum(len(method.diverged) for method in methods)
-    ended = f"{scored:,} scored" + f" and {lost:,} diverged" * bool(lost)
+    ended = f"{scored:,} scored and {lost:,} diverged" if lost else f"{scored:,} scored"
     return title, f"{counted(runs, 'run')}, {counted(seeds, 'seed')}, of which {ended}."

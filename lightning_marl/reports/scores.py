@@ -92,7 +92,7 @@ class ScoreSections:
         estimates = {pair: interquartile_mean(values) for pair, values in scores.items()}
         histories = {(m, measure): m.history(measure, self._x) for m, measure in scores}
         drawn, labels = measures[:MAX_PANELS], _labels(methods, measures)
-        cut = f" The table has all {len(measures)} metrics." * (len(measures) > MAX_PANELS)
+        cut = f" The table has all {len(measures)} metrics." if len(measures) > MAX_PANELS else ""
         self._add_curves(
             section, f"{name}-curves", {pair: histories[pair] for pair in scores if pair[1] in drawn}, labels, cut
         )
@@ -103,7 +103,7 @@ class ScoreSections:
             }
             for each in drawn
         }
-        bars = ", its 95% interval (bar)" * any(not np.isnan(each.low) for each in estimates.values())
+        bars = ", its 95% interval (bar)" if any(not np.isnan(each.low) for each in estimates.values()) else ""
         caption = f"At the end: the interquartile mean (marker){bars} and each seed (ticks)."
         figure = plots.intervals(panels, distances=measures[0].sign < 0)
         section.pictures.append(plots.finish(figure, name, caption + self.selection(MAX_ROWS) + cut))
@@ -164,9 +164,7 @@ class ScoreSections:
         }
         titles = {each: f"Lower {_title(each)}" if each.sign < 0 else _title(each) for each in measures}
         labels = _labels(methods, self._agents, " returns")  # exploitability may judge another mode
-        caption = (
-            "The probability that a seed of X ends better than a seed of Y, with its 95% interval; a tie counts half."
-        )
+        caption = "The probability that a seed of X beats a seed of Y, with its 95% interval; a tie counts half."
         caption += self.selection(MAX_CURVES)
         if len(pairs) <= MAX_LISTED_PAIRS:
             panels = {
@@ -282,7 +280,9 @@ def _table(
         ],
     )
     caption = "Over seeds at the last evaluation: the interquartile mean"
-    caption += " [95% interval]" * bool(data["low"].notna().any()) + ", and the mean (lowest to highest seed)."
+    if data["low"].notna().any():
+        caption += " [95% interval]"
+    caption += ", and the mean (lowest to highest seed)."
     if not measures[0].sign and any(method.diverged for method in methods):
         caption += " Diverged seeds are left out."
     return ReportTable(
@@ -297,11 +297,14 @@ def metric_title(metric: str, lower: bool = False) -> str:
     section, _, name = metric.partition("/")
     kind, _, rest = {"eval": name, "train": f"training_{name}"}.get(section, metric).partition("/")
     words = "gifts received" if kind == "received" else kind.replace("_", " ")
-    return (words if lower else words[:1].upper() + words[1:]) + f": {rest}" * bool(rest)
+    if not lower:
+        words = words[:1].upper() + words[1:]
+    return f"{words}: {rest}" if rest else words
 
 
 def _title(measure: Measure, lower: bool = False) -> str:
-    return metric_title(measure.metric, lower) + f" ({measure.mode})" * bool(measure.mode)
+    title = metric_title(measure.metric, lower)
+    return f"{title} ({measure.mode})" if measure.mode else title
 
 
 def _modes(method: Method, measures: Sequence[Measure]) -> str:
@@ -309,10 +312,11 @@ def _modes(method: Method, measures: Sequence[Measure]) -> str:
 
 
 def _labels(methods: Sequence[Method], measures: Sequence[Measure], noun: str = "") -> dict[Method, str]:
-    """For a figure. They name the modes where these differ, unless the panels' titles do."""
+    """The methods' labels in a figure. They name the modes where these differ, unless the panels' titles do."""
     modes = {method: _modes(method, measures) for method in methods}
-    differ = len(set(modes.values())) > 1 and not measures[0].mode
-    return {method: method.label + f", {modes[method]}{noun}" * differ + method.caveat for method in methods}
+    if len(set(modes.values())) > 1 and not measures[0].mode:
+        return {method: f"{method.label}, {modes[method]}{noun}{method.caveat}" for method in methods}
+    return {method: method.label + method.caveat for method in methods}
 
 
 def _merit(method: Method, measure: Measure) -> Array:

@@ -14,7 +14,7 @@ import pandas as pd
 from lightning_marl.errors import OptionError, require_choice
 from lightning_marl.functional.exact import Array
 from lightning_marl.reports.labels import Labels, as_names, distinguish
-from lightning_marl.reports.paths import ShortPaths
+from lightning_marl.runs.paths import ShortPaths
 from lightning_marl.settings.origin import by_content
 
 T = TypeVar("T")
@@ -134,16 +134,18 @@ class Method:
     def seed_count(self) -> str:
         """Such as "10", "9 of 10" or "10, 2 diverged"."""
         counted, given = len(self.scored) + len(self.diverged), len(self.sources)
-        return (
-            f"{counted} of " * (counted < given) + str(given) + f", {len(self.diverged)} diverged" * bool(self.diverged)
-        )
+        text = f"{counted} of {given}" if counted < given else str(given)
+        return f"{text}, {len(self.diverged)} diverged" if self.diverged else text
 
     @property
     def caveat(self) -> str:
         """What follows its label in a figure, which may travel without its page."""
         counted, given = len(self.scored) + len(self.diverged), len(self.sources)
-        remarks = ["unfinished"] * self.provisional + [f"{counted} of {given} seeds"] * (counted < given)
-        remarks += [f"{len(self.diverged)} of {counted} diverged"] * bool(self.diverged)
+        remarks = ["unfinished"] if self.provisional else []
+        if counted < given:
+            remarks.append(f"{counted} of {given} seeds")
+        if self.diverged:
+            remarks.append(f"{len(self.diverged)} of {counted} diverged")
         return f" ({', '.join(remarks)})" if remarks else ""
 
     def mode(self, measure: Measure) -> str:
@@ -181,9 +183,8 @@ class Method:
         ended = ~present[::-1].cummax()[::-1] & np.isin(seeds, self.diverged)
         steps = present.index[(present | ended).all(axis=1)]
         values = rows.set_index(["step", "seed"])[metric].unstack().reindex(index=steps, columns=seeds)
-        return rows[x].groupby(rows["step"]).mean().loc[steps].to_numpy(float), _ranked(
-            values.to_numpy(float).T, measure
-        )
+        positions = rows[x].groupby(rows["step"]).mean().loc[steps]
+        return positions.to_numpy(float), _ranked(values.to_numpy(float).T, measure)
 
     def by_run(self, seeds: Iterable[int]) -> dict[RunResults, list[int]]:
         return grouped(seeds, self.sources.__getitem__)
@@ -271,7 +272,7 @@ def pool(records: Sequence[RunResults], game_of: Callable[[Settings], Settings],
         titles = [comparison.title for comparison in study.comparisons]
         study.warnings.append(f"The runs' games differ, so methods are compared only within each: {listed(titles)}.")
     for comparison in study.comparisons:
-        where = f"{comparison.title}, " * (len(games) > 1)
+        where = f"{comparison.title}, " if len(games) > 1 else ""
         study.warnings += [where + note for method in comparison.methods for note in method.left_out()]
         kinds = grouped(comparison.methods, lambda method: method.settings.get(ACTIONS))
         if len(kinds) > 1 and ACTIONS not in comparison.settings:
@@ -310,7 +311,8 @@ def seed_ranges(seeds: Sequence[int]) -> str:
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    text = ", ".join(names[:most])
+    return f"{text} and {len(names) - most} more" if len(names) > most else text
 
 
 def _ranked(values: Array, measure: Measure) -> Array:

@@ -79,7 +79,8 @@ class ReportTable:
         for place, kept in enumerate(self._blocks([list(map(_joined, row)) for row in rows], LATEX_WIDTH)):
             head, *body = (" & ".join(_latex_cell(*row[k]) for k in kept) + r" \\" for row in rows)
             alignment = "l" * self.labels + "r" * (len(kept) - self.labels)
-            lines += [r"\par\medskip"] * (place > 0)
+            if place > 0:
+                lines.append(r"\par\medskip")
             lines += [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body]
             lines += [r"\bottomrule", r"\end{tabular}"]
         return "\n".join([*lines, ""]).encode(errors="replace")
@@ -158,7 +159,8 @@ def csv_file(table: pd.DataFrame) -> bytes:
 def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
     def field(value: Any) -> Any:
         if isinstance(value, str):  # a spreadsheet would run text that starts like a formula
-            return "'" * printable(value).lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+            value = printable(value)
+            return f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) else value
         return "" if pd.isna(value) else value
 
     text = io.StringIO()
@@ -168,7 +170,8 @@ def _csv(rows: Iterable[Sequence[Any]]) -> bytes:
 
 def _cell(value: Any, scale: _Scale) -> tuple[str, str]:
     if not isinstance(value, Estimate):
-        return MISSING if value is None else f"{value:,}" if type(value) is int else printable(str(value)), ""
+        text = f"{value:,}" if type(value) is int else printable(str(value))
+        return MISSING if value is None else text, ""
     middle, low, high = map(scale.text, value)
     if math.isnan(value.low) or (low == high and (isinstance(value, MeanAndRange) or low == DIVERGED)):
         return middle, ""

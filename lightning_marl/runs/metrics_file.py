@@ -104,7 +104,7 @@ class MetricsFile:
 
 
 def _spread(steps: list[int]) -> set[int]:
-    """One from each stretch, at random: a fixed stride could always miss a metric that has a period of its own."""
+    """Picks a random step from each stretch, as a fixed stride could always miss a periodic metric."""
     generator, stretch = random.Random(0), len(steps) / THINNED_STEPS
     if stretch <= 1:
         return set(steps)

@@ -6,7 +6,7 @@ import secrets
 from lightning_marl.files import write_atomically
 from lightning_marl.runs.folder import RunFolder
 
-_trials_taken: set[str] = set()
+_ids_taken: set[str] = set()
 
 
 def agent_trial() -> str | None:
@@ -19,11 +19,10 @@ def saved_run_id(folder: RunFolder) -> str | None:
     return path.read_text().strip() if path.exists() else None
 
 
-def claim_run_id(folder: RunFolder) -> str:
-    """The folder's id, for all its resumptions. A trial's id goes to the first run that the trial trains."""
+def claim_run_id(folder: RunFolder, wanted: str | None) -> str:
+    """The folder's id, for all its resumptions. A `wanted` id goes to the first run of this process that asks."""
     if (run_id := saved_run_id(folder)) is None:
-        trial = agent_trial()
-        run_id = trial if trial and trial not in _trials_taken else secrets.token_hex(6)
+        run_id = wanted if wanted and wanted not in _ids_taken else secrets.token_hex(6)
         write_atomically(folder.wandb / "run_id", run_id.encode())
-    _trials_taken.add(run_id)
+    _ids_taken.add(run_id)
     return run_id

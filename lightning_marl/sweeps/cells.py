@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -78,7 +79,9 @@ class Cell:
             return "diverged"
         if summary.get("status") == "finished" and summary["steps"] == self.settings[BUDGET]:
             return "finished"
-        return "failed" if self.task.error() else "unfinished" if self.has_begun else "new"
+        if self.task.error():
+            return "failed"
+        return "unfinished" if self.has_begun else "new"
 
 
 def check_cells(plan: Plan, out: Path, elsewhere: bool) -> list[Cell]:
@@ -112,13 +115,10 @@ def refuse_stale(cells: Sequence[Cell]) -> None:
     """A folder that was trained with other settings must not pass for the file's cell."""
     stale = [f"  {cell.task.path}: {reason}" for cell in cells if cell.has_begun and (reason := _why_stale(cell))]
     if stale:
-        more = [f"  and {len(stale) - MAX_PROBLEMS} more"] * (len(stale) > MAX_PROBLEMS)
+        if len(stale) > MAX_PROBLEMS:
+            stale[MAX_PROBLEMS:] = [f"  and {len(stale) - MAX_PROBLEMS} more"]
         advice = "Undo the change, move or delete those folders, or choose another --out."
-        raise ConfigError(
-            "\n".join(
-                ["some cells began with other settings, code or saved runs:", *stale[:MAX_PROBLEMS], *more, advice]
-            )
-        )
+        raise ConfigError("\n".join(["some cells began with other settings, code or saved runs:", *stale, advice]))
 
 
 def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Cell:
@@ -139,7 +139,8 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
         with suppress(ConfigError):  # the file does not fit the saved values, and `refuse_stale` says where
             setup, settings = build(earlier)
     settings |= remote
-    in_wandb = {"wandb.name": name, "wandb.group": safe(out.absolute().name) or None}
+    group = os.environ.get("WANDB_RUN_GROUP") or safe(out.absolute().name) or None
+    in_wandb = {"wandb.name": name, "wandb.group": group}
     in_wandb = {key: value for key, value in in_wandb.items() if settings[key] is None}
     changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
     # Code that has moved is found in its new place.
@@ -179,7 +180,7 @@ def _digest(settings: Flat) -> str:
 
 
 def _grid_value(key: str, given: Any, settings: Flat) -> Any:
-    """As resolved, so that 1e-1 and 0.1 name the same cell, unless that can expand a short form or a path."""
+    """The resolved value, so that 1e-1 and 0.1 name one cell. Short forms and paths stay as they were written."""
     resolved = settings.get(key, given)
     items = resolved if isinstance(resolved, list) else [resolved]
     if any(isinstance(item, dict) for item in items):

@@ -9,7 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from lightning_marl.errors import ConfigError, Interrupted, RunError
+from lightning_marl.formatting import counted
 from lightning_marl.reports.report import report
+from lightning_marl.reports.study import listed
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.sweeps.cells import BUDGET, CELLS, Cell, refuse_stale
 from lightning_marl.sweeps.local import environments, train_locally
@@ -48,7 +50,7 @@ class SweepRun:
             else:
                 if fresh := [cell for cell in left if cell.name not in queued]:
                     jobs = self._queue.submit(fresh, self.slurm, self.workers)
-                    _show(f"submitted {_cells(len(jobs))} as Slurm job {jobs[0].partition('_')[0]}")
+                    _show(f"submitted {counted(len(jobs), 'cell')} as Slurm job {jobs[0].partition('_')[0]}")
                 if detach and left:
                     return self._table([cell.name for cell in left])
                 stop = self._queue.watch(left, _show, self._show_end)
@@ -68,14 +70,16 @@ class SweepRun:
         refuse_stale(self.cells)
         known = {path.name for path in (self.out / CELLS).glob("*/")} | jobs.keys()
         if strays := sorted(known - fingerprints.keys()):
-            names = " ".join(strays[:5]) + " ..." * (len(strays) > 5)
-            warnings.warn(f"The file no longer has {_cells(len(strays))}, kept but not reported: {names}", stacklevel=5)
+            names = listed(strays, 5)
+            warnings.warn(
+                f"The file no longer has {counted(len(strays), 'cell')}, kept but not reported: {names}", stacklevel=5
+            )
         return {name: job for name, (job, _) in jobs.items()}
 
     def _conclude(self) -> pd.DataFrame:
         table = self._table(())
         broken = [cell for cell in self.cells if cell.status() != "finished"]
-        problems = [f"{_cells(len(broken))} of {len(self.cells)} did not finish:"] * bool(broken)
+        problems = [f"{counted(len(broken), 'cell')} of {len(self.cells)} did not finish:"] if broken else []
         problems += [f"  {cell.name}: {_cause(cell)}\n    log: {cell.task.log}" for cell in broken]
         if begun := [cell for cell in self.cells if cell.has_begun]:
             notes = [f"{cell.name} did not finish: {_cause(cell)}" for cell in broken]
@@ -85,7 +89,7 @@ class SweepRun:
                 table.attrs["report"] = report(paths, self.out / "report", labels=labels, notes=notes)
             except (ConfigError, RunError) as error:
                 raise RunError("\n".join([*problems, f"the report was not written: {error}"])) from error
-            problems += [f"Report: {table.attrs['report']}"] * bool(broken)
+            problems.append(f"Report: {table.attrs['report']}")
         if broken:
             raise RunError("\n".join(problems))
         return table
@@ -118,7 +122,7 @@ def check_folder(out: Path) -> None:
 
 def _tally(statuses: Sequence[str]) -> str:
     counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).items())
-    return f"{_cells(len(statuses))} ({counts})"
+    return f"{counted(len(statuses), 'cell')} ({counts})"
 
 
 def _status(cell: Cell, queued: Collection[str]) -> str:
@@ -127,10 +131,6 @@ def _status(cell: Cell, queued: Collection[str]) -> str:
 
 def _cause(cell: Cell) -> str:
     return cell.task.error() or ("every seed diverged." if cell.status() == "diverged" else "it was stopped early.")
-
-
-def _cells(count: int) -> str:
-    return f"{count:,} cell{'s' * (count != 1)}"
 
 
 def _show(line: str) -> None:

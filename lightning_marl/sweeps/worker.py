@@ -59,7 +59,7 @@ class Task:
 
 
 class Worker:
-    """Begins with `task`. It lives on for further ones, which saves importing PyTorch again, until one fails.
+    """A process that trains `task`, and then further ones until one fails, which saves importing PyTorch again.
 
     When the connection closes, as it also does if the parent dies, the worker stops at a checkpoint.
     """
@@ -95,7 +95,7 @@ class Worker:
         if cause is None and (-status in STOPS or status - 128 in STOPS):
             self.task.note("stopped by a signal")
         elif cause is None and status < 0:
-            memory = ", perhaps for want of memory" * (status == -signal.SIGKILL)
+            memory = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
             self.task.fail(f"its process was killed by signal {-status} ({signal.strsignal(-status)}){memory}.")
         else:
             self.task.fail(cause or f"its process exited with status {status}.")

@@ -16,13 +16,16 @@ from tests.toys import TOY, StopAt, toy_fit
 
 ROOT = Path(__file__).parents[2]
 SCRIPT = """
+from lightning.pytorch.loggers import WandbLogger
+
 import lightning_marl as lm
 
 first = lm.fit("gda", "pennies", out="runs/first", overrides={toy} | {{"recording.plots": True}})
 lm.resume(first.path, overrides={{"trainer.max_steps": 8, "recording.plots": False}})
-lm.fit("gda", {game!r}, out="runs/own", overrides={toy})
+lm.fit("gda", {game!r}, out="runs/own", overrides={toy} | {{"wandb.log_model": True}})
 opponent = {{"opponents.agent_1": str(first.path.absolute())}}
-lm.fit("gda", "pennies", out="runs/against", overrides={toy} | opponent)
+lm.fit("gda", "pennies", out="runs/against", overrides={toy} | opponent, loggers=[WandbLogger(log_model=True)])
+lm.fit("gda", "coin", out="runs/drawn", overrides={toy} | {{"env.horizon": 6}})
 """
 
 
@@ -57,6 +60,10 @@ def test_a_run_folder_holds_the_commit_and_nothing_of_the_machine(tmp_path):
     private += [host.encode() for host in [socket.gethostname()] if len(host) > 5]  # a shorter one occurs by chance
     # The settings of the other two have to name the user's file and run.
     files = content(Path("runs/first")) | content(Path("runs/own/wandb")) | content(Path("runs/against/wandb"))
+    files |= content(Path("runs/drawn"))
+    assert {".gif", ".png", ".ckpt"} <= {path.suffix for path in files if "wandb" in path.parts}
+    (artifact,) = Path("runs/against/wandb").rglob("model.ckpt")
+    assert lm.load(artifact).evaluate(8).equals(lm.load("runs/against").evaluate(8))
     assert [(path, word) for path, data in files.items() for word in private if word in data] == []
     assert [(each.git.commit, each.host) for each in starts(lm.load("runs/first"))] == [(git("rev-parse HEAD"), "")] * 2
 

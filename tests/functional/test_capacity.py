@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import pytest
-import torch
 
 import lightning_marl as lm
 from lightning_marl.functional import capacity
@@ -20,6 +19,6 @@ def test_the_limits_of_a_control_group_and_its_parents_are_found_in_either_versi
 
 def test_a_jobs_limit_counts_rather_than_the_machines_memory(monkeypatch):
     monkeypatch.setattr(capacity, "group_limits", lambda: [2**29])
-    capacity.require_memory(2**29, torch.device("cpu"), "this", "Less.")
-    with pytest.raises(lm.ConfigError, match=r"this needs about 1\.0 GiB, and cpu has 0\.5 GiB\. Less\."):
-        capacity.require_memory(2**30, torch.device("cpu"), "this", "Less.")
+    capacity.require_memory("cpu", 4, weights=2**22, batch=2**25, buffer=2**26)
+    with pytest.raises(lm.ConfigError, match=r"0\.8 GiB.*0\.5 GiB.*model\.buffer_size"):
+        capacity.require_memory("cpu", 4, weights=2**22, batch=2**25, buffer=2**27)

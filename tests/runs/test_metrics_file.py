@@ -22,6 +22,13 @@ def test_a_long_file_is_read_in_little_more_memory_than_its_table(tmp_path):
     assert peak < 4 * 8 * table.size
 
 
+def test_the_smallest_floats_and_the_largest_seeds_are_read_exactly(tmp_path):
+    row = {"step": 0, "seed": 2**53 + 1, "tiny": 5e-324, "sum": 0.1 + 0.2}
+    file = MetricsFile(tmp_path / "metrics.jsonl")
+    file.path.write_text(json.dumps(row) + "\n")
+    assert file.table().to_dict("records") == [row]
+
+
 def test_thinning_keeps_whole_steps_both_ends_the_evaluations_and_periodic_metrics(tmp_path):
     def write(steps):
         rows = [

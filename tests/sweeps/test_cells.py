@@ -78,10 +78,10 @@ def test_bad_usage_exits_with_2(flags, message, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_an_evaluation_that_cannot_fit_is_refused_with_the_file(monkeypatch):
+def test_a_batch_that_cannot_fit_is_refused_with_the_file(monkeypatch):
     monkeypatch.setattr(capacity, "group_limits", lambda: [capacity.GIB])
-    with pytest.raises(lm.ConfigError, match="gda on ipd: an evaluation"):
-        statuses(toy_sweep({"model.num_envs": 1, "evaluation.episodes": 1024}, games=["ipd"], seeds=4096))
+    with pytest.raises(lm.ConfigError, match=r"gda on ipd: .*model\.num_envs"):
+        statuses(toy_sweep({"model.num_envs": 1024}, games=["ipd"], seeds=4096))
 
 
 def test_slurm_says_what_it_lacks(monkeypatch):

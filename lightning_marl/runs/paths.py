@@ -1,4 +1,4 @@
-"""A report travels, so it names files without saying where they lie on this machine."""
+"""Reports and W&B's files get shared, so they name files without saying where those are on this machine."""
 
 import os
 import re

@@ -108,8 +108,6 @@ class WeightsAndBiases(AlgorithmCallback):
             unused["gif_frames"] = "only the play command draws an external environment"
         elif type(game).render is Game.render:
             unused["gif_frames"] = "the game has no renderer"
-        if self.algorithm.settings and not self.algorithm.settings["trainer"]["enable_checkpointing"]:
-            unused["log_model"] = "trainer.enable_checkpointing is false"
         return unused
 
     def before_loggers(self, trainer: Trainer) -> None:
@@ -122,8 +120,11 @@ class WeightsAndBiases(AlgorithmCallback):
             self._adopt(users_run, is_ours=False)
             return
         self._start(trainer)
+        if (run := self._run) is None:
+            run = wandb.init(mode="disabled")
+            run.finish()  # it still accepts every call, and is no longer W&B's global run
         for logger in self._loggers:
-            logger._experiment = self._run or wandb.init(mode="disabled", reinit="create_new")
+            logger._experiment = run
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.is_global_zero and not self._loggers:

@@ -5,7 +5,6 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import pairwise
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -24,7 +23,6 @@ from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError, require_choice
-from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.network import Network
@@ -377,12 +375,6 @@ class Algorithm(Configurable, LightningModule, ABC):
             self.window.load_state_dict(move_data_to_device(self._restored["window"], self.device))
             self.load_process_state(self._restored["algorithm"])
             self._restored = None
-
-    def _require_weights_fit(self, widths: Sequence[int], extra_bytes: int = 0) -> None:
-        """Called before networks with layers of these widths are built."""
-        weights = 8 * len(self.seats) * sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        needed = len(self.seeds) * (weights * self.game.dtype.itemsize + extra_bytes)
-        require_memory(needed, torch.device("cpu"), "the model", "Lower seeds or hidden.")
 
     def _players(self) -> list[Policy]:
         return [self.collecting_policy(), *self.opponents]

@@ -75,11 +75,9 @@ def probability_of_improvement(first: ArrayLike, second: ArrayLike) -> Estimate:
 
 def mean_and_range(values: ArrayLike) -> MeanAndRange:
     present = np.asarray(values, float)[~np.isnan(values)]
-    return (
-        MeanAndRange(float(present.mean()), float(present.min()), float(present.max()))
-        if present.size
-        else MeanAndRange()
-    )
+    if not present.size:
+        return MeanAndRange()
+    return MeanAndRange(float(present.mean()), float(present.min()), float(present.max()))
 
 
 def mean_over_pairings(values: Array, scripts: tuple[bool, bool] = (False, False)) -> Estimate:

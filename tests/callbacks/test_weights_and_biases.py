@@ -150,7 +150,7 @@ def test_the_last_checkpoint_is_an_artifact_on_request(capsys):
     resumed = [saved_state(lm.resume(each.path, overrides=longer)) for each in (copy, run)]
     torch.testing.assert_close(*resumed, rtol=0, atol=0)
     assert f"cd {run.path.absolute()} && " in capsys.readouterr().err
-    with pytest.raises(lm.ConfigError, match=r"wandb\.log_model"):
+    with pytest.warns(UserWarning, match="no checkpoint"):
         toy_fit(overrides={"wandb.log_model": True, "trainer.enable_checkpointing": False})
 
 
@@ -191,11 +191,12 @@ def test_lightnings_logger_joins_the_one_offline_run(route):
 def test_disabling_wandb_disables_the_logger_too():
     toy_fit(overrides={"wandb.mode": "disabled", "trainer.logger": "WandbLogger"})
     assert not list(Path().rglob("*.wandb"))
+    assert wandb.run is None
 
 
 @pytest.mark.parametrize("with_callback", [False, True])
 def test_lightnings_logger_under_a_plain_trainer(with_callback):
-    logger = WandbLogger()
+    logger = WandbLogger(save_dir=Path.cwd())
     plain_trainer(logger=logger, callbacks=[WeightsAndBiases()] * with_callback).fit(lm.GDA(lm.make_game("pennies")))
     wandb.finish()
     assert logger._wandb_init["mode"] == "offline"
@@ -203,7 +204,7 @@ def test_lightnings_logger_under_a_plain_trainer(with_callback):
 
 
 def test_a_run_that_the_user_started_is_used_and_stays_open():
-    logger = WandbLogger(mode="offline")
+    logger = WandbLogger(save_dir=Path.cwd(), mode="offline")
     logger.experiment.log({"before": 1})
     toy_fit(loggers=[logger])
     logger.experiment.log({"after": 1})

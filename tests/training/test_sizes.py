@@ -48,7 +48,7 @@ def test_too_many_environments_or_too_large_a_network_in_every_family(algorithm,
         assert "model.buffer_size" in refusal(algorithm, game, {"model.buffer_size": 10**7, "seeds": 16})
     else:
         assert "model.num_envs" in refusal(algorithm, game, {"model.num_envs": 10**9})
-    assert "model.hidden" in refusal(algorithm, game, {"model.hidden": [4096] * 4})
+    assert "hidden" in refusal(algorithm, game, {"model.hidden": [4096] * 4})
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_too_many_environments_or_too_large_a_network_in_every_family(algorithm,
         ("lio", "cleanup", {"env.horizon": 10**6}, "a batch"),
         ("gda", "coin", {"env.grid_size": 64, "model.rollout_steps": None}, "a batch"),
         ("gda", "coin", {"env.grid_size": 64, "env.num_agents": 32}, "the networks"),
-        ("iql", "far_corner", {"env.grid_size": 64, "env.num_agents": 32, "seeds": 8}, "the networks"),
+        ("iql", "far_corner", {"env.grid_size": 64, "env.num_agents": 32, "seeds": 8}, "the replay buffer"),
         ("gda", "coin", ONE_ENV | {"model.policy": "lstm", "model.hidden": [4096]}, "the networks"),
         ("gda", "coin", {"model.policy": "conv", "model.conv_filters": 1024, "model.hidden": [4096]}, "the networks"),
         ("iql", "spread", {"model.curiosity": "rnd", "model.curiosity_hidden": 4096}, "the networks"),

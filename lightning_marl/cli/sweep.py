@@ -3,7 +3,7 @@
 import sys
 
 from lightning_marl.cli.words import read_words
-from lightning_marl.errors import Interrupted
+from lightning_marl.errors import ConfigError, Interrupted
 
 USAGE = """\
 usage: lightning-marl sweep FILE [options]
@@ -30,6 +30,9 @@ HINTS = {"out": str, "workers": int, "launcher": str, "dry_run": bool, "detach":
 
 
 def run(arguments: list[str]) -> None:
+    for flag in (word.partition("=")[0] for word in arguments if word.startswith("--")):
+        if "." in flag or flag in ("--seed", "--seeds"):
+            raise ConfigError(f"sweep has no flag {flag}. The options of a run go in the file.")
     (file,), options = read_words("sweep", arguments, HINTS, "a sweep file. See one with: lightning-marl sweep --help")
 
     from lightning_marl.sweeps.sweep import sweep

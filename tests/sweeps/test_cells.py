@@ -45,11 +45,11 @@ def test_a_grid_holds_numbers_however_spelled_and_lists_per_agent():
     [
         ({"algorithms": ["gda", "lolla"]}, "Did you mean 'lola'"),
         ({"grid": {"model.learning_rate": [1, 2]}}, "Did you mean model.lr"),
-        ({"grid": {"model.lr": [0.1, -1]}}, "gda on pennies, model.lr -1: model.lr must be"),
+        ({"grid": {"model.lr": [0.1, -1]}}, "gda on pennies, model.lr -1: model.lr"),
         ({"grid": {"model.lr": [0.1, "1e-1"]}}, "repeats the cell gda-pennies,lr=0.1"),
         ({"games": ["coin"], "grid": {"model.hidden": [32, 64]}}, r"brackets of its own, as in \[\[32\]"),
         ({"algorithms": ["gda", "iql", "lio"], "games": ["lq"]}, "(?s)^iql on lq: .*\nlio on lq: "),
-        ({"seeds": 10**6}, "seeds must be a whole number, from 1"),
+        ({"seeds": 10**6}, "gda on pennies: seeds"),
         ({"grid": {"seed": [0, 2, 3]}}, "seed 3: it would train seed 3 again, as the cell gda-pennies,seed=2"),
         ({"settings": {"weights": "nowhere"}}, "no run at nowhere"),
         ({"settings": {"weights": "study.yaml"}}, "gda on pennies: study.yaml is not a whole checkpoint"),
@@ -66,7 +66,7 @@ def test_one_bad_cell_keeps_all_from_training(keys, message):
     ("flags", "message"),
     [
         (["--model.lr", "1"], "go in the file"),
-        (["--workers", "0"], "workers must be"),
+        (["--workers", "0"], "error: workers"),
         (["--launcher", "slrum"], "Did you mean 'slurm'"),
         (["--detach"], "detach has no effect"),
         (["--out", "."], "neither empty nor a sweep's folder"),

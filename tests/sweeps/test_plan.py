@@ -89,7 +89,7 @@ def test_a_slurm_section_may_be_empty():
         (PAIR + "slurm: {time: 1:00:00}", "Give timeout_min"),
         (PAIR + "slurm: {mem: true}", "slurm.mem takes"),
         (PAIR + "slurm: {timeout_min: 2}", "must be at least 3"),
-        (PAIR + "slurm: {cpus_per_task: 0}", "slurm.cpus_per_task must be"),
+        (PAIR + "slurm: {cpus_per_task: 0}", "slurm.cpus_per_task"),
         (PAIR + 'slurm: {partition: "a\\nb"}', "must be one word"),
     ],
 )

@@ -31,9 +31,9 @@ class LinearQuadratic(Game):
     def __init__(
         self,
         drift: Number = 0.9,
-        controls: Number | Sequence[Number] = (0.8, -1.5),
+        controls: Sequence[Number] = (0.8, -1.5),
         state_weight: Positive = 1.0,
-        action_costs: Positive | Sequence[Positive] = (1.0, 1.0),
+        action_costs: Sequence[Positive] = (1.0, 1.0),
         horizon: Horizon = 5,
         init_std: NonNegative = 0.0,
         discount: Fraction = 1.0,

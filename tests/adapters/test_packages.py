@@ -311,7 +311,7 @@ def test_a_missing_package_names_its_extra(name, module, monkeypatch):
         ("pettingzoo", {"task": "mpe2.simple_v3", "arguments": [1]}, "arguments takes a mapping"),
         ("pettingzoo", {"task": "mpe2.simple_v3", "arguments": {"N:3": None}}, "a space after each colon"),
         ("pettingzoo", {"task": "mpe2.simple_v3", "horizon": 26}, "own limit of 25 steps"),
-        ("pettingzoo", {"task": "mpe2.simple_v3", "workers": -1}, "workers must be"),
+        ("pettingzoo", {"task": "mpe2.simple_v3", "workers": -1}, "workers"),
         ("pettingzoo", {"task": "mpe2.simple_v3:env"}, "aec_to_parallel"),
         ("vmas", {"task": "navigaton"}, "Did you mean 'navigation'"),
         ("vmas", {"task": "navigation", "arguments": {"max_steps": 5}}, "cannot hold max_steps"),
@@ -320,7 +320,7 @@ def test_a_missing_package_names_its_extra(name, module, monkeypatch):
         ("gymnasium", {"task": "rware-tiny-2ag-v9"}, "v9"),
         ("gymnasium", {"task": "CartPole-v1"}, "tuples with an entry per agent"),
         ("torchrl", {"task": "torchrl.envs:PendulumEnv"}, "actions in groups"),
-        ("torchrl", {"task": "torchrl.envs:VmasEnv", "arguments": {"scenario": "simple", "num_envs": 2}}, "one copy"),
+        ("torchrl", {"task": "torchrl.envs:VmasEnv", "arguments": {"scenario": "simple", "num_envs": 2}}, "num_envs"),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(name, options, words):

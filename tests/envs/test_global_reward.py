@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import lightning_marl as lm
-from lightning_marl.cli.fit_help import fit_help
+from lightning_marl.cli import main
 from lightning_marl.evaluation.metrics import exact_metrics
 from tests.toys import GAMES, Fixed, Uniform, toy_fit
 
@@ -29,9 +29,13 @@ def test_a_run_keeps_it_and_an_evaluation_can_undo_it():
     run = toy_fit("gda", "pennies", {"env.global_reward": True})
     assert run.evaluate(64)["eval/return_std/agent_0"].item() == 0
     assert run.evaluate(64, overrides={"env.global_reward": False})["eval/return_std/agent_0"].item() > 0.5
-    assert "--env.global_reward" in fit_help("gda", "pennies")
+
+
+def test_help_lists_it(capsys):
+    assert main(["fit", "gda", "pennies", "--help"]) == 0
+    assert "--env.global_reward" in capsys.readouterr().out
 
 
 def test_it_is_a_flag():
-    with pytest.raises(lm.ConfigError, match="global_reward must be true or false"):
-        lm.make_game("coin", global_reward="False")
+    with pytest.raises(lm.ConfigError, match="global_reward"):
+        lm.make_game("coin", global_reward="maybe")

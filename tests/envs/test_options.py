@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 
 import lightning_marl as lm
+from lightning_marl.cli import main
 from lightning_marl.data.collector import Collector
 from lightning_marl.envs.cleanup import Cleanup
 from lightning_marl.envs.escape_room import AsymmetricEscapeRoom
@@ -64,3 +66,8 @@ def test_the_base_class_takes_what_resembles_its_types():
 
     game = Own({"a": 0, "b": 1}.keys(), torch.Size([3]), lm.Discrete(2), np.int64(5), 1, 1)
     assert (game.agents, game.observation_shape, game.horizon, game.discount) == (("a", "b"), (3,), 5, 1)
+
+
+def test_a_flag_may_list_the_controls_with_bare_commas(capsys):
+    assert main(["fit", "gda", "lq", "--env.controls", "1,2", "--print_config"]) == 0
+    assert yaml.safe_load(capsys.readouterr().out)["env"]["controls"] == [1, 2]

@@ -88,7 +88,7 @@ def describe(hint: Any) -> str:
     try:
         return _describe(_adapter(hint).json_schema())
     except RuntimeError:  # Pydantic has no schema for an arbitrary class
-        return inspect.formatannotation(hint) if get_args(hint) else f"a {hint.__name__}"
+        return ", or ".join(map(_describe_class, members(hint)))
 
 
 @cache
@@ -108,6 +108,12 @@ def _describe(schema: dict[str, Any]) -> str:
     limits = [f"{words} {schema[key]:,.16g}" for key, words in BOUNDS.items() if abs(schema.get(key, 1e38)) < 1e38]
     noun = NOUNS.get(schema.get("type", ""), "a value")
     return f"{noun} ({' and '.join(limits)})" if limits else noun
+
+
+def _describe_class(hint: Any) -> str:
+    if get_origin(hint) in (list, Sequence):
+        return f"a list [{describe(get_args(hint)[0])}, ...]"
+    return f"a {getattr(hint, '__name__', hint)}{getattr(hint, 'how_to_get_one', '')}"
 
 
 def _explain(value: object, hint: Any) -> str:

@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         try:
             with warnings.catch_warnings(), imports.consent_scope(), explaining_memory(MEMORY_ADVICE):
                 warnings.showwarning = _show_warning
-                _dispatch(list(sys.argv[1:] if argv is None else argv))
+                _dispatch(sys.argv[1:] if argv is None else argv)
         except (ConfigError, RunError) as error:
             print(*getattr(error, "__notes__", ()), f"error: {error}", sep="\n", file=sys.stderr)
             return 2 if isinstance(error, ConfigError) else 1
@@ -45,8 +45,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _dispatch(arguments: list[str]) -> None:
-    arguments = _take_consent(arguments)
+def _dispatch(argv: Sequence[str]) -> None:
+    arguments = _take_consent(argv)
     if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
         commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
         print(f"usage: lightning-marl COMMAND [--help]\n\n{commands}\n\nStart with: lightning-marl fit mavpg coin")
@@ -64,7 +64,7 @@ def _dispatch(arguments: list[str]) -> None:
             command.run(words)
 
 
-def _take_consent(arguments: list[str]) -> list[str]:
+def _take_consent(arguments: Sequence[str]) -> list[str]:
     """Act on each --allow, and return the other words."""
     others, words = [], iter(arguments)
     for word in words:

@@ -108,6 +108,7 @@ class Game(Configurable, nn.Module, ABC):
         step_noise: how many noise numbers `step` takes.
     """
 
+    how_to_get_one: ClassVar[str] = ", as lightning_marl.make_game builds it"  # for an error message
     finite: Finite | None = None
     one_hot_observations = False
     is_external = False  # whether another library's simulator holds the state

@@ -60,14 +60,17 @@ def as_arguments(table: OptionTable, pairs: Pairs) -> tuple[list[str], Flat]:
     arguments, settings = [], {}
     for key, value in pairs:
         hint = table[key].hint if key in table else None
+        settings.pop(key, None)  # the later flag wins
         if takes_class(table, key) and isinstance(value, str):
             arguments.append(f"--{key}={value or 'true'}")
         elif not isinstance(value, Flag) and (hint is None or holds_text(hint) or not isinstance(value, str)):
             settings[key] = value
-        elif not value and bool not in members(hint) and table.owner(key):
+        elif table.owner(key) is None:
+            raise table.unknown(key)
+        elif not value and bool not in members(hint):
             raise ConfigError(f"--{key} needs a value.")
-        elif hint is None:  # an entry of a mapping, or a mistake that the merging will name
-            settings[key] = parse_yaml(value, f"--{key}") if table.owner(key) and value != "None" else None
+        elif hint is None:  # an entry of a mapping
+            settings[key] = None if value == "None" else parse_yaml(value, f"--{key}")
         elif _is_text(hint):
             settings[key] = _text(value, hint)
         elif (value in NULLS and value not in choices(hint)) or ("${" in value and not holds_text(hint)):

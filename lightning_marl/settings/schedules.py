@@ -27,8 +27,8 @@ def build_schedules(settings: Settings, model: Algorithm, budget: int | None) ->
     """The callbacks of the schedules that act, and the options of these sections that do not."""
     schedules, unused = [], {}
     for name in (name for name in type(model).schedulable if f"{name}.end" in settings.values):
-        if name not in model.schedulable or name in model.unused_options():
-            reasons = dict.fromkeys(settings.section(name), f"there is no {name} to move")
+        if name in (fixed := model.unused_options()) or name not in model.schedulable:
+            reasons = dict.fromkeys(settings.section(name), fixed.get(name, f"{name} cannot move here"))
         elif not _is_on(settings, name):
             reasons = dict.fromkeys(settings.section(name), f"{name}.end is not set")
         else:

@@ -141,10 +141,17 @@ class Settings:
         return self.came_from(key, "file", "flag")
 
     def unused_by_user(self, unused: Mapping[str, str]) -> list[str]:
-        """A message for each of these options that the user has set. Null asks for nothing."""
-        owners = {key: ".".join(key.split(".")[:2]) for key in unused}
-        typed = (key for key, owner in owners.items() if self.is_users(owner))
-        return [f"{key} has no effect: {unused[key]}." for key in typed if self.values[owners[key]] is not None]
+        """A message for each of these options that the user has asked for.
+
+        Null asks for nothing, and neither does a default in a file, which may be a copy of a printed config.
+        """
+        problems = []
+        for key, reason in unused.items():
+            option = ".".join(key.split(".")[:2])
+            if self.is_users(option) and self.values[option] is not None:
+                is_copied = self.came_from(option, "file") and self.values[option] == self.table[option].default
+                problems += [] if is_copied else [f"{key} has no effect: {reason}."]
+        return problems
 
     def set(self, key: str, value: Any, source: str) -> None:
         self.values[key], self.sources[key] = value, Source(source, "shipped", {key: value})

@@ -62,7 +62,7 @@ def test_an_external_environment_is_played(flags, status, words, capsys):
         ("check", "check needs a game"),
         ("check coins", "Did you mean 'coin'"),
         ("check coin --seeds 2", "check has no flag --seeds"),
-        ("check coin --env.grid 2", "Did you mean 'env.grid_size'"),
+        ("check coin --env.grid 2", "Did you mean env.grid_size"),
         ("check coin --env.grid_size big", "env.grid_size takes a whole number"),
         ("check pettingzoo --env.arguments 3", "takes a mapping"),
         ("check coin --allow", "--allow needs a file"),

@@ -7,7 +7,7 @@ import yaml
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import presets as preset_files
 from tests.toys import TOY, StopAt, saved_state, toy_fit
 
 UNBOUNDED = {key: value for key, value in TOY.items() if key != "trainer.max_steps"}
@@ -20,7 +20,7 @@ def release(monkeypatch):
 
     def change(settings, algorithms=("gda",), game="pennies"):
         preset = {"algorithms": list(algorithms), "games": [game], "settings": settings}
-        monkeypatch.setattr(catalogue, "presets", lambda: {"new": preset})
+        monkeypatch.setattr(preset_files, "presets", lambda: {"new": preset})
 
     return change
 

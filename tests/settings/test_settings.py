@@ -156,6 +156,10 @@ def test_a_saved_config_is_a_layer_whose_idle_values_are_dropped():
         resolve(saved, {"model.rule": "lola", "model.sos_a": "0.3"})
 
 
+def test_a_printed_config_serves_without_its_format_line():
+    assert resolve(as_yaml(catalogue.nest(resolve())).replace("format: 2\n", "")) == resolve()
+
+
 def test_a_saved_schedule_can_be_switched_off():
     saved = as_yaml(catalogue.nest(resolve(flags={"lr.end": "0", "lr.shape": "cosine"}, game="coin_two")))
     assert resolve(saved, {"lr.end": "null"}, game="coin_two") == resolve(game="coin_two")

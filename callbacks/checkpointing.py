@@ -58,16 +58,16 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
             self._mark(trainer)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        algorithm, step, high = self.algorithm, self.algorithm.iteration, self._scored_high(trainer)
+        algorithm, step = self.algorithm, self.algorithm.iteration
         algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first
         algorithm.interruptible = False
         # Callbacks may have asked to stop on one process alone: only rank 0's hear the report.
         trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
         overdue = trainer.strategy.reduce_boolean_decision(time.monotonic() >= self._due, all=False)
-        if high or (self.keep_every and step % self.keep_every == 0):
+        if self._scored_high(trainer) or (self.keep_every and step % self.keep_every == 0):
             self._save(trainer, f"step_{step}.ckpt")
         periodic = (self.every and step % self.every == 0) or (self.every_seconds and overdue)
-        if algorithm.finished or trainer.should_stop or periodic:
+        if algorithm.finished or periodic or (trainer.should_stop and step >= (trainer.min_steps or 0)):
             self._save(trainer, LAST)
         if not (algorithm.finished or algorithm.stop_signal):
             self._mark(trainer)
@@ -114,8 +114,10 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         self.algorithm.interruptible = True
 
     def _scored_high(self, trainer: Trainer) -> bool:
-        report = self.algorithm.pending_report
-        if self.keep_above is None or report is None or "eval/team_return" not in report.metrics:
+        report = self.algorithm.last_report
+        if self.keep_above is None or report is None or report.step != self.algorithm.iteration:
+            return False
+        if "eval/team_return" not in report.metrics:
             return False
         high = bool((report.metrics["eval/team_return"][~report.diverged] >= self.keep_above).any())
         # All processes must save together, and an external simulator may give each another score. Rank 0's is logged.

@@ -1,12 +1,15 @@
-"""Evaluating during training."""
+"""Evaluating during training, and for `trainer.validate` and `trainer.test`."""
 
 from typing import Annotated, Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from pydantic import Field
+from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.monitoring import EVALUATED, monitors
 from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import MAX_EPISODES
 from lightning_marl.evaluation.scoring import Scoring
@@ -44,13 +47,17 @@ class Evaluation(AlgorithmCallback):
         if self.exact and (reason := self._scoring.why_not_exact):
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
         algorithm.scoring = self._scoring.describe()
+        algorithm.evaluation_options = {"episodes": self.episodes, "greedy": self.greedy, "exact": self.exact}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:
             self._evaluate()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if self.algorithm.finished or (self.every and self.algorithm.iteration % self.every == 0):
+        # A ModelCheckpoint that saves at this step must see the value of these weights.
+        intervals = (getattr(each, "_every_n_train_steps", 0) for each in monitors(trainer, EVALUATED))
+        saves = any(interval and trainer.global_step % interval == 0 for interval in intervals)
+        if self.algorithm.finished or saves or (self.every and self.algorithm.iteration % self.every == 0):
             self._evaluate()
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -59,11 +66,24 @@ class Evaluation(AlgorithmCallback):
             self._evaluate()
             self.algorithm.send_report()
 
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """Log the means over seeds, on the episodes of `Run.evaluate`."""
+        with torch.inference_mode(False):  # a game caches tables, which training may need later
+            metrics = self._metrics(step=-1)
+        healthy = ~self.algorithm.diverged.cpu()
+        means = {name: values.cpu()[healthy].double().nanmean().item() for name, values in metrics.items()}
+        pl_module.log_dict(means, sync_dist=True)
+
+    on_test_epoch_end = on_validation_epoch_end
+
     def _evaluate(self) -> None:
+        self.algorithm.report(self._metrics(self.algorithm.iteration))
+        self._evaluated_step = self.algorithm.iteration
+
+    def _metrics(self, step: int) -> dict[str, Tensor]:
         algorithm, trainer = self.algorithm, self.algorithm.trainer
         shown = trainer.is_global_zero and trainer.progress_bar_callback is not None
-        metrics = self._scoring.metrics(self.episodes, algorithm.iteration, shown)
-        if not isinstance(algorithm.game, ExternalGame):  # which has no fixed start to ask a policy about
+        metrics = self._scoring.metrics(self.episodes, step, shown)
+        if not isinstance(algorithm.game, ExternalGame):  # an external environment has no fixed first state
             metrics |= algorithm.policy_metrics()
-        algorithm.report(metrics)
-        self._evaluated_step = algorithm.iteration
+        return metrics

@@ -34,7 +34,7 @@ class StopOnSignal(AlgorithmCallback):
     def __init__(self) -> None:
         self._received, self._deadline = 0, float("inf")
         self._ended: threading.Event | None = None
-        self._notice: Path | None = None  # by which a rank that gives up tells the others, who may be busy or waiting
+        self._notice: Path | None = None  # a rank that gives up writes this file to tell the others
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
@@ -62,6 +62,7 @@ class StopOnSignal(AlgorithmCallback):
             agreed = int(numbers)
         if agreed:
             self.algorithm.stop_signal, trainer.should_stop = agreed, True
+            trainer.fit_loop.epoch_loop.min_steps, trainer.fit_loop.min_epochs = None, 0  # a signal cannot wait
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._stop_watching()

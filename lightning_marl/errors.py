@@ -26,10 +26,6 @@ class OptionError(ConfigError):
         return f"{self.option} {self.problem}"
 
 
-class IdleOptionError(OptionError):
-    """An option was changed although the other settings leave it without effect."""
-
-
 class RunError(RuntimeError):
     """A run could not be continued, saved or read."""
 

@@ -1,12 +1,15 @@
 """Importing code by name, and the consent that it takes. Nothing here imports PyTorch.
 
 A reference is `path/file.py:name`, `package.module:name`, `package.module.Name`, or a file or module alone.
+A class from a notebook or a function has no such name, and gets a reference that holds in this process only.
 Consent is kept in an environment variable, so that child processes inherit it.
 """
 
 import hashlib
 import json
 import os
+import re
+import secrets
 import shlex
 import sys
 import traceback
@@ -29,17 +32,21 @@ ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rwar
 FACTORY = "parallel_env"  # the one function that needs no consent, as a function's kind cannot be checked
 _under_way = ContextVar("under_way", default="")
 _used: set[str] = set()
+LOCAL = "_local_"  # begins the made-up module of a class that cannot be imported
+_local_classes: dict[str, type] = {}  # by reference, or by name for those that `allow` was given
 
 
-def allow(*targets: str | os.PathLike[str]) -> None:
+def allow(*targets: str | os.PathLike[str] | type) -> None:
     """Let config files and saved runs use these files, modules or programs, in this process and its children.
 
-    A package's name covers its modules.
+    A package's name covers its modules. A class stands in for a run's class of that name from a notebook or a function.
     """
     allowed = _allowed()
     for target in targets:
+        if isinstance(target, type):
+            _local_classes[target.__name__], target = target, named(target)
         if not isinstance(target, str | os.PathLike) or not os.fspath(target) or "\0" in os.fspath(target):
-            raise ConfigError(f"allow takes the name of a file, a module or a program; got {target!r}.")
+            raise ConfigError(f"allow takes a class, or the name of a file, a module or a program; got {target!r}.")
         place = _split(os.fspath(target))[0]
         # A word such as build.x86_64 could be either.
         allowed += [str(_resolved(place)), *[place] * (isinstance(target, str) and _is_module(place))]
@@ -59,7 +66,7 @@ def consent_scope() -> Iterator[None]:
 
 def named(target: str | Callable[..., Any]) -> str:
     """Take the user's own naming of code as consent. Returns a reference that holds from any folder."""
-    allow(reference := reference_to(target))
+    allow(reference := absolute(target) if isinstance(target, str) else _reference_to(target, local=True))
     return reference
 
 
@@ -74,7 +81,8 @@ def used() -> list[str]:
 
 def require_consent(*targets: str | Path) -> None:
     """Refuse the references that are neither allowlisted nor allowed, all at once. Give a program as a `Path`."""
-    listed = [each for each in targets if isinstance(each, str) and _within(_dotted(each), ALLOWLIST, public=True)]
+    references = [each for each in targets if isinstance(each, str)]
+    listed = [each for each in references if is_local(each) or _within(_dotted(each), ALLOWLIST, public=True)]
     _use_consent([each if isinstance(each, Path) else _relocated(each) for each in targets if each not in listed])
 
 
@@ -102,6 +110,8 @@ def load(reference: str, kind: type | None = None, advice: str = "") -> Any:
     place, name = _split(reference)
     if not (is_file(place) or _is_module(place)) or not (name is None or name.isidentifier()):
         raise ConfigError(f"{reference!r} does not name code. Write path/file.py:Name or package.module:Name.")
+    if is_local(reference):
+        return _local_class(reference, kind or object)
     reference = _relocated(reference)
     require_consent(reference)
     module, name = (_import_file(_resolved(_split(reference)[0])), name) if is_file(place) else _import(place, name)
@@ -146,6 +156,11 @@ def is_file(reference: str) -> bool:
     return _split(reference)[0].endswith(".py")
 
 
+def is_local(reference: object) -> bool:
+    """Whether it names a class that other processes cannot import."""
+    return re.fullmatch(rf"{LOCAL}[0-9a-f]{{12}}:\w+", str(reference)) is not None
+
+
 def label(name: str) -> str:
     """A reference's last word, which suits a folder's name. A built-in name stays as it is."""
     place, last = _split(name)
@@ -176,18 +191,35 @@ def refuse_during_import() -> None:
         raise ConfigError(f'{place} starts a run when it is imported. Put that under if __name__ == "__main__":')
 
 
-def _reference_to(code: Callable[..., Any]) -> str:
+def _reference_to(code: Callable[..., Any], local: bool = False) -> str:
     module, name = sys.modules.get(code.__module__), getattr(code, "__qualname__", repr(code))
     if name in lightning_marl.__all__ and getattr(lightning_marl, name) is code:  # its module may move
         return f"lightning_marl:{name}"
     file = getattr(module, "__file__", None) or ""
     if getattr(module, name, None) is not code or not (file.endswith(".py") and Path(file).is_file()):
-        raise ConfigError(
-            f"a saved run could not find {name} again. "
-            "Define it at the top level of a file, or train it with a Trainer of your own."
-        )
+        if not (local and isinstance(code, type) and code.__name__.isidentifier()):
+            raise ConfigError(
+                f"a saved run could not find {name} again. "
+                "Define it at the top level of a file, or train it with a Trainer of your own."
+            )
+        # Each class gets a reference of its own, so that runs of two versions of it are never taken for alike.
+        known = (key for key, each in _local_classes.items() if each is code and is_local(key))
+        reference = next(known, f"{LOCAL}{secrets.token_hex(6)}:{code.__name__}")
+        _local_classes[reference] = code
+        return reference
     in_package = code.__module__ != "__main__" and getattr(module, "__package__", None)
     return f"{code.__module__ if in_package else _resolved(file)}:{name}"
+
+
+def _local_class(reference: str, kind: type) -> type:
+    name = label(reference)
+    found = _local_classes.get(reference) or _local_classes.get(name)
+    if found is None or not issubclass(found, kind):
+        raise ConfigError(
+            f"the class {name} was defined in a notebook or inside a function, so this process cannot import it. "
+            f"In Python, define or import it again and call lightning_marl.allow({name}) first."
+        )
+    return found
 
 
 def _split(reference: str) -> tuple[str, str | None]:

@@ -1,14 +1,15 @@
 """What every algorithm shares: the collector, the clock, divergence, reports and checkpoint state."""
 
-import inspect
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Annotated, Any, ClassVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.utilities import move_data_to_device, rank_zero_warn
 from pydantic import Field
 from tensordict import TensorDictBase
@@ -16,16 +17,17 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.algorithms.parts.copying import copied
+from lightning_marl.algorithms.description import described, hyperparameters, plain_options, without_paths
+from lightning_marl.algorithms.monitoring import EVALUATED, LearningRates, Monitoring, check_monitors, monitors
+from lightning_marl.algorithms.parts.copying import copied, copy_rows
 from lightning_marl.algorithms.reporting import Report, ReportListener, Window, prepare_loggers
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Box, Discrete, Game
-from lightning_marl.errors import ConfigError, DivergedError, IdleOptionError, OptionError, RunError, require_choice
+from lightning_marl.errors import ConfigError, DivergedError, OptionError, RunError, require_choice
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.network import Network
 from lightning_marl.options import Count, validated
 from lightning_marl.policies.policy import Policy
 from lightning_marl.signatures import Configurable, refuse_unused
@@ -76,6 +78,7 @@ class Algorithm(Configurable, LightningModule, ABC):
     ) -> None:
         super().__init__()
         self.automatic_optimization = False
+        self.hparams.update(without_paths(plain_options(self)))
         require_shapes(game)
         if not isinstance(game.action_spaces[0], self.action_kinds):
             kind = "discrete" if game.discrete else "continuous"
@@ -92,14 +95,15 @@ class Algorithm(Configurable, LightningModule, ABC):
         self.iteration = 0
         self.diverged: Tensor = nn.Buffer(torch.zeros(seeds, dtype=torch.bool))
         self.window = Window()
-        # The resolved settings, when the run came from `fit`. They make a checkpoint sufficient on its own.
+        # The resolved settings, when the run came from `fit`.
         self.settings: dict[str, Any] | None = None
         # The saved runs that play fixed seats, by the name that the settings give them. Checkpoints keep them.
         self.held_opponents: dict[str, dict[str, Any]] = {}
         # Facts about this run that its user should know, kept in the summary.
         self.notes: list[str] = []
-        # What the evaluation's numbers mean, for the summary. The Evaluation callback sets it.
+        # What the evaluation's numbers mean, for the summary. The Evaluation callback sets these two.
         self.scoring: dict[str, Any] = {}
+        self.evaluation_options: dict[str, Any] = {"episodes": 1024, "greedy": None, "exact": None}
         self.stop_signal = 0
         # Whether the work in hand may be cut short, since a copy of the last whole iteration can take its place.
         self.interruptible = False
@@ -107,6 +111,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         self.seconds = 0.0
         self._played: Tensor = nn.Buffer(torch.zeros(2, seeds, dtype=torch.long), persistent=False)
         self.pending_report: Report | None = None
+        self.last_report: Report | None = None
         self._announced: set[int] = set()
         self._restored: dict[str, Any] | None = None
         self._batch_requested, self._rollout_seconds = time.perf_counter(), 0.0
@@ -137,8 +142,7 @@ class Algorithm(Configurable, LightningModule, ABC):
             raise ConfigError("several processes need strategy=lightning_marl.ExplicitDDP(); plain DDP would diverge.")
         require_choice("precision", trainer.precision, ("32-true", "64-true"))
         require_choice("accelerator", trainer.strategy.root_device.type, ("cpu", "cuda"))
-        if trainer.early_stopping_callbacks and trainer.max_steps > 0:
-            raise ConfigError("EarlyStopping acts between epochs, and a run is one epoch. Set trainer.should_stop.")
+        check_monitors(trainer)
         for part in (self, self.game, *trainer.callbacks):  # type: ignore[attr-defined]
             if isinstance(part, Configurable):
                 refuse_unused(part)
@@ -188,7 +192,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         """Copy those networks of `source` that match ours; our seed k gets its row `rows[k]`. Returns their names."""
         theirs, loaded = dict(source.named_children()), []
         for name, child in self.named_children():
-            if name in theirs and _copy_rows(theirs[name], child, rows):
+            if name in theirs and copy_rows(theirs[name], child, rows):
                 loaded.append(name)
         for name in (self.acting_network, "normaliser"):
             if name not in loaded and (name in theirs or getattr(self, name, None) is not None):
@@ -205,17 +209,6 @@ class Algorithm(Configurable, LightningModule, ABC):
         """Noise for this iteration and process."""
         key = purpose, self.processes.rank, self.iteration
         return Stream(self.seeds, *key, device=self.game.device, dtype=self.game.dtype)
-
-    def refuse_changed(self, reason: str, **options: object) -> None:
-        """Refuse options that cannot act for `reason`, unless they keep their defaults."""
-        for owner in type(self).__mro__:
-            for name, parameter in inspect.signature(owner.__init__).parameters.items():  # type: ignore[misc]
-                if name in options and _as_tuple(options.pop(name)) != _as_tuple(parameter.default):
-                    raise IdleOptionError(name, f"has no effect {reason}.")
-
-    def unschedulable(self, attribute: str) -> None:
-        """Declare that an attribute cannot act under these options."""
-        self.schedulable = tuple(name for name in self.schedulable if name != attribute)
 
     def collect(self, policy: Policy) -> TensorDictBase:
         """A further batch within an iteration, counted like the first."""
@@ -262,7 +255,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         report, self.pending_report = self.pending_report, None
         if report is None:
             return
-        means, _ = report.over_seeds()
+        self.last_report, (means, _) = report, report.over_seeds()
         self.trainer.callback_metrics.update(zip(means, torch.tensor(list(means.values())), strict=True))
         if self.processes.rank == 0:
             for logger in self.trainer.loggers:
@@ -274,9 +267,33 @@ class Algorithm(Configurable, LightningModule, ABC):
 
     # Lightning's hooks.
 
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: str | Path,
+        map_location: str | torch.device | None = None,
+        *,
+        strict: bool | None = None,
+        weights_only: bool | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """The model as it was trained, with its game and its opponents. Keyword arguments replace the saved ones.
+
+        It is on the CPU, unless `map_location` names a device. Whatever `weights_only` says, no code is unpickled.
+        """
+        from lightning_marl.runs.loading import load_model
+
+        model = load_model(cls, checkpoint_path, strict is not False, kwargs).to(map_location or "cpu")
+        model.on_fit_start()
+        return model  # type: ignore[return-value]
+
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         self.check_trainer(trainer)
+        self.save_hyperparameters({**self.hparams, **without_paths(hyperparameters(self))})
+        trainer.limit_val_batches = float(stage != "fit")  # during training, the Evaluation callback takes its place
+        if trainer.min_steps and trainer.min_epochs == 1:  # Lightning adds this, which would put off any stop
+            trainer.fit_loop.min_epochs = 0
         self.to(torch.float64 if trainer.precision == "64-true" else torch.float32)
         self.processes = Processes(trainer.global_rank, trainer.world_size)
         self.collector.num_envs = self.num_envs // trainer.world_size
@@ -284,8 +301,19 @@ class Algorithm(Configurable, LightningModule, ABC):
         self.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
 
     def configure_callbacks(self) -> list[Callback]:
+        from lightning_marl.callbacks.evaluation import Evaluation
+
         prepare_loggers(self.trainer)
-        return [_KeepOpen(self.game)] if isinstance(self.game, ExternalGame) else []
+        trainer, added = self.trainer, list[Callback]()
+        given = trainer.callbacks  # type: ignore[attr-defined]
+        needs_evaluation = trainer.state.fn != "fit" or monitors(trainer, EVALUATED)
+        if needs_evaluation and not any(isinstance(each, Evaluation) for each in given):
+            added.append(Evaluation(**self.evaluation_options))
+        if isinstance(self.game, ExternalGame):
+            added.append(_KeepOpen(self.game))
+        if monitors(trainer):
+            added.append(Monitoring())
+        return added + [LearningRates(each) for each in given if isinstance(each, LearningRateMonitor)]
 
     def configure_optimizers(self) -> list[Optimizer]:
         return [_Clock(), *(value for value in vars(self).values() if isinstance(value, Optimizer))]
@@ -293,7 +321,17 @@ class Algorithm(Configurable, LightningModule, ABC):
     def train_dataloader(self) -> Collector:
         return self.collector
 
+    def val_dataloader(self) -> range:
+        return range(1)
+
+    def validation_step(self, batch: int) -> None:
+        """There is nothing to do, as the Evaluation callback plays the episodes."""
+
+    test_dataloader, test_step = val_dataloader, validation_step
+
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        if not isinstance(batch, TensorDictBase):
+            return batch
         self._rollout_seconds = time.perf_counter() - self._batch_requested
         # It was collected on the device, but Lightning's 64-bit mode rebuilds it without its shape.
         return batch if batch.batch_dims else batch.auto_batch_size_(3)
@@ -309,6 +347,8 @@ class Algorithm(Configurable, LightningModule, ABC):
     def on_fit_start(self) -> None:
         for opponent in self.opponents:
             opponent.to(self.game.device, self.game.dtype)
+
+    on_validation_start = on_test_start = on_fit_start
 
     def training_step(self, batch: TensorDictBase, batch_idx: int) -> None:
         self.window.add_scalar("time/rollout", self._rollout_seconds)
@@ -336,7 +376,7 @@ class Algorithm(Configurable, LightningModule, ABC):
             torch.distributed.all_gather_object(ranks, own)
         checkpoint[CHECKPOINT_KEY] = {
             "format": FORMAT,
-            "settings": self.settings,
+            "settings": self.settings or described(self),
             "opponents": self.held_opponents,
             "seeds": list(self.seeds),
             "iteration": self.iteration,
@@ -351,6 +391,8 @@ class Algorithm(Configurable, LightningModule, ABC):
         saved = checkpoint[CHECKPOINT_KEY]
         if tuple(saved["seeds"]) != self.seeds:
             raise RunError(f"the checkpoint holds seeds {saved['seeds']}, not {list(self.seeds)}.")
+        if self._trainer is None or self.trainer.state.fn != "fit":  # only the weights are wanted
+            return
         if len(saved["ranks"]) != self.processes.size:
             raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {self.processes.size}.")
         self.iteration, self.seconds = saved["iteration"], saved["seconds"]
@@ -369,7 +411,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         self._played.copy_(self._restored["played"])
 
     def _take_restored(self) -> None:
-        """Not before training starts, as until then Lightning may give every process rank 0's collector."""
+        """This waits until training starts, as before then Lightning may give every process rank 0's collector."""
         if self._restored is not None:
             self.collector.load_state_dict(self._restored["collector"])
             self.window.load_state_dict(move_data_to_device(self._restored["window"], self.device))
@@ -446,20 +488,3 @@ class _Clock(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> None:  # type: ignore[override]
         if closure is not None:
             closure()
-
-
-def _as_tuple(value: object) -> object:
-    return tuple(value) if isinstance(value, list) else value
-
-
-def _copy_rows(source: nn.Module, target: nn.Module, rows: list[int]) -> bool:
-    """Whether the source fits, and was copied."""
-    if isinstance(source, Network) and isinstance(target, Network):
-        return target.start_from(source, rows)
-    if fits := bool(target.state_dict()) and _layout(target) == _layout(source):
-        target.load_state_dict({key: value[rows] for key, value in source.state_dict().items()})
-    return fits
-
-
-def _layout(module: nn.Module) -> tuple[str, list[torch.Size]]:
-    return repr(module), [value.shape[1:] for value in module.state_dict().values()]

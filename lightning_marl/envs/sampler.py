@@ -41,6 +41,7 @@ class Sampler:
     ) -> None:
         if INTERVAL not in description:
             raise ConfigError(f"the sampler needs a '{INTERVAL}'.")
+        self.description = description
         self.interval: int = checked(f"the sampler's {INTERVAL}", as_number(description[INTERVAL]), Count)
         entries = {name: entry for name, entry in description.items() if name != INTERVAL}
         if not tunable:

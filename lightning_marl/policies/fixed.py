@@ -24,11 +24,15 @@ def scripted(game: Game, name: str, seat: int) -> Policy:
     """The policy that plays one seat by `uniform` or by one of the game's `strategies`."""
     checked("seat", seat, Annotated[int, Field(ge=0, le=game.num_agents - 1)])
     require_choice("the strategy", name, script_names(game))
+    policy: Policy
     if name != UNIFORM:
-        return Script(seat, game.strategies()[name])
-    if not game.discrete:
-        return UniformBox(seat, game.action_size)
-    return Script(seat, lambda observation, seat: observation.new_ones(*observation.shape[:2], game.action_size))
+        policy = Script(seat, game.strategies()[name])
+    elif game.discrete:
+        policy = Script(seat, lambda observation, seat: observation.new_ones(*observation.shape[:2], game.action_size))
+    else:
+        policy = UniformBox(seat, game.action_size)
+    vars(policy)["script_name"] = name  # a checkpoint saves it
+    return policy
 
 
 class Script(DiscretePolicy):

@@ -178,8 +178,8 @@ def _timestamped(parent: Path) -> Path:
 def _empty(path: Path) -> Path:
     # These two are all that a process leaves if it is killed before it has written its settings.
     if path.is_dir() and {each.name for each in path.iterdir()} - {LOCK, f"config.yaml{PARTIAL_SUFFIX}"}:
-        resumable = (path / "config.yaml").exists()
-        advice = "Continue it with --resume, or choose another --out." if resumable else "Choose another --out."
-        raise ConfigError(f"{path} {'already holds a run' if resumable else 'is not empty'}. {advice}")
+        if (path / "config.yaml").exists() and any((path / name).exists() for name in (LOCK, "metrics.jsonl")):
+            raise ConfigError(f"{path} already holds a run. Continue it with --resume, or choose another --out.")
+        raise ConfigError(f"{path} is not empty. Choose another --out.")
     path.mkdir(parents=True, exist_ok=True)
     return path

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import Field
 
 from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.algorithms.description import UNSAVED
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.evaluation.metrics import MAX_EPISODES, metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import Scoring, seated
@@ -169,7 +170,13 @@ class Run:
         settings = self._required_checkpoint[CHECKPOINT_KEY]["settings"]
         if settings is None:
             raise RunError(
-                f"{self.path} has no settings, as it came from a plain Trainer. Pass it to that as ckpt_path."
+                f"{self.path} is from a plain Trainer of an earlier release, which recorded no options. "
+                "Open it with its class's load_from_checkpoint, and pass game= and the options."
+            )
+        if unsaved := ", ".join(f"{name}=" for name in settings.get(UNSAVED, ())):
+            raise RunError(
+                f"{self.path} could not save every argument. "
+                f"Open it with its class's load_from_checkpoint, and pass {unsaved}."
             )
         return dict(settings)
 

@@ -230,6 +230,8 @@ class Setup(SettingsCLI):
         for section, part in parts.items():
             if isinstance(part, Configurable):
                 unused |= {f"{section}.{name}": reason for name, reason in part.unused_options().items()}
+        if not values["trainer.enable_checkpointing"]:
+            unused |= {f"checkpoint.{name}": "checkpointing is off" for name in options.section("checkpoint")}
         self._drop(unused)
         if isinstance(self.model, lineup.Lineup):
             self._add_members(self.model)

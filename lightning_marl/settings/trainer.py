@@ -9,7 +9,7 @@ from lightning.pytorch import Trainer, loggers
 from pydantic import Field
 
 from lightning_marl.errors import OptionError
-from lightning_marl.options import Count, checked
+from lightning_marl.options import Count, CountOrZero, checked
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.sources import OptionTable
 from lightning_marl.signatures import Option, signature
@@ -38,6 +38,9 @@ NARROWED = {
     "num_nodes": Option(Annotated[int, Field(ge=1, le=4096)], 1, "with several, start the ranks by torchrun or srun."),
     "precision": Option(Literal[32, 64, "32", "64", "32-true", "64-true"], 32, "32-bit or 64-bit floats."),
     "max_steps": Option(Annotated[int, Field(ge=1, le=10**12)], 300, "the number of iterations."),
+    "min_steps": Option(Count | None, None, "early stopping and max_time wait for this many iterations."),
+    "max_time": Option(str | dict[str, float] | None, None, "stop and save after DD:HH:MM:SS, or such as {hours: 2}."),
+    "fast_dev_run": Option(bool | CountOrZero, False, "train this many iterations, or one, without loggers."),
     "log_every_n_steps": Option(Count, 10, "iterations per row of metrics, which holds their average."),
     "default_root_dir": Option(str | None, None, "where new run folders go, in place of runs/."),
 }
@@ -65,10 +68,12 @@ def settled(trainer: Flat) -> Flat:
     most, devices = torch.cuda.device_count() if cuda else MAX_CPU_PROCESSES, trainer["devices"]
     if devices in ("auto", -1):
         devices = most if cuda else 1
+    if (trainer["min_steps"] or 0) > trainer["max_steps"]:
+        raise OptionError("min_steps", f"cannot be above trainer.max_steps, which is {trainer['max_steps']}.")
     return {
         "trainer.devices": checked("devices", devices, Annotated[int, Field(ge=1, le=most)]),
         "trainer.precision": int(str(trainer["precision"])[:2]),
-        "trainer.max_steps": checked("fast_dev_run", int(trainer["fast_dev_run"]) or trainer["max_steps"], Count),
+        "trainer.max_steps": int(trainer["fast_dev_run"]) or trainer["max_steps"],
     }
 
 

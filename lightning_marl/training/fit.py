@@ -20,7 +20,7 @@ from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunEr
 from lightning_marl.files import expanded, write_atomically
 from lightning_marl.options import checked
 from lightning_marl.runs.checkpoints import LAST
-from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.folder import IDENTITY, RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.summary import write_summary
 from lightning_marl.settings.catalogue import flatten
@@ -267,9 +267,11 @@ def _train(
 
 def _holds_run(folder: RunFolder) -> bool:
     """A config.yaml that no run wrote is the user's own, and must stay as it is."""
-    if os.access(folder.config, os.F_OK) and "format" not in read_yaml(folder.config):
+    if not os.access(folder.config, os.F_OK):
+        return False
+    if not {"format", "trainer", "evaluation", *IDENTITY} <= read_yaml(folder.config).keys():
         raise ConfigError(f"a run would replace your own {folder.config}. Choose another --out.")
-    return os.access(folder.config, os.F_OK)
+    return True
 
 
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:

@@ -6,6 +6,7 @@ from pathlib import Path
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
+from lightning_marl import imports
 from lightning_marl.errors import ConfigError
 from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import flatten
@@ -38,6 +39,9 @@ def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers
             "callbacks and loggers cannot be sent to other processes. "
             'Name their classes in overrides={"callbacks": [...]}, or start this script with torchrun.'
         )
+    classes = setup.settings["algorithm"], setup.settings["game"], *setup.request.callbacks
+    if trainer["devices"] * trainer["num_nodes"] > 1 and (local := next(filter(imports.is_local, classes), None)):
+        raise ConfigError(f"other processes could not import {imports.label(local)}. Define it at a file's top level.")
     for extra in (*checked("callbacks", callbacks, Sequence[Callback]), *checked("loggers", loggers, Sequence[Logger])):
         if hasattr(extra, "attach"):
             extra.attach(setup.model)

@@ -11,6 +11,10 @@ from lightning_marl.console import surviving_closed_streams
 from lightning_marl.errors import explaining_memory
 from lightning_marl.training.threads import one_thread_by_default
 
+# The last two print only what the user has asked for.
+LEVELS = {"pytorch": logging.WARNING, "fabric": logging.WARNING}
+LEVELS |= {"pytorch.profilers": logging.INFO, "pytorch.callbacks.early_stopping": logging.INFO}
+
 
 @contextmanager
 def ready_to_train() -> Iterator[None]:
@@ -30,7 +34,7 @@ def quiet_lightning() -> Iterator[None]:
 
     Afterwards, undo its process-wide switch to deterministic kernels.
     """
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    loggers = [logging.getLogger(f"lightning.{name}") for name in LEVELS]
     levels = [logger.level for logger in loggers]
     determinism = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
     with warnings.catch_warnings():
@@ -39,8 +43,8 @@ def quiet_lightning() -> Iterator[None]:
         warnings.filterwarnings("ignore", "The `srun` command is available")
         warnings.filterwarnings("ignore", r".*isinstance\(treespec, LeafSpec\)")
         warnings.filterwarnings("ignore", category=DeprecationWarning, module="jsonargparse|lightning")
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
+        for logger, level in zip(loggers, LEVELS.values(), strict=True):
+            logger.setLevel(level)
         try:
             yield
         finally:

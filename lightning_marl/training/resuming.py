@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 
 from lightning_marl.algorithms.base import CHECKPOINT_KEY
+from lightning_marl.algorithms.description import UNSAVED
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
@@ -26,6 +27,8 @@ FIXED = ("trainer.precision",)
 
 def resumed_setup(run: Run, overrides: Overrides | Source) -> Setup:
     """The run's own settings with `overrides`, which may not change what it learns."""
+    if UNSAVED in run.config:
+        raise RunError(f"{run.path} came from a plain Trainer. Pass it to that as ckpt_path, or use it as --weights.")
     saved = gather_sampler(flatten(run.config))
     setup = setup_from(None, None, (), overrides, saved=saved, held=run._held_opponents)
     check_resumable(run, setup, "Start a new run with --config and the run's config.yaml.")

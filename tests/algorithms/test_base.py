@@ -2,7 +2,7 @@ import lightning
 import pandas as pd
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping
+from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.strategies import DDPStrategy
 from torch.testing import assert_close
 
@@ -102,7 +102,7 @@ def test_an_error_in_training_reaches_the_caller_and_the_summary():
     [
         ({"devices": 2, "strategy": DDPStrategy()}, "ExplicitDDP"),
         ({"precision": "bf16-mixed"}, "precision"),
-        ({"callbacks": [EarlyStopping("exact/nash_conv")]}, "EarlyStopping acts between epochs"),
+        ({"callbacks": [LearningRateMonitor(log_momentum=True)]}, "log_momentum"),
     ],
 )
 def test_trainers_that_would_give_wrong_results_are_refused(options, message):
@@ -131,7 +131,7 @@ def test_a_number_per_seed_and_a_games_own_buffers_are_accepted():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"callbacks": [EarlyStopping("exact/nash_conv")]}, "EarlyStopping"),
+        ({"callbacks": [LearningRateMonitor(log_momentum=True)]}, "log_momentum"),
         ({"callbacks": [Schedule("epsilon", end=0)]}, "cannot be 'epsilon'"),
         ({"callbacks": Batches()}, "callbacks takes a Sequence"),
         ({"loggers": ["CSVLogger"]}, "loggers takes a Logger"),

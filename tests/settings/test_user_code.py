@@ -179,8 +179,6 @@ def test_classes_stand_for_their_references(my, monkeypatch):
 
     class Local(PublicGoods): ...
 
-    with pytest.raises(lm.ConfigError, match=r"could not find .*Local again"):
-        lm.fit("gda", Local)
     assert lm.make_game(Local, growth=1.5).growth == 1.5
 
 

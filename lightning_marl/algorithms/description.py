@@ -1,0 +1,69 @@
+"""How an algorithm was built in Python, in plain values that a checkpoint can hold."""
+
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from lightning_marl import imports
+from lightning_marl.errors import OptionError
+from lightning_marl.signatures import Configurable, options_of, plain, signature
+from lightning_marl.upgrade import FORMAT
+
+if TYPE_CHECKING:
+    from lightning_marl.algorithms.base import Algorithm
+
+# Only a plain Trainer's settings have this key. It lists the arguments that were objects, and so could not be saved.
+UNSAVED = "unsaved"
+
+
+def plain_options(instance: Configurable) -> dict[str, Any]:
+    """Those of its options that are numbers, text, lists and mappings."""
+    options = {}
+    for name, value in options_of(instance).items():
+        with suppress(OptionError):  # `described` lists the others
+            options[name] = plain(name, value)
+    return options
+
+
+def hyperparameters(model: "Algorithm") -> dict[str, Any]:
+    """Its options, with defaults in place of those that have no effect."""
+    options, declared = plain_options(model), signature(type(model)).options
+    return options | {name: declared[name].default for name in options.keys() & model.unused_options().keys()}
+
+
+def without_paths(options: dict[str, Any]) -> dict[str, Any]:
+    """Loggers may upload `hparams`, so an option that holds an absolute path is left out."""
+    return {name: value for name, value in options.items() if "'/" not in repr(value)}
+
+
+def described(model: "Algorithm") -> dict[str, Any]:
+    """The part of a run's settings that it takes to build the model and its game again."""
+    game, options, env = model.game, hyperparameters(model), plain_options(model.game)
+    scripts = {game.agents[each.seats[0]]: getattr(each, "script_name", None) for each in model.opponents}
+    unsaved = [name for name in _objects(model, options) if name not in ("game", "opponents")]
+    if _objects(game, env):
+        unsaved.append("game")
+    if None in scripts.values():
+        unsaved.append("opponents")
+    return {
+        "format": FORMAT,
+        "algorithm": imports.named(type(model)),
+        "game": imports.named(type(game)),
+        "seed": model.seeds[0],
+        "seeds": len(model.seeds),
+        "model": {name: value for name, value in options.items() if name not in ("seed", "seeds")},
+        "env": env | {"global_reward": game.global_reward},
+        "sampler": game.sampler and plain("sampler", game.sampler.description),
+        "opponents": scripts,
+        "trainer": {"precision": torch.finfo(game.dtype).bits},
+        "evaluation": model.evaluation_options,
+        UNSAVED: unsaved,
+    }
+
+
+def _objects(instance: Configurable, saved: dict[str, Any]) -> list[str]:
+    """The arguments that it was given beyond the saved ones."""
+    given, others = vars(instance).get("_arguments", {}), signature(type(instance)).others
+    defaults = {name: option.default for name, option in others.items()}
+    return [name for name, value in given.items() if name not in saved and value is not defaults.get(name, ...)]

@@ -1,0 +1,58 @@
+"""Building a model again from its checkpoint, for `load_from_checkpoint`."""
+
+import inspect
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.algorithms.description import UNSAVED
+from lightning_marl.errors import ConfigError
+from lightning_marl.runs.run import Run
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.games import saved_game
+from lightning_marl.settings.opponents import OPPONENTS, fixed_seats
+from lightning_marl.signatures import construct, refuse_unused, signature
+
+
+def load_model(kind: type[Algorithm], path: str | Path, strict: bool, given: dict[str, Any]) -> Algorithm:
+    """The model on the CPU. The `given` arguments take the place of the saved ones."""
+    run = Run(path)
+    checkpoint = run._required_checkpoint
+    saved, state = checkpoint[CHECKPOINT_KEY], checkpoint["state_dict"]
+    settings, seeds = saved["settings"] or {}, saved["seeds"]
+    if not settings:
+        advice = f"{path} is from a release that recorded neither the game nor the options."
+        if "game" not in given or inspect.isabstract(kind):
+            raise ConfigError(f"{advice} Load it with its own class, game= and every option that was not a default.")
+        if given.keys() == {"game"}:
+            warnings.warn(f"{advice} Pass every option that was not a default, such as activation=.", stacklevel=3)
+    if missing := [f"{name}=" for name in settings.get(UNSAVED, ()) if name not in given]:
+        raise ConfigError(f"{path} could not save every argument. Pass {', '.join(missing)} to load_from_checkpoint.")
+    if inspect.isabstract(kind):
+        kind = catalogue.algorithm(settings["algorithm"]).load()
+    accepted = {*signature(kind).options, *signature(kind).others}
+    if foreign := ", ".join(sorted(settings.get("model", {}).keys() - accepted)):
+        raise ConfigError(f"{path} holds {settings['algorithm']}, and {kind.__name__} does not take its {foreign}.")
+
+    arguments = dict(given)
+    if (game := arguments.pop("game", None)) is None:
+        # The caller has named the algorithm's class, so only the game's needs consent.
+        game = saved_game(settings | {"algorithm": ""}, {}, saved.get("layout"))
+    dtype = torch.float64 if any(each.dtype == torch.float64 for each in state.values()) else torch.float32
+    if OPPONENTS not in given and (names := settings.get(OPPONENTS)):
+        arguments[OPPONENTS] = fixed_seats(game, names, seeds, dtype, run._held_opponent)
+    usual = {name: value for name, value in (("seed", seeds[0]), ("seeds", len(seeds))) if name in accepted}
+    model = construct(kind, game, **settings.get("model", {}) | usual | arguments)
+    refuse_unused(model, among=given.keys() & signature(kind).options.keys())
+    model.evaluation_options |= {key: value for key, value in settings.get("evaluation", {}).items() if key != "every"}
+    model.to(dtype).on_load_checkpoint(checkpoint)
+    try:
+        model.load_state_dict(state, strict=strict)
+    except RuntimeError as error:
+        raise ConfigError(
+            f"the weights in {path} need the game and the options that they trained with. {error}"
+        ) from error
+    return model

@@ -19,7 +19,7 @@ from lightning_marl.runs.summary import write_summary
 from .base import AlgorithmCallback
 from .checkpointing import Checkpointing
 
-# What a second evaluation of a step may not give again, and the columns that every report has.
+# A step that is reported again keeps its other metrics. These may be absent on purpose, or are always written anew.
 NOT_KEPT = ("exact/", "probe/", "probe_stderr/", "train/diverged")
 
 
@@ -99,7 +99,7 @@ class Recording(AlgorithmCallback):
             folder, step = RunFolder(trainer.default_root_dir), self.algorithm.iteration
             self.refuse_to_overwrite(folder.metrics.path)
             self._folder = folder
-            if step == 0:  # which is evaluated whenever training starts from it
+            if step == 0:  # step 0 is evaluated again whenever training starts from it
                 step, self._last_lines = -1, []
             folder.metrics.keep_until(step, self._last_lines)
             write_summary(self._folder, self.algorithm, "running")

@@ -266,7 +266,7 @@ def _use_consent(targets: list[str | Path]) -> None:
     if refused := dict.fromkeys(place for each, place in places.items() if not _has_consent(each)):
         flags = " ".join(f"--allow {shlex.quote(place)}" for place in refused)
         raise ConfigError(
-            "a config file or a saved run cannot start outside code by itself. "
+            "a config file or a saved run cannot start external code by itself. "
             f"If you trust it, add {flags} (in Python: lightning_marl.allow({', '.join(map(repr, refused))}))."
         )
     _used.update(places.values())

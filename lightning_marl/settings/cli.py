@@ -1,5 +1,6 @@
 """The `LightningCLI` that turns a request into an algorithm, its callbacks and the arguments of a Trainer."""
 
+import copy
 import os
 import shlex
 import warnings
@@ -250,7 +251,7 @@ class Setup(SettingsCLI):
 
     def trainer_arguments(self, folder: Path) -> dict[str, Any]:
         """With new loggers, callbacks and profilers in place of their classes' names."""
-        arguments = self.options.section("trainer")
+        arguments = copy.deepcopy(self.options.section("trainer"))  # the parser changes lists in place
         arguments["logger"] = trainer.logging_into(folder, arguments["logger"])
         classes = {name: x for name, x in arguments.items() if takes_class(self.table, f"trainer.{name}") and x}
         try:

@@ -34,7 +34,7 @@ class Place:
     port: int
 
 
-class Job:
+class RankGroup:
     """The processes that run one command: by default this one alone. All must make the same calls in turn."""
 
     def __init__(self, rank: int = 0, size: int = 1, local_rank: int = 0, store: Store | None = None) -> None:
@@ -101,10 +101,10 @@ class Job:
 
 
 @contextmanager
-def joined() -> Iterator[Job]:
+def joined() -> Iterator[RankGroup]:
     """Meet the other ranks, if there are any. It comes before all checks, so that none waits for one that refused."""
     if (place := launcher_place()) is None:
-        yield Job()
+        yield RankGroup()
         return
     if dist.is_initialized():
         raise ConfigError("fit joins the ranks itself. Do not call torch.distributed.init_process_group before it.")
@@ -120,7 +120,7 @@ def joined() -> Iterator[Job]:
         ) from error
     try:
         with explaining_lost_ranks():
-            yield Job(place.rank, place.size, place.local_rank, store)
+            yield RankGroup(place.rank, place.size, place.local_rank, store)
     finally:
         if dist.is_initialized():
             dist.destroy_process_group()

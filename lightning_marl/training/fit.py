@@ -30,7 +30,7 @@ from lightning_marl.settings.flags import Overrides, as_pairs
 from lightning_marl.settings.games import interface
 from lightning_marl.settings.request import Paths
 from lightning_marl.settings.sources import Source
-from lightning_marl.training.cluster import Job, joined
+from lightning_marl.training.cluster import RankGroup, joined
 from lightning_marl.training.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.training.memory import explaining_training_memory
 from lightning_marl.training.preflight import agreed_setup
@@ -151,7 +151,7 @@ def train_here(
     try:
         with explaining_training_memory(setup.settings, folder):
             trainer.fit(model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)
-    except (SystemExit, RuntimeError):  # Lightning's answer to a KeyboardInterrupt, or gloo's to another rank's
+    except (SystemExit, RuntimeError):  # after a signal, Lightning exits, and gloo raises in the other ranks
         if not model.stop_signal:
             raise
     if model.stop_signal and (trainer.interrupted or not model.finished):
@@ -171,7 +171,7 @@ class _EndAgain(Callback):
 
 
 @contextmanager
-def _locked(job: Job, find: Callable[[], RunFolder]) -> Iterator[tuple[RunFolder, list[int]]]:
+def _locked(job: RankGroup, find: Callable[[], RunFolder]) -> Iterator[tuple[RunFolder, list[int]]]:
     """The folder that rank 0 finds or creates, and there the descriptor of its lock."""
     with ExitStack() as stack:
         locks = []
@@ -191,7 +191,7 @@ def _locked(job: Job, find: Callable[[], RunFolder]) -> Iterator[tuple[RunFolder
 
 
 def _continue(
-    job: Job,
+    job: RankGroup,
     folder: RunFolder,
     locks: list[int],
     build: Callable[[Run], Setup],
@@ -237,7 +237,7 @@ def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
 
 
 def _train(
-    job: Job,
+    job: RankGroup,
     setup: Setup,
     folder: RunFolder,
     checkpoint: Path | None,
@@ -259,7 +259,9 @@ def _train(
         if (summary := folder.read_summary()).get("status") == "diverged":
             raise DivergedError(summary["steps"])
         write_summary(folder, setup.model, "failed")
-        memory = ", perhaps for want of memory" * (-signal.SIGKILL in statuses)
+        memory = ""
+        if -signal.SIGKILL in statuses:
+            memory = ", perhaps because memory ran out"
         raise RunError(
             f"the training processes ended with statuses {statuses}{memory}. The run in {folder.path} can be resumed."
         )

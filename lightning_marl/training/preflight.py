@@ -11,13 +11,13 @@ from lightning_marl.errors import ConfigError
 from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.cli import Setup
-from lightning_marl.training.cluster import Job
+from lightning_marl.training.cluster import RankGroup
 from lightning_marl.training.memory import require_run_fits
 from lightning_marl.training.trainer import build_trainer
 
 
 def agreed_setup(
-    job: Job, build: Callable[[], Setup], callbacks: Sequence[Callback], loggers: Sequence[Logger]
+    job: RankGroup, build: Callable[[], Setup], callbacks: Sequence[Callback], loggers: Sequence[Logger]
 ) -> Setup:
     """The setup that every rank has built alike and can run."""
     with job.together():
@@ -31,7 +31,7 @@ def agreed_setup(
     return setup
 
 
-def _check_launch(job: Job, setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
+def _check_launch(job: RankGroup, setup: Setup, callbacks: Sequence[Callback], loggers: Sequence[Logger]) -> None:
     trainer = setup.settings["trainer"]
     job.require_shape(trainer["num_nodes"], trainer["devices"])
     if trainer["devices"] > job.size and (callbacks or loggers):

@@ -53,7 +53,8 @@ def repeated_setup(run: Run, build: Callable[..., Setup]) -> Setup:
 def prepared_setup(folder: RunFolder, checkpoint: str) -> Setup:
     """For a further process of a run: the settings that the first has checked and written."""
     saved = gather_sampler(flatten(Run(folder.path).config))
-    setup = setup_from(None, None, (), {}, saved=saved, held=Run(checkpoint)._held_opponents if checkpoint else None)
+    held = Run(checkpoint)._held_opponents if checkpoint else None
+    setup = setup_from(None, None, (), {"trainer.fast_dev_run": saved["trainer.fast_dev_run"]}, saved=saved, held=held)
     _set_origin(setup, saved)
     return setup
 

@@ -15,6 +15,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from lightning_marl.errors import ConfigError
 from lightning_marl.runs.checkpoints import SafeCheckpointIO
 from lightning_marl.settings.cli import Setup
+from lightning_marl.signatures import Configurable
 from lightning_marl.training.allocator import keep_freed_memory
 from lightning_marl.training.strategy import ExplicitDDP, JoinedRanks
 
@@ -27,7 +28,9 @@ def build_trainer(
         arguments = setup.trainer_arguments(folder)
         switches = {ProgressBar: arguments["enable_progress_bar"], Checkpoint: arguments["enable_checkpointing"]}
         switched_off = tuple(kind for kind, is_on in switches.items() if not is_on)
-        ours = [each for each in setup.callbacks if not isinstance(each, switched_off)]
+        ours = [
+            each for each in setup.callbacks if not (isinstance(each, switched_off) and isinstance(each, Configurable))
+        ]
         if arguments["max_time"] is not None:
             ours.insert(0, _TimeLimit(arguments["max_time"]))
         savers = [each for each in callbacks if isinstance(each, Checkpoint)]  # last.ckpt must hold what they did

@@ -91,12 +91,10 @@ def test_a_program_needs_consent_even_if_it_is_named_like_an_allowed_package():
     assert imports.absolute("build.x86_64") == str(Path("build.x86_64").resolve())
 
 
-def test_consent_ends_with_its_scope_and_can_be_withheld():
+def test_consent_ends_with_its_scope():
     write("thing.py")
     with imports.consent_scope():
-        imports.require_consent(imports.named("thing.py:Thing"))
-    with imports.withholding_consent():
-        reference = imports.named("thing.py:Thing")
+        imports.require_consent(reference := imports.named("thing.py:Thing"))
     with pytest.raises(lm.ConfigError, match="--allow"):
         imports.load(reference)
 

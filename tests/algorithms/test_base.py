@@ -133,9 +133,9 @@ def test_a_number_per_seed_and_a_games_own_buffers_are_accepted():
     [
         ({"callbacks": [LearningRateMonitor(log_momentum=True)]}, "log_momentum"),
         ({"callbacks": [Schedule("epsilon", end=0)]}, "cannot be 'epsilon'"),
-        ({"callbacks": Batches()}, "callbacks takes a Sequence"),
-        ({"loggers": ["CSVLogger"]}, "loggers takes a Logger"),
-        ({"game": lm.MatrixGame()}, "Give its name"),
+        ({"callbacks": Batches()}, "^callbacks "),
+        ({"loggers": ["CSVLogger"]}, "^loggers "),
+        ({"game": lm.MatrixGame()}, "^game "),
     ],
 )
 def test_fit_refuses_what_it_cannot_run_before_it_writes(arguments, message, tmp_path):

@@ -181,6 +181,8 @@ class WeightsAndBiases(AlgorithmCallback):
         arguments: dict[str, Any] = {"mode": "offline", "project": "lightning-marl"}
         variables = {"mode": "MODE", "project": "PROJECT", "name": "NAME", "id": "RUN_ID", "dir": "DIR"}
         arguments |= {key: value for key, name in variables.items() if (value := os.environ.get(f"WANDB_{name}"))}
+        if agent_trial():  # an agent sets WANDB_DIR itself
+            arguments.pop("dir", None)
         for logger in self._loggers:
             given = logger._wandb_init.items()
             arguments |= {key: x for key, x in given if x is not None and (key, x) not in LOGGERS_DEFAULTS}

@@ -105,6 +105,8 @@ def _describe(schema: dict[str, Any]) -> str:
         return f"a list of {len(schema['prefixItems'])} values"
     if schema.get("type") == "array":
         return f"a list [{_describe(schema['items'])}, ...]"
+    if schema.get("additionalProperties") == {"type": "string"}:
+        return "a mapping of names to text"
     limits = [f"{words} {schema[key]:,.16g}" for key, words in BOUNDS.items() if abs(schema.get(key, 1e38)) < 1e38]
     noun = NOUNS.get(schema.get("type", ""), "a value")
     return f"{noun} ({' and '.join(limits)})" if limits else noun

@@ -39,15 +39,17 @@ def show_window(title: str, frames: Iterable[Image], fps: float) -> None:
     """Returns when the frames end or the window is closed."""
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(num=title, layout="constrained")
+    figure, axes = pyplot.subplots(num=title, gridspec_kw={"left": 0, "right": 1, "bottom": 0, "top": 1})
     try:
         if figure.canvas.required_interactive_framework is None:
             raise ConfigError("Matplotlib cannot open a window here. Write a GIF with --out FILE.gif instead.")
+        axes.set_axis_off()
+        figure.show()
         for frame in frames:
-            axes.clear()
-            axes.set_axis_off()
-            axes.imshow(frame, interpolation="nearest")
-            pyplot.pause(1 / fps)
+            picture = axes.imshow(frame, interpolation="nearest")
+            figure.canvas.draw_idle()
+            figure.canvas.start_event_loop(1 / fps)  # `pyplot.pause` would raise the window at every frame
+            picture.remove()
             if not pyplot.fignum_exists(title):
                 return
     finally:

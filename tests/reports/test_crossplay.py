@@ -114,8 +114,8 @@ def test_a_request_that_is_too_large_is_refused_with_its_size(tmp_path_factory):
     [
         ("crossplay", "needs run folders"),
         ("crossplay dilemma.ckpt --episode 3", "Did you mean '--episodes'"),
-        ("crossplay dilemma.ckpt --episodes 1", "episodes must be"),
-        ("crossplay dilemma.ckpt --max_seeds 0", "max_seeds must be"),
+        ("crossplay dilemma.ckpt --episodes 1", "error: episodes"),
+        ("crossplay dilemma.ckpt --max_seeds 0", "error: max_seeds"),
         ("crossplay dilemma.ckpt --scripts titfortat", "Did you mean 'tit_for_tat'"),
         ("crossplay dilemma.ckpt --env.memory 0", "those options give"),
         ("crossplay dilemma.ckpt --out dilemma.ckpt", "not a folder"),

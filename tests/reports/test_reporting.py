@@ -89,7 +89,7 @@ def test_known_scores_reach_the_page_and_its_files(capsys):
         ("report runs --x time", "x cannot be 'time'"),
         ("report runs --metrics eval/retrun", "no run has logged"),
         ("report runs --labels a,b", "one name for each of gda; got 2"),
-        ("report runs --best_response 0", "best_response must be"),
+        ("report runs --best_response 0", "error: best_response"),
         ("report runs --out page.html", "takes a folder"),
         ("report runs --out runs/a/checkpoints", "out cannot be"),
         ("report runs --out site", "site/index.html is in the way"),

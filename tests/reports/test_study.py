@@ -130,7 +130,7 @@ def test_given_labels_replace_the_usual_ones_or_are_refused():
     assert [method.label for method in study(labels=["GDA", "LOLA"]).methods] == ["GDA", "LOLA"]
     for labels, message in ((["one"], "each of gda, lola"), (["x", "x"], "twice"), (["x", " "], "blank")):
         with pytest.raises(lm.ConfigError, match=message):
-            study(labels=labels)
+            lm.report("runs", labels=labels)
 
 
 def test_a_folder_stands_for_its_runs_in_natural_order_each_once():
@@ -174,6 +174,6 @@ def test_an_algorithms_new_name_keeps_the_settings_that_tell_its_methods_apart()
         write_run(f"runs/{name}", [1], algorithm=algorithm, settings={"model.lr": rate})
     assert [each.label for each in study(labels={"lola": "L.A"}).methods] == ["gda", "L.A lr=1", "L.A lr=2"]
     assert len({each.label for each in study(labels={"lola": "gda"}).methods}) == 3
-    for labels, message in (({"lolla": "L"}, "Did you mean 'lola'"), ({"lola": " "}, "blank"), ({"lola": 3}, "str")):
+    for labels, message in (({"lolla": "L"}, "Did you mean 'lola'"), ({"lola": " "}, "blank"), ({"lola": 3}, "labels")):
         with pytest.raises(lm.ConfigError, match=message):
-            study(labels=labels)
+            lm.report("runs", labels=labels)

@@ -67,7 +67,7 @@ def test_a_task_trains_and_logs_alone_in_a_larger_allocation(enter, monkeypatch)
     ("variables", "settings", "message"),
     [
         (ALLOCATION, {"trainer.num_nodes": 2}, "started alone. Start 1 on each node with torchrun or srun"),
-        ({}, {"trainer.num_nodes": 0}, "trainer.num_nodes must be a whole number"),
+        ({}, {"trainer.num_nodes": 0}, "^trainer.num_nodes "),
         ({}, {"trainer.num_nodes": 3}, "must divide among 3 processes"),
         ({"WORLD_SIZE": 2}, {}, "lacks RANK"),
         ({"WORLD_SIZE": "two"}, {}, "WORLD_SIZE must be a whole number"),

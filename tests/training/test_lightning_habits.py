@@ -381,3 +381,19 @@ def test_an_out_that_cannot_be_written_is_refused(out, flags, capsys):
     assert main([*FIT, f"--out={out}", *flags]) == 2
     assert "--out" in capsys.readouterr().err
     assert Path("file").read_text() == "mine"
+
+
+def test_an_external_environment_loads_and_validates():
+    model = lm.PPO(lm.make_game("pettingzoo", task="mpe2.simple_spread_v4", horizon=5), num_envs=2)
+    loaded = lm.PPO.load_from_checkpoint(saved(model))
+    (metrics,) = plain_trainer(1, callbacks=[Evaluation(episodes=2)]).validate(loaded, verbose=False)
+    assert metrics[RETURN] == pytest.approx(lm.load("plain.ckpt").evaluate(2)[RETURN].item())
+
+
+def test_a_runs_saved_opponents_load_with_it():
+    first = toy_fit("gda", "ipd", {"env.horizon": 4}, out="first")
+    run = toy_fit("gda", "ipd", {"env.horizon": 4, "opponents.agent_1": str(first.path)})
+    first.path.rename("gone")
+    model = lm.GDA.load_from_checkpoint(run.path / "checkpoints/last.ckpt")
+    (metrics,) = plain_trainer(1).test(model, verbose=False)
+    assert metrics[RETURN] == pytest.approx(run.evaluate(TOY["evaluation.episodes"])[RETURN].item())

@@ -23,10 +23,10 @@ def assert_same_run(first, second):
 
 
 def test_the_run_folder():
-    run = toy_fit("mavpg", "coin", SMALL_COIN | PLOTS, seed=3, seeds=2)
+    run = toy_fit("mavpg", "coin", SMALL_COIN | PLOTS | {"preset": "none"}, seed=3, seeds=2)
     assert run.path.parent == Path("runs/mavpg-coin")
     files = {str(path.relative_to(run.path)) for path in run.path.rglob("*") if path.is_file()}
-    plots = {f"plots/{name}.png" for name in ("rewards", "evaluation", "losses", "exploitability", "picks")}
+    plots = {f"plots/{name}.png" for name in ("rewards", "evaluation", "losses", "exploitability", "picks", "metrics")}
     own = {".lock", "config.yaml", "request.json", "metrics.jsonl", "summary.json", "checkpoints/last.ckpt"}
     assert files == own | plots
     summary, last = run.summary, run.metrics.query("step == 6")
@@ -64,7 +64,7 @@ def test_the_run_folder():
 
 
 def test_frames_leave_out_padding_and_evaluation():
-    rows = toy_fit("gda", "coin", SMALL_COIN).metrics.dropna(subset="train/episode_length")
+    rows = toy_fit("gda", "coin", SMALL_COIN | {"preset": "none"}).metrics.dropna(subset="train/episode_length")
     assert rows["frames"].tolist() == pytest.approx((16 * rows["train/episode_length"]).cumsum().tolist())
     assert rows["frames"].iloc[-1] < 6 * 8 * 6
 

@@ -208,6 +208,20 @@ settings:
   checkpoint:
     every: 500
 ---
+# At the usual learning rate, twice as many seeds end with one agent exploited.
+name: lola-repeated
+algorithms: [mavpg, cgd, lola, sos]
+games: [matrix, ipd]
+when:
+  model.rule: [lola]
+  model.policy: [table]
+  model.rms: [null, false]
+unless:
+  env.horizon: [null, 1]
+settings:
+  model:
+    lr: 0.5
+---
 # Shaping pays only if the other agent is expected to learn fast.
 name: lola_dice-repeated
 algorithms: [lola_dice]

@@ -104,7 +104,7 @@ def test_one_method_on_one_game_gets_one_preset_by_any_name(words, same):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("lola matrix --env.horizon 50", {"reduction": "episodes", "lr": 0.3, "lookahead_lr": 2, "table_std": 0}),
+        ("lola matrix --env.horizon 50", {"reduction": "episodes", "lr": 0.5, "lookahead_lr": 2, "table_std": 0}),
         ("lola matrix", {"reduction": "steps", "lr": 0.5, "lookahead_lr": None, "table_std": 1}),
         ("mavpg ipd", {"rule": "rcgd", "rms": None, "lr": 0.02, "lookahead_lr": 0.1}),
         ("mavpg chicken", {"lr": 0.02}),

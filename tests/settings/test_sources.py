@@ -77,7 +77,7 @@ def test_the_printed_config_names_each_source_and_repeats_the_run(printed):
 
 def test_a_run_names_its_presets_in_one_line(capsys):
     toy_fit("lola", "ipd")
-    assert capsys.readouterr().err.count("Presets: gradient-repeated, shaping-repeated.") == 1
+    assert capsys.readouterr().err.count("Presets: gradient-repeated, lola-repeated, shaping-repeated.") == 1
     toy_fit("lola", "ipd", {"preset": "none"})
     assert "Presets" not in capsys.readouterr().err
 

@@ -274,6 +274,7 @@ unless:
 settings:
   model:
     rollout_steps: 2
+    solver_rtol: 0.1  # the batch's own noise is larger
     lr: 0.01
     entropy_coef: 0.03
   lr:

@@ -38,6 +38,10 @@ class Signature:
     options: dict[str, Option] = field(default_factory=dict)
     others: dict[str, Option] = field(default_factory=dict)
 
+    @property
+    def arguments(self) -> dict[str, Option]:
+        return self.options | self.others
+
 
 class Configurable:
     """An object that remembers its constructor's arguments, and can name those that have no effect."""

@@ -118,8 +118,8 @@ CLAIMS: dict[str, Check] = {
     "gda-coin": Claim("gda", "coin", 3, [(NASH_CONV, Target(high=0.15, every_seed=True))], limit=120),
     "cgd-coin": Claim("cgd", "coin", 1, HARD_TO_EXPLOIT),
     "team-coin": Claim("gda", "coin", 3, SHARES[:1], TEAM, "team objective", limit=120),
-    "rcgd-coin": Claim("mavpg", "coin", 3, RACES, SMALL_COIN | {"trainer.max_steps": 200}, "128 copies"),
-    "lookahead-coin": Claim("mavpg", "coin", 3, RACES, SMALL_COIN | LOOKAHEAD, "128 copies, rule `lookahead`"),
+    "rcgd-coin": Claim("mavpg", "coin", 3, RACES, SMALL_COIN | {"trainer.max_steps": 200}, "128 environments"),
+    "lookahead-coin": Claim("mavpg", "coin", 3, RACES, SMALL_COIN | LOOKAHEAD, "128 environments, rule `lookahead`"),
     "lookahead_team-coin": Claim("mavpg", "coin", 3, SHARES, SMALL_COIN | LOOKAHEAD | TEAM, "the same as a team"),
     **{f"{name}-coin_two": Claim(name, "coin_two", 3, ABOVE_CHANCE, required=False) for name in ("gda", "lola")},
     "reciprocity": Claim(
@@ -153,11 +153,13 @@ CLAIMS: dict[str, Check] = {
     "gda-chicken": Claim("gda", "chicken", 8, SETTLES),
     "copg-lq": Claim("copg", "lq", 5, [(TO_NASH, Target(high=0.03, every_seed=True))]),
     "small_copg-lq": Claim(
-        "copg", "lq", 5, [(TO_NASH, Target(high=0.03))], SMALL_LQ | {"trainer.max_steps": 600}, "1,000 copies"
+        "copg", "lq", 5, [(TO_NASH, Target(high=0.03))], SMALL_LQ | {"trainer.max_steps": 600}, "1,000 environments"
     ),
     "gda-lq": gda_diverges_on_lq,
     **{
-        f"slow_{name}-lq": Claim(name, "lq", 3, [(TO_NASH, Target(high=0.04))], SLOW_LQ, "1,000 copies, `lr` 0.01")
+        f"slow_{name}-lq": Claim(
+            name, "lq", 3, [(TO_NASH, Target(high=0.04))], SLOW_LQ, "1,000 environments, `lr` 0.01"
+        )
         for name in ("gda", "copg")
     },
     "ippo-spread": Claim("ippo", "spread", 2, [(SPREAD_RETURN, Target(low=-17.5))], UNSEEN),

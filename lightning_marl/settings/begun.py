@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.origin import BUDGETS
+from lightning_marl.settings.sources import Source
 
 # No preset sets these, so they are always the request's own.
 NEVER_KEPT = ("algorithm", "game", "seed", "seeds", "weights", "sampler", "callbacks", "opponents", "wandb")
@@ -23,7 +24,12 @@ class Begun:
     settings: Flat
     request: dict[str, str]
 
-    def kept(self, request: dict[str, str]) -> Flat:
+    def around(self, sources: list[Source], request: dict[str, str]) -> list[Source]:
+        """The request's own sources, with the saved values that go under them and over them."""
+        under, over = (Source("the run", "saved", values) for values in (self._kept(request), self._unchanged(request)))
+        return [under, *sources, over]
+
+    def _kept(self, request: dict[str, str]) -> Flat:
         """The saved values of the options that the user set neither then nor now."""
         # An entry, such as env.arguments.N, stands for its whole option.
         chosen = {".".join(key.split(".")[:2]) for key in (*self.request, *request)} | {*NEVER_KEPT_TRAINER}
@@ -34,7 +40,7 @@ class Begun:
         }
         return {BUDGETS: [self.settings["trainer.max_steps"]]} | kept
 
-    def unchanged(self, request: dict[str, str]) -> Flat:
+    def _unchanged(self, request: dict[str, str]) -> Flat:
         """The saved values of the model's options that are written as before. Presets fill in a line-up's entries."""
         same = (key for key, digest in request.items() if self.request.get(key) == digest)
         return {key: self.settings[key] for key in same if key.startswith("model.") and key in self.settings}

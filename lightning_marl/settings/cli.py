@@ -2,58 +2,39 @@
 
 import copy
 import os
-import shlex
 import warnings
 from argparse import ArgumentError
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from pydantic import Field
 
-from lightning_marl import imports
-from lightning_marl.algorithms.base import MAX_SEEDS, Algorithm
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, naming
 from lightning_marl.files import expanded
-from lightning_marl.options import checked
 from lightning_marl.settings import catalogue, lineup, trainer
 from lightning_marl.settings.begun import Begun, request_digests
+from lightning_marl.settings.budget import BUDGET, carry_over, fit_short_run
 from lightning_marl.settings.catalogue import Flat, nest
 from lightning_marl.settings.consent import require_consent
 from lightning_marl.settings.flags import add_options, as_arguments, explained, parse_flags, takes_class
-from lightning_marl.settings.games import add_game, allow_code, build_game, code_keys
-from lightning_marl.settings.opponents import OPPONENTS, SUPPLIED, Snapshot, fixed_seats, float_type
-from lightning_marl.settings.origin import BUDGETS, DIGESTS, ORIGIN, code_digests, is_origin, run_digest
+from lightning_marl.settings.games import allow_code, build_game, code_keys
+from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type
+from lightning_marl.settings.origin import BUDGETS, DIGESTS, code_digests, is_origin, run_digest
 from lightning_marl.settings.presets import PRESET, merged, shipped_sources
-from lightning_marl.settings.request import CALLBACKS, Request, callback_class
+from lightning_marl.settings.request import CALLBACKS, Request
+from lightning_marl.settings.run_options import find_callbacks, list_options
 from lightning_marl.settings.samplers import attach_sampler
-from lightning_marl.settings.schedules import add_schedules, build_schedules, without_lengths
-from lightning_marl.settings.sources import OptionTable, Settings, Source
-from lightning_marl.signatures import Configurable, Option, construct, signature
+from lightning_marl.settings.schedules import build_schedules
+from lightning_marl.settings.sources import Settings, Source
+from lightning_marl.signatures import Configurable, construct
 from lightning_marl.upgrade import FORMAT
-
-BUDGET = "trainer.max_steps"
-OF_THE_RUN = {
-    "seed": Option(Annotated[int, Field(ge=0, le=2**53)], 0, "the first seed."),
-    "seeds": Option(Annotated[int, Field(ge=1, le=MAX_SEEDS)], 1, "how many seeds train together, from the first on."),
-    "weights": Option(str | None, None, "a run folder or a checkpoint whose networks to start from."),
-    "preset": Option(Literal["auto", "none"], "auto", "take the presets that apply, or none."),
-}
-ELSEWHERE = {
-    "alg": "name the algorithm as the first word after fit, or as 'algorithm' in a file.",
-    "env": "name the game as the second word after fit, or as 'game' in a file.",
-    "callback": "give --callback on the command line, or a list 'callbacks' in a file.",
-    "allow": "give --allow on the command line. A file cannot consent for you.",
-    "ckpt_path": "use --resume or --weights.",
-    OPPONENTS: "name a seat, as in --opponents.agent_1 uniform.",
-    **{flag: f"give --{flag} on the command line." for flag in ("out", "config", "resume", "auto_resume")},
-}
 
 
 class SettingsCLI(LightningCLI):
@@ -71,8 +52,8 @@ class SettingsCLI(LightningCLI):
         self.request, self.is_new, self._resumed, self._begun = request, not (resumed or begun), resumed, begun
         self.digests = request_digests({key: x for key, x in request.as_written().items() if not is_origin(key)})
         self.algorithm_class = catalogue.algorithm(request.algorithm).load()
-        self.callback_classes = self._find_callbacks()
-        self.table = self._list_options()
+        self.callback_classes = find_callbacks(request)
+        self.table = list_options(request, self.callback_classes)
         arguments, self._unparsed = as_arguments(self.table, request.flags)
         super().__init__(
             self.algorithm_class,
@@ -97,7 +78,10 @@ class SettingsCLI(LightningCLI):
         flags = parse_flags(parser, self.table, args) | self._unparsed
         if self.request.game:
             flags = allow_code(catalogue.game(self.request.game).load(), flags, "env.")
-        chosen = self._without_past([*self.request.sources, Source("flag", "flag", flags)])
+        chosen = [*self.request.sources, Source("flag", "flag", flags)]
+        if self._begun is not None:
+            chosen = self._begun.around(chosen, self.digests)
+        chosen, self.budgets = carry_over(chosen, self.algorithm_class, self._resumed)
         values = Settings(self.table, chosen)
         self.chosen = {key: values.values[key] for key in values.sources}
         self.options = Settings(self.table, [*self._shipped(), *chosen])
@@ -123,63 +107,6 @@ class SettingsCLI(LightningCLI):
             return self.shipped_for(self.request.algorithm, self.chosen)
         actions = lineup.kind_of_actions(self.chosen.get("model.methods"), self.shipped_for)
         return [*self.shipped_for(self.request.algorithm, merged(actions) | self.chosen), *actions]
-
-    def _without_past(self, sources: list[Source]) -> list[Source]:
-        """Without what a saved run says only about itself. It keeps the budgets that its schedules followed."""
-        if self._begun is not None:
-            kept, unchanged = self._begun.kept(self.digests), self._begun.unchanged(self.digests)
-            sources = [Source("the run", "saved", kept), *sources, Source("the run", "saved", unchanged)]
-        saved = merged([source for source in sources if source.kind == "saved"])
-        self.budgets = checked(BUDGETS, saved.get(BUDGETS, []), list[int]) or [saved.get(BUDGET)] * (BUDGET in saved)
-        if self.budgets and not self._resumed and merged(sources)[BUDGET] != self.budgets[-1]:
-            first, self.budgets = self.budgets[0], []
-            sources = [
-                replace(each, values=without_lengths(each.values, self.algorithm_class, first))
-                if each.kind == "saved"
-                else each
-                for each in sources
-            ]
-        for source in sources:
-            for key in list(source.values):
-                if is_origin(key) or (source.kind == "saved" and key in trainer.ONE_OFF):
-                    del source.values[key]
-        return sources
-
-    def _find_callbacks(self) -> dict[str, Any]:
-        """By section. The user's come first, so that a step's checkpoint holds what they did in it."""
-        usual = {section: catalogue.import_class(path) for section, path in catalogue.base()["callbacks"].items()}
-        taken = {"model", "env", "trainer", OPPONENTS, ORIGIN, "sampler", *usual, *self.algorithm_class.schedulable}
-        extra = {}
-        for name in self.request.callbacks:
-            if (section := imports.label(name)) in taken or section in extra:
-                raise ConfigError(f"{name} cannot be a callback here: the section {section} is taken.")
-            extra[section] = callback_class(name)
-        return extra | usual
-
-    def _list_options(self) -> OptionTable:
-        request, arguments = self.request, signature(self.algorithm_class)
-        if "game" not in arguments.others or not {"seed", "seeds", OPPONENTS} <= {
-            *arguments.options,
-            *arguments.others,
-        }:
-            raise ConfigError(
-                f"the constructor of {self.algorithm_class.__name__} must take game first, and then seed, seeds and "
-                "opponents, by name or in **kwargs that it passes to its base class."
-            )
-        names = shlex.join([request.algorithm, request.game, *(f"--callback={each}" for each in request.callbacks)])
-        table = OptionTable(f"\nList them with: lightning-marl fit {names} --help")
-        table |= OF_THE_RUN
-        table.refused |= ELSEWHERE
-        table.add_class("model", self.algorithm_class, skip=SUPPLIED)
-        if request.game:
-            add_game(table, catalogue.game(request.game).load())
-        trainer.add_trainer(table)
-        for section, kind in self.callback_classes.items():
-            table.add_class(section, kind)
-        add_schedules(table, self.algorithm_class)
-        table |= {"sampler": Option(dict[str, Any] | None), CALLBACKS: Option(list[str], [])}
-        table |= {key: Option(str | None) for key in request.as_written() if key.startswith(f"{OPPONENTS}.")}
-        return table
 
 
 class Setup(SettingsCLI):
@@ -216,10 +143,10 @@ class Setup(SettingsCLI):
         require_consent(options, [name for name in self.request.callbacks if not catalogue.is_reference(name)])
         self.root = values.pop("trainer.default_root_dir")
         game = self._build_game()
-        if self.is_new and issubclass(self.algorithm_class, OffPolicy):
-            self._fit_short_run()
+        notes = fit_short_run(options) if self.is_new and issubclass(self.algorithm_class, OffPolicy) else []
         with naming("model"):
             self.model = self._build_model(game)
+        self.model.notes += notes
         self.schedules, unused = build_schedules(options, self.model, values[BUDGET])
         parts: dict[str, Any] = {"env": game, "model": self.model}
         for section, kind in self.callback_classes.items():
@@ -297,20 +224,6 @@ class Setup(SettingsCLI):
             if not values["trainer.fast_dev_run"]:
                 model.check_length(values[BUDGET])
         return model
-
-    def _fit_short_run(self) -> None:
-        """A run that is too short for its shipped warm-up or batch gives those up, so that it still updates."""
-        options, model = self.options, self.options.section("model")
-        per_step = model.get("num_envs", 0) * model.get("rollout_steps", 0)
-        if not (frames := per_step * options.values[BUDGET]):
-            return
-        warmup, batch = model.get("warmup_frames", 0), model.get("batch_size", 0)
-        if warmup and max(warmup, batch) > frames - per_step and not options.is_users("model.warmup_frames"):
-            options.reset("model.warmup_frames")
-        if options.values.get("model.warmup_frames"):  # The first update comes one step after a warm-up.
-            frames -= per_step
-        if batch > frames > 0 and not options.is_users("model.batch_size"):
-            options.set("model.batch_size", frames, "the run's length")
 
     def _drop(self, unused: dict[str, str]) -> None:
         """Refuse the user's own settings that cannot act. A new run saves the others' defaults."""

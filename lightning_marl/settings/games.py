@@ -28,7 +28,7 @@ def make_game(name: str | type[Game], /, **options: Any) -> Game:
     else:
         entry = catalogue.game(checked("game", catalogue.named(name), str))
         kind, shipped = entry.load(), nest(entry.settings).get("env", {})
-        known = signature(kind).options | signature(kind).others
+        known = signature(kind).arguments
         for option in options:
             require_choice(f"an option of {entry.name}", option, [*known, "global_reward"])
         for option in (each for each in known if known[each].default is REQUIRED and each not in options):

@@ -6,7 +6,6 @@ from typing import Any
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import naming
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.sources import OptionTable, Settings
 from lightning_marl.signatures import construct
 
@@ -40,18 +39,6 @@ def build_schedules(settings: Settings, model: Algorithm, budget: int | None) ->
             reasons = schedules[-1].unused_options()
         unused |= {f"{name}.{option}": reason for option, reason in reasons.items()}
     return schedules, unused
-
-
-def without_lengths(saved: Flat, kind: type[Algorithm], budget: int) -> Flat:
-    """Without the lengths of those schedules that only followed another run's `max_steps`."""
-    lengths = {f"{name}.steps" for name in kind.schedulable}
-    kept = {key: value for key, value in saved.items() if not (key in lengths and value == budget)}
-    if isinstance(entries := kept.get("model.methods"), list) and all(isinstance(each, dict) for each in entries):
-        kept["model.methods"] = [
-            {key: value for key, value in entry.items() if not (key.endswith(".steps") and value == budget)}
-            for entry in entries
-        ]
-    return kept
 
 
 def _is_on(settings: Settings, name: str) -> bool:

@@ -52,7 +52,7 @@ ONE_OFF = ("trainer.default_root_dir", "trainer.fast_dev_run")
 def add_trainer(table: OptionTable) -> None:
     table.refused |= {f"trainer.{name}": reason for reason, names in WITHHELD.items() for name in names.split()}
     found, declared = signature(Trainer), get_type_hints(Trainer.__init__)
-    for name, option in (found.options | found.others).items():
+    for name, option in found.arguments.items():
         # An argument that may also be an object is left to jsonargparse, which builds it from its class's name.
         hint = option.hint if name in found.options and option.hint == declared[name] else Any
         if f"trainer.{name}" not in table.refused:

@@ -11,8 +11,9 @@ from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.wandb_runs import agent_trial, saved_run_id
 from lightning_marl.settings.begun import Begun
+from lightning_marl.settings.budget import BUDGET
 from lightning_marl.settings.catalogue import Flat, flatten, nest
-from lightning_marl.settings.cli import BUDGET, Setup
+from lightning_marl.settings.cli import Setup
 from lightning_marl.settings.flags import Overrides
 from lightning_marl.settings.opponents import OPPONENTS
 from lightning_marl.settings.origin import DIGESTS, EDITED, ORIGIN, by_content, digests, is_origin, names_run

@@ -18,7 +18,7 @@ from benchmarks.report_scaling import report_scaling
 from benchmarks.same_update import same_update
 from benchmarks.side_by_side import side_by_side
 from benchmarks.turns import Program, Timing, in_turn
-from lightning_marl import checks
+from lightning_marl.errors import suggestion
 
 Row = tuple[str, bool]
 HIDDEN = {"model.hidden": [64, 64]}
@@ -152,7 +152,7 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
 
 def main(names: list[str]) -> int:
     if unknown := [name for name in names if name not in BENCHMARKS]:
-        hint = checks.suggestion(unknown[0], BENCHMARKS)
+        hint = suggestion(unknown[0], BENCHMARKS)
         print(f"error: there is no benchmark {unknown[0]!r}. {hint}", file=sys.stderr)
         return 2
     os.environ["WANDB_MODE"] = "offline"

@@ -98,7 +98,7 @@ class WeightsAndBiases(AlgorithmCallback):
         checked("mode (from WANDB_MODE)", arguments["mode"], Mode)
         for option, setting in (("project", "project"), ("tags", "run_tags"), ("id", "run_id")):
             try:
-                wandb.Settings(**{setting: arguments.get(option)})
+                wandb.Settings.model_validate({setting: arguments.get(option)})
             except (ValueError, wandb.Error) as error:
                 raise OptionError(option, f"is refused by W&B: {error}") from error
 
@@ -138,7 +138,7 @@ class WeightsAndBiases(AlgorithmCallback):
         fresh = means.keys() - self._is_shown.keys()
         self._is_shown |= {name: any(selects(each, name) for each in wanted) for name in fresh}
         shown = [name for name in report.metrics if self._is_shown.get(name)]
-        self._position = {self._x_axis: report.step}
+        self._position: dict[str, Any] = {self._x_axis: report.step}
         self._position |= {"step": report.step, "frames": report.frames.mean(), "seconds": report.seconds}
         row = self._position | {f"{name}_std": deviations[name] for name in shown if name in deviations}
         with self._outliving_service():
@@ -203,7 +203,7 @@ class WeightsAndBiases(AlgorithmCallback):
         if settings := self.algorithm.settings:
             arguments.setdefault("name", "-".join(imports.label(settings[key]) for key in ("algorithm", "game")))
             shareable = nest(_Private([settings])(by_content(flatten(settings))))
-            arguments["config"] = shareable | wandb.helper.parse_config(arguments.get("config", {}))
+            arguments["config"] = shareable | wandb.helper.parse_config(arguments.get("config", {}))  # type: ignore[attr-defined]
         place = {key: arguments.pop(key, None) for key in ("project", "entity")}
         if run_id == agent_trial():  # the agent's server knows its trials only in the sweep's project
             place = {key: os.environ.get(f"WANDB_{key.upper()}", value) for key, value in place.items()}
@@ -231,7 +231,7 @@ class WeightsAndBiases(AlgorithmCallback):
         """W&B's own step restarts with every resumption, so curves are drawn against a metric."""
         self._run, self._is_ours, self._x_axis = run, is_ours, LOGGERS_STEP if self._loggers else "frames"
         self._is_shown, self._hidden = dict[str, bool](), set[str]()
-        self._position: dict[str, Any] = {}
+        self._position = {}
         run.define_metric("*", step_metric=self._x_axis)
 
     def _hide(self, names: list[str]) -> None:

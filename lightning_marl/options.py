@@ -59,7 +59,7 @@ def checked(option: str, value: object, hint: Any) -> Any:
 def per_agent(option: str, value: T | Sequence[T], agents: int) -> list[T]:
     """Repeat one value for every agent, or check that a list has one entry each."""
     if isinstance(value, str) or not isinstance(value, Sequence):
-        return [value] * agents  # type: ignore[list-item]
+        return [value] * agents
     if len(value) != agents:
         raise OptionError(option, f"takes one value, or a list of {agents} (one per agent); got {len(value)}.")
     return list(value)

@@ -57,7 +57,7 @@ class Configurable:
             vars(self).setdefault("_arguments", by_position | options)  # the outermost call comes first
             init(self, *args, **options)
 
-        cls.__init__ = remembering  # type: ignore[method-assign]
+        cls.__init__ = remembering  # type: ignore[assignment, method-assign]
 
     def unused_options(self) -> dict[str, str]:
         """The options that cannot act beside the others, each with the reason. `fit` refuses those that a user set.
@@ -67,8 +67,12 @@ class Configurable:
         return {}
 
 
-@cache
 def signature(kind: type) -> Signature:
+    return _signature(kind)
+
+
+@cache
+def _signature(kind: type) -> Signature:
     found = Signature()
     for parameter in get_signature_parameters(kind, None):
         name, hint, default = parameter.name, parameter.annotation, parameter.default

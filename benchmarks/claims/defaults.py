@@ -21,7 +21,7 @@ DILEMMA, ROUNDS = "lightning_marl:MatrixGame", ONLY_AT_THE_END | {"env.horizon":
 TABLE = ROUNDS | {"model.policy": "table"}
 
 
-class ScaledGoods(PublicGoods):
+class ScaledGoods(PublicGoods):  # type: ignore[misc]
     def __init__(self, scale: float = 1.0) -> None:
         super().__init__()
         self.scale = scale

@@ -301,7 +301,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         self.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
 
     def configure_callbacks(self) -> list[Callback]:
-        from lightning_marl.callbacks.evaluation import Evaluation
+        from lightning_marl.callbacks.evaluation import Evaluation  # type: ignore[import-not-found]
 
         prepare_loggers(self.trainer)
         trainer, added = self.trainer, list[Callback]()

@@ -57,7 +57,7 @@ def as_pairs(overrides: Overrides) -> Pairs:
 
 def as_arguments(table: OptionTable, pairs: Pairs) -> tuple[list[str], Flat]:
     """The arguments for jsonargparse, and the settings that go past it because it would read text as YAML."""
-    arguments, settings = [], {}
+    arguments, settings = [], Flat()
     for key, value in pairs:
         hint = table[key].hint if key in table else None
         settings.pop(key, None)  # the later flag wins

@@ -39,7 +39,7 @@ class Request:
         self, algorithm: str | type | None, game: str | type | None, config: Paths, overrides: Overrides | Source
     ) -> None:
         imports.refuse_during_import()
-        given = [config] if isinstance(config, str | Path) else list(config or ())
+        given: list[str | Path | Source] = [config] if isinstance(config, str | Path) else list(config or ())
         pairs = [] if isinstance(overrides, Source) else as_pairs(overrides)
         self.flags = [(key, value) for key, value in pairs if key.partition(".")[0] not in READ_FIRST]
         first = {key: value for key, value in pairs if key.partition(".")[0] in READ_FIRST}
@@ -70,14 +70,14 @@ class Request:
         return values[-1] if values else None
 
 
-def callback_class(name: str) -> type:
+def callback_class(name: str) -> Any:
     """A reference's class, or that of one of Lightning's callbacks by its bare name."""
     if catalogue.is_reference(name):
         return catalogue.concrete_class(name, Callback)
     known = [each for each in callbacks.__all__ if issubclass(getattr(callbacks, each), Callback)]
     if name not in known:
         raise ConfigError(f"there is no callback {name!r}. Write your own as my.py:Name. {suggestion(name, known)}")
-    return getattr(callbacks, name)  # type: ignore[no-any-return]
+    return getattr(callbacks, name)
 
 
 def _read(path: Path) -> Source:

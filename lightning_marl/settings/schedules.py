@@ -24,7 +24,7 @@ def add_schedules(table: OptionTable, kind: type[Algorithm]) -> None:
 
 def build_schedules(settings: Settings, model: Algorithm, budget: int | None) -> tuple[list[Any], dict[str, str]]:
     """The callbacks of the schedules that act, and the options of these sections that do not."""
-    schedules, unused = [], {}
+    schedules, unused = [], dict[str, str]()
     for name in (name for name in type(model).schedulable if f"{name}.end" in settings.values):
         if name in (fixed := model.unused_options()) or name not in model.schedulable:
             reasons = dict.fromkeys(settings.section(name), fixed.get(name, f"{name} cannot move here"))

@@ -73,7 +73,8 @@ class OptionTable(dict[str, Option]):
         if key in self:
             return key
         mapping = key.rpartition(".")[0]
-        return mapping if mapping in self and dict in map(get_origin, members(self[mapping].hint)) else None
+        is_mapping = mapping in self and any(get_origin(each) is dict for each in members(self[mapping].hint))
+        return mapping if is_mapping else None
 
     def unknown(self, key: str) -> ConfigError:
         if key in self.refused:

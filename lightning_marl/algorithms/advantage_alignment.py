@@ -38,8 +38,7 @@ class AdvantageAlignment(PPO):
     ) -> None:
         super().__init__(game, **kwargs)
         self.alignment_coef, self.align_sum = alignment_coef, align_sum
-        has_term = len(self.seats) > 1 and game.horizon > 1
-        self.max_correction = correction_limit(max_correction, self.has_network, has_term)
+        self.max_correction = correction_limit(max_correction, self.has_network)
 
     def unused_options(self) -> dict[str, str]:
         unused, of_term = super().unused_options(), ("alignment_coef", "align_sum", "max_correction")

@@ -29,7 +29,9 @@ class DDPGOM(MADDPG):
 
     @validated
     def __init__(self, game: Game, *, theory_of_mind: bool = False, **kwargs: Any) -> None:
-        self.theory_of_mind = theory_of_mind  # The base class reads it through `actor_input_size`.
+        self.theory_of_mind = theory_of_mind
+        if theory_of_mind:  # The base class needs this to build the actor.
+            self.actor_extra = game.num_agents * game.action_size
         super().__init__(game, critic="actions", other_actions="buffer", **kwargs)
         self.require_others()
         # A prediction has a place for every agent, as the critic's input has; the agent's own stays 0.
@@ -37,12 +39,6 @@ class DDPGOM(MADDPG):
         self.model_optimizer = adam(self.opponent_model.parameters())
         predicted = (game.existing_actions & ~self.own_seat.to(game.device)).flatten(2)
         self._predicted: Tensor = nn.Buffer(predicted, persistent=False)
-
-    @property
-    def actor_input_size(self) -> int:
-        if self.theory_of_mind:
-            return self.features + self.game.num_agents * self.game.action_size
-        return self.features
 
     @torch.no_grad()
     def predict(self, observation: Tensor) -> Tensor:

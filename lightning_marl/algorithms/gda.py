@@ -7,7 +7,7 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.optimisation import adam_step
+from lightning_marl.algorithms.parts.optimisation import apply_gradients
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
@@ -56,8 +56,7 @@ class GDA(PolicyGradient):
             gradient = ExactDerivatives(self.exact_objectives, weights).gradient
             return self.ascend(gradient.sum_to_size(self.actor.weights.shape))
         rollout = self.observe(batch)
-        with self.window.timing("critic"):
-            advantage, _, critic_metrics = self.fit_critic(rollout)
+        advantage, _, critic_metrics = self.fit_critic(rollout)
         with self.window.timing("policy"):
             gradient, metrics = self.own_gradient(rollout, advantage)
             return critic_metrics | metrics | self.ascend(gradient)
@@ -65,14 +64,9 @@ class GDA(PolicyGradient):
     def own_gradient(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Metrics]:
         """The gradient that each agent ascends, summed over processes."""
         log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
-        (local,) = torch.autograd.grad((log_prob * coefficients).sum() + bonus, self.actor.weights)
-        return self.processes.sum(local), metrics
+        return self.processes.gradient((log_prob * coefficients).sum() + bonus, self.actor.weights), metrics
 
     def ascend(self, gradient: Tensor) -> Metrics:
         self.direction.zero_()
-        if isinstance(self.optimizer, torch.optim.Adam):
-            adam_step(self.optimizer, [-gradient], 1.0)
-        else:
-            self.direction.grad = -gradient
-            self.optimizer.step()
+        apply_gradients(self.optimizer, [-gradient], lr=1.0)
         return self.take_step(gradient, self.learning_rates() * self.direction)

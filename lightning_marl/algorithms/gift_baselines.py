@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from tensordict import TensorDictBase
 
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.parts.episodes import WholeEpisodes
 from lightning_marl.algorithms.parts.gift_policies import ChosenGifts, SampledGifts
 from lightning_marl.algorithms.parts.giving import GivingLearner
 from lightning_marl.algorithms.parts.ledger import GiftChoices
@@ -16,7 +16,6 @@ from lightning_marl.options import LayerSize, NonNegative, Positive, validated
 from lightning_marl.policies.policy import Policy
 
 MAX_CHOOSING_AGENTS = 8
-SCHEDULABLE = ("lr", "critic_lr", "entropy_coef", "epsilon", "cost_coef")
 
 
 class DiscreteGifts(GivingLearner):
@@ -27,7 +26,7 @@ class DiscreteGifts(GivingLearner):
         cost_coef: the fraction of its gifts that a giver loses.
     """
 
-    schedulable = SCHEDULABLE
+    schedulable = (*GivingLearner.schedulable, "cost_coef")
 
     @validated
     def __init__(
@@ -47,7 +46,7 @@ class DiscreteGifts(GivingLearner):
         return ChosenGifts(self.actor, self.seats, greedy, epsilon, self.gifts)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = self.episodes(batch)
+        played = WholeEpisodes(batch, self)
         choice, moves = played.memory["choice"], played.now.legal
         legal = self.gifts.legal_choices(None if moves is None else moves.transpose(1, 2))
         played.action = choice.movedim(3, 1)
@@ -67,7 +66,7 @@ class ContinuousGifts(GivingLearner):
         cost_coef: the fraction of its gifts that a giver loses.
     """
 
-    schedulable = SCHEDULABLE
+    schedulable = (*GivingLearner.schedulable, "cost_coef")
 
     @validated
     def __init__(
@@ -95,7 +94,7 @@ class ContinuousGifts(GivingLearner):
         return SampledGifts(self.actor, self.seats, greedy, epsilon, self.gifts)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = self.episodes(batch)
+        played = WholeEpisodes(batch, self)
         mean = self.gifts.forward(played.now.per_sample(), played.joint_action)
         noise = played.memory["gift_noise"].flatten(1, 2).movedim(1, -1)
         steps = played.valid.shape[2:]
@@ -104,6 +103,5 @@ class ContinuousGifts(GivingLearner):
         # The gradient of log Normal(z; mean, 1) with respect to the mean is z − mean, which is the noise.
         scores = (mean * noise * self.gifts.allowed[..., None]).sum(2).unflatten(-1, steps)
         weights = self.gifts.network.weights
-        (local,) = torch.autograd.grad(played.total(scores * credit).sum(), weights)
-        weights.data.add_(self.processes.sum(local), alpha=self.lr)
+        weights.data.add_(self.processes.gradient(played.total(scores * credit).sum(), weights), alpha=self.lr)
         return metrics | self.gift_metrics(played, gifts)

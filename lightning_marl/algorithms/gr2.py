@@ -67,8 +67,8 @@ class GR2(SteinLearner):
             self._chains = dict(enumerate(poisson_weights(k, mu), 1))
 
         own, others = self.own_size, self.others_size
-        self.actor = self.mlp("actor", self.features + (others if k else 0), own)
-        self.opponent_model = self.mlp("opponent_model", self.features + own + others, others)
+        self.actor = self.network("actor", self.features + (others if k else 0), own)
+        self.opponent_model = self.network("opponent_model", self.features + own + others, others)
         self.actor_optimizer = adam(self.actor.parameters())
         self.model_optimizer = adam(self.opponent_model.parameters())
         self.target_actor = target_of(self.actor) if self.bootstraps else None

@@ -6,6 +6,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.parts.episodes import WholeEpisodes
 from lightning_marl.algorithms.parts.gift_policies import TRACES, TracingPolicy
 from lightning_marl.algorithms.reinforce import EpisodeLearner
 from lightning_marl.envs.game import Game
@@ -54,7 +55,7 @@ class InequityAversion(EpisodeLearner):
         return TracingPolicy(self.actor, self.seats, greedy, epsilon, self.game.num_agents, decay)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = self.episodes(batch)
+        played = WholeEpisodes(batch, self)
         suffered = inequity(played.memory[TRACES][..., 0, :], self.envy_coef, self.guilt_coef)
         suffered = played.where_present(take_seats(suffered, self.seats, axis=3).movedim(3, 1))
         return self.reinforce(played, played.reward - suffered)[1] | {"train/inequity": played.reported(suffered)}

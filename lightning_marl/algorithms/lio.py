@@ -17,15 +17,13 @@ from lightning_marl.algorithms.parts.adaptive_cost import AdaptiveCost
 from lightning_marl.algorithms.parts.episodes import WholeEpisodes
 from lightning_marl.algorithms.parts.gift_policies import LearnedGifts
 from lightning_marl.algorithms.parts.giving import GivingLearner
-from lightning_marl.algorithms.parts.optimisation import adam, descend
+from lightning_marl.algorithms.parts.optimisation import adam, apply_gradients, descend
 from lightning_marl.data.collector import Collector
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.options import CountOrZero, Fraction, LayerSize, LearningRate, NonNegative, Positive, validated
-from lightning_marl.policies.policy import Policy
 
 Cost = Literal["separate", "joint", "chain_rule"]
-OPTIMIZERS = {"adam": adam, "sgd": torch.optim.SGD}
 
 
 class LIO(GivingLearner):
@@ -51,7 +49,7 @@ class LIO(GivingLearner):
         model_lr: the learning rate of those models, under Adam.
     """
 
-    schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef", "epsilon", "gift_lr", "cost_lr", "cost_coef")
+    schedulable: tuple[str, ...] = (*GivingLearner.schedulable, "gift_lr", "cost_lr", "cost_coef")
 
     @validated
     def __init__(
@@ -99,7 +97,7 @@ class LIO(GivingLearner):
 
         self.gifts = self.gift_network(gift_hidden, max_gift, group_actions)
         self.build(self.gifts.context_size)
-        optimizer: Any = OPTIMIZERS[gift_optimizer]
+        optimizer: Any = adam if gift_optimizer == "adam" else torch.optim.SGD
         self.gift_optimizer = optimizer(self.gifts.parameters())
         self.cost_optimizer = optimizer(self.gifts.parameters()) if cost == "separate" else None
         self.adaptive_cost = AdaptiveCost(len(self.seeds), self.cost_coef) if adapt_cost_every else None
@@ -123,8 +121,8 @@ class LIO(GivingLearner):
             unused["group_actions"] = "the game does not group its actions"
         return unused
 
-    def acting(self, greedy: bool, epsilon: float, weights: Tensor | None = None) -> Policy:
-        return LearnedGifts(self.actor, self.seats, greedy, epsilon, self.gifts, weights)
+    def acting(self, greedy: bool, epsilon: float) -> LearnedGifts:
+        return LearnedGifts(self.actor, self.seats, greedy, epsilon, self.gifts)
 
     def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
         # The adaptive cost is not a network, so a new run starts it from its own cost_coef.
@@ -150,7 +148,9 @@ class LIO(GivingLearner):
             updated, step_metrics = self.stepped(first, self.actor.weights, credit)
         metrics |= step_metrics | self.fit_critic(first, reward) | self.gift_metrics(first, gifts)
 
-        second, second_by_pair = self._by_seat_and_by_pair(self.collect(self.acting(False, self.epsilon, updated)))
+        updated_policy = self.acting(False, self.epsilon)
+        updated_policy.weights = updated
+        second, second_by_pair = self._by_seat_and_by_pair(self.collect(updated_policy))
         metrics |= self._step_gifts(self.outer_loss(second, second_by_pair, taught), self._cost(first, shares))
         self._fit_models(second_by_pair)
         self.actor.weights.data.copy_(updated)
@@ -180,10 +180,10 @@ class LIO(GivingLearner):
         return (by_pair[:, None] * self._own_pairs).sum(-1)
 
     def _by_seat_and_by_pair(self, batch: TensorDictBase) -> tuple[WholeEpisodes, WholeEpisodes]:
-        by_seat = self.episodes(batch)
+        by_seat = WholeEpisodes(batch, self)
         if len(self._recipients) == len(self.seats):
             return by_seat, by_seat
-        return by_seat, self.episodes(batch, self._recipients)
+        return by_seat, WholeEpisodes(batch, self, self._recipients)
 
     def _shares(self, played: WholeEpisodes) -> Tensor:
         logits = self.gifts.forward(played.now.per_sample(), played.joint_action)
@@ -201,17 +201,14 @@ class LIO(GivingLearner):
         weights, objective = self.gifts.network.weights, loss
         if self.cost == "joint":
             objective = loss + (self.adaptive_cost.weight[:, None] if self.adaptive_cost else self.cost_coef) * cost
-        steps = [(self.gift_optimizer, self.gift_lr, objective)]
-        if self.cost_optimizer:
-            steps.append((self.cost_optimizer, self.cost_lr, cost))
-        # Every gradient is taken before any weight moves.
-        gradients = [torch.autograd.grad(each.sum(), weights, retain_graph=True)[0] for *_, each in steps]
-        gradients = [self.processes.sum(local) for local in gradients]
-        for (optimizer, lr, _), gradient in zip(steps, gradients, strict=True):
-            weights.grad, optimizer.param_groups[0]["lr"] = gradient, lr
-            optimizer.step()
+        gradient = self.processes.gradient(objective.sum(), weights)
+        steps = [(self.gift_optimizer, [gradient], self.gift_lr)]
+        if self.cost_optimizer:  # Both gradients are taken before any weight moves.
+            steps.append((self.cost_optimizer, [self.processes.gradient(cost.sum(), weights)], self.cost_lr))
+        for step in steps:
+            apply_gradients(*step)
         losses = {"loss/gift": loss * self.processes.size, "loss/gift_cost": cost * self.processes.size}
-        return losses | {"optim/gift_grad_norm": gradients[0].norm(dim=-1)}
+        return losses | {"optim/gift_grad_norm": gradient.norm(dim=-1)}
 
     def _fit_models(self, played: WholeEpisodes) -> Metrics:
         if self.models is None:

@@ -43,7 +43,7 @@ class LOLADiCE(GDA):
         super().__init__(game, exact=False, share_weights=False, rollout_steps=None, **kwargs)
         self.lookahead_steps = lookahead_steps if len(self.seats) > 1 else 0
         self.lookahead_lr = lookahead_lr
-        self.max_correction = correction_limit(max_correction, self.has_network, self.lookahead_steps > 0)
+        self.max_correction = correction_limit(max_correction, self.has_network)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()

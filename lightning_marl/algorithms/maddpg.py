@@ -45,6 +45,7 @@ class MADDPG(OffPolicy):
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
     masks_absent_agents = True
     predicts_others = False  # It is true in a subclass that predicts the others' next actions with a model.
+    actor_extra = 0  # How many numbers `actor_inputs` adds to an observation.
 
     @validated
     def __init__(
@@ -87,10 +88,9 @@ class MADDPG(OffPolicy):
         self.critics_each = 1 + twin_critics
         critic_inputs = self.features * (game.num_agents if self._sees_state else 1)
         critic_inputs += game.action_size * (game.num_agents if self.central else 1)
-        self.actor = self.network(
-            "actor", self.actor_input_size, game.action_size, last_bound=None if game.discrete else 0.003
-        )
-        self.critic = self.network("critic", critic_inputs, 1, per_seat=self.critics_each)
+        last_bound = None if game.discrete else 0.003
+        self.actor = self.network("actor", self.features + self.actor_extra, game.action_size, last_bound=last_bound)
+        self.critic = self.network("critic", critic_inputs, 1, self.critics_each * len(self.seats))
         self.actor_optimizer, self.critic_optimizer = adam(self.actor.parameters()), adam(self.critic.parameters())
         self.target_actor = target_of(self.actor) if target_networks else None
         self.target_critic = target_of(self.critic) if target_networks else None
@@ -123,12 +123,8 @@ class MADDPG(OffPolicy):
             return self._bootstrap_noise + self.game.action_size
         return self._bootstrap_noise
 
-    @property
-    def actor_input_size(self) -> int:
-        return self.features
-
     def actor_inputs(self, observation: Tensor) -> Tensor:
-        """The actors' inputs, `actor_input_size` numbers each, given the learned seats' observations."""
+        """The actors' inputs, given the learned seats' observations."""
         return observation
 
     def fit_models(self) -> Metrics:

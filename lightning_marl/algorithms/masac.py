@@ -32,7 +32,8 @@ class MASAC(SoftLearner):
             self.read_next_actions()
         self.actor = self.gaussian_head("actor", self.features, self.own_size)
         self.actor_optimizer = adam(self.actor.parameters())
-        self.add_critic((self.features + self.own_size) * (game.num_agents if self.central else 1), per_seat=2)
+        self.critics_each = 2
+        self.add_critic((self.features + self.own_size) * (game.num_agents if self.central else 1), 2 * len(self.seats))
         self._bootstrap_noise = self.for_bootstrap(self.target_action_noise_size)
 
     def noise_parts(self) -> dict[str, int]:

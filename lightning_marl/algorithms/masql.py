@@ -25,7 +25,7 @@ class MASQL(SteinLearner):
         super().__init__(game, **kwargs)
         self._exists: Tensor = nn.Buffer(torch.cat([self.own_exists, self.others_exist], -1), persistent=False)
         self._joint_size = self.own_size + self.others_size
-        self.actor = self.mlp("actor", self.features + self._joint_size, self._joint_size)
+        self.actor = self.network("actor", self.features + self._joint_size, self._joint_size)
         self.actor_optimizer = adam(self.actor.parameters())
         self.add_critic(self.features + self._joint_size)
 

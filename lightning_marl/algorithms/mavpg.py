@@ -73,7 +73,7 @@ class MAVPG(PolicyGradient):
         self.rms_decay = rms_decay
         has_term = len(self.seats) > 1 and set(names) != {"gda"}
         self.lookahead_lr = lookahead_lr if has_term else None
-        self.max_correction = correction_limit(max_correction, self.has_network, has_term)
+        self.max_correction = correction_limit(max_correction, self.has_network) if has_term else None
 
         if rms is None:
             rms = self.has_network
@@ -117,12 +117,11 @@ class MAVPG(PolicyGradient):
         if self.exact is not None:
             return ExactDerivatives(self.exact_objectives, self.actor.weights), {}
         rollout = self.observe(batch)
-        with self.window.timing("critic"):
-            advantage, _, critic_metrics = self.fit_critic(rollout)
+        advantage, _, critic_metrics = self.fit_critic(rollout)
         with self.window.timing("policy"):
             log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
             game = SampledDerivatives(
-                log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes.sum
+                log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes
             )
         return game, critic_metrics | metrics
 
@@ -135,12 +134,9 @@ class MAVPG(PolicyGradient):
         return torch.where(self._scaled, scale, 1)
 
     def _describe(self, direction: Direction, lr: Tensor) -> Metrics:
-        terms = {"lookahead_norm": direction.lookahead, "shaping_norm": direction.shaping}
-        metrics = {f"optim/{name}": term.norm(dim=-1) for name, term in terms.items() if term is not None}
+        metrics = {f"optim/{name}": value for name, value in direction.metrics.items()}
         if self.mean_square is not None:
             metrics["optim/max_rate"] = lr.amax(-1)
-        if direction.sos_p is not None:
-            metrics["optim/sos_p"] = direction.sos_p
         if (solution := direction.solution) is not None:
             metrics["optim/solver_iterations"] = solution.iterations
             metrics["optim/solver_residual"] = solution.residual

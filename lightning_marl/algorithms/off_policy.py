@@ -5,13 +5,13 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_marl.adapters.external import ExternalGame
@@ -40,7 +40,7 @@ from lightning_marl.options import (
     validated,
 )
 from lightning_marl.policies.combined import Colleagues
-from lightning_marl.policies.exploration import Head, Prefill
+from lightning_marl.policies.exploration import Prefill
 from lightning_marl.policies.policy import Policy, take_seats
 
 CURIOSITY_CLIP = 0.5
@@ -79,6 +79,8 @@ class OffPolicy(Algorithm):
         count_bits: the length of a hash key.
         count_decay: the score is 1 / max(1, this × √visits).
     """
+
+    glorot = False  # Whether `network` starts from Glorot's weights.
 
     @validated
     def __init__(
@@ -140,8 +142,8 @@ class OffPolicy(Algorithm):
         self.novelty: Novelty | None = None
         self.curiosity_optimizer: torch.optim.Optimizer | None = None
         if curiosity != "none":
-            sizes, stream = (curiosity_hidden, curiosity_features, count_bits), self.initial_stream("curiosity")
-            self.novelty = Novelty(curiosity, game, self.seats, joint_curiosity, sizes, count_decay, stream)
+            sizes = curiosity_hidden, curiosity_features, count_bits
+            self.novelty = Novelty(self, curiosity, joint_curiosity, sizes, count_decay)
             if curiosity != "count":
                 self.curiosity_optimizer = adam(self.novelty.parameters())
         # The scores of the latest sampled batch, for callbacks.
@@ -295,15 +297,13 @@ class OffPolicy(Algorithm):
         """This process's part of the newest `batch_size` rows."""
         return self.buffer.newest(self.batch_size // self.processes.size)
 
-    def network(
-        self, name: str, inputs: int, outputs: int, per_seat: int = 1, last_bound: float | None = None
-    ) -> Network:
-        """`per_seat` networks for each learned seat. Every seat's first network comes before any second one."""
-        stream = self.initial_stream(name)
-        return mlp(inputs, self.hidden, outputs, per_seat * len(self.seats), stream, self.activation, last_bound)
+    def network(self, name: str, inputs: int, outputs: int, count: int = 0, last_bound: float | None = None) -> Network:
+        """`count` networks, or else one for each learned seat."""
+        count, stream = count or len(self.seats), self.initial_stream(name)
+        return mlp(inputs, self.hidden, outputs, count, stream, self.activation, last_bound, self.glorot)
 
     def per_critic(self, x: Tensor) -> Tensor:
-        """Repeat the seat axis for each of a seat's `critics_each` critics."""
+        """Repeat the seat axis for each of a seat's critics. Every seat's first critic comes before any second one."""
         return x if self.critics_each == 1 else torch.cat([x] * self.critics_each, 1)
 
     def over_critics(self, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
@@ -327,12 +327,12 @@ class OffPolicy(Algorithm):
         normaliser = (by_target and self.target_normaliser) or self.normaliser
         return observation if normaliser is None else normaliser.forward(observation)
 
-    def head(self, network: Head) -> Head:
-        """The network on the learned seats' raw observations, for acting."""
+    def head(self, network: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        """The network on the learned seats' raw observations and any noise, for acting."""
         if self.normaliser is None:
             return network
         normalise = partial(self.normaliser.forward, agents=list(self.seats))
-        return lambda observation: network(normalise(observation))
+        return lambda observation, *noise: network(normalise(observation), *noise)
 
     def trained(self, network: Network, x: Tensor) -> Tensor:
         """A forward pass of the network that is about to be stepped."""
@@ -343,8 +343,9 @@ class OffPolicy(Algorithm):
 
     def update_targets(self, tau: float | None = None) -> None:
         """The soft update of every child `target_NAME` towards the child `NAME`."""
-        for target, online in self._target_pairs:
-            soft_update(target, online, self.tau if tau is None else tau)
+        for name, target in self.named_children():
+            if name.startswith("target_"):
+                soft_update(target, getattr(self, name.removeprefix("target_")), self.tau if tau is None else tau)
 
     # The base class's hooks.
 
@@ -394,11 +395,6 @@ class OffPolicy(Algorithm):
     @property
     def _first_update(self) -> int:
         return max(self._warmup_steps, math.ceil(self.batch_size / self._frames_per_step) - 1)
-
-    @cached_property
-    def _target_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
-        targets = [(name, child) for name, child in self.named_children() if name.startswith("target_")]
-        return [(child, self.get_submodule(name.removeprefix("target_"))) for name, child in targets]
 
     def _among_colleagues(self, key: str) -> str:
         """Two members of a line-up must not draw the same numbers."""

@@ -11,9 +11,8 @@ from torch import Tensor
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.critic import Critic
 from lightning_marl.algorithms.parts.exact import ExactValues
-from lightning_marl.algorithms.parts.optimisation import adam, adam_step
-from lightning_marl.algorithms.parts.rollout import Rollout
-from lightning_marl.algorithms.parts.views import ExtendedRollout, ExtraInputs
+from lightning_marl.algorithms.parts.optimisation import adam, apply_gradients
+from lightning_marl.algorithms.parts.rollout import ExtraInputs, Rollout
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.envs.table import state_table
@@ -149,15 +148,9 @@ class PolicyGradient(Algorithm):
         self.share_weights, self.max_step_norm, self.trace_decay = share_weights, max_step_norm, trace_decay
         self._mixing = self._objective_mixing(objective_weights)
 
-        standardised = standardize_observations and not game.one_hot_observations
+        shape, standardised = game.observation_shape, standardize_observations and not game.one_hot_observations
         self.architecture = Architecture(
-            policy,
-            game.observation_shape,
-            tuple(hidden),
-            activation,
-            conv_filters,
-            table_std,
-            standardised=standardised,
+            policy, shape, tuple(hidden), activation, conv_filters, table_std, standardised=standardised
         )
         self._require_policy_fits_game()
         self.extra_inputs = ExtraInputs(critic == "all", critic_clock, trace_decay is not None)
@@ -237,8 +230,7 @@ class PolicyGradient(Algorithm):
         return kind(self.actor, self.seats, self.game, greedy, weights)
 
     def rollout(self, batch: TensorDictBase) -> Rollout:
-        source = batch, self.seats, self.collector, self.processes
-        rollout = ExtendedRollout(*source, self.extra_inputs) if any(self.extra_inputs) else Rollout(*source)
+        rollout = Rollout(batch, self, extra=self.extra_inputs)
         if self.state_balance:
             rollout.balance_states(self.state_balance)
         return rollout
@@ -266,23 +258,24 @@ class PolicyGradient(Algorithm):
 
     def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
         """Step the critics. Returns the advantages and the critics' targets, both from before the step."""
-        if self.critic_optimizer is None:
-            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
-            for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
-                value, advantage, error = self.estimate(rollout)
-                self._fill_table(rollout, error)
-        else:
-            value, advantage, error = self.estimate(rollout, recentre=True)
-            self.critic.rescale(value + error, rollout.overall_mean)
-            self.step_critic(rollout, value + error)
+        with self.window.timing("critic"):
+            if self.critic_optimizer is None:
+                # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
+                for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
+                    value, advantage, error = self.estimate(rollout)
+                    self._fill_table(rollout, error)
+            else:
+                value, advantage, error = self.estimate(rollout, recentre=True)
+                self.critic.rescale(value + error, rollout.overall_mean)
+                self.step_critic(rollout, value + error)
         metrics = {"loss/critic": rollout.mean(error.square()), "train/advantage": rollout.mean(advantage)}
         return advantage, value + error, metrics
 
     def step_critic(self, rollout: Rollout, target: Tensor) -> None:
         assert self.critic_optimizer is not None
         loss = rollout.sample_weight * self.critic.loss(rollout.value(self.critic), target)
-        (local,) = torch.autograd.grad(loss.sum(), self.critic.network.weights)
-        adam_step(self.critic_optimizer, [self.processes.sum(local)], self.critic_lr)
+        gradient = self.processes.gradient(loss.sum(), self.critic.network.weights)
+        apply_gradients(self.critic_optimizer, [gradient], self.critic_lr)
 
     def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Each agent's advantage in its own objective."""
@@ -342,10 +335,8 @@ class PolicyGradient(Algorithm):
     def _fill_table(self, rollout: Rollout, error: Tensor) -> None:
         """Set each state's value to its mean target."""
         value, table = rollout.value(self.critic), self.critic.network.weights
-        total, visits = (
-            self.processes.sum(torch.autograd.grad(value, table, each.expand_as(value), retain_graph=True)[0])
-            for each in (rollout.sample_weight * error, rollout.sample_weight)
-        )
+        total = self.processes.gradient(value, table, rollout.sample_weight * error)
+        visits = self.processes.gradient(value, table, rollout.sample_weight.expand_as(value))
         table.data += torch.where(visits > 0, total / visits, 0)
 
     def _track_every_state(self) -> None:

@@ -63,8 +63,7 @@ class PPO(GDA):
 
     def update(self, batch: TensorDictBase) -> Metrics:
         rollout, count = self.observe(batch), self.minibatches
-        with self.window.timing("critic"):
-            advantage, target, metrics = self.fit_critic(rollout)
+        advantage, target, metrics = self.fit_critic(rollout)
         with torch.no_grad():
             old_log_prob, entropy = rollout.scores(self.actor)
         weight = count * self.step_weights(rollout)
@@ -84,11 +83,9 @@ class PPO(GDA):
             with self.window.timing("policy"):
                 log_prob, new_entropy = part.scores(self.actor, first_order=True)
                 log_ratio = (log_prob - old_log_prob[envs]).masked_fill(~part.valid, 0)
-                bonus, gradients = self.entropy_coef * (weight[envs] * new_entropy).sum(), []
-                for each in coefficients:
-                    objective = clipped_surrogate(log_ratio.exp(), each[envs], self.clip_range).sum() + bonus
-                    (local,) = torch.autograd.grad(objective, self.actor.weights, retain_graph=True)
-                    gradients.append(self.processes.sum(local))
+                bonus = self.entropy_coef * (weight[envs] * new_entropy).sum()
+                surrogates = [clipped_surrogate(log_ratio.exp(), each[envs], self.clip_range) for each in coefficients]
+                gradients = [self.processes.gradient(each.sum() + bonus, self.actor.weights) for each in surrogates]
                 gradient, terms = self.combine(gradients)
                 metrics |= terms | self.ascend(gradient)
         excess = log_ratio.detach().expm1()

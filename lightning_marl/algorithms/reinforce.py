@@ -111,9 +111,6 @@ class EpisodeLearner(Algorithm):
     def exploring_policy(self) -> Policy:
         return self.acting(False, self.epsilon)
 
-    def episodes(self, batch: TensorDictBase, rows: tuple[int, ...] | None = None) -> WholeEpisodes:
-        return WholeEpisodes(batch, self.seats, self.collector, self.processes, rows)
-
     def credit(self, played: WholeEpisodes, reward: Tensor, baseline: bool, rows: Tensor | None = None) -> Tensor:
         """Each log-probability's weight, differentiable in `reward`. `rows` picks a critic for each row."""
         if self.critic is None:
@@ -163,5 +160,5 @@ class Reinforce(EpisodeLearner):
         self.build()
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = self.episodes(batch)
+        played = WholeEpisodes(batch, self)
         return self.reinforce(played, played.reward)[1]

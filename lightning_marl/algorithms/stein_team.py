@@ -58,13 +58,13 @@ class SteinTeam(SteinLearner):
         self._action_noise_size = noise_dim if wiring == "gpf" else own
         self._exists: Tensor = nn.Buffer(side_by_side(self.own_exists[None])[0], persistent=False)
         self._up_to_own: Tensor = nn.Buffer(torch.ones(members, members).tril(), persistent=False)
-        self.opening = self.mlp("opening", self.features + own, own) if wiring == "ccf" and rounds else None
+        self.opening = self.network("opening", self.features + own, own) if wiring == "ccf" and rounds else None
         inputs = {"jsql": state + joint, "gpf": state + joint + noise_dim, "agpf": state + joint}
         inputs |= {"ccf": self.features + (joint if rounds else own), "accf": self.features + joint}
         if wiring == "jsql":
-            self.actor = self.mlp("actor", inputs[wiring], joint, count=1)
+            self.actor = self.network("actor", inputs[wiring], joint, count=1)
         else:
-            self.actor = self.mlp("actor", inputs[wiring], own)
+            self.actor = self.network("actor", inputs[wiring], own)
         self.actor_optimizer = adam([self.actor.weights, *(self.opening.parameters() if self.opening else ())])
         self.add_critic(game.num_agents * self.features + joint, count=1)
 
@@ -92,10 +92,7 @@ class SteinTeam(SteinLearner):
             )
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        def action(observation: Tensor, noise: Tensor) -> Tensor:
-            return self.sample(observation, noise).tanh()
-
-        policy = self.sampling(action, self._action_noise_size, greedy)
+        policy = self.sampling(lambda *inputs: self.sample(*inputs).tanh(), self._action_noise_size, greedy)
         policy.needs_all_agents = True
         return policy
 

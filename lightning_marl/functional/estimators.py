@@ -5,11 +5,10 @@ With scores ℓ_t = log π(a_t | o_t) and their sums c_t over earlier steps of t
 with it is one Jacobian-vector product, two sums along time and one vector-Jacobian product, for all agents at once.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 
+from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import Episodes
 
 
@@ -22,7 +21,7 @@ class SampledDerivatives:
         weights: the policies' weights.
         episodes: the episode borders.
         bonus: a scalar added to the agents' own objectives; it enters the gradient only.
-        reduce: sums a vector over processes.
+        processes: every vector is summed over them.
     """
 
     def __init__(
@@ -32,16 +31,16 @@ class SampledDerivatives:
         weights: Tensor,
         episodes: Episodes,
         bonus: Tensor,
-        reduce: Callable[[Tensor], Tensor],
+        processes: Processes,
     ) -> None:
         self._log_prob, self._advantage, self._weights = log_prob, advantage, weights
-        self._episodes, self._reduce = episodes, reduce
+        self._episodes, self._processes = episodes, processes
         # The gradient is linear in this copy of the advantage; its derivative there is the scores' Jacobian.
         self._probe = advantage.detach().requires_grad_()
         (self._local_gradient,) = torch.autograd.grad(
             (log_prob, bonus), weights, (self._probe, torch.ones_like(bonus)), create_graph=True
         )
-        self.gradient = reduce(self._local_gradient.detach())
+        self.gradient = processes.sum(self._local_gradient.detach())
 
     def mixed(self, vector: Tensor) -> Tensor:
         """(Hv)ᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJⁱ vⱼ."""
@@ -69,5 +68,4 @@ class SampledDerivatives:
 
     def _pull_back(self, coefficients: Tensor) -> Tensor:
         """The gradient of a weighted sum of scores."""
-        (local,) = torch.autograd.grad(self._log_prob, self._weights, coefficients, retain_graph=True)
-        return self._reduce(local)
+        return self._processes.gradient(self._log_prob, self._weights, coefficients)

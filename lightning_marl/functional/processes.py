@@ -22,6 +22,10 @@ class Processes:
         torch.distributed.all_reduce(total)
         return total
 
+    def gradient(self, output: Tensor, weights: Tensor, coefficients: Tensor | None = None) -> Tensor:
+        """The gradient of `output`, or of Σ `coefficients` × `output`, summed over processes. The graph is kept."""
+        return self.sum(torch.autograd.grad(output, weights, coefficients, retain_graph=True)[0])
+
     def linked_sum(self, tensor: Tensor) -> Tensor:
         """`sum` with a graph, for a loss that is itself a sum over processes. All must then run the backward pass."""
         return tensor if self.size == 1 else cast(Tensor, _LinkedSum.apply(tensor, self))  # type: ignore[no-untyped-call]

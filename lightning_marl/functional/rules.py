@@ -13,36 +13,27 @@ H the mixed second derivatives, χ the shaping term and η the learning rate tha
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
 
+from lightning_marl.functional.differentiable import ExactDerivatives
+from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.functional.solvers import Solution, Tolerance, conjugate_gradient, gmres, solve
 
 Rule = Literal["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
 SOLVING = frozenset({"cgd", "rcgd"})
 LOOKING_AHEAD = frozenset({"lookahead", "lola_full", "sos"})
 SHAPING = frozenset({"lola", "lola_full", "sos"})
-
-
-class Derivatives(Protocol):
-    gradient: Tensor
-
-    def mixed(self, vector: Tensor) -> Tensor:
-        """(Hv)ᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJⁱ vⱼ."""
-
-    def shaping(self, lr: Tensor) -> Tensor:
-        """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (lrⱼ ∇ⱼJⁱ)."""
+Derivatives = ExactDerivatives | SampledDerivatives
 
 
 class Direction(NamedTuple):
-    """A direction, and those of its terms that the rules called for."""
+    """A direction, the sizes of the terms that the rules called for, and any solve that they needed."""
 
     value: Tensor
-    lookahead: Tensor | None
-    shaping: Tensor | None
-    sos_p: Tensor | None
+    metrics: dict[str, Tensor]
     solution: Solution | None
 
 
@@ -59,24 +50,24 @@ class Rules:
     def direction(self, game: Derivatives, eta: Tensor, guess: Tensor | None = None) -> Direction:
         """`eta` broadcasts against the gradient; `guess` is an earlier `solution.x`."""
         g, used = game.gradient, set(self.names)
-        lookahead = shaping = p = solution = None
-        by_rule = {"gda": g}
+        by_rule, solution = {"gda": g}, None
+        metrics: dict[str, Tensor] = {}
         if used & LOOKING_AHEAD:
             lookahead = game.mixed(eta * g)
-            by_rule["lookahead"] = g + lookahead
+            by_rule["lookahead"], metrics["lookahead_norm"] = g + lookahead, lookahead.norm(dim=-1)
         if used & SHAPING:
             shaping = game.shaping(eta)
-            by_rule["lola"] = g + shaping
-        if lookahead is not None and shaping is not None:
+            by_rule["lola"], metrics["shaping_norm"] = g + shaping, shaping.norm(dim=-1)
+        if "lola_full" in used:
             by_rule["lola_full"] = g + lookahead + shaping
-            if "sos" in used:
-                p = stable_share(g, g + lookahead, shaping, self.sos_a, self.sos_b)
-                by_rule["sos"] = g + lookahead + p[:, None, None] * shaping
+        if "sos" in used:
+            p = metrics["sos_p"] = stable_share(g, g + lookahead, shaping, self.sos_a, self.sos_b)
+            by_rule["sos"] = g + lookahead + p[:, None, None] * shaping
         if used & SOLVING:
             by_rule["cgd"], solution = self._equilibrium(game, eta, guess)
             by_rule["rcgd"] = by_rule["cgd"]
         value = torch.stack([by_rule[name][:, agent] for agent, name in enumerate(self.names)], 1)
-        return Direction(value, lookahead, shaping, p, solution)
+        return Direction(value, metrics, solution)
 
     def _equilibrium(self, game: Derivatives, eta: Tensor, guess: Tensor | None) -> tuple[Tensor, Solution]:
         """Solve y = g + Hηy as (I − K)z = √η g, where z = √η y and K = √η H √η."""

@@ -4,16 +4,11 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import softplus
+from torch.distributions import TanhTransform
 
 LOG_SCALE_RANGE = -20.0, 2.0
 MIN_SCALE = 0.01
 EDGE = 1 - 1e-6
-
-
-def log_tanh_slope(u: Tensor) -> Tensor:
-    """log(1 − tanh² u), in a form that stays accurate where tanh rounds to ±1."""
-    return 2 * (math.log(2) - u - softplus(-2 * u))
 
 
 def unsquash(action: Tensor) -> Tensor:
@@ -40,7 +35,8 @@ class SquashedGaussian:
     def log_density(self, u: Tensor) -> Tensor:
         """Of the action tanh u, `[...]`."""
         log_normal = -((u - self.mean) / self.scale).square() / 2 - self.scale.log() - math.log(2 * math.pi) / 2
-        return ((log_normal - log_tanh_slope(u)) * self.exists).sum(-1)
+        log_slope: Tensor = TanhTransform().log_abs_det_jacobian(u, None)  # It stays accurate where tanh rounds to ±1.
+        return ((log_normal - log_slope) * self.exists).sum(-1)
 
     def penalty(self) -> Tensor:
         """Half the mean square of the means plus that of the log deviations, `[...]`."""

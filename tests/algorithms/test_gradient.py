@@ -20,7 +20,7 @@ RULES = ["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
 
 def rollout_of(algorithm, batch=None):
     batch = algorithm.collector.collect() if batch is None else batch
-    return Rollout(batch, algorithm.seats, algorithm.collector, algorithm.processes)
+    return Rollout(batch, algorithm)
 
 
 def step_of(algorithm, batch=None):
@@ -60,7 +60,7 @@ def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):
     def estimate():
         rollout = rollout_of(algorithm)
         log_prob, coefficients, bonus, _ = algorithm.objective_terms(rollout, algorithm.fit_critic(rollout)[0])
-        return terms(SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, lambda x: x))
+        return terms(SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, algorithm.processes))
 
     truth, estimates = terms(exact).flatten(1), torch.stack([estimate() for _ in range(12)]).flatten(2)
     standard_error = (estimates.var(0).sum(1) / len(estimates)).sqrt()

@@ -73,7 +73,7 @@ def test_derivatives_count_what_the_others_do_while_one_is_away(objective, mixin
     exact = ExactDerivatives(objectives, weights)
     vector = torch.rand(weights.shape, dtype=weights.dtype, generator=torch.Generator().manual_seed(0))
     log_prob, coefficients, bonus, _ = model.objective_terms(rollout, model.estimate(rollout)[1])
-    sampled = SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, lambda x: x)
+    sampled = SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, model.processes)
     assert_close(sampled.gradient, exact.gradient)
     assert_close(sampled.mixed(vector), exact.mixed(vector))
     assert_close(sampled.shaping(vector), exact.shaping(vector))

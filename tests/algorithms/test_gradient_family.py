@@ -123,7 +123,7 @@ def test_gaussian_derivatives_agree_with_the_exact_ones():
 
     rollout, vector = model.rollout(model.collector.collect()), torch.ones_like(model.actor.weights)
     log_prob, coefficients, bonus, _ = model.objective_terms(rollout, model.estimate(rollout)[1])
-    sampled = SampledDerivatives(log_prob, coefficients, model.actor.weights, rollout.episodes, bonus, lambda x: x)
+    sampled = SampledDerivatives(log_prob, coefficients, model.actor.weights, rollout.episodes, bonus, model.processes)
     exact = ExactDerivatives(values, model.actor.weights)
     for ours, true in ((sampled.gradient, exact.gradient), (sampled.mixed(vector), exact.mixed(vector))):
         assert (ours - true).norm() < 0.1 * true.norm()

@@ -121,7 +121,7 @@ def test_replaying_across_episode_borders_gives_the_probabilities_seen_when_acti
     assert batch["next", "done"][:, :, :-1].any()
     assert not any(value.requires_grad for value in batch.values(True, True))
     played = torch.stack(seen, 2).gather(-1, batch["agents", "action"][..., None])[..., 0].log()
-    replayed, _ = Rollout(batch, algorithm.seats, algorithm.collector, algorithm.processes).scores(algorithm.actor)
+    replayed, _ = Rollout(batch, algorithm).scores(algorithm.actor)
     assert_close(replayed.movedim(1, 3), played, rtol=0, atol=1e-12)
 
 

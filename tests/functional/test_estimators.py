@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from lightning_marl.functional.estimators import SampledDerivatives
+from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import Episodes
 from tests.oracles import PRISONERS, ExactDerivatives, iterated_values
 
@@ -48,7 +49,7 @@ def test_over_all_trajectories_the_estimates_are_exact(agents, in_one_row):
     if in_one_row:
         log_prob, advantage = log_prob.flatten(2)[:, :, None], advantage.flatten(2)[:, :, None]
         episodes = Episodes(torch.arange(3 * len(joint)) % 3 == 2)
-    sampled = SampledDerivatives(log_prob, advantage, logits, episodes, 0 * logits.sum(), lambda x: x)
+    sampled = SampledDerivatives(log_prob, advantage, logits, episodes, 0 * logits.sum(), Processes())
     exact, vector = ExactDerivatives(objectives, logits), random(*logits.shape)
 
     assert_close(sampled.gradient, exact.gradient, rtol=0, atol=1e-12)

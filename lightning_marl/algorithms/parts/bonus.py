@@ -5,10 +5,9 @@ from typing import Literal
 
 from torch import Tensor, nn
 
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.data.replay_buffer import Transitions
-from lightning_marl.envs.game import Game
 from lightning_marl.functional.processes import Processes
-from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.curiosity import ICM, RND, Curiosity, HashCounts, Losses
 from lightning_marl.policies.policy import side_by_side, take_seats
 
@@ -19,16 +18,10 @@ class Novelty(nn.Module):
     """One curiosity module per learned seat, or if `joint` a single one on all agents' data."""
 
     def __init__(
-        self,
-        kind: CuriosityKind,
-        game: Game,
-        seats: tuple[int, ...],
-        joint: bool,
-        sizes: tuple[int, int, int],
-        count_decay: float,
-        stream: Stream,
+        self, learner: Algorithm, kind: CuriosityKind, joint: bool, sizes: tuple[int, int, int], count_decay: float
     ) -> None:
         super().__init__()
+        game, seats, stream = learner.game, learner.seats, learner.initial_stream("curiosity")
         self.kind, self._seats, self._joint = kind, seats, joint
         hidden, representation, bits = sizes
         features = math.prod(game.observation_shape) * (game.num_agents if joint else 1)

@@ -12,10 +12,8 @@ MaxCorrection = NonNegative | Literal["auto"] | None
 FOR_NETWORKS = 0.5
 
 
-def correction_limit(option: MaxCorrection, network: bool, has_term: bool) -> float | None:
+def correction_limit(option: MaxCorrection, network: bool) -> float | None:
     """The option `max_correction` as a number, or None for no bound."""
-    if not has_term:
-        return None
     if option == "auto":
         return FOR_NETWORKS if network else None
     return option

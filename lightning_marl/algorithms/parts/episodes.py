@@ -5,11 +5,10 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.parts.gift_policies import with_context
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.data.batches import memory_key
-from lightning_marl.data.collector import Collector
-from lightning_marl.functional.processes import Processes
 from lightning_marl.policies.policy import take_seats
 
 
@@ -17,31 +16,23 @@ class WholeEpisodes(Rollout):
     """A rollout whose network inputs include the policy's context.
 
     Args:
-        seats: the learned seats.
-        rows: which of them each row of the agent axis holds, by position; by default each once.
+        rows: which learned seat each row of the agent axis holds, by position; by default each once.
 
     Attributes:
         memory: the policy's memory after each step, `[seed, env, time, seat, ...]`.
         per_episode: each valid step's weight in a sum over time and a mean over all processes' episodes.
     """
 
-    def __init__(
-        self,
-        batch: TensorDictBase,
-        seats: tuple[int, ...],
-        collector: Collector,
-        processes: Processes,
-        rows: tuple[int, ...] | None = None,
-    ) -> None:
-        rows = rows or tuple(range(len(seats)))
-        super().__init__(batch, tuple(seats[row] for row in rows), collector, processes)
+    def __init__(self, batch: TensorDictBase, learner: Algorithm, rows: tuple[int, ...] = ()) -> None:
+        seats, rows = learner.seats, rows or tuple(range(len(learner.seats)))
+        super().__init__(batch, learner, tuple(seats[row] for row in rows))
         before, self.memory = (dict(step.get(memory_key(seats), {})) for step in (batch, batch["next"]))
         for samples, memory in ((self.now, before), (self.next, self.memory)):
             by_seat = {name: take_seats(x.flatten(1, 2), rows).transpose(1, 2) for name, x in memory.items()}
             samples.inputs = with_context(samples.inputs, by_seat)
         self.joint_action: Tensor = batch["agents", "action"].flatten(1, 2)
         unpadded: Tensor = batch["collector", "mask"][:, None]
-        self.per_episode = unpadded.to(self.reward.dtype) / (batch.shape[1] * processes.size)
+        self.per_episode = unpadded.to(self.reward.dtype) / (batch.shape[1] * learner.processes.size)
 
     def total(self, x: Tensor) -> Tensor:
         """This process's part of the mean over episodes of a sum over time. It removes the last two axes."""

@@ -51,16 +51,8 @@ class TracingPolicy(InformedPolicy):
 class GivingPolicy(InformedPolicy, Giver):
     """Keeps what each seat has given to each other one in this episode, if the ledger shows that."""
 
-    def __init__(
-        self,
-        network: Network,
-        seats: Sequence[int],
-        greedy: bool,
-        epsilon: float,
-        ledger: Ledger,
-        weights: Tensor | None = None,
-    ) -> None:
-        super().__init__(network, seats, greedy, weights, epsilon)
+    def __init__(self, network: Network, seats: Sequence[int], greedy: bool, epsilon: float, ledger: Ledger) -> None:
+        super().__init__(network, seats, greedy, epsilon=epsilon)
         self.ledger, self.needs_all_agents = ledger, ledger.shown and isinstance(ledger, GiftNetwork)
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:

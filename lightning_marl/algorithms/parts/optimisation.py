@@ -1,25 +1,18 @@
-"""Adam steps and target networks, for every seed and agent at once."""
+"""Optimiser steps and target networks, for every seed and agent at once."""
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.targets import clip_rows
 from lightning_marl.networks.network import Network
 
 M = TypeVar("M", bound=nn.Module)
-ADAM_DEFAULTS: dict[str, Any] = {
-    "beta1": 0.9,
-    "beta2": 0.999,
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "amsgrad": False,
-    "maximize": False,
-}
 
 
 def adam(parameters: Iterable[Tensor]) -> torch.optim.Adam:
@@ -27,26 +20,31 @@ def adam(parameters: Iterable[Tensor]) -> torch.optim.Adam:
     return torch.optim.Adam([each for each in parameters if each.requires_grad], fused=True)
 
 
-def descend(
-    optimizer: torch.optim.Optimizer, loss: Tensor, lr: float, clip: float | None, processes: Processes
-) -> None:
-    """One step of an `adam` on this process's mean losses `[seed, network]`. Only the optimiser's own weights move."""
+def descend(optimizer: Optimizer, loss: Tensor, lr: float, clip: float | None, processes: Processes) -> None:
+    """One step on this process's mean losses `[seed, network]`. Only the optimiser's own weights move."""
     local = torch.autograd.grad(loss.sum(), optimizer.param_groups[0]["params"])
     gradients = local if processes.size == 1 else [processes.sum(each) / processes.size for each in local]
-    adam_step(optimizer, gradients if clip is None else [clip_rows(each, clip) for each in gradients], lr)
+    apply_gradients(optimizer, gradients if clip is None else [clip_rows(each, clip) for each in gradients], lr)
 
 
-def adam_step(optimizer: torch.optim.Optimizer, gradients: Sequence[Tensor], lr: float) -> None:
-    """What `step` does to an `adam` and its weights, without the wrappers that cost more than the step."""
+def apply_gradients(optimizer: Optimizer, gradients: Sequence[Tensor], lr: float) -> None:
+    """One step, given a gradient for each of the optimiser's tensors."""
     (group,) = optimizer.param_groups
     group["lr"] = lr
     for weights, gradient in zip(group["params"], gradients, strict=True):
+        weights.grad = gradient.contiguous()
+    if not isinstance(optimizer, torch.optim.Adam):
+        optimizer.step()
+        return
+    # Adam's kernel is called directly, because the wrappers of its `step` cost more than the step.
+    options = {name: group[name] for name in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
+    options["beta1"], options["beta2"] = group["betas"]
+    for weights in group["params"]:
         if not (state := optimizer.state[weights]):
             state["step"] = torch.zeros((), dtype=torch.float32, device=weights.device)
             state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
-        weights.grad = gradient.contiguous()
         tensors = [weights.detach()], [weights.grad], [state["exp_avg"]], [state["exp_avg_sq"]]
-        torch._fused_adam_(*tensors, [], [state["step"].add_(1)], lr=lr, **ADAM_DEFAULTS)
+        torch._fused_adam_(*tensors, [], [state["step"].add_(1)], **options)
 
 
 def target_of(module: M) -> M:

@@ -2,29 +2,38 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.data.batches import memory_key
-from lightning_marl.data.collector import Collector
 from lightning_marl.data.tabulation import Samples
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
-from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import Episodes, gae
 from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network, RecurrentNetwork
 from lightning_marl.policies.gaussian import action_limits
 from lightning_marl.policies.policy import take_seats
+from lightning_marl.policies.traces import REWARD_TRACES, own_first
 
 # A function from inputs `[seed, seat, input, ...]` to their values `[seed, seat, input]`.
 Values = Callable[[Tensor], Tensor]
 
 
+class ExtraInputs(NamedTuple):
+    """A critic may see `all_agents`' observations and the `clock`; both networks may see reward `traces`."""
+
+    all_agents: bool
+    clock: bool
+    traces: bool
+
+
 class Rollout:
-    """The learned seats' part of a batch. Tensors are `[seed, seat or 1, env, time]`.
+    """A learner's part of a batch, or that of some `seats`. Tensors are `[seed, seat or 1, env, time]`.
 
     Attributes:
         sample_weight: each valid step's weight in the mean over all processes' steps; 0 on padding.
@@ -34,8 +43,10 @@ class Rollout:
     """
 
     def __init__(
-        self, batch: TensorDictBase, seats: tuple[int, ...], collector: Collector, processes: Processes
+        self, batch: TensorDictBase, learner: Algorithm, seats: tuple[int, ...] = (), extra: ExtraInputs | None = None
     ) -> None:
+        seats, collector, processes = seats or learner.seats, learner.collector, learner.processes
+
         def per_seat(column: Tensor) -> Tensor:
             return take_seats(column, seats, axis=3).movedim(3, 1).contiguous()
 
@@ -57,7 +68,7 @@ class Rollout:
         self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
         self._whole_episodes = collector.rollout_steps is None
         self._memory = batch.get(memory_key(seats), None)
-        self._processes = processes
+        self._processes, self._game, self._extra = processes, collector.game, extra
         self._limits = None if collector.game.discrete else action_limits(collector.game, seats)[..., None]
         self._critic_inputs: dict[Samples, Tensor] = {}  # where they differ from the policy's
         self.batch = batch
@@ -162,7 +173,23 @@ class Rollout:
         return self.now.read(value), self.next.read(following)
 
     def _samples(self, step: TensorDictBase) -> Samples:
-        return Samples(step, self._seats, self._table)
+        """The networks' inputs at these steps, with any `ExtraInputs`."""
+        samples, seats, extra = Samples(step, self._seats, self._table), self._seats, self._extra
+        if extra is None:
+            return samples
+        observed, columns = samples.inputs, []
+        if extra.all_agents:
+            everyone = Samples(step, tuple(range(self._game.num_agents)), self._table)
+            observed = own_first(everyone.inputs.transpose(1, 2), seats, 2).transpose(1, 2).flatten(3)
+        if extra.traces:
+            columns.append(step[(*memory_key(seats), REWARD_TRACES)].flatten(1, 2).transpose(1, 2))
+            samples.inputs = torch.cat([samples.inputs.flatten(3), *columns], -1)
+        if extra.clock:
+            elapsed = step["step_count"].flatten(1, 2)[:, None].to(observed.dtype) / self._game.horizon
+            columns.append((2 * elapsed - 1).expand(-1, len(seats), -1, -1))
+        if extra.all_agents or extra.clock:
+            self._critic_inputs[samples] = torch.cat([observed.flatten(3), *columns], -1) if columns else observed
+        return samples
 
     def _total(self, x: Tensor) -> Tensor:
         return self._processes.sum(x.sum((2, 3), keepdim=True))

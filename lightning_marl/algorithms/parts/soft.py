@@ -14,7 +14,6 @@ from lightning_marl.algorithms.parts.optimisation import adam, target_of
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.functional.targets import td_target
-from lightning_marl.networks.architectures import mlp
 from lightning_marl.networks.network import Network
 from lightning_marl.options import MAX_FLOAT32, LearningRate, validated
 from lightning_marl.policies.exploration import Draw, OrnsteinUhlenbeck, Sampled
@@ -35,6 +34,7 @@ class SoftLearner(OffPolicy):
     """
 
     action_kinds = (Box,)
+    glorot = True  # It gives a new sampler a wide spread.
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "alpha", "curiosity_coef")
 
     @validated
@@ -88,15 +88,9 @@ class SoftLearner(OffPolicy):
         """From all agents' actions to each learned seat's view of the others'."""
         return action[:, self._others].transpose(2, 3).flatten(3)
 
-    def mlp(self, name: str, inputs: int, outputs: int, count: int | None = None) -> Network:
-        """`count` networks, or one per learned seat. Glorot's weights give a new sampler a wide spread."""
-        stream = self.initial_stream(name)
-        return mlp(inputs, self.hidden, outputs, count or len(self.seats), stream, self.activation, glorot=True)
-
     def gaussian_head(self, name: str, inputs: int, size: int) -> Network:
         """Networks for `SquashedGaussian` that start near the standard normal, so they favour no part of the box."""
-        stream = self.initial_stream(name)
-        return mlp(inputs, self.hidden, 2 * size, len(self.seats), stream, self.activation, 0.003, glorot=True)
+        return self.network(name, inputs, 2 * size, last_bound=0.003)
 
     def run(self, network: Network, *inputs: Tensor, weights: Tensor | None = None) -> Tensor:
         """The network on its inputs side by side, with dropout if it is being trained."""
@@ -111,14 +105,10 @@ class SoftLearner(OffPolicy):
         self, draw: Draw, noise_size: int, greedy: bool | None, exploration: OrnsteinUhlenbeck | None = None
     ) -> Sampled:
         """The policy that plays `draw` on normalised observations, with `noise_size` uniform numbers per seat."""
+        return Sampled(self.head(draw), noise_size, self.seats, self.game, bool(greedy), exploration)
 
-        def on_raw(observation: Tensor, noise: Tensor) -> Tensor:
-            return self.head(lambda normalised: draw(normalised, noise))(observation)
-
-        return Sampled(on_raw, noise_size, self.seats, self.game, bool(greedy), exploration)
-
-    def add_critic(self, inputs: int, count: int | None = None, per_seat: int = 1) -> None:
-        self.critic, self.critics_each = self.mlp("critic", inputs, 1, per_seat * (count or len(self.seats))), per_seat
+    def add_critic(self, inputs: int, count: int = 0) -> None:
+        self.critic = self.network("critic", inputs, 1, count)
         self.critic_optimizer = adam(self.critic.parameters())
         self.target_critic = target_of(self.critic) if self.bootstraps else None
 

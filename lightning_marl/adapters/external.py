@@ -8,12 +8,11 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from pydantic import Field
-from torch import Tensor
 
 from lightning_marl.adapters.faults import blamed
 from lightning_marl.adapters.simulator import Joined, Layout, Opener, Simulator, SimulatorRequest
 from lightning_marl.adapters.workers import Remote, Workers
-from lightning_marl.envs.game import Game, Horizon, Outcome, State
+from lightning_marl.envs.game import Game, Horizon
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.options import Fraction, validated
 
@@ -139,14 +138,12 @@ class ExternalGame(Game):
                 closing.callback(each.close)
             self._pool, self._open, self._idle = None, {}, []
 
-    def reset(self, noise: Tensor) -> State:
-        self._refuse()
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ConfigError(
+            f"{type(self).__name__} keeps its state in an external environment, so only a Collector can play it."
+        )
 
-    def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
-        self._refuse()
-
-    def observe(self, state: State) -> Tensor:
-        self._refuse()
+    reset = step = observe = _refuse
 
     def _launch(self, seeds: int, request: SimulatorRequest) -> Simulator:
         if not self.workers or request.purpose == "play":
@@ -155,11 +152,6 @@ class ExternalGame(Game):
         # The split ignores the number of seeds, as the environments of a simulator may share its randomness.
         shares = np.array_split(np.arange(request.num_envs), min(self.workers, request.num_envs))
         return Remote(self._pool, [replace(request, num_envs=len(share)) for share in shares] * seeds)
-
-    def _refuse(self) -> NoReturn:
-        raise ConfigError(
-            f"{type(self).__name__} keeps its state in an external environment, so only a Collector can play it."
-        )
 
 
 def _describe(open_simulator: Opener) -> Layout:

@@ -6,43 +6,33 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import numbers, require
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
-from lightning_marl.adapters.simulator import Frame, Layout
-from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
+from lightning_marl.adapters.simulator import Frame, Layout, Opener
+from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
 from lightning_marl.envs.drawing import lettered
-from lightning_marl.envs.game import Discrete, Horizon, Image
+from lightning_marl.envs.game import Discrete, Image
 from lightning_marl.errors import ConfigError, OptionError, suggestion
-from lightning_marl.options import Fraction, validated
 
 # Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
 # The number is how much of it passes before the players' first move.
 TIME_LIMITED = {"markov_soccer": 1, "laser_tag": 0, "coop_box_pushing": 0, "pathfinding": 0}
 
 
-class OpenSpielGame(ExternalGame):
+class OpenSpielGame(TaskGame):
     """An OpenSpiel game in which the players move at once. Chance moves are drawn between steps.
 
     Args:
         task: the game's name, such as markov_soccer, or a string such as 'goofspiel(num_cards=5)'.
         arguments: its parameters, such as '{horizon: 100}'.
         horizon: the most steps that an episode has; by default the game's greatest length.
-        discount: the learners' default discount.
-        workers: how many processes step the environments; 0 steps them in the trainer's.
     """
 
-    @validated
-    def __init__(
-        self,
-        task: Task | None = None,
-        arguments: Arguments | None = None,
-        horizon: Horizon | None = None,
-        discount: Fraction = 0.99,
-        workers: WorkerCount = 0,
-    ) -> None:
-        task, arguments = checked_task(task, "markov_soccer"), checked_arguments(arguments)
-        super().__init__(partial(SerialEnvs, partial(_Match, task, arguments)), horizon, discount, workers)
+    code_options = ()
+    example_task = "markov_soccer"
+
+    def _opener(self, task: Task, arguments: Arguments) -> Opener:
+        return partial(SerialEnvs, partial(_Match, task, arguments))
 
 
 class _Match(SingleEnv):

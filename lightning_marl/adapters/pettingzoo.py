@@ -1,49 +1,42 @@
 """Any PettingZoo `ParallelEnv`."""
 
+from collections.abc import Mapping
 from functools import partial
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from lightning_marl import imports
-from lightning_marl.adapters.external import ExternalGame, WorkerCount
-from lightning_marl.adapters.faults import closed_on_failure, require
+from lightning_marl.adapters.faults import closed_on_failure, numbers, require
+from lightning_marl.adapters.gym_style import GymStyleEnv, with_pictures
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
-from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task, with_pictures
-from lightning_marl.envs.game import Horizon
-from lightning_marl.errors import ConfigError
-from lightning_marl.options import Fraction, validated
+from lightning_marl.adapters.simulator import Frame, Opener
+from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
+from lightning_marl.errors import ConfigError, RunError
+
+ByAgent = Mapping[Any, Any]
 
 
-class PettingZooGame(ExternalGame):
+class PettingZooGame(TaskGame):
     """A PettingZoo parallel environment.
 
     Args:
         task: a module with a `parallel_env`, such as mpe2.simple_spread_v4, or a class or function as FILE.py:NAME.
         arguments: its keyword arguments, such as '{N: 4}'.
         horizon: the most steps that an episode has; by default its `max_cycles`, if it has one.
-        discount: the learners' default discount.
-        workers: how many processes step the environments; 0 steps them in the trainer's.
     """
 
-    code_options = ("task",)
+    example_task = "mpe2.simple_spread_v4"
+    reserved_arguments = ("render_mode",)
 
-    @validated
-    def __init__(
-        self,
-        task: Task | None = None,
-        arguments: Arguments | None = None,
-        horizon: Horizon | None = None,
-        discount: Fraction = 0.99,
-        workers: WorkerCount = 0,
-    ) -> None:
-        task, arguments = checked_task(task, "mpe2.simple_spread_v4"), checked_arguments(arguments, "render_mode")
-        super().__init__(partial(SerialEnvs, partial(_make_env, task, arguments)), horizon, discount, workers)
+    def _opener(self, task: Task, arguments: Arguments) -> Opener:
+        return partial(SerialEnvs, partial(_make_env, task, arguments))
 
 
 def _make_env(task: Task, arguments: Arguments, watched: bool) -> SingleEnv:
     pettingzoo = require("pettingzoo", "pettingzoo")
-    from lightning_marl.adapters.parallel import PettingZooEnv
-
     make: Any = task
     if isinstance(task, str):
         make = imports.load(task)
@@ -54,5 +47,68 @@ def _make_env(task: Task, arguments: Arguments, watched: bool) -> SingleEnv:
         raise ConfigError(f"the task must make a PettingZoo ParallelEnv, not a {type(env).__name__}.{advice}")
     env = with_pictures(env, make, arguments) if watched else env
     with closed_on_failure(env):
+        return _ParallelEnv(env)
+
+
+class _ParallelEnv(GymStyleEnv):
+    """An agent that leaves without a flag has terminated."""
+
+    def __init__(self, env: Any) -> None:
+        spaces = {agent: (env.observation_space(agent), env.action_space(agent)) for agent in env.possible_agents}
         limit = getattr(env.unwrapped, "max_cycles", None)
-        return PettingZooEnv(env, limit if isinstance(limit, int) and limit > 0 else None)
+        super().__init__(env, spaces, limit if isinstance(limit, int) and limit > 0 else None)
+        self._seats = {agent: seat for seat, agent in enumerate(spaces)}
+
+    def reset(self, seed: int, frame: Frame, row: int) -> None:
+        observations, infos = _dictionaries("reset", self._env.reset(seed=seed), "observations", "infos")
+        self._present = list(self._env.agents)
+        if not self._present:
+            raise RunError("the environment's `agents` is empty after reset.")
+        self._show(self._present, observations, infos, frame, row)
+
+    def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
+        acted = {agent: self._seats[agent] for agent in self._present}
+        result = self._env.step({agent: self._actions[seat].native(action[seat]) for agent, seat in acted.items()})
+        names = "observations", "rewards", "terminations", "truncations", "infos"
+        observations, rewards, terminations, truncations, infos = _dictionaries("step", result, *names)
+        self._present = [agent for agent in self._env.agents if not (terminations.get(agent) or truncations.get(agent))]
+        for flags in (terminations, truncations) if self._present else ():
+            for agent in filter(flags.get, flags):
+                self._seat(agent)  # such as RLlib's "__all__", which would end nothing here
+        shown = list(self._present)
+        for agent, seat in acted.items():
+            if agent in self._present:
+                if agent not in rewards:
+                    raise RunError(f"the environment gave no reward for {agent}.")
+                continue
+            frame.terminated[row, seat] = bool(terminations.get(agent) or not truncations.get(agent))
+            if agent in observations or not frame.terminated[row, seat]:
+                shown.append(agent)
+        self._show(shown, observations, infos, frame, row)
+        for agent, reward in rewards.items():
+            plain = isinstance(reward, float | int)
+            frame.reward[row, self._seat(agent)] = reward if plain else _scalar(f"reward for {agent}", reward)
+
+    def _show(self, agents: list[Any], observations: ByAgent, infos: ByAgent, frame: Frame, row: int) -> None:
+        for agent in agents:
+            seat = self._seat(agent)
+            if agent not in observations:
+                raise RunError(f"the environment gave no observation for {agent}.")
+            self._show_agent(seat, observations[agent], infos.get(agent), frame, row)
+            frame.present[row, seat] = agent in self._present
+
+    def _seat(self, agent: Any) -> int:
+        if agent not in self._seats:
+            raise RunError(f"the environment has an agent {agent!r} that is not among its possible_agents.")
+        return self._seats[agent]
+
+
+def _scalar(key: str, value: Any) -> float:
+    return float(numbers(key, value, (1,) if np.shape(value) == (1,) else ()).item())
+
+
+def _dictionaries(method: str, result: Any, *names: str) -> tuple[ByAgent, ...]:
+    if not (isinstance(result, tuple) and len(result) == len(names) and all(isinstance(x, Mapping) for x in result)):
+        found = ", ".join(type(each).__name__ for each in (result if isinstance(result, tuple) else [result]))
+        raise RunError(f"the environment's {method} must return the dictionaries {', '.join(names)}; got {found}.")
+    return result

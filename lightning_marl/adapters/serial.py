@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -34,11 +34,9 @@ class SerialEnvs(Simulator):
     """Steps them one after another. `make` is told whether its environment will be watched."""
 
     def __init__(self, make: Callable[[bool], SingleEnv], request: SimulatorRequest) -> None:
-        self._envs: list[SingleEnv] = []
+        watched = request.purpose == "play"
         with ExitStack() as opened:
-            for _ in range(request.num_envs):
-                self._envs.append(make(request.purpose == "play"))
-                opened.callback(self._envs[-1].close)
+            self._envs = [opened.enter_context(closing(make(watched))) for _ in range(request.num_envs)]
             self._opened = opened.pop_all()
         super().__init__(self._envs[0].layout, request.num_envs)
 

@@ -1,10 +1,10 @@
 """What an adapter implements: a batch of parallel environments that keep their own state."""
 
-import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, fields
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -127,30 +127,37 @@ class Simulator(ABC):
 Opener = Callable[[SimulatorRequest], Simulator]
 
 
-class Joined(Simulator):
+class Divided(Simulator):
+    """A simulator in parts of those `sizes`, each of which has consecutive environments."""
+
+    def __init__(self, layout: Layout, sizes: Sequence[int]) -> None:
+        super().__init__(layout, sum(sizes))
+        self._rows = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
+
+    def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
+        shares = [(which[rows], seeds[rows], {name: x[rows] for name, x in parameters.items()}) for rows in self._rows]
+        return Frame.joined(self._call("reset", shares))
+
+    def step(self, which: Flags, action: NDArray[Any]) -> Frame:
+        return Frame.joined(self._call("step", [(which[rows], action[rows]) for rows in self._rows]))
+
+    @abstractmethod
+    def _call(self, method: str, shares: list[Any]) -> list[Any]:
+        """Each part's result for its share of the arguments."""
+
+
+class Joined(Divided):
     """Simulators side by side. Each is called only for its own environments, so it runs as it would alone."""
 
     def __init__(self, open_part: Opener, requests: Sequence[SimulatorRequest]) -> None:
-        self.parts: list[Simulator] = []
         with ExitStack() as opened:
-            for request in requests:
-                self.parts.append(open_part(request))
-                opened.callback(self.parts[-1].close)
+            self.parts = [opened.enter_context(closing(open_part(request))) for request in requests]
             self._opened = opened.pop_all()
-        super().__init__(self.parts[0].layout, sum(part.num_envs for part in self.parts))
+        super().__init__(self.parts[0].layout, [part.num_envs for part in self.parts])
 
     @property
     def stale(self) -> bool:  # type: ignore[override]
         return any(part.stale for part in self.parts)
-
-    def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
-        def reset(part: Simulator, rows: slice) -> Frame:
-            return part.reset(which[rows], seeds[rows], {name: values[rows] for name, values in parameters.items()})
-
-        return self._each(which, reset)
-
-    def step(self, which: Flags, action: NDArray[Any]) -> Frame:
-        return self._each(which, lambda part, rows: part.step(which[rows], action[rows]))
 
     def render(self) -> Image | None:
         return self.parts[0].render()
@@ -158,14 +165,8 @@ class Joined(Simulator):
     def close(self) -> None:
         self._opened.close()
 
-    def _each(self, which: Flags, call: Callable[[Simulator, slice], Frame]) -> Frame:
-        frames = [
-            call(part, rows) if which[rows].any() else Frame.blank(self.layout, part.num_envs)
-            for part, rows in zip(self.parts, spans(part.num_envs for part in self.parts), strict=True)
+    def _call(self, method: str, shares: list[Any]) -> list[Frame]:
+        return [
+            getattr(part, method)(which, *rest) if which.any() else Frame.blank(self.layout, part.num_envs)
+            for part, (which, *rest) in zip(self.parts, shares, strict=True)
         ]
-        return Frame.joined(frames)
-
-
-def spans(sizes: Iterator[int]) -> Iterator[slice]:
-    """Consecutive slices of those sizes."""
-    return itertools.starmap(slice, itertools.pairwise(itertools.accumulate(sizes, initial=0)))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,26 +13,25 @@ from tensordict import TensorDict, TensorDictBase
 from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 from lightning_marl import imports
-from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.faults import closed_on_failure, numbers
 from lightning_marl.adapters.simulator import (
     Flags,
     Frame,
     Joined,
     Layout,
+    Opener,
     Parameters,
     Seeds,
     Simulator,
     SimulatorRequest,
 )
 from lightning_marl.adapters.specs import as_tuple, members
-from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
-from lightning_marl.envs.game import Horizon, Image
+from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
+from lightning_marl.envs.game import Image
 from lightning_marl.errors import ConfigError, RunError
-from lightning_marl.options import Fraction, validated
 
 
-class TorchRLGame(ExternalGame):
+class TorchRLGame(TaskGame):
     """A TorchRL environment that keeps its agents in groups.
 
     Args:
@@ -39,23 +39,12 @@ class TorchRLGame(ExternalGame):
             of so many environments, and otherwise one.
         arguments: its keyword arguments, such as '{n_agents: 3}'.
         horizon: the most steps that an episode has; by default its StepCounter's limit, if it has one.
-        discount: the learners' default discount.
-        workers: how many processes step the environments; 0 steps them in the trainer's.
     """
 
-    code_options = ("task",)
+    example_task = "my_env.py:make_env"
 
-    @validated
-    def __init__(
-        self,
-        task: Task | None = None,
-        arguments: Arguments | None = None,
-        horizon: Horizon | None = None,
-        discount: Fraction = 0.99,
-        workers: WorkerCount = 0,
-    ) -> None:
-        task, arguments = checked_task(task, "my_env.py:make_env"), checked_arguments(arguments)
-        super().__init__(partial(_open, task, arguments), horizon, discount, workers)
+    def _opener(self, task: Task, arguments: Arguments) -> Opener:
+        return partial(_open, task, arguments)
 
 
 def _open(task: Task, arguments: Arguments, request: SimulatorRequest) -> Simulator:
@@ -64,8 +53,7 @@ def _open(task: Task, arguments: Arguments, request: SimulatorRequest) -> Simula
         raise ConfigError(f"the task must name a class or function, as in {task}:make_env.")
     if "num_envs" in inspect.signature(make).parameters and "num_envs" not in arguments:
         return _Batch(partial(make, num_envs=request.num_envs, **arguments), request)
-    single = SimulatorRequest(1, request.purpose, request.whole_episodes)
-    return Joined(partial(_Batch, partial(make, **arguments)), [single] * request.num_envs)
+    return Joined(partial(_Batch, partial(make, **arguments)), [replace(request, num_envs=1)] * request.num_envs)
 
 
 class _Batch(Simulator):

@@ -12,10 +12,18 @@ from torch import Tensor
 
 from lightning_marl import imports
 from lightning_marl.adapters.actions import Bounds, joint_choice
-from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import numbers, require
-from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Seeds, Simulator, SimulatorRequest
-from lightning_marl.adapters.tasks import Arguments, Task, checked_arguments, checked_task
+from lightning_marl.adapters.simulator import (
+    Flags,
+    Frame,
+    Layout,
+    Opener,
+    Parameters,
+    Seeds,
+    Simulator,
+    SimulatorRequest,
+)
+from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
 from lightning_marl.envs.game import Box, Discrete, Horizon, Image
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.options import Fraction, validated
@@ -26,7 +34,7 @@ RESERVED = (
 )
 
 
-class VMASGame(ExternalGame):
+class VMASGame(TaskGame):
     """A VMAS scenario, simulated on the CPU.
 
     Args:
@@ -34,10 +42,10 @@ class VMASGame(ExternalGame):
         arguments: its keyword arguments, such as '{n_agents: 3}'.
         actions: forces, or a choice among them.
         horizon: the most steps that an episode has.
-        discount: the learners' default discount.
     """
 
-    code_options = ("task",)
+    example_task = "navigation"
+    reserved_arguments = RESERVED
     max_evaluation_envs = 256
 
     @validated
@@ -49,8 +57,11 @@ class VMASGame(ExternalGame):
         horizon: Horizon = 100,
         discount: Fraction = 0.99,
     ) -> None:
-        task, arguments = checked_task(task, "navigation"), checked_arguments(arguments, *RESERVED)
-        super().__init__(partial(_World, task, arguments, actions == "continuous"), horizon, discount)
+        self._continuous = actions == "continuous"
+        super().__init__(task, arguments, horizon, discount)
+
+    def _opener(self, task: Task, arguments: Arguments) -> Opener:
+        return partial(_World, task, arguments, self._continuous)
 
 
 class _World(Simulator):

@@ -10,24 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from tensordict import TensorDict, TensorDictBase
 from torchrl.data import Composite, Unbounded
 from torchrl.data.utils import CloudpickleWrapper
 from torchrl.envs import EnvBase, ParallelEnv
 
 from lightning_marl.adapters.faults import blamed
-from lightning_marl.adapters.simulator import (
-    Flags,
-    Frame,
-    Joined,
-    Opener,
-    Parameters,
-    Seeds,
-    Simulator,
-    SimulatorRequest,
-    spans,
-)
+from lightning_marl.adapters.simulator import Divided, Joined, Opener, Simulator, SimulatorRequest
 from lightning_marl.envs.game import Image
 from lightning_marl.errors import ConfigError, RunError
 
@@ -98,7 +87,7 @@ class Workers:
             use_buffers=False,
             mp_start_method="spawn",
         )
-        self._usable = False
+        self.usable = False
         try:
             self._pool.start()
             # After the start, so as to run before multiprocessing waits for its children.
@@ -110,12 +99,12 @@ class Workers:
                 "a worker process died while starting. A script that uses workers must keep its own work under "
                 "`if __name__ == '__main__':`."
             ) from error
-        self._usable = True
+        self.usable = True
 
     def call(self, call: _Call) -> list[Any]:
-        if not self._usable:
+        if not self.usable:
             raise RunError("the environment's worker processes have ended.")
-        self._usable = False  # an interruption would leave answers in the pipes
+        self.usable = False  # an interruption would leave answers in the pipes
         try:
             results = self._pool.serve(call)[: len(call.arguments)]
         except (EOFError, OSError) as error:
@@ -124,51 +113,41 @@ class Workers:
                 process.join(0.2)
             ends = [f"process {each.pid}, status {each.exitcode}" for each in processes if not each.is_alive()]
             raise RunError(f"a worker of the environment died {DOING[call.method]} ({'; '.join(ends)}).") from error
-        self._usable = True
+        self.usable = True
         for result in results:
             if isinstance(result, Exception):
                 raise result
         return list(results)
 
-    def release(self, call: _Call) -> None:
-        if self._usable:
-            self.call(call)
-
     def close(self) -> None:
         atexit.unregister(self.close)
-        if not self._usable:
+        if not self.usable:
             for process in vars(self._pool).get("_workers", ()):
                 process.kill()
                 process.join()
-        self._usable = False
+        self.usable = False
         with suppress(BrokenPipeError):  # from telling a dead worker to end; the pool still reaps them all
             self._pool.close(raise_if_closed=False)
         self._pool.is_closed = True
 
 
-class Remote(Simulator):
+class Remote(Divided):
     """The parts that `requests` describe, dealt out to the workers."""
 
     def __init__(self, workers: Workers, requests: Sequence[SimulatorRequest]) -> None:
         self._workers, self._number = workers, next(workers.numbers)
         shares = np.array_split(np.arange(len(requests)), min(workers.count, len(requests)))
         dealt = [tuple(requests[k] for k in share) for share in shares]
-        self._rows = list(spans(sum(request.num_envs for request in share) for share in dealt))
-        super().__init__(self._call("open", dealt)[0], self._rows[-1].stop)
-
-    def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
-        shares = [(which[rows], seeds[rows], {name: x[rows] for name, x in parameters.items()}) for rows in self._rows]
-        return Frame.joined(self._call("reset", shares))
-
-    def step(self, which: Flags, action: NDArray[Any]) -> Frame:
-        return Frame.joined(self._call("step", [(which[rows], action[rows]) for rows in self._rows]))
+        sizes = [sum(request.num_envs for request in share) for share in dealt]
+        super().__init__(self._call("open", dealt)[0], sizes)
 
     def render(self) -> Image | None:
         image: Image | None = self._call("render", [()])[0]
         return image
 
     def close(self) -> None:
-        self._workers.release(_Call(self._number, "close", [()] * len(self._rows)))
+        if self._workers.usable:
+            self._call("close", [()] * len(self._rows))
 
-    def _call(self, method: str, arguments: list[Any]) -> list[Any]:
-        return self._workers.call(_Call(self._number, method, arguments))
+    def _call(self, method: str, shares: list[Any]) -> list[Any]:
+        return self._workers.call(_Call(self._number, method, shares))

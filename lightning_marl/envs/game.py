@@ -174,6 +174,11 @@ class Game(Configurable, nn.Module, ABC):
         )
         self._zero: Tensor = nn.Buffer(torch.zeros(()), persistent=False)
 
+    @classmethod
+    def unused_before_start(cls, options: Mapping[str, object]) -> dict[str, str]:
+        """Those `unused_options` that can be told from the options alone, for a game that is slow to start."""
+        return {}
+
     @property
     def device(self) -> torch.device:
         return self._zero.device

@@ -195,9 +195,10 @@ class Setup(SettingsCLI):
         return code_digests(named | {CALLBACKS: own_callbacks}, named, on_disk)
 
     def _build_game(self) -> Game:
-        options = self.options
+        options, kind = self.options, catalogue.game(self.request.game).load()
+        self._drop({f"env.{name}": why for name, why in kind.unused_before_start(options.section("env")).items()})
         with naming("env"):
-            game = build_game(catalogue.game(self.request.game).load(), options.section("env"))
+            game = build_game(kind, options.section("env"))
         attach_sampler(game, options.values["sampler"], options.section("env"))
         require_shapes(game, float_type(options.values["trainer.precision"]))
         require_no_state(game)

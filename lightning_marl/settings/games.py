@@ -33,6 +33,9 @@ def make_game(name: str | type[Game], /, **options: Any) -> Game:
             require_choice(f"an option of {entry.name}", option, [*known, "global_reward"])
         for option in (each for each in known if known[each].default is REQUIRED and each not in options):
             raise ConfigError(f"env.{option} has no default, so it needs a value.")
+    for option, reason in kind.unused_before_start(shipped | options).items():
+        if options.get(option):
+            raise OptionError(option, f"has no effect: {reason}.")
     game = build_game(kind, shipped | allow_code(kind, options))
     refuse_unused(game, among=options)
     return game
@@ -80,10 +83,14 @@ def game_settings(kind: type[Game], usual: Flat, changes: Overrides) -> Settings
 
 
 def changed_game(kind: type[Game], settings: Settings) -> Game:
+    def refuse(unused: dict[str, str]) -> None:
+        for problem in settings.unused_by_user({f"env.{name}": why for name, why in unused.items()}):
+            raise ConfigError(problem)
+
     with naming("env"):
-        game = build_game(kind, settings.resolve().section("env"))
-    for problem in settings.unused_by_user({f"env.{name}": why for name, why in game.unused_options().items()}):
-        raise ConfigError(problem)
+        refuse(kind.unused_before_start(settings.resolve().section("env")))
+        game = build_game(kind, settings.section("env"))
+    refuse(game.unused_options())
     return game
 
 

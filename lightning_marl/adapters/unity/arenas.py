@@ -5,12 +5,16 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lightning_marl.adapters.simulator import Frame
-from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour, Cast, Engine
+from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour, Cast
 from lightning_marl.errors import RunError
+
+if TYPE_CHECKING:
+    from lightning_marl.adapters.unity.player import Player
 
 SURVEY_STEPS = 20  # the longest period of Unity's Decision Requester, so every agent that has one has asked by then
 
@@ -26,7 +30,7 @@ class _Seat:
     ending: AgentReport | None = None  # of its part in the arena's episode; the agent itself may have started again
 
 
-def survey(engine: Engine, parameters: Mapping[str, float]) -> dict[Behaviour, int]:
+def survey(engine: "Player", parameters: Mapping[str, float]) -> dict[Behaviour, int]:
     """The most agents of each behaviour that play at once, early in a scene."""
     roll, most = _Roll(engine, parameters), Counter[str]()
     roll.wait(lambda: bool(roll.counts), lambda: "no agent asked for a decision")
@@ -45,7 +49,7 @@ class Arenas:
         resets: how many there have been.
     """
 
-    def __init__(self, engine: Engine, cast: Cast) -> None:
+    def __init__(self, engine: "Player", cast: Cast) -> None:
         self.engine, self.cast, self.resets = engine, cast, 0
         self._seats: list[_Seat] = []
         self._seated: dict[AgentId, _Seat] = {}
@@ -159,7 +163,7 @@ class Arenas:
 class _Roll:
     """Resets a scene, and keeps the latest request of each agent that is playing."""
 
-    def __init__(self, engine: Engine, parameters: Mapping[str, float]) -> None:
+    def __init__(self, engine: "Player", parameters: Mapping[str, float]) -> None:
         self.engine = engine
         self.requests: dict[AgentId, AgentReport] = {}
         self.hear(engine.reset(parameters))

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,20 +65,6 @@ class AgentReport:
     ended: bool = False
     interrupted: bool = False
     group: int = 0
-
-
-class Engine(Protocol):
-    """A running scene. Resets and steps return the endings first, and then the requests."""
-
-    behaviours: dict[str, Behaviour]
-    timeout: float
-
-    def reset(self, parameters: Mapping[str, float]) -> list[AgentReport]: ...
-
-    def step(self, actions: Mapping[AgentId, Array]) -> list[AgentReport]:
-        """Answer the last requests. An agent without an action, or with a forbidden one, does nothing."""
-
-    def close(self) -> None: ...
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,33 @@
 """A Unity build, or the Editor, as a game."""
 
 from collections.abc import Mapping
+from contextlib import closing
+from functools import cached_property
 from os import PathLike, fspath
-from typing import Annotated, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
+from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.simulator import Simulator, SimulatorRequest
-from lightning_marl.adapters.unity.launcher import Launcher
+from lightning_marl.adapters.unity.arenas import Arenas, survey
+from lightning_marl.adapters.unity.behaviours import Cast
+from lightning_marl.adapters.unity.scenes import Scenes
 from lightning_marl.envs.game import Horizon
-from lightning_marl.errors import OptionError
+from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.options import Count, Fraction, Number, Positive, checked, validated
+
+if TYPE_CHECKING:
+    from lightning_marl.adapters.unity.player import Player
 
 EDITOR_PORT = 5004
 MAX_TIME_SCALE = 100  # Unity's own limit
+MAX_SCENES = 64
+INSTALL = "pip install 'lightning-marl[unity]' && pip install --no-deps --ignore-requires-python mlagents-envs==1.1.0"
+# By port. The Editor stays connected after its agents are surveyed, so that Play is pressed once.
+_editors: dict[int, "Player"] = {}
 
 
 class UnityGame(ExternalGame):
@@ -49,45 +62,107 @@ class UnityGame(ExternalGame):
         timeout: Positive = 60.0,
         port: Annotated[int, Field(ge=1, le=65_535)] | None = None,
     ) -> None:
-        parameters = _checked_parameters(parameters or {})
-        launcher = Launcher(
-            None if task is None else fspath(task),
-            arenas,
-            parameters,
-            time_scale,
-            graphics,
-            timeout,
-            port or EDITOR_PORT,
-        )
-        super().__init__(lambda _: launcher.scenes(1, launcher.cast.arenas, horizon), horizon, discount)
-        self._launcher, self.tunable = launcher, dict(launcher.parameters)
+        self._task, self._arenas = None if task is None else fspath(task), arenas
+        self._time_scale, self._graphics, self._timeout, self._port = time_scale, graphics, timeout, port or EDITOR_PORT
+        self._usual_parameters = _checked_parameters(parameters or {})
+        self._in_editor: Arenas | None = None
+        super().__init__(lambda _: self._scenes(1, self._cast.arenas, horizon), horizon, discount)
+        self.tunable = dict(self._usual_parameters)
+
+    @classmethod
+    def unused_before_start(cls, options: Mapping[str, object]) -> dict[str, str]:
+        if options.get("task") is None:
+            return {"graphics": "the Editor always draws"}
+        return {"port": "a build takes a free port"}
 
     def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if self._launcher.task is None:
-            unused["graphics"] = "the Editor always draws"
-        else:
-            unused["port"] = "a build takes a free port"
-        return unused
+        return super().unused_options() | self.unused_before_start({"task": self._task})
 
     @property
     def default_num_envs(self) -> int:  # type: ignore[override]
-        return self._launcher.cast.arenas
+        return self._cast.arenas
 
     def num_envs_for(self, episodes: int) -> int:
-        return self.default_num_envs
+        return self._cast.arenas
 
     def check_num_envs(self, seeds: int, num_envs: int, processes: int) -> None:
-        self._launcher.check(seeds, num_envs, processes)
+        """Refuse a `num_envs` that does not fill whole scenes, or that needs too many of them."""
+        arenas = self._cast.arenas
+        if self._task is None and (seeds, processes, num_envs) != (1, 1, arenas):
+            raise ConfigError(
+                f"the Editor runs one scene of {arenas} arenas, so it takes 1 seed, 1 device and model.num_envs "
+                f"{arenas}; got {seeds}, {processes} and {num_envs}. For more, give a build as env.task."
+            )
+        if num_envs % (unit := arenas * processes):
+            each = f"the scene has {arenas} arenas"
+            if processes > 1:
+                each += f" on each of {processes} devices"
+            raise ConfigError(
+                f"model.num_envs must be a multiple of {unit}, as {each}; try {max(1, round(num_envs / unit)) * unit}."
+            )
+        if (scenes := seeds * num_envs // arenas) > MAX_SCENES:
+            raise ConfigError(
+                f"that takes {scenes:,} Unity processes (seeds × model.num_envs / {arenas} arenas), "
+                f"and the limit is {MAX_SCENES}."
+            )
 
     def close(self) -> None:
+        """Also let the Editor stop playing."""
         try:
             super().close()
         finally:
-            self._launcher.close()
+            if self._task is None and self._port in _editors:
+                _editors.pop(self._port).close()
+
+    @cached_property
+    def _cast(self) -> Cast:
+        if self._task is None:
+            return Cast.of(survey(self._editor(), self._usual_parameters), self._arenas)
+        with closing(self._build(self._task, seed=0)) as player:
+            return Cast.of(survey(player, self._usual_parameters), self._arenas)
 
     def _launch(self, seeds: int, request: SimulatorRequest) -> Simulator:
-        return self._launcher.scenes(seeds, request.num_envs, None if self.guesses_horizon else self.horizon)
+        return self._scenes(seeds, request.num_envs, None if self.guesses_horizon else self.horizon)
+
+    def _scenes(self, seeds: int, num_envs: int, horizon: int | None) -> Scenes:
+        self.check_num_envs(seeds, num_envs, processes=1)
+        return Scenes(self._cast, seeds, num_envs, horizon, self._open_scene, shared=self._task is None)
+
+    def _open_scene(self, seed: int) -> Arenas:
+        if self._task is not None:
+            return Arenas(self._build(self._task, seed), self._cast)
+        editor = self._editor()
+        if self._in_editor is None or self._in_editor.engine is not editor:
+            self._in_editor = Arenas(editor, self._cast)
+        return self._in_editor
+
+    def _build(self, task: str, seed: int) -> "Player":
+        imports.require_consent(Path(task))
+        _load_client()
+        from lightning_marl.adapters.unity.player import Player, find_build
+
+        player = Player(find_build(task), seed=seed, graphics=self._graphics, timeout=self._timeout)
+        player.set_time_scale(self._time_scale)
+        return player
+
+    def _editor(self) -> "Player":
+        if self._port not in _editors or _editors[self._port].closed:
+            _load_client()
+            from lightning_marl.adapters.unity.player import Player
+
+            _editors[self._port] = Player(None, port=self._port, timeout=self._timeout)
+        _editors[self._port].set_time_scale(self._time_scale)
+        return _editors[self._port]
+
+
+def _load_client() -> None:
+    try:
+        import grpc  # noqa: F401
+
+        from lightning_marl.adapters.unity.descriptors import load_messages
+    except ModuleNotFoundError as error:
+        raise ConfigError(f"{error.name} is not installed. Run `make unity`, or: {INSTALL}") from error
+    load_messages()
 
 
 def _checked_parameters(parameters: dict[str, float]) -> dict[str, float]:

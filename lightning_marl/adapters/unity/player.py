@@ -78,6 +78,7 @@ class Player:
             return self._reports()
 
     def step(self, actions: Mapping[AgentId, Array]) -> list[AgentReport]:
+        """Answer the last requests. An agent without an action, or with a forbidden one, does nothing."""
         with self._closing_on_failure():
             for name, requests in self._requests.items():
                 if requests:
@@ -140,6 +141,7 @@ class Player:
         return "\n  ".join([" Its last output:", *lines]) if lines else ""
 
     def _reports(self) -> list[AgentReport]:
+        """The endings first, and then the requests."""
         self._statistics.get_and_reset_stats()
         endings: list[AgentReport] = []
         for name, spec in self._client.behavior_specs.items():

@@ -66,6 +66,7 @@ def editor(build):
     [
         ({"task": "missing.x86_64"}, "there is none at"),
         ({"task": None, "port": 0}, "port"),
+        ({"port": 6000}, "port has no effect"),
         ({"time_scale": 0.5}, "time_scale"),
         ({"arenas": 0}, "arenas"),
         ({"horizon": 0}, "horizon"),
@@ -85,6 +86,13 @@ def test_bad_options_are_refused_before_anything_starts(tmp_path, options, messa
 def test_the_editor_and_a_build_each_leave_an_option_unused(task, unused):
     with known_layout(Layout(("agent",), ((1,),), (lm.Discrete(2),)).to_plain()):  # so that nothing starts
         assert list(lm.UnityGame(task).unused_options()) == [unused]
+
+
+def test_fit_refuses_a_port_for_a_build_before_it_starts(tmp_path):
+    build = Build(tmp_path)
+    with pytest.raises(lm.ConfigError, match=r"env\.port has no effect"):
+        fit(build, overrides={"env.port": 6000})
+    assert not build.records()
 
 
 def test_a_missing_package_gives_the_install_commands(tmp_path, monkeypatch):

@@ -1,0 +1,51 @@
+"""What PettingZoo's environments share with Gymnasium's: spaces, masks and pictures."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lightning_marl.adapters.actions import MASK
+from lightning_marl.adapters.faults import picture
+from lightning_marl.adapters.serial import SingleEnv
+from lightning_marl.adapters.simulator import Frame, Layout
+from lightning_marl.adapters.tasks import Arguments
+from lightning_marl.envs.game import Discrete, Image
+
+
+class GymStyleEnv(SingleEnv):
+    """`spaces` holds each agent's observation space and action space."""
+
+    def __init__(self, env: Any, spaces: Mapping[Any, tuple[Any, Any]], horizon: int | None) -> None:
+        from lightning_marl.adapters.spaces import Actions, Observations  # they need Gymnasium, which is optional
+
+        self._env = env
+        self._observations = [Observations(agent, space) for agent, (space, _) in spaces.items()]
+        self._actions = [Actions(agent, space) for agent, (_, space) in spaces.items()]
+        shapes = tuple((each.size,) for each in self._observations)
+        self.layout = Layout(tuple(map(str, spaces)), shapes, tuple(each.space for each in self._actions), horizon)
+
+    def render(self) -> Image | None:
+        image = self._env.render() if getattr(self._env, "render_mode", None) == "rgb_array" else None
+        return None if image is None else picture(image)
+
+    def close(self) -> None:
+        self._env.close()
+
+    def _show_agent(self, seat: int, observation: Any, info: Any, frame: Frame, row: int) -> None:
+        """A mask may come in the observation or the info."""
+        flat, actions = self._observations[seat].flat(observation), self._actions[seat]
+        frame.observation[row, seat, : len(flat)] = flat
+        for source in (observation, info) if isinstance(actions.space, Discrete) else ():
+            if isinstance(source, dict) and source.get(MASK) is not None:
+                frame.legal[row, seat, : actions.space.size] = actions.legal(source[MASK])
+
+
+def with_pictures(env: Any, make: Callable[..., Any], arguments: Arguments) -> Any:
+    """`env`, made anew in the mode "rgb_array" if it has one. Taking `**kwargs` does not show that it has."""
+    parameters = inspect.signature(make).parameters
+    named, modes = "render_mode" in parameters, getattr(env, "metadata", {}).get("render_modes")
+    accepted = named or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if not (accepted and "rgb_array" in modes if modes else named):
+        return env
+    env.close()
+    return make(**arguments, render_mode="rgb_array")

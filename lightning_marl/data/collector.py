@@ -42,8 +42,7 @@ class _EnvStates:
         if game.sampler is not None:
             due = done & (self.episodes % game.sampler.interval == 0)
             self.state |= select(due, redrawn, {name: self.state[name] for name in redrawn})
-        blanks = seating.next_memories(self.memories, *done.shape)
-        self.memories = [select(done, blank, memory) for blank, memory in zip(blanks, self.memories, strict=True)]
+        self.memories = seating.restarted(self.memories, done)
 
 
 class Collector(BaseCollector):  # type: ignore[misc]

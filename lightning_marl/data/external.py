@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -133,8 +134,7 @@ class ExternalEnvs:
         fresh = self._reset(done.cpu().numpy(), seeds)
         self._view = AgentInputs(**select(done, fresh._asdict(), self._view._asdict()))
         self.step_count = self.step_count.masked_fill(done, 0)
-        blanks = seating.next_memories(self.memories, *self._shape)
-        self.memories = [select(done, blank, memory) for blank, memory in zip(blanks, self.memories, strict=True)]
+        self.memories = seating.restarted(self.memories, done)
 
     def _reset(self, which: Flags, seeds: Seeds) -> AgentInputs:
         self._draw(np.all(which, axis=1))
@@ -149,9 +149,8 @@ class ExternalEnvs:
             action = torch.stack([box.to_units(own) for box, own in zip(boxes, action.unbind(2), strict=True)], 2)
         which = running.flatten().cpu().numpy()
         with self._calling("in step"):
-            return self._checked(
-                self.simulator.step(which, action.flatten(0, 1).cpu().numpy().copy()), which, "in step"
-            )
+            frame = self.simulator.step(which, action.flatten(0, 1).cpu().numpy().copy())
+            return self._checked(frame, which, "in step")
 
     def _checked(self, frame: Frame, which: Flags, doing: str) -> Frame:
         check_frame(frame, self.game.layout, which, doing)
@@ -181,10 +180,9 @@ class ExternalEnvs:
         sampler = self.game.sampler
         for name in (*self.game.tunable, *(sampler.draws if sampler else ())):
             self.drawn.setdefault(name, np.full(len(self.seeds), self.game.tunable.get(name, 0), np.float64))
-        for row in np.flatnonzero(anew) if sampler else ():
-            assert sampler is not None
-            period = int(self.rounds[row]) // sampler.interval if self._period is None else self._period
-            for name, draw in sampler.draws.items():
+        if sampler:
+            for row, (name, draw) in product(np.flatnonzero(anew), sampler.draws.items()):
+                period = int(self.rounds[row]) // sampler.interval if self._period is None else self._period
                 stream = Stream([self.seeds[row]], *self._key, "sampler", name, period, dtype=torch.float64)
                 self.drawn[name][row] = draw(stream.uniform(1)).item()
         self.rounds += anew

@@ -8,10 +8,10 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy, constant
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Fraction, Number, validated
@@ -95,13 +95,13 @@ class CoinGame(Game):
         own_view = torch.cat([players + from_self, from_self], 1)
         planes = own_view if view == "own" else torch.arange(2 * players).repeat(players, 1)
         self._own_view = view == "own"
-        self._watched: Tensor = nn.Buffer(from_self if self._own_view else seats.repeat(players, 1), persistent=False)
-        self._actions: Tensor = nn.Buffer(torch.arange(len(moves)), persistent=False)
-        self._cells: Tensor = nn.Buffer(cells, persistent=False)
-        self._seats: Tensor = nn.Buffer(seats, persistent=False)
-        self._targets: Tensor = nn.Buffer(target[..., 0] * side + target[..., 1], persistent=False)
-        self._planes: Tensor = nn.Buffer(planes.flatten(), persistent=False)
-        self._fixed_colours: Tensor = nn.Buffer(torch.arange(coins) % players, persistent=False)
+        self._watched = constant(from_self if self._own_view else seats.repeat(players, 1))
+        self._actions = constant(torch.arange(len(moves)))
+        self._cells = constant(cells)
+        self._seats = constant(seats)
+        self._targets = constant(target[..., 0] * side + target[..., 1])
+        self._planes = constant(planes.flatten())
+        self._fixed_colours = constant(torch.arange(coins) % players)
 
     def reset(self, noise: Tensor) -> State:
         state = self._deal(noise)
@@ -179,15 +179,12 @@ class CoinGame(Game):
         wanted = by_colour[..., own, :] if own_only else by_colour.any(-2)
         unwanted = (by_colour & (self._seats != own)[:, None]).any(-2) & own_only
         targets = self._targets[planes[..., me, :].byte().argmax(-1)]
-        gaps = (
-            (targets[..., None] // side - self._cells // side).abs(),
-            (targets[..., None] % side - self._cells % side).abs(),
-        )
+        ends = targets[..., None]
+        gaps = (ends // side - self._cells // side).abs(), (ends % side - self._cells % side).abs()
         rows, columns = (torch.minimum(gap, side - gap) if self.wrap else gap for gap in gaps)
         far = 2 * side
-        cost = (rows + columns).masked_fill(~wanted[..., None, :], far).amin(-1) + 2 * far * unwanted.gather(
-            -1, targets
-        )
+        distance = (rows + columns).masked_fill(~wanted[..., None, :], far).amin(-1)
+        cost = distance + 2 * far * unwanted.gather(-1, targets)
         return cost == cost.amin(-1, keepdim=True)
 
     def _colours(self, state: State) -> Tensor:

@@ -6,10 +6,10 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_marl.envs.drawing import Plane, agent_colour
-from lightning_marl.envs.game import Image, State
+from lightning_marl.envs.game import Image, State, constant
 from lightning_marl.envs.one_shot import NumAgents, NumberGame
 from lightning_marl.errors import OptionError
 from lightning_marl.options import Number, Positive, validated
@@ -61,7 +61,7 @@ class DifferentialGame(NumberGame):
         super().__init__(num_agents, -REACH, REACH, obs_value)
         self.name, self.s1, self.s2, self.peak = name, s1, s2, peak
         centres = [self._centre("low_centre", low_centre), self._centre("high_centre", high_centre)]
-        self.centres: Tensor = nn.Buffer(torch.tensor(centres), persistent=False)
+        self.centres = constant(centres)
         self.headline = tuple(f"mean_action/{agent}" for agent in self.agents)
 
     def unused_options(self) -> dict[str, str]:

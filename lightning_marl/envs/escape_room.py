@@ -6,11 +6,11 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import embedding
 
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Count, Fraction, validated
@@ -76,18 +76,17 @@ class EscapeRoom(_Room):
     ) -> None:
         if min_at_lever >= num_agents:
             raise OptionError("min_at_lever", f"must be below the number of agents, {num_agents}; got {min_at_lever}.")
-        agents, pullers = num_agents, min_at_lever
+        agents, size = num_agents, len(PLACES)
         draws = agents if randomize else 0
-        size = len(PLACES)
         super().__init__(
             agents, (size * agents,), Discrete(size), horizon, discount, terminal_horizon=True, reset_noise=draws
         )
-        self.min_at_lever, self.randomize = pullers, randomize
-        self.optimum = _optimum(agents, pullers, 1 / size if randomize else 0)
+        self.min_at_lever, self.randomize = min_at_lever, randomize
+        self.optimum = _optimum(agents, min_at_lever, 1 / size if randomize else 0)
         self.finite = Finite({"places": (size,) * agents}, (size,) * draws)
         order = [[seat, *(other for other in range(agents) if other != seat)] for seat in range(agents)]
-        self._order: Tensor = nn.Buffer(torch.tensor(order), persistent=False)
-        self._one_hot: Tensor = nn.Buffer(torch.eye(size), persistent=False)
+        self._order = constant(order)
+        self._one_hot = constant(torch.eye(size))
 
     def reset(self, noise: Tensor) -> State:
         if self.randomize:
@@ -128,9 +127,9 @@ class AsymmetricEscapeRoom(_Room):
         super().__init__(2, [(4,), (2,)], Discrete(2), horizon, discount, terminal_horizon=True)
         self.end_when_solved = end_when_solved or horizon == 1
         self.finite = Finite({"away": (2, 2), "solved": (2,)})
-        self._goals: Tensor = nn.Buffer(torch.tensor([DOOR, LEVER]), persistent=False)
-        self._is_leaver: Tensor = nn.Buffer(torch.tensor([True, False]), persistent=False)
-        self._one_hot: Tensor = nn.Buffer(torch.eye(2), persistent=False)
+        self._goals = constant([DOOR, LEVER])
+        self._is_leaver = constant([True, False])
+        self._one_hot = constant(torch.eye(2))
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()

@@ -5,11 +5,11 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_marl.envs.coin import MOVES
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.options import Fraction, validated
 
 
@@ -35,12 +35,11 @@ class FarCorner(Game):
         horizon: Horizon = 30,
         discount: Fraction = 0.95,
     ) -> None:
-        agents, side = num_agents, grid_size
-        super().__init__(agents, (2 * side,), Discrete(len(MOVES)), horizon, discount)
-        self.grid_size = side
-        self.finite = Finite({"places": (side,) * (2 * agents)})
-        self._moves: Tensor = nn.Buffer(torch.tensor(MOVES), persistent=False)
-        self._lines: Tensor = nn.Buffer(torch.arange(side), persistent=False)
+        super().__init__(num_agents, (2 * grid_size,), Discrete(len(MOVES)), horizon, discount)
+        self.grid_size = grid_size
+        self.finite = Finite({"places": (grid_size,) * (2 * num_agents)})
+        self._moves = constant(MOVES)
+        self._lines = constant(torch.arange(grid_size))
 
     def reset(self, noise: Tensor) -> State:
         return {"places": noise.new_zeros(*noise.shape[:-1], 2 * self.num_agents, dtype=torch.long)}

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import embedding, pad
 
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Count, Fraction, NonNegative, validated
@@ -71,17 +71,17 @@ class Foraging(Game):
         steps_apart = (places[:, None] - places).abs().sum(-1)
         seats = [[seat, *(other for other in range(players) if other != seat)] for seat in range(players)]
         order = torch.cat([torch.arange(foods).expand(players, -1), foods + torch.tensor(seats)], 1)
-        self._targets: Tensor = nn.Buffer(targets[..., 0] * side + targets[..., 1], persistent=False)
-        self._inner: Tensor = nn.Buffer(((places > 0) & (places < side - 1)).all(-1), persistent=False)
-        self._adjacent: Tensor = nn.Buffer(steps_apart == 1, persistent=False)
+        self._targets = constant(targets[..., 0] * side + targets[..., 1])
+        self._inner = constant(((places > 0) & (places < side - 1)).all(-1))
+        self._adjacent = constant(steps_apart == 1)
         # Foods lie over two steps apart, so no cell borders two of them.
-        self._spaced: Tensor = nn.Buffer(steps_apart > 2, persistent=False)
-        self._order: Tensor = nn.Buffer(order, persistent=False)
-        self._is_player: Tensor = nn.Buffer(torch.arange(pieces) >= foods, persistent=False)
+        self._spaced = constant(steps_apart > 2)
+        self._order = constant(order)
+        self._is_player = constant(torch.arange(pieces) >= foods)
         # What an agent sees of a piece of each cell and level.
         triples = torch.cartesian_prod(torch.arange(side), torch.arange(side), torch.arange(LEVELS))
         triples[::LEVELS] = torch.tensor(UNSEEN)
-        self._triples: Tensor = nn.Buffer(triples.to(self.dtype), persistent=False)
+        self._triples = constant(triples.to(self.dtype))
 
     def reset(self, noise: Tensor) -> State:
         sizes = [self.num_agents, self.num_agents, self.num_foods, self.num_foods]

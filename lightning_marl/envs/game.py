@@ -91,6 +91,11 @@ class Finite:
     step_outcomes: tuple[int, ...] = ()
 
 
+def constant(values: object, dtype: torch.dtype | None = None) -> Tensor:
+    """A tensor that, as an attribute of a game, follows its device and precision and is not saved."""
+    return nn.Buffer(torch.as_tensor(values, dtype=dtype), persistent=False)
+
+
 class Game(Configurable, nn.Module, ABC):
     """Simultaneous-move rules as pure functions over any leading dimensions `...`.
 
@@ -169,10 +174,8 @@ class Game(Configurable, nn.Module, ABC):
         # Whether every agent is paid the sum of the rewards that `step` gives.
         self.global_reward = False
         self._padded_actions = min(sizes) < max(sizes)
-        self.existing_actions: Tensor = nn.Buffer(
-            torch.arange(max(sizes)) < torch.tensor(sizes)[:, None], persistent=False
-        )
-        self._zero: Tensor = nn.Buffer(torch.zeros(()), persistent=False)
+        self.existing_actions = constant(torch.arange(max(sizes)) < torch.tensor(sizes)[:, None])
+        self._zero = constant(0.0)
 
     @classmethod
     def unused_before_start(cls, options: Mapping[str, object]) -> dict[str, str]:

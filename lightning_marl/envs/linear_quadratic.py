@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_marl.envs.drawing import Plane, agent_colour
-from lightning_marl.envs.game import Box, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Box, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.functional.streams import normal
 from lightning_marl.options import Fraction, NonNegative, Number, Positive, per_agent, validated
 
@@ -44,8 +44,8 @@ class LinearQuadratic(Game):
         self.controls: list[float] = per_agent("controls", controls, 2)
         costs: list[float] = per_agent("action_costs", action_costs, 2)
         self.signed_costs = [-costs[0], costs[1]]
-        self._controls: Tensor = nn.Buffer(torch.tensor(self.controls), persistent=False)
-        self._signed_costs: Tensor = nn.Buffer(torch.tensor(self.signed_costs), persistent=False)
+        self._controls = constant(self.controls)
+        self._signed_costs = constant(self.signed_costs)
 
     def reset(self, noise: Tensor) -> State:
         return {"position": self.init_std * normal(noise)}

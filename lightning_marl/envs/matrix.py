@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Box, Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy
+from lightning_marl.envs.game import Box, Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy, constant
 from lightning_marl.envs.payoffs import GAMES, Name, read_payoffs
 from lightning_marl.options import Fraction, validated
 
@@ -63,17 +63,17 @@ class MatrixGame(Game):
         shown = ["reward_per_step/{agent}"] * (horizon > 1) + ["action_rate/{agent}/{move}"]
         firsts = [{"agent": agent, "move": moves[0]} for agent, moves in zip(self.agents, self.moves, strict=True)]
         self.headline = tuple(name.format(**first) for name in shown for first in firsts)
-        self._payoffs: Tensor = nn.Buffer(matrix, persistent=False)
-        self._moves: Tensor = nn.Buffer(torch.arange(max(rows, columns)), persistent=False)
+        self._payoffs = constant(matrix)
+        self._moves = constant(torch.arange(max(rows, columns)))
         self.one_hot_observations = discrete
         if discrete:
             self.finite, self._start = Finite({"last_round": (features,)}), features - 1
             shared = torch.arange(features)
             mirrored = torch.where(shared == self._start, shared, shared % columns * rows + shared // columns)
             views = torch.stack([shared, mirrored if view == "own" else shared], 1)
-            self._observations: Tensor = nn.Buffer(torch.eye(features)[views], persistent=False)
+            self._observations = constant(torch.eye(features)[views])
         else:
-            self._equilibria: Tensor = nn.Buffer(torch.tensor(self.equilibria), persistent=False)
+            self._equilibria = constant(self.equilibria)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()

@@ -1,27 +1,13 @@
 """The payoffs of two-player matrix games: named ones, and a user's own."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from torch import Tensor
 
 from lightning_marl.errors import OptionError
 
-Name = Literal[
-    "prisoners_dilemma",
-    "matching_pennies",
-    "rock_paper_scissors",
-    "stag_hunt",
-    "chicken",
-    "prisoners_dilemma_positive",
-    "hawk_dove",
-    "harmony",
-    "coordination_0_0",
-    "coordination_same_action_with_preference",
-    "zero_sum_nash_0_1",
-    "wolf_05_05",
-]
 Mix = tuple[float, ...]
 FIRST, SECOND, EVEN = (1.0, 0.0), (0.0, 1.0), (0.5, 0.5)
 PLAIN = "first", "second"
@@ -64,6 +50,10 @@ GAMES: dict[str, NamedGame] = {
     "zero_sum_nash_0_1": NamedGame(PLAIN, [[5, 2], [-1, 6]], [((0.7, 0.3), (0.4, 0.6))], "zero_sum"),
     "wolf_05_05": NamedGame(PLAIN, [[0, 3], [1, 2]], [(EVEN, EVEN)], [[3, 2], [0, 1]]),
 }
+if TYPE_CHECKING:  # a type checker cannot read a Literal that is computed
+    Name = str
+else:
+    Name = Literal[*GAMES]
 
 
 def read_payoffs(payoffs: list[list[list[float]]]) -> Tensor:

@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_marl.envs.coin import MOVES
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.exact import total_reward
 from lightning_marl.functional.streams import choose
@@ -55,13 +55,13 @@ class Soccer(Game):
             shots[seat, [y * COLUMNS + x for x, y in mouth], SHOTS[seat]] = True
         targets = row.clamp(0, ROWS - 1) * COLUMNS + column.clamp(0, COLUMNS - 1)
         points = torch.stack([cells % COLUMNS, cells // COLUMNS], -1).to(self.dtype)
-        self._cells: Tensor = nn.Buffer(cells, persistent=False)
-        self._targets: Tensor = nn.Buffer(targets, persistent=False)
-        self._shots: Tensor = nn.Buffer(shots, persistent=False)
-        self._player_starts: Tensor = nn.Buffer(torch.tensor(PLAYER_STARTS), persistent=False)
-        self._loose_cells: Tensor = nn.Buffer(torch.tensor([*BALL_STARTS, -1, -1, -1, -1]), persistent=False)
-        self._points: Tensor = nn.Buffer(torch.cat([points, torch.tensor(NETS)]), persistent=False)
-        self._mouths: Tensor = nn.Buffer(torch.tensor(GOAL_MOUTHS, dtype=self.dtype), persistent=False)
+        self._cells = constant(cells)
+        self._targets = constant(targets)
+        self._shots = constant(shots)
+        self._player_starts = constant(PLAYER_STARTS)
+        self._loose_cells = constant([*BALL_STARTS, -1, -1, -1, -1])
+        self._points = constant(torch.cat([points, torch.tensor(NETS)]))
+        self._mouths = constant(GOAL_MOUTHS, dtype=self.dtype)
 
     def reset(self, noise: Tensor) -> State:
         return {"players": self._player_starts.repeat(*noise.shape[:-1], 1), "ball": choose(noise, 2)}

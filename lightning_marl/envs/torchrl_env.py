@@ -62,12 +62,9 @@ class GameEnv(EnvBase):  # type: ignore[misc]
         if (legal := legal_actions(self.game, self._state, self.batch_size)) is not None:
             entries["action_mask"] = legal.clone()
             if self.game.discrete:
-                self._restrict_random_actions(legal)
+                self.full_action_spec["agents", "action"].update_mask(legal)  # so that random actions are legal
         agents = TensorDict(entries, (*self.batch_size, self.game.num_agents))
         return TensorDict({"agents": agents}, self.batch_size, device=self.device)
-
-    def _restrict_random_actions(self, legal: Tensor) -> None:
-        self.full_action_spec["agents", "action"].update_mask(legal)
 
     def _noise(self, size: int) -> Tensor:
         shape = (*self.batch_size, size)

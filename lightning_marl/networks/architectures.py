@@ -36,9 +36,8 @@ def mlp(
 ) -> Network:
     sizes = (inputs, *hidden)
     layers = [Dense(before, after, activation, glorot=glorot) for before, after in pairwise(sizes)]
-    return Network(
-        [*layers, Dense(sizes[-1], outputs, bound=last_bound, glorot=glorot and not last_bound)], agents, stream
-    )
+    last = Dense(sizes[-1], outputs, bound=last_bound, glorot=glorot and not last_bound)
+    return Network([*layers, last], agents, stream)
 
 
 @dataclass(frozen=True)

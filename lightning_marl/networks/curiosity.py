@@ -52,10 +52,8 @@ class ICM(Curiosity):
         predicted = self.forward_model(torch.cat([now.detach(), u], -1))
         error = (predicted - following.detach()).square().sum(-1) / 2
         by_agent = self._components.shape[2:]
-        guess, played = (
-            self.inverse_model(torch.cat([now, following], -1)).unflatten(-1, by_agent),
-            u.unflatten(-1, by_agent),
-        )
+        guess = self.inverse_model(torch.cat([now, following], -1)).unflatten(-1, by_agent)
+        played = u.unflatten(-1, by_agent)
         if self._discrete:
             inverse = -played * mask_logits(guess, self._components).log_softmax(-1)
         else:

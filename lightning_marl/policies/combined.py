@@ -1,14 +1,12 @@
 """Several policies as one, for seats that different methods learn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy, take_seats
-
-# Asks one part, given its observations, legal actions, memory and the positions of its seats.
-Question = Callable[[Policy, Tensor, Tensor | None, Memory, list[int]], tuple[Tensor, Memory]]
+from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy, inputs_of, take_seats
 
 
 class Colleagues(Policy):
@@ -32,68 +30,50 @@ class Combined(Policy):
         self.lasting = tuple(prefix + name for prefix, part in self.parts.items() for name in part.lasting)
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
-        memories = {prefix: part.initial_memory(seeds, envs) for prefix, part in self.parts.items()}
-        return {prefix + name: value for prefix, memory in memories.items() for name, value in memory.items()}
+        return self._merged(part.initial_memory(seeds, envs) for part in self.parts.values())
 
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        def act(
-            part: Policy, observed: Tensor, own: Tensor | None, kept: Memory, at: list[int]
-        ) -> tuple[Tensor, Memory]:
-            return part.act(observed, own, kept, take_seats(noise, at))
-
-        return self._ask(act, observation, legal, memory)
+        return self._joined(
+            part.act(*inputs_of(places, observation, legal), own, take_seats(noise, places))
+            for part, places, own in self._split(memory)
+        )
 
     def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
-        def update(part: Policy, kept: Memory) -> Memory:
-            return part.remember(kept, take_seats(observation, self._places(part)), joint_action)
-
-        return self._update(update, memory)
+        return self._merged(
+            part.remember(own, take_seats(observation, places), joint_action) if own else own
+            for part, places, own in self._split(memory)
+        )
 
     def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
-        return self._update(lambda part, kept: part.rewarded(kept, reward), memory) if self.watches_rewards else memory
+        if not self.watches_rewards:
+            return memory
+        return self._merged(part.rewarded(own, reward) if own else own for part, _, own in self._split(memory))
 
     def to(self, device: torch.device, dtype: torch.dtype) -> None:
         for part in self.parts.values():
             part.to(device, dtype)
 
-    def _places(self, part: Policy) -> list[int]:
-        return [self.seats.index(seat) for seat in part.seats]
-
-    def _update(self, update: Callable[[Policy, Memory], Memory], memory: Memory) -> Memory:
-        following: Memory = {}
+    def _split(self, memory: Memory) -> Iterator[tuple[Any, list[int], Memory]]:
+        """Each part, the places of its seats among this policy's, and its own memory."""
         for prefix, part in self.parts.items():
-            if kept := _under(prefix, memory):
-                following |= {prefix + name: value for name, value in update(part, kept).items()}
-        return following
+            own = {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
+            yield part, [self.seats.index(seat) for seat in part.seats], own
 
-    def _ask(self, ask: Question, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
-        answers = []
-        following: Memory = {}
-        for prefix, part in self.parts.items():
-            at, kept = self._places(part), _under(prefix, memory)
-            answer, kept = ask(
-                part, take_seats(observation, at), None if legal is None else take_seats(legal, at), kept, at
-            )
-            answers.append(answer)
-            following |= {prefix + name: value for name, value in kept.items()}
-        return in_seat_order(answers, [part.seats for part in self.parts.values()], axis=2), following
+    def _merged(self, memories: Iterable[Memory]) -> Memory:
+        return {prefix + name: own[name] for prefix, own in zip(self.parts, memories, strict=True) for name in own}
+
+    def _joined(self, answers: Iterable[tuple[Tensor, Memory]]) -> tuple[Tensor, Memory]:
+        tensors, memories = zip(*answers, strict=True)
+        return in_seat_order(tensors, [part.seats for part in self.parts.values()], axis=2), self._merged(memories)
 
 
 class CombinedDiscrete(Combined, DiscretePolicy):
     """The same for parts that state their probabilities, so that exact values apply."""
 
     def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
-        def ask(
-            part: Policy, observed: Tensor, own: Tensor | None, kept: Memory, at: list[int]
-        ) -> tuple[Tensor, Memory]:
-            assert isinstance(part, DiscretePolicy)
-            return part.probabilities(observed, own, kept)
-
-        return self._ask(ask, observation, legal, memory)
-
-
-def _under(prefix: str, memory: Memory) -> Memory:
-    return {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
+        return self._joined(
+            part.probabilities(*inputs_of(places, observation, legal), own) for part, places, own in self._split(memory)
+        )
 
 
 def combine(parts: Sequence[Policy]) -> Policy:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lightning_marl.envs.episodes import select
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.streams import sample, thresholds
 
@@ -71,6 +72,11 @@ def take_seats(tensor: Tensor, seats: Sequence[int], axis: int = 2) -> Tensor:
     return tensor.index_select(axis, torch.tensor(seats, device=tensor.device))
 
 
+def inputs_of(seats: Sequence[int], observation: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """What those seats observe, and their legal actions."""
+    return take_seats(observation, seats), None if legal is None else take_seats(legal, seats)
+
+
 def other_seats(seats: Sequence[int], agents: int) -> Tensor:
     """For each of `seats`, every other agent in order: `[seat, agent − 1]`."""
     return torch.tensor([[other for other in range(agents) if other != seat] for seat in seats], dtype=torch.long)
@@ -103,10 +109,10 @@ class Seating:
     def initial_memories(self, seeds: int, envs: int) -> list[Memory]:
         return [policy.initial_memory(seeds, envs) for policy in self.policies]
 
-    def next_memories(self, memories: list[Memory], seeds: int, envs: int) -> list[Memory]:
-        """What the episodes that follow those with `memories` start with."""
+    def restarted(self, memories: list[Memory], done: Tensor) -> list[Memory]:
+        """`memories`, with those of a new episode where `done` `[seed, env]`. Lasting entries stay."""
         return [
-            policy.initial_memory(seeds, envs) | {name: memory[name] for name in policy.lasting}
+            select(done, policy.initial_memory(*done.shape) | {name: memory[name] for name in policy.lasting}, memory)
             for policy, memory in zip(self.policies, memories, strict=True)
         ]
 
@@ -115,7 +121,7 @@ class Seating:
     ) -> tuple[Tensor, list[Memory]]:
         """The joint action, and every policy's memory once it has seen that action."""
         choices = [
-            policy.act(*self._own(policy, observation, legal), memory, take_seats(noise, policy.seats))
+            policy.act(*inputs_of(policy.seats, observation, legal), memory, take_seats(noise, policy.seats))
             for policy, memory in zip(self.policies, memories, strict=True)
         ]
         joint = self._join([action for action, _ in choices])
@@ -137,12 +143,8 @@ class Seating:
         parts = []
         for policy in self.policies:
             assert isinstance(policy, DiscretePolicy)
-            parts.append(policy.probabilities(*self._own(policy, observation, legal), {})[0])
+            parts.append(policy.probabilities(*inputs_of(policy.seats, observation, legal), {})[0])
         return self._join(parts)
 
     def _join(self, parts: list[Tensor]) -> Tensor:
         return take_seats(parts[0] if len(parts) == 1 else torch.cat(parts, 2), self._order)
-
-    @staticmethod
-    def _own(policy: Policy, observation: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        return take_seats(observation, policy.seats), None if legal is None else take_seats(legal, policy.seats)

@@ -26,9 +26,8 @@ class SavedPolicy:
     def __init__(self, policy: Policy, game: Game, seed: int) -> None:
         self._policy, self._game = policy, game
         self.agents = game.agents
-        self._stream = Stream([seed], "saved policy", dtype=game.dtype)
-        self._memory: Memory | None = None
-        self._awaits_reward = False
+        self._memory: Memory | None
+        self.reset(seed)
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode so far. `seed` also restarts the sampling of actions."""
@@ -75,10 +74,8 @@ class SavedPolicy:
         batch_size = observation.shape[1]
         sizes = [(space.size,) for space in game.action_spaces]
         leading = (batch_size,) if batched else ()
-        masks = {agent: np.ones((*leading, *size)) for agent, size in zip(self.agents, sizes, strict=True)} | dict(
-            masks or {}
-        )
-        legal = self._stack("mask", masks, sizes)[0].bool()
+        all_legal = {agent: np.ones((*leading, *size)) for agent, size in zip(self.agents, sizes, strict=True)}
+        legal = self._stack("mask", {**all_legal, **(masks or {})}, sizes)[0].bool()
         memory = self._memory or self._policy.initial_memory(1, batch_size)
         if any(value.shape[1] != batch_size for value in memory.values()):
             raise ConfigError("the batch size changed within an episode: call reset first.")

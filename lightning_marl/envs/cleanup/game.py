@@ -6,12 +6,12 @@ from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import embedding
 
 from lightning_marl.envs.cleanup.maps import HEADINGS, MAPS, RAY_LENGTH
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.errors import ConfigError, OptionError, require_choice
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Count, Fraction, NonNegative, validated
@@ -109,22 +109,22 @@ class Cleanup(Game):
         deals = list(permutations(starts, agents))[: None if shuffle_spawn else 1]
         ranks = torch.tensor(list(permutations(range(agents))))
         cells = torch.arange(plan.nowhere + 1)
-        self._deals = _constant(torch.tensor(deals))
-        self._yields = _constant(ranks[:, :, None] > ranks[:, None, :])
-        self._targets = _constant(plan.targets([MOVES.get(name, (0, 0)) for name in names]))
-        self._turns = _constant(torch.tensor([TURNS.get(name, 0) for name in names]))
-        self._rays = _constant(plan.rays(beam_width).flatten(1))
-        self._along_ray = _constant(torch.arange(RAY_LENGTH + 1))
-        self._views = _constant(plan.views(sight, global_ref_point))
-        self._sites = _constant(torch.tensor(sites))
-        self._river = _constant(plan.mask("HR"))
-        self._first_waste = _constant(plan.mask("H"))
-        self._nowhere = _constant(cells == plan.nowhere)
-        self._riverside = _constant((cells % plan.side <= plan.riverside_column).to(self.dtype))
-        self._probabilities = _constant(torch.tensor(growth.probabilities(len(river))))
-        self._ground = _constant(WALL * plan.mask("@") + RIVER * plan.mask("HR"))
-        self._agent_paints = _constant(FIRST_AGENT + torch.arange(agents))
-        self._palette = _constant(torch.tensor(COLOURS).T.contiguous() / 256)
+        self._deals = constant(deals)
+        self._yields = constant(ranks[:, :, None] > ranks[:, None, :])
+        self._targets = constant(plan.targets([MOVES.get(name, (0, 0)) for name in names]))
+        self._turns = constant([TURNS.get(name, 0) for name in names])
+        self._rays = constant(plan.rays(beam_width).flatten(1))
+        self._along_ray = constant(torch.arange(RAY_LENGTH + 1))
+        self._views = constant(plan.views(sight, global_ref_point))
+        self._sites = constant(sites)
+        self._river = constant(plan.mask("HR"))
+        self._first_waste = constant(plan.mask("H"))
+        self._nowhere = constant(cells == plan.nowhere)
+        self._riverside = constant((cells % plan.side <= plan.riverside_column).to(self.dtype))
+        self._probabilities = constant(growth.probabilities(len(river)))
+        self._ground = constant(WALL * plan.mask("@") + RIVER * plan.mask("HR"))
+        self._agent_paints = constant(FIRST_AGENT + torch.arange(agents))
+        self._palette = constant(torch.tensor(COLOURS).T.contiguous() / 256)
 
     def unused_options(self) -> dict[str, str]:
         return super().unused_options() | self._unused
@@ -257,19 +257,14 @@ class Cleanup(Game):
         clean = self._river ^ waste
         clean_so_far = clean.cumsum(-1)
         count = clean_so_far[..., -1:]
-        apple_probability, waste_probability = embedding(waste.sum(-1), self._probabilities).split_with_sizes(
-            [1, 1], -1
-        )
+        probabilities = embedding(waste.sum(-1), self._probabilities)
+        apple_probability, waste_probability = probabilities.split_with_sizes([1, 1], -1)
         grown = torch.zeros_like(apples).scatter_(-1, self._sites.expand_as(site_noise), site_noise < apple_probability)
         chosen = (choose(where, count) + 1) * (whether < waste_probability)
         return {
             "apples": (apples | grown).scatter_(-1, players, False),
             "waste": waste | (clean & (clean_so_far == chosen)),
         }
-
-
-def _constant(table: Tensor) -> Tensor:
-    return nn.Buffer(table, persistent=False)
 
 
 def _poses(cells: Tensor, headings: Tensor) -> Tensor:

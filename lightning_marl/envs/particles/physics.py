@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import embedding, linear, pad, softplus
 
 from lightning_marl.envs.drawing import Plane
-from lightning_marl.envs.game import Box, Discrete, Game, Horizon, Image, Outcome, State
+from lightning_marl.envs.game import Box, Discrete, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.envs.particles.world import Agent, Landmark, World, distances
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Fraction, checked
@@ -216,7 +216,7 @@ class ParticleGame(Game):
         self._one_hots = self._constant(torch.eye(self.action_size))
 
     def _constant(self, values: Any) -> Tensor:
-        return nn.Buffer(torch.as_tensor(values, dtype=self.dtype).contiguous(), persistent=False)
+        return constant(torch.as_tensor(values, dtype=self.dtype).contiguous())
 
 
 def _space(agent: Agent, actions: str) -> Discrete | Box:

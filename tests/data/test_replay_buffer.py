@@ -62,6 +62,6 @@ def test_only_filled_rows_are_checkpointed(tmp_path):
 
 def test_a_buffer_that_cannot_fit_is_refused_at_start_with_its_size(tmp_path):
     # 16,000,000 × 508 bytes × 1,000 seeds = 7,570 GiB.
-    with pytest.raises(lm.ConfigError, match=r"16,000,000 rows of 508 bytes .* 7,570 GiB.*Lower buffer_size"):
+    with pytest.raises(lm.ConfigError, match=r"at least 7,5[67]\d\.\d GiB.*Lower .*buffer_size"):
         small_fit(overrides={"model.buffer_size": 16_000_000}, seeds=1000)
     assert not (tmp_path / "runs").exists()

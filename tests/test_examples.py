@@ -88,7 +88,7 @@ def test_plain_lightning_reaches_mutual_defection():
     [
         ("gda examples/my_game.py:PublicGoods --model.lr 0.01,0,0.01", {"actor.weights": [True, False, True]}),
         (
-            "lineup examples/my_game.py:PublicGoods --model.warmup_frames 32 --model.batch_size 16 "
+            "lineup examples/my_game.py:PublicGoods --model.batch_size 16 "
             "--model.updates_per_step 2 --model.methods '[maddpg, {method: iql, lr: 0}]'",
             {"seat_0.actor.weights": [True], "seat_1.q.weights": [False, False]},
         ),

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import lightning
 import pytest
@@ -117,7 +118,8 @@ def run_command(command):
         recipe = make("--dry-run", "--assume-old=.venv/.core", *words)
         program, *words = shlex.split(recipe.replace("\\\n", " "))
     if program == "python":
-        runpy.run_path(*words, run_name="__main__")
+        with mock.patch.object(sys, "argv", words):
+            runpy.run_path(words[0], run_name="__main__")
         return 0
     assert Path(program).name == "lightning-marl", f"run `{command}` here, or give the reason in NOT_RUN"
     return main(words)

@@ -274,7 +274,6 @@ unless:
 settings:
   model:
     rollout_steps: 2
-    solver_rtol: 0.1  # the batch's own noise is larger
     lr: 0.01
     entropy_coef: 0.03
   lr:
@@ -285,6 +284,16 @@ settings:
     max_steps: 200
   evaluation:
     every: 20
+---
+# The batch's own noise is larger than this residual.
+name: packed_solving-coin
+algorithms: [mavpg, cgd, lola, sos]
+games: [coin]
+when:
+  model.rollout_steps: [2]
+settings:
+  model:
+    solver_rtol: 0.1
 ---
 name: ppo-particles
 algorithms: [ippo, mappo]

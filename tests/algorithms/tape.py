@@ -7,6 +7,7 @@ from unittest.mock import patch
 import torch
 from tensordict import pad
 
+from lightning_marl.algorithms.copg import PROBE_ENVS
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.replay_buffer import Transitions
@@ -20,8 +21,10 @@ def recording():
     real_collect, real_draw, real_drop = Collector.collect, OffPolicy.draw, Dropout.__call__
 
     def collect(self, policies=None):
-        tape["batches"].append(real_collect(self, policies))
-        return tape["batches"][-1].clone()
+        batch = real_collect(self, policies)
+        if self.num_envs != PROBE_ENVS:  # CoPG's check of the game enters no update
+            tape["batches"].append(batch)
+        return batch.clone()
 
     def draw(self, stream):
         steps, noise = real_draw(self, stream)

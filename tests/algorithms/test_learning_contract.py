@@ -18,13 +18,13 @@ FAMILIES = {
     "replay": {"trainer.max_steps": 40, "model.batch_size": 64, "model.num_envs": 128, "model.rollout_steps": 4},
     "reasoning": {"trainer.max_steps": 45, "model.batch_size": 32, "model.rollout_steps": 4},
 }
-# The families whose score must not depend on the game's units.
-FAMILIES = {
+BASES = {
     "gradient": (lm.GDA, lm.MAVPG),
     "incentives": lm.Reinforce,
     "reasoning": (lm.DDPGOM, lm.GR2, lm.MASAC, lm.MASQL, lm.ROMMEO, lm.SteinTeam),
     "replay": lm.Algorithm,
 }
+# The families whose score must not depend on the game's units.
 UNIT_FREE = ("gradient",)
 UNITS = {
     "large_rewards": {"env.reward_unit": 1000},
@@ -94,7 +94,7 @@ class FlipLastSeed(lightning.Callback):
 
 
 def family(algorithm):
-    return next(name for name, bases in FAMILIES.items() if issubclass(algorithm_class(algorithm), bases))
+    return next(name for name, bases in BASES.items() if issubclass(algorithm_class(algorithm), bases))
 
 
 def action_kinds(algorithm):

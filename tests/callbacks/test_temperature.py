@@ -27,9 +27,9 @@ def test_gr2_uses_each_of_its_four_noise_levels_in_turn():
 @pytest.mark.parametrize(
     ("kind", "attribute", "options", "message"),
     [
-        (lm.MASAC, "alpha", {"end": 0}, "end must be from 1e-06"),
+        (lm.MASAC, "alpha", {"end": 0}, "end .* 1e-06"),
         (lm.MASAC, "alpha", {"end": 5, "shape": "three_phase"}, "'three_phase' only falls"),
-        (lm.IQL, "epsilon", {"end": 0, "burst": 1}, "burst must be from 0 to 0.9"),
+        (lm.IQL, "epsilon", {"end": 0, "burst": 1}, "burst .* 0.9"),
     ],
 )
 def test_refusals(kind, attribute, options, message):

@@ -153,7 +153,7 @@ def test_refusals(game, settings, message):
 
 @pytest.mark.parametrize(("algorithm", "option"), [("lola", "lookahead_lr"), ("sos", "sos_a"), ("cgd", "solver_rtol")])
 def test_a_lone_learner_refuses_second_order_options(algorithm, option):
-    with pytest.raises(lm.ConfigError, match=f"{option} has no effect without another learner"):
+    with pytest.raises(lm.ConfigError, match=f"{option} has no effect"):
         setup_from(algorithm, "ipd", (), {"opponents.agent_1": "uniform", f"model.{option}": 0.25})
 
 

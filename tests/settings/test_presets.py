@@ -80,7 +80,7 @@ def test_more_conditions_win_and_then_fewer_pairs(chosen, lr, monkeypatch):
     wide, narrow = ({"algorithms": ["mavpg"], "games": games} for games in (["coin", "ipd"], ["coin"]))
     conditional = wide | {"when": {"model.rule": ["lola", "sos"]}, "unless": {"model.rms": [True]}}
     ranked = {3: conditional, 2: narrow, 1: wide}
-    presets = {rate: preset | {"settings": {"model": {"lr": rate}}} for rate, preset in ranked.items()}
+    presets = {str(rate): preset | {"settings": {"model": {"lr": rate}}} for rate, preset in ranked.items()}
     monkeypatch.setattr(preset_files, "presets", presets.copy)
     assert shipped_settings("mavpg", "coin", chosen)["model.lr"] == lr
 

@@ -281,7 +281,12 @@ class PolicyGradient(Algorithm):
         """Each agent's advantage in its own objective."""
         if self._mixing is not None:
             advantage = torch.einsum("ij,sjbt->sibt", advantage.new_tensor(self._mixing), advantage)
-        return rollout.standardised(advantage) if self.standardize_advantages else advantage
+        if not self.standardize_advantages:
+            return advantage
+        if self.critic_optimizer is None:  # A table does not track the size of its values.
+            return rollout.standardised(advantage)
+        worlds = len(advantage) // len(self.seeds)  # LOLA-DiCE lays several side by side.
+        return rollout.standardised(advantage, self.critic.resolution.repeat(worlds, 1, 1)[..., None])
 
     def step_weights(self, rollout: Rollout) -> Tensor:
         """Each step's weight under the `reduction`."""

@@ -99,3 +99,11 @@ def test_copg_refuses_an_external_environment_at_its_first_episodes():
     dilemma = {"env.task": "matrix_pd", "model.num_envs": 16}
     with pytest.raises(lm.ConfigError, match="cgd"):
         toy_fit("copg", "openspiel", dilemma)
+
+
+def test_advantages_that_are_only_rounding_noise_make_no_step():
+    model = train(lm.GDA(lm.make_game("coin", horizon=6), optimizer="sgd", num_envs=32), 1)
+    rollout = model.rollout(model.collector.collect())
+    signal = rollout.reward - rollout.reward.roll(1, 2)
+    assert model.objective_advantage(rollout, 1e-3 * signal).std() > 0.5
+    assert model.objective_advantage(rollout, 1e-8 * signal).abs().max() < 0.01

@@ -11,6 +11,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.algorithms.off_policy import OffPolicy
+from lightning_marl.envs.far_corner import FarCorner
 from lightning_marl.settings import catalogue
 from lightning_marl.training.setups import setup_from
 from tests.toys import ALGORITHMS, GAMES, algorithm_class, shipped_settings, toy_sizes, train
@@ -29,7 +30,10 @@ def unequal_agents(game):
 def not_zero_sum(game):
     if isinstance(game, lm.MatrixGame):
         return bool(game._payoffs.sum(-1).std() > 0)
-    return not isinstance(game, lm.Soccer | lm.LinearQuadratic)
+    if isinstance(game, lm.DifferentialGame):
+        return game.name != "zero_sum"
+    # Random play never finds the one reward of far_corner, so that is refused only by the first batch that does.
+    return not isinstance(game, lm.Soccer | lm.LinearQuadratic | FarCorner)
 
 
 # The games that an algorithm refuses although its class takes their kind of action, and its words.

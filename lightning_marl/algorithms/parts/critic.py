@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_marl.networks.network import Network
+from lightning_marl.networks.standardiser import RESOLUTION
 
 # A function from values per sample to their mean over all processes' samples, `[seed, seat, 1]`.
 Mean = Callable[[Tensor], Tensor]
@@ -32,6 +33,11 @@ class Critic(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addcmul(self.mean, self.std, self.network.first_order(x)[..., 0])
+
+    @property
+    def resolution(self) -> Tensor:
+        """The difference between two values below which they differ only by rounding."""
+        return RESOLUTION * (self.mean.abs() + self.std)
 
     def loss(self, value: Tensor, target: Tensor) -> Tensor:
         """Each sample's squared error in standard units. `value` and `target` start `[seed, seat]`."""

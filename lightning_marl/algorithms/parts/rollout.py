@@ -125,14 +125,19 @@ class Rollout:
             advantage = torch.where(steps, ahead - self._mean_over(steps, ahead), advantage)
         return advantage
 
-    def standardised(self, advantage: Tensor) -> Tensor:
-        """Shift and scale the advantages to mean 0 and variance 1 over each seat's own steps."""
+    def standardised(self, advantage: Tensor, least_std: Tensor | float = 0.0) -> Tensor:
+        """Shift and scale the advantages to mean 0 and variance 1 over each seat's own steps.
+
+        Args:
+            least_std: a smaller deviation is rounding noise, which must not be scaled up into a step.
+        """
         centred = advantage - self.where_present(self._total(advantage * self.sample_weight))
         variance = self._total(centred.square() * self.sample_weight)
         if self.present is not None:
             # A seat with a few equal steps has almost no variance, which would blow up the steps of its absence.
             overall = self._mean_over(self.played, centred.square())
             variance = torch.where(self.present, variance, variance.maximum(overall))
+        variance = variance.clamp_min(least_std**2)
         return torch.where(variance > 0, centred * variance.rsqrt(), 0)
 
     def mean(self, x: Tensor) -> Tensor:

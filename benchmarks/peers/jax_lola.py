@@ -144,7 +144,7 @@ def iterate(learner: Learner, noise: Noise, tabulate: bool) -> Learner:
 
     mean = 0.9 * learner.critic_mean + 0.1 * critic_gradient
     square = 0.999 * learner.critic_square + 0.001 * critic_gradient**2
-    critic = critic - CRITIC_LR * mean / (1 - 0.9**step) / (jnp.sqrt(square / (1 - 0.999**step)) + 1e-8)
+    critic = critic - CRITIC_LR * mean / (1 - 0.9**step) / (jnp.sqrt(square / (1 - 0.999**step)) + 1e-5)
 
     played = [partial(scores, states=states[:-1], action=actions[..., i], agent=i, tabulate=tabulate) for i in seats]
     push_forward = [jax.linearize(played[i], learner.actor[i])[1] for i in seats]

@@ -9,7 +9,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm, Metrics
-from lightning_marl.algorithms.parts.critic import Critic
+from lightning_marl.algorithms.parts.critic import ADAM_EPS, Critic
 from lightning_marl.algorithms.parts.exact import ExactValues
 from lightning_marl.algorithms.parts.optimisation import adam, apply_gradients
 from lightning_marl.algorithms.parts.rollout import ExtraInputs, Rollout
@@ -169,7 +169,7 @@ class PolicyGradient(Algorithm):
             views = game.num_agents if critic == "all" else 1
             network = self.architecture.critic(networks, self.initial_stream("critic"), views, traces + critic_clock)
             self.critic = Critic(network, std=float(policy == "table"))
-        self.critic_optimizer = None if exact or policy == "table" else adam(self.critic.parameters())
+        self.critic_optimizer = None if exact or policy == "table" else adam(self.critic.parameters(), ADAM_EPS)
 
         if tabulate and critic_clock:
             raise OptionError("tabulate", "cannot be true: the critics see the clock. Leave it unset.")

@@ -132,8 +132,7 @@ def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
         train(single, STEPS)
     for *_, noise in first["tape"]["draws"]:
         assert 2 * noise.shape[2] == single.batch_size
-    # A recentred critic's bias has a gradient of 0 up to rounding, which Adam magnifies to a few 1e-9.
-    assert_close(single.state_dict(), first["state"], rtol=1e-7, atol=1e-8)
+    assert_close(single.state_dict(), first["state"], rtol=1e-7, atol=1e-9)
     for name, values in single.window.summarise(single.game, single.game.agents, single.processes).items():
         if not name.startswith("time/") and not values.isnan().all():
             assert first["metrics"][name].item() == pytest.approx(values.nanmean().item(), rel=1e-5, abs=1e-7), name

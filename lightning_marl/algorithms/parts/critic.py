@@ -12,6 +12,8 @@ from lightning_marl.networks.standardiser import RESOLUTION
 Mean = Callable[[Tensor], Tensor]
 MOMENTUM = 0.05
 MAX_HEAD_WEIGHT = 10.0
+# After recentring, some gradients are 0 up to rounding. Under Adam's usual 1e-8 that noise would make whole steps.
+ADAM_EPS = 1e-5
 
 
 class Critic(nn.Module):

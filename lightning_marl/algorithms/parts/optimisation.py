@@ -15,9 +15,9 @@ from lightning_marl.networks.network import Network
 M = TypeVar("M", bound=nn.Module)
 
 
-def adam(parameters: Iterable[Tensor]) -> torch.optim.Adam:
+def adam(parameters: Iterable[Tensor], eps: float = 1e-8) -> torch.optim.Adam:
     """Adam is element-wise, so one over stacked networks equals one for each."""
-    return torch.optim.Adam([each for each in parameters if each.requires_grad], fused=True)
+    return torch.optim.Adam([each for each in parameters if each.requires_grad], eps=eps, fused=True)
 
 
 def descend(optimizer: Optimizer, loss: Tensor, lr: float, clip: float | None, processes: Processes) -> None:

@@ -31,6 +31,8 @@ REASONERS = [
 ]
 # Settings that change how data is pooled or what is carried over, beside each algorithm as shipped.
 VARIANTS = {
+    # With ReLU one of its tiny critics is all but dead, and Adam is unstable where every gradient is near 0.
+    "mappo": ("mappo", {"model.activation": "tanh"}),
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
     "table": ("lola", {"model.policy": "table", "model.reduction": "episodes"}),
     "zero_sum": ("mavpg", {"model.objective": "zero_sum", "model.solver_reuse": True, "model.tabulate": True}),

@@ -44,7 +44,7 @@ def test_ppo_equals_a_plain_loop():
     advantage = (raw - raw.mean((2, 3), keepdim=True)) / raw.std((2, 3), correction=0, keepdim=True)
     old = Categorical(logits=run(actor)).log_prob(action).detach()
     target = run(critic)[..., 0].detach() + raw / plain.critic.std[..., None]
-    optimizers = torch.optim.SGD(actor.parameters(), 0.5), torch.optim.Adam(critic.parameters(), 0.01)
+    optimizers = torch.optim.SGD(actor.parameters(), 0.5), torch.optim.Adam(critic.parameters(), 0.01, eps=1e-5)
     for update in range(4):
         law, share = Categorical(logits=run(actor)), slice(update % 2, None, 2)
         ratio = (law.log_prob(action) - old).exp()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import yaml
 from omegaconf._yaml import get_yaml_loader
@@ -13,6 +13,7 @@ from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.upgrade import upgrade_settings
 
 MAX_FILE_BYTES = 1_000_000
+INVISIBLE = {"\t": "a tab", "\xa0": "a no-break space"}  # YAML's own messages do not name these
 
 
 # OmegaConf's loader reads 1e-3 as a number, and refuses repeated keys and alias bombs. `OmegaConf.load` itself would
@@ -47,8 +48,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ConfigError(f"{path} is over {MAX_FILE_BYTES:,} bytes, which no config file is.")
-        with path.open("rb") as file:
-            settings = parse_yaml(file, str(path))
+        settings = parse_yaml(path.read_bytes(), str(path))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}.") from error
     if not isinstance(settings, dict | None):
@@ -56,12 +56,16 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return settings or {}
 
 
-def parse_yaml(text: str | IO[bytes], name: str) -> Any:
+def parse_yaml(text: str | bytes, name: str) -> Any:
     try:
         return yaml.load(str(text) if isinstance(text, str) else text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
-        raise ConfigError(f"line {line} of {name} is not valid YAML: {error.problem}.") from error
+        message = f"line {line} of {name} is not valid YAML: {error.problem}."
+        for character, noun in INVISIBLE.items():
+            if isinstance(text, bytes) and character.encode() in text:
+                message += f" The file has {noun}, where YAML wants plain spaces."
+        raise ConfigError(message) from error
     except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise ConfigError(f"{name} is not YAML in UTF-8 or UTF-16: {str(error).splitlines()[0]}.") from error
 

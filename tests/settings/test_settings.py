@@ -106,8 +106,8 @@ def test_a_preset_value_left_idle_is_dropped_but_the_users_is_refused():
     ("content", "message"),
     [
         ("model:\n  lr: 1\nmodel:\n  gamma: 1", "line 3 of config.yaml .* duplicate key model"),
-        ("model:\n\tlr: 1", "line 2 of config.yaml"),
-        ("seeds:\u00a02\nseed: 1", "line 2 of config.yaml"),
+        ("model:\n\tlr: 1", "line 2 of config.yaml.*a tab"),
+        ("seeds:\u00a02\nseed: 1", "no-break space"),
         ("model:\n\u00a0\u00a0lr: 1", "no-break space"),
         ("model:\n  lr: 1,5e-3", "model.lr takes"),
         ("model:\n  hidden: 1,024", "model.hidden takes"),

@@ -113,6 +113,8 @@ def test_every_algorithm_trains_on_a_users_game_with_a_single_copy(algorithm):
         ("examples/my_scenario.py:Rendezvous", {"env.actions": "force", "env.horizon": 5}),
     ):
         game = imports.named(reference)
+        if algorithm == "copg":
+            options["model.objective"] = "zero_sum"
         sizes = toy_sizes(algorithm, game) | {"model.num_envs": 1}
         sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
         try:

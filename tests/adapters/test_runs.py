@@ -328,11 +328,14 @@ def test_workers_end_with_their_trainer(ending, tmp_path):
 
 def trains_or_is_refused(algorithm, game, num_envs):
     applies, words = REFUSES.get(algorithm, (lambda game: False, None))
+    options = {"num_envs": num_envs}
+    if algorithm == "copg":  # whether an external game is zero-sum shows only in its batches
+        applies, options["objective"] = lambda game: game.num_agents != 2, "zero_sum"
     if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
         words = "cannot learn this game's"
     elif not applies(game):
         with game.kept_open():
-            model = train(learner(algorithm, game, num_envs=num_envs), 2)
+            model = train(learner(algorithm, game, **options), 2)
         logged = model.window.summarise(game, game.agents, model.processes)
         losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]
         assert losses, f"{algorithm} made no update"
@@ -340,7 +343,7 @@ def trains_or_is_refused(algorithm, game, num_envs):
         assert model.played()[0] >= 2 * num_envs, algorithm
         return
     with pytest.raises(lm.ConfigError, match=words):
-        learner(algorithm, game, num_envs=num_envs)
+        learner(algorithm, game, **options)
 
 
 @pytest.mark.system

@@ -68,7 +68,10 @@ class Recording(AlgorithmCallback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         algorithm = self.algorithm
         algorithm.interruptible = False
-        self._close("stopped" if trainer.should_stop and not algorithm.finished else "finished", algorithm.played()[0])
+        reasons = [each.stopping_reason_message for each in trainer.early_stopping_callbacks]
+        algorithm.notes += [f"EarlyStopping ended the run: {reason}" for reason in reasons if reason]
+        is_paused = trainer.should_stop and not algorithm.finished and not any(reasons)
+        self._close("stopped" if is_paused else "finished", algorithm.played()[0])
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         # The checkpoint comes first: it matters more, and the record describes it.

@@ -8,6 +8,7 @@ from pathlib import Path
 
 # On a CPU, PyTorch raises a plain RuntimeError.
 ALLOCATION_FAILURES = ("can't allocate memory", "not enough memory", "out of memory", "std::bad_alloc")
+ADVICE_ON_DIVERGENCE = "Try lower learning rates, or see whether the game gives a reward that is not finite."
 
 
 class ConfigError(ValueError):
@@ -34,7 +35,7 @@ class DivergedError(RunError):
     """Every seed's weights became non-finite."""
 
     def __str__(self) -> str:
-        return f"every seed's weights turned non-finite by step {self.args[0]}. Try lower learning rates."
+        return f"every seed's weights turned non-finite by step {self.args[0]}. {ADVICE_ON_DIVERGENCE}"
 
 
 class OutOfMemoryError(RunError):

@@ -120,8 +120,9 @@ def _describe_class(hint: Any) -> str:
 
 def _explain(value: object, hint: Any) -> str:
     words = choices(hint)
+    only_words = words and not {int, float, bool} & {*members(hint)} and not any(map(str.isdigit, words))
     for item in value if isinstance(value, list | tuple) else [value]:
-        if words and isinstance(item, str) and item not in words and not {int, float, bool} & {*members(hint)}:
+        if only_words and isinstance(item, str) and item not in words:
             return f"cannot be {item!r}. {suggestion(item, words)}"
     quotes = " Put it in quotes." * (str in members(hint) and isinstance(value, int | float))
     return f"takes {describe(hint)}; got {value!r:.200}.{quotes}"

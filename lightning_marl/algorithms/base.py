@@ -1,5 +1,6 @@
 """What every algorithm shares: the collector, the clock, divergence, reports and checkpoint state."""
 
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import LearningRateMonitor
+from lightning.pytorch.core.mixins.hparams_mixin import _given_hyperparameters
 from lightning.pytorch.utilities import move_data_to_device, rank_zero_warn
 from pydantic import Field
 from tensordict import TensorDictBase
@@ -79,6 +81,8 @@ class Algorithm(Configurable, LightningModule, ABC):
         super().__init__()
         self.automatic_optimization = False
         self.hparams.update(without_paths(plain_options(self)))
+        if not seed and _given_hyperparameters.get() is not None:  # A user's LightningCLI is building it.
+            seed = self.hparams["seed"] = vars(self)["_arguments"]["seed"] = int(os.environ.get("PL_GLOBAL_SEED", 0))
         require_shapes(game)
         if not isinstance(game.action_spaces[0], self.action_kinds):
             kind = "discrete" if game.discrete else "continuous"
@@ -290,6 +294,8 @@ class Algorithm(Configurable, LightningModule, ABC):
     def setup(self, stage: str) -> None:
         trainer = self.trainer
         self.check_trainer(trainer)
+        if int(os.environ.get("PL_GLOBAL_SEED", 0)) and "seed" not in vars(self)["_arguments"]:
+            rank_zero_warn(f"seed_everything does not reach {type(self).__name__}, whose seed is 0. Pass it seed=.")
         self.save_hyperparameters({**self.hparams, **without_paths(hyperparameters(self))})
         trainer.limit_val_batches = float(stage != "fit")  # during training, the Evaluation callback takes its place
         if trainer.min_steps and trainer.min_epochs == 1:  # Lightning adds this, which would put off any stop

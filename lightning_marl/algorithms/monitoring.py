@@ -43,6 +43,7 @@ class Monitoring(Callback):
         warnings.filterwarnings("ignore", "Using ModelCheckpoint with manual optimization")
         for each in monitors(trainer):
             each._check_on_train_epoch_end = each._save_on_train_epoch_end = False
+            each.stopping_reason_message = None  # A checkpoint may hold that of an earlier stop.
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         self._notify(trainer, model)

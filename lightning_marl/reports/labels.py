@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_marl import imports
+from lightning_marl.settings import catalogue
 
 Names = str | Sequence[str]
 Labels = Names | Mapping[str, str] | None
@@ -43,6 +44,16 @@ def distinguish(
         if counts[label] > 1:
             labels[place] += f" #{seen[label]}"
     return labels
+
+
+def with_departures(label: str, settings: Mapping[str, Any]) -> str:
+    """A name such as lola stands for certain choices, so its label shows any that the run made otherwise."""
+    entry = catalogue.entries("alg").get(str(settings["algorithm"]))
+    for key, usual in entry.settings.items() if entry else ():
+        is_choice = key.startswith("model.") and isinstance(usual, str)
+        if is_choice and settings.get(key, usual) != usual and f" {_short(key)}=" not in label:
+            label += f" {_short(key)}={_cut(settings[key])}"
+    return label
 
 
 def as_names(value: Names) -> list[str]:

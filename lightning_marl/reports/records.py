@@ -21,6 +21,7 @@ from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.run_files import is_run_folder
+from lightning_marl.runs.summary import budget_of
 from lightning_marl.settings.catalogue import flatten
 
 Runs = SkipValidation[str | Path | Run | Iterable[str | Path | Run]]
@@ -126,7 +127,7 @@ def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[st
     metrics, finals = _tables(rows[rows["step"] <= settings.get("step", math.inf)], kept)
     if run.path.is_dir():
         status = {"finished": "finished", "failed": "failed"}.get(summary.get("status", ""), "unfinished")
-        if status == "finished" and summary.get("steps", math.inf) < settings.get("trainer.max_steps", 0):
+        if status == "finished" and budget_of(summary) < settings.get("trainer.max_steps", 0):
             status = "unfinished"  # it is being extended, and its settings no longer describe these results
         diverged = set(rows["seed"][rows["train/diverged"] == 1])
         last = summary.get("evaluated_step") if status == "finished" else None

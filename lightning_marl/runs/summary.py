@@ -37,6 +37,7 @@ def write_summary(
             "algorithm": settings.get("algorithm", type(algorithm).__name__),
             "env": settings.get("game", type(algorithm.game).__name__),
             **(progress or _logged_progress(metrics)),
+            "max_steps": settings.get("trainer", {}).get("max_steps"),
             "evaluated_step": int(evaluated.max()) if len(evaluated) else None,
             "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
             "networks": {
@@ -52,6 +53,11 @@ def write_summary(
     )
     if plots and status != "finished":
         draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
+
+
+def budget_of(summary: dict[str, Any]) -> float:
+    """The `max_steps` under which a run finished. EarlyStopping can finish one before that step."""
+    return float(summary.get("max_steps") or summary.get("steps", math.inf))
 
 
 def headline(algorithm: Algorithm) -> list[str]:

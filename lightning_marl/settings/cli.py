@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lightning.fabric.utilities.exceptions import MisconfigurationException
 from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
@@ -151,7 +152,10 @@ class Setup(SettingsCLI):
         parts: dict[str, Any] = {"env": game, "model": self.model}
         for section, kind in self.callback_classes.items():
             with naming(section):
-                parts[section] = construct(kind, **options.section(section))
+                try:
+                    parts[section] = construct(kind, **options.section(section))
+                except MisconfigurationException as error:
+                    raise ConfigError(f"{section}: {error}") from error
                 if hasattr(parts[section], "attach"):
                     parts[section].attach(self.model)
         self.callbacks: list[Callback] = [*self.schedules, *(parts[section] for section in self.callback_classes)]
@@ -183,7 +187,7 @@ class Setup(SettingsCLI):
         classes = {name: x for name, x in arguments.items() if takes_class(self.table, f"trainer.{name}") and x}
         try:
             built = self.parser.instantiate(self.parser.parse_object({"trainer": classes}, defaults=False))
-        except ArgumentError as error:
+        except (ArgumentError, ValueError) as error:
             raise explained(error) from error
         return arguments | {name: built.trainer[name] for name in classes}
 
@@ -232,9 +236,15 @@ class Setup(SettingsCLI):
             if not os.environ.get("WANDB_SWEEP_ID"):  # a search draws every option, whatever it drew for the others
                 raise ConfigError(problem)
             warnings.warn(f"{problem} It is dropped.", stacklevel=2)
-        for key in unused:
-            if self.is_new or not self.options.came_from(key, "saved"):
-                self.options.reset(key)
+        for key, reason in unused.items():
+            source = self.options.sources.get(key)
+            if source is None or (source.kind == "saved" and not self.is_new):
+                continue
+            # The user may have edited a saved or printed config.
+            is_changed = self.options.values[key] not in (None, self.table[key].default)
+            if source.kind == "saved" and is_changed and Path(source.name).is_file():
+                warnings.warn(f"{key} in {source.name} has no effect: {reason}. It is dropped.", stacklevel=2)
+            self.options.reset(key)
 
     def _shipped_for_member(self, method: str) -> list[Source]:
         """An option that the user has set for the whole line-up keeps that value."""

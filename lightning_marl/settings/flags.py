@@ -45,6 +45,8 @@ def split_words(words: Sequence[str], switches: Collection[str] = ()) -> tuple[l
 def as_pairs(overrides: Overrides) -> Pairs:
     """With a pair for each option of a section that was given whole, as in --model={lr: 0.1}."""
     pairs: Pairs = []
+    if not (isinstance(overrides, Mapping) or all(isinstance(pair, tuple) for pair in overrides)):
+        raise ConfigError(f'overrides takes a mapping, such as {{"model.lr": 0.1}}; got {overrides!r}.')
     for key, value in overrides.items() if isinstance(overrides, Mapping) else overrides:
         if isinstance(value, Flag) and value.startswith("{") and "." not in key:
             try:
@@ -115,16 +117,20 @@ def takes_class(table: OptionTable, key: str) -> bool:
     return option is not None and option.hint is Any
 
 
-def explained(error: Exception) -> ConfigError:
-    """jsonargparse's complaint about a class, without the lines that list every member of a union."""
-    option, value = (re.search(pattern, str(error)) for pattern in (r'Parser key "(.*?)"', r"Given value: (.*)"))
-    if cause := re.search(r"Problem with given class_path (.*):\n\s*(.*)", str(error)):
-        return ConfigError(f"{option and option[1]} cannot be {cause[1]}: {cause[2]}")
-    if option and value:
-        name = str(value[1]).strip("'")
-        known = sorted(kind.__name__ for kind in _lightning_classes(option[1]))
-        return ConfigError(f"{option[1]} cannot be {name!r}. {suggestion(name, known) if known else ''}".strip())
-    return ConfigError(str(error))
+def explained(error: Exception, option: str = "a Trainer's class") -> ConfigError:
+    """jsonargparse's complaint, without the lines that list every member of a union."""
+    text = str(error)
+    if key := re.search(r'Parser key "(.*?)"', text):
+        option = key[1]
+    if cause := re.search(r"Problem with given class_path (.*):\n\s*(.*)", text):
+        return ConfigError(f"{option} cannot be {cause[1]}: {cause[2]}")
+    if key and (value := re.search(r"(?:Given|Got) value: (.*)", text)):
+        name = value[1].strip("'")
+        known = sorted(kind.__name__ for kind in _lightning_classes(option))
+        return ConfigError(f"{option} cannot be {name!r}. {suggestion(name, known) if known else ''}".strip())
+    # A constructor's own complaint stands among those about the union's other members.
+    causes = re.findall(r"(?m)^\s*- (?!Expected a|Does not validate|Not a valid)(.*)", text)
+    return ConfigError(f"{option} cannot be built: {causes[0]}" if causes else text)
 
 
 def _lightning_classes(option: str) -> list[type]:

@@ -81,7 +81,9 @@ class OptionTable(dict[str, Option]):
             return ConfigError(f"{key} cannot be set: {self.refused[key]}")
         if "\xa0" in key:
             return ConfigError(f"{key!r} has a no-break space, as text from a web page may. Use a plain one.")
-        name = key.rpartition(".")[2]
+        section, _, name = key.rpartition(".")
+        if section[:1].isupper() and not any(each.startswith(f"{section}.") for each in self):
+            return ConfigError(f"there is no option {key}. If {section} is a callback, add it with --callback.")
         namesakes = [each for each in self if each.rpartition(".")[2] == SYNONYMS.get(name, name)]
         if not namesakes and (inside := [each for each in self if each.startswith(f"{key}.")]):
             return ConfigError(f"{key} is a section: set one of its options, such as {inside[0]}.")

@@ -13,6 +13,7 @@ from typing import Any
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
+from lightning_marl.runs.summary import budget_of
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.begun import Begun
 from lightning_marl.settings.catalogue import Flat, flatten
@@ -77,7 +78,7 @@ class Cell:
         # Under another budget it is tried again, or the report would not count it with the cells of its other seeds.
         if summary.get("status") == "diverged" and _flat(Run(self.task.path).config)[BUDGET] == self.settings[BUDGET]:
             return "diverged"
-        if summary.get("status") == "finished" and summary["steps"] == self.settings[BUDGET]:
+        if summary.get("status") == "finished" and budget_of(summary) == self.settings[BUDGET]:
             return "finished"
         if self.task.error():
             return "failed"

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from lightning_marl import imports
@@ -148,6 +149,10 @@ def train_here(
 ) -> None:
     """This process's part of the training."""
     model, trainer = setup.model, build_trainer(setup, folder.path, [*callbacks, _EndAgain()], loggers)
+    for each in trainer.checkpoint_callbacks:
+        # A logger's folder changes with each resumption, and ModelCheckpoint would forget its best model.
+        if isinstance(each, ModelCheckpoint) and each.dirpath is None:
+            each.dirpath = str(folder.checkpoints.resolve())
     try:
         with explaining_training_memory(setup.settings, folder):
             trainer.fit(model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)

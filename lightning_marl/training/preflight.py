@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
 from lightning_marl import imports
-from lightning_marl.errors import ConfigError
+from lightning_marl.algorithms.monitoring import EVALUATED, monitors
+from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.evaluation.scoring import Scoring
 from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.cli import Setup
@@ -45,5 +47,17 @@ def _check_launch(job: RankGroup, setup: Setup, callbacks: Sequence[Callback], l
     for extra in (*checked("callbacks", callbacks, Sequence[Callback]), *checked("loggers", loggers, Sequence[Logger])):
         if hasattr(extra, "attach"):
             extra.attach(setup.model)
-    setup.model.check_trainer(build_trainer(setup, Path(), callbacks, loggers))
+    rehearsal = build_trainer(setup, Path(), callbacks, loggers)
+    setup.model.check_trainer(rehearsal)
     require_run_fits(setup)
+    _check_monitored_names(setup, rehearsal)
+
+
+def _check_monitored_names(setup: Setup, trainer: Trainer) -> None:
+    """One episode shows which metrics an evaluation has. An external environment is not started for this."""
+    model, watchers = setup.model, [each for each in monitors(trainer, EVALUATED) if getattr(each, "strict", True)]
+    if watchers and not model.game.is_external:
+        options = setup.settings["evaluation"]
+        known = Scoring(model, options["greedy"], options["exact"]).metrics(1, 0, show_progress=False)
+        for each in watchers:
+            require_choice(f"{type(each).__name__}.monitor", each.monitor, [*known, *model.policy_metrics()])

@@ -22,7 +22,8 @@ from lightning_marl.settings.sources import Source
 from lightning_marl.training.setups import setup_from
 
 # What a resumed run may change: none of it alters the weights that a step leads to.
-FREE_SECTIONS = ("trainer", "evaluation", "frames", "recording", "checkpoint", "wandb", ORIGIN)
+FREE_SECTIONS = {"trainer", "evaluation", "frames", "recording", "checkpoint", "wandb", ORIGIN}
+FREE_SECTIONS |= {"EarlyStopping", "ModelCheckpoint"}
 FIXED = ("trainer.precision",)
 
 

@@ -133,3 +133,15 @@ def test_the_root_of_new_run_folders_is_not_saved():
     run = lm.fit("gda", "pennies", overrides=TOY | {"trainer.default_root_dir": "elsewhere"})
     assert run.path.parent == Path("elsewhere/gda-pennies")
     assert "trainer.default_root_dir" not in flatten(run.config)
+
+
+def test_an_edit_of_a_printed_config_that_cannot_act_is_not_dropped_in_silence(printed):
+    Path("printed.yaml").write_text(printed("lola", "ipd").replace("sos_a: 0.5", "sos_a: 0.9"))
+    with pytest.warns(UserWarning, match=r"model\.sos_a"):
+        setup_from(None, None, "printed.yaml", {})
+
+
+def test_a_name_that_no_longer_describes_its_method_says_so(capsys):
+    flags = [f"--{key}={value}" for key, value in TOY.items()]
+    assert main(["fit", "lola", "pennies", "--model.rule=cgd", *flags]) == 0
+    assert "lola rule=cgd on pennies" in capsys.readouterr().out

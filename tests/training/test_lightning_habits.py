@@ -102,7 +102,8 @@ def test_an_early_stop_ends_the_command_evaluated_and_saved(prefix, devices):
     flags += [f"--{prefix}.{name}={value}" for name, value in NEVER_BETTER.items()]
     assert main([*FIT, *flags, "--trainer.max_steps=50", f"--trainer.devices={devices}"]) == 0
     run = lm.load("run")
-    assert [run.summary[key] for key in ("status", "steps", "evaluated_step")] == ["stopped", 9, 9]
+    assert [run.summary[key] for key in ("status", "steps", "evaluated_step")] == ["finished", 9, 9]
+    assert any("EarlyStopping" in note for note in run.summary["notes"])
     assert run.evaluate(8).attrs["step"] == 9
 
 
@@ -397,3 +398,47 @@ def test_a_runs_saved_opponents_load_with_it():
     model = lm.GDA.load_from_checkpoint(run.path / "checkpoints/last.ckpt")
     (metrics,) = plain_trainer(1).test(model, verbose=False)
     assert metrics[RETURN] == pytest.approx(run.evaluate(TOY["evaluation.episodes"])[RETURN].item())
+
+
+@pytest.mark.usefixtures("blank_figures")
+def test_an_early_stopped_run_counts_as_finished_in_a_sweep_and_a_report():
+    stopping = {f"EarlyStopping.{name}": value for name, value in NEVER_BETTER.items()}
+    settings = TOY | stopping | {"callbacks": ["EarlyStopping"], "trainer.max_steps": 50}
+    run = lm.fit("gda", "pennies", out="sweep/cells/gda-pennies", overrides=settings)
+    assert run.summary["steps"] < 50
+    cells = lm.sweep({"algorithms": ["gda"], "games": ["pennies"], "settings": settings}, out="sweep", dry_run=True)
+    assert cells["status"].tolist() == ["finished"]
+    assert "of which 1 scored" in lm.report([run.path], out="report", crossplay=False).read_text()
+
+
+def test_model_checkpoint_keeps_its_folder_over_a_resumption_with_a_logger():
+    flags = ["--callback=ModelCheckpoint", "--ModelCheckpoint.monitor=eval/team_return", "--trainer.logger=CSVLogger"]
+    assert main([*FIT, *flags]) == 0
+    assert main(["fit", "--resume=run", "--trainer.max_steps=12"]) == 0
+    assert [path.parent for path in Path("run").rglob("epoch=*.ckpt")] == [Path("run/checkpoints")]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--callback EarlyStopping --EarlyStopping.monitor eval/team_retrun", "'eval/team_return'"),
+        ("--callback EarlyStopping --EarlyStopping.monitor eval/team_return --EarlyStopping.mode most", "most"),
+        ("--trainer.callbacks+=EarlyStopping --trainer.callbacks.monitor x --trainer.callbacks.mode most", "most"),
+        ("--EarlyStopping.patience 3", "--callback"),
+    ],
+)
+def test_a_mistake_in_lightnings_callbacks_gets_one_line_and_no_folder(flags, words, capsys):
+    assert main([*FIT, *flags.split()]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert words in line
+    assert not Path("run").exists()
+
+
+def test_seed_everything_seeds_a_model_of_lightning_cli_and_warns_for_any_other(monkeypatch):
+    monkeypatch.setenv("PL_GLOBAL_SEED", "0")  # so that it is restored
+    words = ["--model.game=lightning_marl.MatrixGame", "--seed_everything=7"]
+    model = LightningCLI(lm.GDA, args=words, run=False).model
+    assert (model.seeds, model.hparams.seed) == ((7,), 7)
+    assert LightningCLI(lm.GDA, args=[*words, "--model.seed=3"], run=False).model.seeds == (3,)
+    with pytest.warns(UserWarning, match="seed_everything"):
+        plain_trainer(1).fit(lm.GDA(lm.MatrixGame(), num_envs=4))

@@ -20,7 +20,7 @@ FAMILIES = {
 }
 BASES = {
     "gradient": (lm.GDA, lm.MAVPG),
-    "incentives": lm.Reinforce,
+    "incentives": (lm.Reinforce, lm.LIO, lm.DiscreteGifts, lm.ContinuousGifts, lm.InequityAversion),
     "reasoning": (lm.DDPGOM, lm.GR2, lm.MASAC, lm.MASQL, lm.ROMMEO, lm.SteinTeam),
     "replay": lm.Algorithm,
 }

@@ -10,8 +10,8 @@ from lightning_marl.algorithms.maddpg import MADDPG
 from lightning_marl.algorithms.parts.optimisation import adam
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
+from lightning_marl.functional.seats import side_by_side
 from lightning_marl.options import validated
-from lightning_marl.policies.policy import side_by_side
 
 
 class DDPGOM(MADDPG):

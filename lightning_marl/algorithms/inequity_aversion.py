@@ -11,8 +11,9 @@ from lightning_marl.algorithms.parts.gift_policies import TRACES, TracingPolicy
 from lightning_marl.algorithms.reinforce import EpisodeLearner
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.options import Fraction, NonNegative, validated
-from lightning_marl.policies.policy import Policy, take_seats
+from lightning_marl.policies.policy import Policy
 
 
 def inequity(traces: Tensor, envy_coef: float, guilt_coef: float) -> Tensor:

@@ -15,8 +15,9 @@ from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.data.statistics import by_agent
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError
-from lightning_marl.policies.combined import Colleagues, combine, in_seat_order
-from lightning_marl.policies.policy import Policy, take_seats
+from lightning_marl.functional.seats import in_seat_order, take_seats
+from lightning_marl.policies.combined import Colleagues, combine
+from lightning_marl.policies.policy import Policy
 
 
 class LineupLearner(OffPolicy):

@@ -9,10 +9,11 @@ from lightning_marl.algorithms.parts.optimisation import adam
 from lightning_marl.algorithms.parts.soft import PENALTY_COEF, SoftLearner
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.seats import side_by_side
 from lightning_marl.functional.soft import SquashedGaussian
 from lightning_marl.functional.streams import normal
 from lightning_marl.options import validated
-from lightning_marl.policies.policy import Policy, side_by_side
+from lightning_marl.policies.policy import Policy
 
 
 class MASAC(SoftLearner):

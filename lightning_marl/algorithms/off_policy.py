@@ -23,6 +23,7 @@ from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards
 from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import mlp
 from lightning_marl.networks.layers import Activation, Dropout
@@ -41,7 +42,7 @@ from lightning_marl.options import (
 )
 from lightning_marl.policies.combined import Colleagues
 from lightning_marl.policies.exploration import Prefill
-from lightning_marl.policies.policy import Policy, take_seats
+from lightning_marl.policies.policy import Policy
 
 CURIOSITY_CLIP = 0.5
 MAX_BUFFER = 2**24  # Rows are sampled with float32 noise, which cannot tell more of them apart.

@@ -19,9 +19,10 @@ from lightning_marl.algorithms.parts.stein import SteinLearner, per_row, repeate
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.seats import side_by_side
 from lightning_marl.functional.streams import normal
 from lightning_marl.options import LayerSize, validated
-from lightning_marl.policies.policy import Policy, side_by_side
+from lightning_marl.policies.policy import Policy
 
 Wiring = Literal["jsql", "gpf", "agpf", "ccf", "accf"]
 UNEQUAL_REWARDS = "The agents' rewards differ, and a team method learns from their mean."

@@ -11,7 +11,8 @@ from lightning_marl.data.batches import memory_key
 from lightning_marl.data.tabulation import observations
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable
-from lightning_marl.policies.policy import Giver, Policy, take_seats
+from lightning_marl.functional.seats import take_seats
+from lightning_marl.policies.policy import Giver, Policy
 
 MAX_PAIRED_AGENTS = 8  # with more, only each agent's totals are reported
 TOTALS = "given"

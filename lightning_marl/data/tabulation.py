@@ -7,8 +7,9 @@ from torch import Tensor
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable, state_bound, why_no_table, why_table_is_costly
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import sample, thresholds
-from lightning_marl.policies.policy import Memory, Policy, Seating, take_seats
+from lightning_marl.policies.policy import Memory, Policy, Seating
 
 INPUTS_PER_CALL = 2**19
 

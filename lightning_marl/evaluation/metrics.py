@@ -21,7 +21,7 @@ from lightning_marl.evaluation.probe import probe_metrics
 from lightning_marl.evaluation.progress import EvaluationProgress
 from lightning_marl.functional.capacity import frame_size
 from lightning_marl.functional.exact import value_and_best_response
-from lightning_marl.policies.combined import in_seat_order
+from lightning_marl.functional.seats import in_seat_order
 from lightning_marl.policies.gaussian import LinearPolicy
 from lightning_marl.policies.policy import Policy, Seating
 

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy, inputs_of, take_seats
+from lightning_marl.functional.seats import in_seat_order, take_seats
+from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy, inputs_of
 
 
 class Colleagues(Policy):
@@ -78,9 +79,3 @@ class CombinedDiscrete(Combined, DiscretePolicy):
 
 def combine(parts: Sequence[Policy]) -> Policy:
     return (CombinedDiscrete if all(isinstance(part, DiscretePolicy) for part in parts) else Combined)(parts)
-
-
-def in_seat_order(tensors: Sequence[Tensor], seats: Sequence[Sequence[int]], axis: int) -> Tensor:
-    """Join tensors that each cover some seats along their agent axis."""
-    listed = [seat for group in seats for seat in group]
-    return take_seats(torch.cat(list(tensors), axis), [listed.index(seat) for seat in sorted(listed)], axis)

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 
 from lightning_marl.envs.game import Game, Strategy
 from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.options import checked
 from lightning_marl.policies.gaussian import LinearPolicy
-from lightning_marl.policies.policy import DiscretePolicy, Giver, Memory, Policy, take_seats
+from lightning_marl.policies.policy import DiscretePolicy, Giver, Memory, Policy
 
 UNIFORM = "uniform"
 

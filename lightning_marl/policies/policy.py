@@ -8,6 +8,7 @@ from torch import Tensor
 
 from lightning_marl.envs.episodes import select
 from lightning_marl.errors import ConfigError
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import sample, thresholds
 
 Memory = dict[str, Tensor]
@@ -65,26 +66,9 @@ class DiscretePolicy(Policy):
         return sample(thresholds(probabilities), noise[..., :1]), memory
 
 
-def take_seats(tensor: Tensor, seats: Sequence[int], axis: int = 2) -> Tensor:
-    """Those seats of an agent axis, as a view where they are consecutive."""
-    if tuple(seats) == tuple(range(seats[0], seats[0] + len(seats))):
-        return tensor if len(seats) == tensor.shape[axis] else tensor.narrow(axis, seats[0], len(seats))
-    return tensor.index_select(axis, torch.tensor(seats, device=tensor.device))
-
-
 def inputs_of(seats: Sequence[int], observation: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor | None]:
     """What those seats observe, and their legal actions."""
     return take_seats(observation, seats), None if legal is None else take_seats(legal, seats)
-
-
-def other_seats(seats: Sequence[int], agents: int) -> Tensor:
-    """For each of `seats`, every other agent in order: `[seat, agent − 1]`."""
-    return torch.tensor([[other for other in range(agents) if other != seat] for seat in seats], dtype=torch.long)
-
-
-def side_by_side(x: Tensor) -> Tensor:
-    """`[seed, agent, sample, k]` to `[seed, 1, sample, agent × k]`."""
-    return x.transpose(1, 2).flatten(2)[:, None]
 
 
 class Giver(Policy):

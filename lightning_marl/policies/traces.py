@@ -5,17 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lightning_marl.functional.seats import own_first
 from lightning_marl.networks.network import Network
 from lightning_marl.policies.categorical import SoftmaxPolicy
 from lightning_marl.policies.policy import Memory
 
 REWARD_TRACES = "reward_traces"
-
-
-def own_first(x: Tensor, seats: Sequence[int], axis: int) -> Tensor:
-    """Turn an agent axis into `[seat, agent]`: each seat's own entry, then the following agents' in a circle."""
-    order = torch.tensor(seats, device=x.device)[:, None] + torch.arange(x.shape[axis], device=x.device)
-    return x.index_select(axis, order.flatten() % x.shape[axis]).unflatten(axis, order.shape)  # type: ignore[no-any-return]
 
 
 class RewardTracePolicy(SoftmaxPolicy):

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.functional.processes import Processes
+from lightning_marl.functional.seats import side_by_side, take_seats
 from lightning_marl.networks.curiosity import ICM, RND, Curiosity, HashCounts, Losses
-from lightning_marl.policies.policy import side_by_side, take_seats
 
 CuriosityKind = Literal["none", "icm", "rnd", "count"]
 

@@ -9,7 +9,7 @@ from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.parts.gift_policies import with_context
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.data.batches import memory_key
-from lightning_marl.policies.policy import take_seats
+from lightning_marl.functional.seats import take_seats
 
 
 class WholeEpisodes(Rollout):

@@ -10,10 +10,10 @@ from lightning_marl.envs.game import MAX_DISCOUNT, Game
 from lightning_marl.envs.table import state_bound, state_table
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.differentiable import dense_values
+from lightning_marl.functional.seats import in_seat_order, take_seats
 from lightning_marl.functional.streams import mask_logits
 from lightning_marl.networks.network import Network
-from lightning_marl.policies.combined import in_seat_order
-from lightning_marl.policies.policy import DiscretePolicy, Policy, Seating, take_seats
+from lightning_marl.policies.policy import DiscretePolicy, Policy, Seating
 
 MAX_DENSE_ENTRIES = 1_000_000
 

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding
 
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.seats import other_seats
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import Architecture
-from lightning_marl.policies.policy import other_seats
 
 
 class Ledger(nn.Module):

@@ -14,11 +14,11 @@ from lightning_marl.data.tabulation import Samples
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
 from lightning_marl.functional.returns import Episodes, gae
+from lightning_marl.functional.seats import own_first, take_seats
 from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network, RecurrentNetwork
 from lightning_marl.policies.gaussian import action_limits
-from lightning_marl.policies.policy import take_seats
-from lightning_marl.policies.traces import REWARD_TRACES, own_first
+from lightning_marl.policies.traces import REWARD_TRACES
 
 # A function from inputs `[seed, seat, input, ...]` to their values `[seed, seat, input]`.
 Values = Callable[[Tensor], Tensor]

@@ -13,11 +13,11 @@ from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.optimisation import adam, target_of
 from lightning_marl.data.replay_buffer import Transitions
 from lightning_marl.envs.game import Box, Game
+from lightning_marl.functional.seats import other_seats
 from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.network import Network
 from lightning_marl.options import MAX_FLOAT32, LearningRate, validated
 from lightning_marl.policies.exploration import Draw, OrnsteinUhlenbeck, Sampled
-from lightning_marl.policies.policy import other_seats
 
 Noise = dict[str, Tensor]
 PENALTY_COEF = 1e-3  # The weight of the penalty on the outputs of a Gaussian head.

@@ -32,6 +32,7 @@ ALLOWLIST = ("lightning_marl", "mpe2", "pettingzoo", "vmas", "lbforaging", "rwar
 FACTORY = "parallel_env"  # the one function that needs no consent, as a function's kind cannot be checked
 _under_way = ContextVar("under_way", default="")
 _used: set[str] = set()
+_module_names: dict[Path, str] = {}
 LOCAL = "_local_"  # begins the made-up module of a class that cannot be imported
 _local_classes: dict[str, type] = {}  # by reference, or by name for those that `allow` was given
 
@@ -145,9 +146,12 @@ def source_of(reference: str) -> tuple[Path, str | None] | None:
 
 def loaded(path: Path) -> ModuleType | None:
     """The module that this process has imported from a file."""
-    for module in list(sys.modules.values()):
+    # PyTorch brings thousands of modules, so the name that the file had last time is tried first.
+    for name in (_module_names.get(path, ""), *sys.modules):
+        module = sys.modules.get(name)
         file = vars(module).get("__file__") if type(module) is ModuleType else None
         if isinstance(file, str) and file.endswith(path.name) and _resolved(file) == path:
+            _module_names[path] = name
             return module
     return None
 

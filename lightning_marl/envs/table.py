@@ -21,6 +21,8 @@ MAX_TRANSITIONS = 20_000_000
 TRANSITIONS_PER_CALL = 500_000
 # The cost is states × joint actions × agents². Above this, a table takes longer than a small run's training.
 MAX_USUAL_COST = 2**23
+# Shared tables outlive their games, so they are few and small.
+MAX_SHARED_TABLES, MAX_SHARED_TRANSITIONS = 8, 500_000
 
 
 def state_bound(finite: Finite) -> int:
@@ -58,13 +60,30 @@ def _rounded(count: int) -> str:
 
 
 _TABLES: WeakKeyDictionary[Game, "StateTable"] = WeakKeyDictionary()
+_SHARED: dict[tuple[object, ...], "StateTable"] = {}  # the one that was used last comes last
 
 
 def state_table(game: Game) -> "StateTable":
     """The game's table on its current device and precision, derived once."""
     table = _TABLES.get(game)
     if table is None or (table.device, table.dtype) != (game.device, game.dtype):
-        table = _TABLES[game] = StateTable(game)
+        table = _TABLES[game] = _shared_table(game)
+    return table
+
+
+def _shared_table(game: Game) -> "StateTable":
+    """Equal games share a table, since a sweep or a report builds its game anew for every run."""
+    # The rules of a user's game may depend on more than its attributes.
+    if not type(game).__module__.startswith("lightning_marl.") or game.device.type != "cpu":
+        return StateTable(game)
+    attributes = {name: value for name, value in vars(game).items() if name not in ("_buffers", "masks_actions")}
+    constants = tuple((each.shape, each.dtype, each.numpy().tobytes()) for each in game.buffers())
+    key = (type(game), repr(attributes), constants, torch.is_inference_mode_enabled())
+    table = _SHARED.pop(key, None) or StateTable(game)
+    if table._successors.numel() <= MAX_SHARED_TRANSITIONS:
+        _SHARED[key] = table
+        if len(_SHARED) > MAX_SHARED_TABLES:
+            del _SHARED[next(iter(_SHARED))]
     return table
 
 

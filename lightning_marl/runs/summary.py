@@ -3,6 +3,7 @@
 import math
 import platform
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -39,7 +40,7 @@ def write_summary(
             **(progress or _logged_progress(metrics)),
             "max_steps": settings.get("trainer", {}).get("max_steps"),
             "evaluated_step": int(evaluated.max()) if len(evaluated) else None,
-            "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
+            "versions": _versions(),
             "networks": {
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
             },
@@ -63,6 +64,11 @@ def budget_of(summary: dict[str, Any]) -> float:
 def headline(algorithm: Algorithm) -> list[str]:
     """The metrics that matter most, in the order to show them."""
     return list(algorithm.scoring.get("headline", ()))
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}}
 
 
 def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:

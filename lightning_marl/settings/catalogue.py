@@ -2,7 +2,7 @@
 
 import inspect
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, Literal
 
@@ -23,8 +23,13 @@ class Entry:
     class_path: str
     settings: Flat
 
-    def load(self) -> Any:
+    @cached_property
+    def _class(self) -> Any:
         return import_class(self.class_path)
+
+    def load(self) -> Any:
+        """A user's class gets a new entry each time that it is named, so its consent is checked each time."""
+        return self._class
 
 
 def flatten(settings: dict[str, Any]) -> Flat:

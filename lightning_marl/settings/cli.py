@@ -56,6 +56,7 @@ class SettingsCLI(LightningCLI):
         self.callback_classes = find_callbacks(request)
         self.table = list_options(request, self.callback_classes)
         arguments, self._unparsed = as_arguments(self.table, request.flags)
+        self._typed = {argument.removeprefix("--").partition("=")[0] for argument in arguments}
         super().__init__(
             self.algorithm_class,
             args=arguments,
@@ -67,13 +68,11 @@ class SettingsCLI(LightningCLI):
         )
 
     def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        # jsonargparse builds loggers, callbacks and profilers from the Trainer's own signature.
-        classes = {key for key in self.table if takes_class(self.table, key)}
-        others = (key for key in (*self.table, *self.table.refused) if key not in classes)
-        skipped = {key.removeprefix("trainer.") for key in others if key.startswith("trainer.")}
-        parser.add_class_arguments(self.trainer_class, "trainer", skip=skipped, instantiate=False, fail_untyped=False)
-        apart = (OPPONENTS, CALLBACKS, "sampler")
-        add_options(parser, self.table, (k for k in self.table if k not in classes and k.split(".")[0] not in apart))
+        # Declaring every option would take most of a setup's time, so the parser learns only those that it will read.
+        if any(takes_class(self.table, key) for key in self._typed):
+            self._add_trainer_classes(parser)
+        plain = (key for key in self.table if key in self._typed and not takes_class(self.table, key))
+        add_options(parser, self.table, (k for k in plain if k.split(".")[0] not in (OPPONENTS, CALLBACKS, "sampler")))
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         flags = parse_flags(parser, self.table, args) | self._unparsed
@@ -102,6 +101,12 @@ class SettingsCLI(LightningCLI):
     def shipped_for(self, algorithm: str, chosen: Flat) -> list[Source]:
         take_presets = self.chosen.get("preset") != "none" and not self._resumed
         return shipped_sources(algorithm, self.request.game or None, chosen, take_presets)
+
+    def _add_trainer_classes(self, parser: LightningArgumentParser) -> None:
+        """jsonargparse builds loggers, callbacks and profilers from the Trainer's own signature."""
+        others = (key for key in (*self.table, *self.table.refused) if not takes_class(self.table, key))
+        skipped = {key.removeprefix("trainer.") for key in others if key.startswith("trainer.")}
+        parser.add_class_arguments(self.trainer_class, "trainer", skip=skipped, instantiate=False, fail_untyped=False)
 
     def _shipped(self) -> list[Source]:
         if not issubclass(self.algorithm_class, lineup.Lineup):
@@ -185,8 +190,12 @@ class Setup(SettingsCLI):
         arguments = copy.deepcopy(self.options.section("trainer"))  # the parser changes lists in place
         arguments["logger"] = trainer.logging_into(folder, arguments["logger"])
         classes = {name: x for name, x in arguments.items() if takes_class(self.table, f"trainer.{name}") and x}
+        if not classes:
+            return arguments
+        parser = self.init_parser(**self.parser_kwargs)
+        self._add_trainer_classes(parser)
         try:
-            built = self.parser.instantiate(self.parser.parse_object({"trainer": classes}, defaults=False))
+            built = parser.instantiate(parser.parse_object({"trainer": classes}, defaults=False))
         except (ArgumentError, ValueError) as error:
             raise explained(error) from error
         return arguments | {name: built.trainer[name] for name in classes}

@@ -131,3 +131,17 @@ def test_large_games_have_no_table(game, reason):
     assert reason in why_no_table(game)
     with pytest.raises(lm.ConfigError, match=reason):
         state_table(game)
+
+
+def test_only_equal_shipped_games_share_a_table():
+    class Own(lm.CoinGame): ...
+
+    def table(kind=lm.CoinGame, **options):
+        return state_table(kind(grid_size=2, **options))
+
+    usual, team = table(), lm.CoinGame(grid_size=2)
+    team.global_reward = True
+    assert table() is usual
+    others = [table(penalty=-3), table(wrap=True), table(view="own"), table(horizon=5), state_table(team)]
+    assert usual not in [*others, state_table(lm.CoinGame(grid_size=2).double())]
+    assert table(Own) is not table(Own)

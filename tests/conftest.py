@@ -1,8 +1,11 @@
+import gc
 import os
+from functools import cache
 
 import pytest
 import torch
 from hypothesis import settings
+from lightning.fabric.utilities import registry
 
 from lightning_marl.training.quiet import quiet_lightning
 
@@ -10,6 +13,19 @@ os.environ |= {"WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "OMP_
 torch.set_num_threads(1)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+# Each Trainer would read every installed package's metadata again, in search of callbacks.
+registry.entry_points = cache(registry.entry_points)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Modules and tests live to the end, and the garbage collector would take a second for each pass over them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

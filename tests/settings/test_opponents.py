@@ -184,6 +184,7 @@ def test_evaluate_learns_responses_in_a_continuous_game_with_a_fixed_seat(capsys
     assert min(gains.values()) > 0
 
 
+@pytest.mark.system
 def test_two_devices_resume_against_the_copy_in_the_checkpoint():
     toy_fit("gda", "ipd", SHORT, out="source")
     run = toy_fit("gda", "ipd", SHORT | {"opponents.agent_1": "source", "trainer.devices": 2})

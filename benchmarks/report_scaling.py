@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from lightning_marl.algorithms.base import CHECKPOINT_KEY
 from lightning_marl.reports.report import report
 from lightning_marl.runs.checkpoints import LAST, read_checkpoint
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.training.fit import fit
+from lightning_marl.upgrade import CHECKPOINT_KEY
 
 FEW, MANY, SEEDS = 10, 100, 5
 # As many rows of metrics as the preset logs, from fewer copies.

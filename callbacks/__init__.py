@@ -1,6 +1,6 @@
 """Everything around the update: schedules, evaluation, checkpoints, signals, records and progress."""
 
-from lightning_marl.algorithms.reporting import Report
+from lightning_marl.runs.measurements import Report
 
 from .checkpointing import Checkpointing
 from .evaluation import Evaluation

@@ -1,6 +1,7 @@
 """Callbacks that are written against `Algorithm`."""
 
 from pathlib import Path
+from typing import TypeVar
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
@@ -8,9 +9,22 @@ from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import ConfigError
 from lightning_marl.signatures import Configurable
 
+from .reporting import Reporting
+
+C = TypeVar("C", bound=Callback)
+
+
+def find(trainer: Trainer, kind: type[C]) -> C:
+    """One of the callbacks that an algorithm adds to every Trainer as it sets up."""
+    return next(each for each in trainer.callbacks if type(each) is kind)  # type: ignore[attr-defined]
+
 
 class AlgorithmCallback(Configurable, Callback):
     algorithm: Algorithm
+
+    @property
+    def reporting(self) -> Reporting:
+        return find(self.algorithm.trainer, Reporting)
 
     def attach(self, algorithm: Algorithm) -> None:
         """Take the algorithm, or refuse it. `fit` calls this before it creates a run folder."""

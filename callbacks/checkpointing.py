@@ -14,7 +14,8 @@ from lightning_marl.runs.checkpoints import LAST
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.rollback import WholeIteration
 
-from .base import AlgorithmCallback
+from .base import AlgorithmCallback, find
+from .resuming import Resuming
 
 MAX_SAVING_SHARE = 0.1
 
@@ -59,8 +60,8 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         algorithm, step = self.algorithm, self.algorithm.iteration
-        algorithm.send_report()  # a resumed run does not repeat this step, so its row must be out first
-        algorithm.interruptible = False
+        self.reporting.send()  # a resumed run does not repeat this step, so its row must be out first
+        algorithm.run_info.interruptible = False
         # Callbacks may have asked to stop on one process alone: only rank 0's hear the report.
         trainer.should_stop = trainer.strategy.reduce_boolean_decision(trainer.should_stop, all=False)
         overdue = trainer.strategy.reduce_boolean_decision(time.monotonic() >= self._due, all=False)
@@ -69,13 +70,13 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         periodic = (self.every and step % self.every == 0) or (self.every_seconds and overdue)
         if algorithm.finished or periodic or (trainer.should_stop and step >= (trainer.min_steps or 0)):
             self._save(trainer, LAST)
-        if not (algorithm.finished or algorithm.stop_signal):
+        if not (algorithm.finished or algorithm.run_info.stop_signal):
             self._mark(trainer)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.algorithm.interruptible = False
+        self.algorithm.run_info.interruptible = False
         if self._saved_step != self.algorithm.iteration:  # the loop ended on max_epochs, or made no step
-            self.algorithm.send_report()
+            self.reporting.send()
             self._save(trainer, LAST)
         self._whole = None
 
@@ -96,7 +97,7 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         try:
             whole.restore()
             step = self.algorithm.iteration
-            if step == 0 and not self.algorithm.stop_signal:
+            if step == 0 and not self.algorithm.run_info.stop_signal:
                 return None
             if step not in (self._saved_step, self._resumed_step):
                 whole.save(self._last)
@@ -110,11 +111,11 @@ class Checkpointing(AlgorithmCallback, Checkpoint):
         return whole
 
     def _mark(self, trainer: Trainer) -> None:
-        self._whole = WholeIteration(trainer, self.algorithm)
-        self.algorithm.interruptible = True
+        self._whole = WholeIteration(trainer, self.algorithm, find(trainer, Resuming).mark())
+        self.algorithm.run_info.interruptible = True
 
     def _scored_high(self, trainer: Trainer) -> bool:
-        report = self.algorithm.last_report
+        report = self.reporting.last
         if self.keep_above is None or report is None or report.step != self.algorithm.iteration:
             return False
         if "eval/team_return" not in report.metrics:

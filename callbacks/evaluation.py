@@ -9,11 +9,11 @@ from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.algorithms.monitoring import EVALUATED, monitors
 from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import MAX_EPISODES
 from lightning_marl.evaluation.scoring import Scoring
 from lightning_marl.options import CountOrZero, validated
+from lightning_marl.training.checks import EVALUATED, monitors
 
 from .base import AlgorithmCallback
 
@@ -46,8 +46,8 @@ class Evaluation(AlgorithmCallback):
         self._scoring = Scoring(algorithm, self.greedy, self.exact)
         if self.exact and (reason := self._scoring.why_not_exact):
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
-        algorithm.scoring = self._scoring.describe()
-        algorithm.evaluation_options = {"episodes": self.episodes, "greedy": self.greedy, "exact": self.exact}
+        algorithm.run_info.scoring = self._scoring.describe()
+        algorithm.run_info.evaluation = {"episodes": self.episodes, "greedy": self.greedy, "exact": self.exact}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:
@@ -62,9 +62,9 @@ class Evaluation(AlgorithmCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # After a signal the run is only paused, and must log nothing that an unbroken one would not.
-        if self._evaluated_step != self.algorithm.iteration and not self.algorithm.stop_signal:
+        if self._evaluated_step != self.algorithm.iteration and not self.algorithm.run_info.stop_signal:
             self._evaluate()
-            self.algorithm.send_report()
+            self.reporting.send()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """Log the means over seeds, on the episodes of `Run.evaluate`."""
@@ -77,7 +77,7 @@ class Evaluation(AlgorithmCallback):
     on_test_epoch_end = on_validation_epoch_end
 
     def _evaluate(self) -> None:
-        self.algorithm.report(self._metrics(self.algorithm.iteration))
+        self.reporting.add(self._metrics(self.algorithm.iteration))
         self._evaluated_step = self.algorithm.iteration
 
     def _metrics(self, step: int) -> dict[str, Tensor]:

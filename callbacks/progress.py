@@ -13,9 +13,9 @@ from rich.progress_bar import ProgressBar as Bar
 from rich.table import Table
 from rich.text import Text
 
-from lightning_marl.algorithms.reporting import Report
 from lightning_marl.console import forgiving
 from lightning_marl.formatting import format_number
+from lightning_marl.runs.measurements import Report
 from lightning_marl.runs.summary import headline
 
 from .base import AlgorithmCallback

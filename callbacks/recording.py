@@ -9,10 +9,10 @@ import numpy as np
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 
-from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import DivergedError, RunError
 from lightning_marl.options import validated
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.measurements import Report
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
 from lightning_marl.runs.summary import write_summary
 
@@ -67,9 +67,9 @@ class Recording(AlgorithmCallback):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         algorithm = self.algorithm
-        algorithm.interruptible = False
+        algorithm.run_info.interruptible = False
         reasons = [each.stopping_reason_message for each in trainer.early_stopping_callbacks]
-        algorithm.notes += [f"EarlyStopping ended the run: {reason}" for reason in reasons if reason]
+        algorithm.run_info.notes += [f"EarlyStopping ended the run: {reason}" for reason in reasons if reason]
         is_paused = trainer.should_stop and not algorithm.finished and not any(reasons)
         self._close("stopped" if is_paused else "finished", algorithm.played()[0])
 
@@ -81,9 +81,9 @@ class Recording(AlgorithmCallback):
             return
         if isinstance(exception, DivergedError):
             status = "diverged"
-        elif saved and self.algorithm.stop_signal and type(exception) is not KeyboardInterrupt:
+        elif saved and self.algorithm.run_info.stop_signal and type(exception) is not KeyboardInterrupt:
             status = "stopped"
-        elif self.algorithm.stop_signal or isinstance(exception, KeyboardInterrupt):
+        elif self.algorithm.run_info.stop_signal or isinstance(exception, KeyboardInterrupt):
             status = "interrupted"
         else:
             status = "failed"
@@ -113,7 +113,7 @@ class Recording(AlgorithmCallback):
             progress: dict[str, Any] | None = None
             if frames is not None:
                 progress = {"steps": self.algorithm.iteration, "frames": round(frames.double().mean().item())}
-                progress |= {"train_seconds": round(self.algorithm.seconds, 3)}
+                progress |= {"train_seconds": round(self.algorithm.run_info.seconds, 3)}
             plots = self.plots and status not in ("interrupted", "failed")
             write_summary(self._folder, self.algorithm, status, progress, plots)
             self._folder = None

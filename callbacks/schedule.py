@@ -119,9 +119,9 @@ class Schedule(AlgorithmCallback):
         values = self._values()
         if isinstance(self.start, list):
             for seat, value in zip(self.algorithm.seats, values, strict=True):
-                self.algorithm.window.add_scalar(f"schedule/{self.attribute}/{self.algorithm.game.agents[seat]}", value)
+                self.reporting.window.add_scalar(f"schedule/{self.attribute}/{self.algorithm.game.agents[seat]}", value)
         else:
-            self.algorithm.window.add_scalar(f"schedule/{self.attribute}", values[0])
+            self.reporting.window.add_scalar(f"schedule/{self.attribute}", values[0])
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # Set here for the next iteration, whose batch is collected before its first hook.

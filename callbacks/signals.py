@@ -39,7 +39,7 @@ class StopOnSignal(AlgorithmCallback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
         self._received, self._deadline, self._trainer = 0, float("inf"), trainer
-        self.algorithm.stop_signal = 0
+        self.algorithm.run_info.stop_signal = 0
         self._notice = RunFolder(trainer.default_root_dir).stop_notice if trainer.world_size > 1 else None
         if self._notice and trainer.is_global_zero:
             self._notice.unlink(missing_ok=True)
@@ -61,7 +61,7 @@ class StopOnSignal(AlgorithmCallback):
             torch.distributed.all_reduce(numbers, torch.distributed.ReduceOp.MAX)
             agreed = int(numbers)
         if agreed:
-            self.algorithm.stop_signal, trainer.should_stop = agreed, True
+            self.algorithm.run_info.stop_signal, trainer.should_stop = agreed, True
             trainer.fit_loop.epoch_loop.min_steps, trainer.fit_loop.min_epochs = None, 0  # a signal cannot wait
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
@@ -69,12 +69,12 @@ class StopOnSignal(AlgorithmCallback):
         if not hasattr(self, "algorithm"):  # the error came before this callback's setup
             return
         if not isinstance(exception, KeyboardInterrupt):
-            self.algorithm.stop_signal = self._noticed() if is_lost_rank(exception) else 0
+            self.algorithm.run_info.stop_signal = self._noticed() if is_lost_rank(exception) else 0
             return
-        self.algorithm.stop_signal = self._received or signal.SIGINT
+        self.algorithm.run_info.stop_signal = self._received or signal.SIGINT
         if self._notice and not self._noticed():
             with suppress(RunError):  # the others then report the lost contact
-                write_atomically(self._notice, b"%d" % self.algorithm.stop_signal)
+                write_atomically(self._notice, b"%d" % self.algorithm.run_info.stop_signal)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._stop_watching()
@@ -95,14 +95,14 @@ class StopOnSignal(AlgorithmCallback):
         while not ended.wait(POLL_SECONDS):
             if number := self._noticed():
                 self._received, self._deadline = number, 0
-            if time.monotonic() >= self._deadline and self.algorithm.interruptible:
+            if time.monotonic() >= self._deadline and self.algorithm.run_info.interruptible:
                 signal.pthread_kill(threading.main_thread().ident or 0, NUDGE)
 
     def _give_up(self, number: int, frame: FrameType | None) -> None:
         """Raises wherever the main thread is, even in a user's code, unless an error is being handled there."""
         handling = self._trainer.interrupted or sys.exception() is not self._callers_error
-        if time.monotonic() >= self._deadline and self.algorithm.interruptible and not handling:
-            self.algorithm.stop_signal = self._received
+        if time.monotonic() >= self._deadline and self.algorithm.run_info.interruptible and not handling:
+            self.algorithm.run_info.stop_signal = self._received
             raise Interrupted(self._received, Path(self._trainer.default_root_dir))
 
     def _stop_watching(self) -> None:

@@ -22,7 +22,6 @@ from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
 from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.algorithms.reporting import Report, selects
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError, RunError
 from lightning_marl.evaluation.playback import opening_frames
@@ -31,6 +30,7 @@ from lightning_marl.options import checked, validated
 from lightning_marl.runs.animation import write_gif
 from lightning_marl.runs.checkpoints import LAST, read_checkpoint
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.measurements import Report, selects
 from lightning_marl.runs.paths import ShortPaths
 from lightning_marl.runs.summary import headline
 from lightning_marl.runs.wandb_runs import agent_trial, claim_run_id
@@ -153,7 +153,7 @@ class WeightsAndBiases(AlgorithmCallback):
             return
         plots = sorted(RunFolder(trainer.default_root_dir).plots.glob("*.png"))
         media: dict[str, Any] = {f"plots/{path.stem}": wandb.Image(str(path)) for path in plots}
-        if self.gif_frames and "gif_frames" not in self.unused_options() and not self.algorithm.stop_signal:
+        if self.gif_frames and "gif_frames" not in self.unused_options() and not self.algorithm.run_info.stop_signal:
             media |= self._gif(Path(self._run.dir).with_name("play.gif"))
         with self._outliving_service():
             self._run.log(self._position | {"step": self.algorithm.iteration} | media)
@@ -200,7 +200,7 @@ class WeightsAndBiases(AlgorithmCallback):
         folder, online = RunFolder(trainer.default_root_dir), arguments["mode"] == "online"
         run_id = claim_run_id(folder, agent_trial() or arguments.get("id"))
         root = expanded(arguments.get("dir", folder.path)).absolute()  # W&B's own process may be in another folder
-        if settings := self.algorithm.settings:
+        if settings := self.algorithm.run_info.settings:
             arguments.setdefault("name", "-".join(imports.label(settings[key]) for key in ("algorithm", "game")))
             shareable = nest(_Private([settings])(by_content(flatten(settings))))
             arguments["config"] = shareable | wandb.helper.parse_config(arguments.get("config", {}))  # type: ignore[attr-defined]
@@ -245,7 +245,7 @@ class WeightsAndBiases(AlgorithmCallback):
     def _gif(self, path: Path) -> dict[str, wandb.Video]:
         """The first seed that has not diverged plays as it does in an evaluation."""
         algorithm = self.algorithm
-        greedy = algorithm.settings["evaluation"]["greedy"] if algorithm.settings else None
+        greedy = algorithm.run_info.settings["evaluation"]["greedy"] if algorithm.run_info.settings else None
         players, row = [algorithm.policy(greedy), *algorithm.opponents], int(algorithm.diverged.int().argmin())
         try:
             write_gif(path, opening_frames(algorithm.game, players, algorithm.seeds, row, self.gif_frames))
@@ -256,7 +256,7 @@ class WeightsAndBiases(AlgorithmCallback):
 
     def _signal_status(self) -> int:
         """An agent would take a trial that ends with 0 for complete."""
-        return 128 + self.algorithm.stop_signal if self.algorithm.stop_signal else 0
+        return 128 + self.algorithm.run_info.stop_signal if self.algorithm.run_info.stop_signal else 0
 
     def _finish(self, exit_code: int) -> None:
         """A W&B run that the user started stays open."""

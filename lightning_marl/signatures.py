@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache, wraps
@@ -151,3 +152,17 @@ def _is_plain(value: object) -> bool:
     if isinstance(value, list | tuple | dict):
         return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
     return type(value) in SCALARS or isinstance(value, Path | Enum)
+
+
+def plain_options(instance: Configurable) -> dict[str, Any]:
+    """Those of its options that are numbers, text, lists and mappings."""
+    options = {}
+    for name, value in options_of(instance).items():
+        with suppress(OptionError):
+            options[name] = plain(name, value)
+    return options
+
+
+def without_paths(options: dict[str, Any]) -> dict[str, Any]:
+    """Loggers may upload `hparams`, so an option that holds an absolute path is left out."""
+    return {name: value for name, value in options.items() if "'/" not in repr(value)}

@@ -6,6 +6,7 @@ import lightning
 import torch
 
 import lightning_marl as lm
+from lightning_marl.callbacks.window import Window
 from lightning_marl.functional.streams import normal
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.presets import merged, shipped_sources
@@ -85,6 +86,14 @@ def train(algorithm, steps):
     for _ in range(steps):
         algorithm.iterate(algorithm.collector.collect())
     return algorithm
+
+
+def train_and_log(algorithm, steps):
+    """The metrics that a Trainer would log for these steps."""
+    window = Window()
+    for _ in range(steps):
+        window.add(algorithm, algorithm.iterate(algorithm.collector.collect()))
+    return window.summarise(algorithm)
 
 
 def saved_state(run):

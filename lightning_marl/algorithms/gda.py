@@ -57,9 +57,8 @@ class GDA(PolicyGradient):
             return self.ascend(gradient.sum_to_size(self.actor.weights.shape))
         rollout = self.observe(batch)
         advantage, _, critic_metrics = self.fit_critic(rollout)
-        with self.window.timing("policy"):
-            gradient, metrics = self.own_gradient(rollout, advantage)
-            return critic_metrics | metrics | self.ascend(gradient)
+        gradient, metrics = self.own_gradient(rollout, advantage)
+        return critic_metrics | metrics | self.ascend(gradient)
 
     def own_gradient(self, rollout: Rollout, advantage: Tensor) -> tuple[Tensor, Metrics]:
         """The gradient that each agent ascends, summed over processes."""

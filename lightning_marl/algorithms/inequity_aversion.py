@@ -1,7 +1,9 @@
 """Inequity aversion (Hughes et al. 2018)."""
 
+from collections.abc import Mapping
 from typing import Any
 
+from numpy.typing import NDArray
 from tensordict import TensorDictBase
 from torch import Tensor
 
@@ -47,9 +49,12 @@ class InequityAversion(EpisodeLearner):
         if game.num_agents < 2:
             raise ConfigError("inequity aversion needs two or more agents. Use actor_critic.")
         self.envy_coef, self.guilt_coef, self.trace_lambda = envy_coef, guilt_coef, trace_lambda
-        if game.global_reward:
-            self.notes.append("Under global_reward all rewards are equal, so no agent suffers from inequity.")
         self.build(context=game.num_agents)
+
+    def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
+        if self.game.global_reward:
+            return ["Under global_reward all rewards are equal, so no agent suffers from inequity."]
+        return []
 
     def acting(self, greedy: bool, epsilon: float) -> Policy:
         decay = self.gamma * self.trace_lambda

@@ -1,9 +1,10 @@
 """Policy gradients that anticipate or shape the other agents' learning."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import torch
-from lightning.pytorch.utilities import rank_zero_warn
+from numpy.typing import NDArray
 from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor, nn
@@ -18,6 +19,11 @@ from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.functional.rules import SOLVING, Derivatives, Direction, Rule, Rules, rms_scale
 from lightning_marl.functional.solvers import Tolerance
 from lightning_marl.options import Decay, Fraction, NonNegative, per_agent, validated
+
+UNSOLVED = (
+    "CGD's solve missed solver_rtol and used its best iterate; see optim/solver_residual. "
+    "Lower lookahead_lr or raise solver_max_iterations."
+)
 
 
 class MAVPG(PolicyGradient):
@@ -83,7 +89,6 @@ class MAVPG(PolicyGradient):
         self.register_buffer("mean_square", zeros.clone() if any(scaled) else None)
         self.register_buffer("last_solution", zeros.flatten(1) if reuses else None)
         self._scaled: Tensor = nn.Buffer(torch.tensor(scaled).view(1, -1, 1), persistent=False)
-        self._warned = False
 
     def unused_options(self) -> dict[str, str]:
         unused, rules = super().unused_options(), set(self.rules.names)
@@ -103,13 +108,12 @@ class MAVPG(PolicyGradient):
 
     def update(self, batch: TensorDictBase) -> Metrics:
         game, metrics = self._derivatives(batch)
-        with self.window.timing("solve"):
-            scale = self._scale(game.gradient)
-            lr = scale * self.learning_rates()
-            eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
-            direction = self.rules.direction(game, eta, self.last_solution)
-            if self.last_solution is not None and direction.solution is not None:
-                self.last_solution.copy_(direction.solution.x)
+        scale = self._scale(game.gradient)
+        lr = scale * self.learning_rates()
+        eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
+        direction = self.rules.direction(game, eta, self.last_solution)
+        if self.last_solution is not None and direction.solution is not None:
+            self.last_solution.copy_(direction.solution.x)
         value, correction = bound_correction(game.gradient, direction.value, self.max_correction, lr)
         return metrics | correction | self.take_step(game.gradient, lr * value) | self._describe(direction, lr)
 
@@ -118,11 +122,8 @@ class MAVPG(PolicyGradient):
             return ExactDerivatives(self.exact_objectives, self.actor.weights), {}
         rollout = self.observe(batch)
         advantage, _, critic_metrics = self.fit_critic(rollout)
-        with self.window.timing("policy"):
-            log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
-            game = SampledDerivatives(
-                log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes
-            )
+        log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
+        game = SampledDerivatives(log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes)
         return game, critic_metrics | metrics
 
     def _scale(self, gradient: Tensor) -> Tensor:
@@ -141,10 +142,13 @@ class MAVPG(PolicyGradient):
             metrics["optim/solver_iterations"] = solution.iterations
             metrics["optim/solver_residual"] = solution.residual
             metrics["optim/solver_rhs_norm"] = solution.rhs_norm
-            if self.max_correction is None and not self._warned and (solution.fell_short & ~self.diverged).any():
-                self._warned = True
-                rank_zero_warn(
-                    f"At step {self.iteration + 1} CGD's solve missed solver_rtol and used its best iterate; see "
-                    "optim/solver_residual. Lower lookahead_lr or raise solver_max_iterations."
-                )
         return metrics
+
+    def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
+        if self.max_correction is not None or "optim/solver_residual" not in metrics:
+            return []
+        residual, tolerance = metrics["optim/solver_residual"], self.rules.tolerance
+        missed = (residual > tolerance.rtol) & (residual * metrics["optim/solver_rhs_norm"] > tolerance.atol)
+        if (missed & ~self.diverged.cpu().numpy()).any():
+            return [UNSOLVED]
+        return []

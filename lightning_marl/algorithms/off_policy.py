@@ -368,7 +368,7 @@ class OffPolicy(Algorithm):
             raise OptionError("batch_size", f"must divide among {processes} processes; try {nearest}.")
 
     def setup(self, stage: str) -> None:
-        if self.settings is None:  # A run that comes from `fit` has been checked there.
+        if self.run_info.settings is None:  # A run that comes from `fit` has been checked there.
             self.check_length(self.trainer.max_steps)
             self.check_game()
         super().setup(stage)

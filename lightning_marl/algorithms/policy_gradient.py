@@ -258,16 +258,15 @@ class PolicyGradient(Algorithm):
 
     def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
         """Step the critics. Returns the advantages and the critics' targets, both from before the step."""
-        with self.window.timing("critic"):
-            if self.critic_optimizer is None:
-                # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
-                for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
-                    value, advantage, error = self.estimate(rollout)
-                    self._fill_table(rollout, error)
-            else:
-                value, advantage, error = self.estimate(rollout, recentre=True)
-                self.critic.rescale(value + error, rollout.overall_mean)
-                self.step_critic(rollout, value + error)
+        if self.critic_optimizer is None:
+            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
+            for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
+                value, advantage, error = self.estimate(rollout)
+                self._fill_table(rollout, error)
+        else:
+            value, advantage, error = self.estimate(rollout, recentre=True)
+            self.critic.rescale(value + error, rollout.overall_mean)
+            self.step_critic(rollout, value + error)
         metrics = {"loss/critic": rollout.mean(error.square()), "train/advantage": rollout.mean(advantage)}
         return advantage, value + error, metrics
 

@@ -78,16 +78,14 @@ class PPO(GDA):
         for update in range(self.updates_per_step):
             part, envs = parts[update % count], (slice(None), slice(None), groups[update % count])
             if update and self.critic_optimizer is not None:
-                with self.window.timing("critic"):
-                    self.step_critic(part, target[envs])
-            with self.window.timing("policy"):
-                log_prob, new_entropy = part.scores(self.actor, first_order=True)
-                log_ratio = (log_prob - old_log_prob[envs]).masked_fill(~part.valid, 0)
-                bonus = self.entropy_coef * (weight[envs] * new_entropy).sum()
-                surrogates = [clipped_surrogate(log_ratio.exp(), each[envs], self.clip_range) for each in coefficients]
-                gradients = [self.processes.gradient(each.sum() + bonus, self.actor.weights) for each in surrogates]
-                gradient, terms = self.combine(gradients)
-                metrics |= terms | self.ascend(gradient)
+                self.step_critic(part, target[envs])
+            log_prob, new_entropy = part.scores(self.actor, first_order=True)
+            log_ratio = (log_prob - old_log_prob[envs]).masked_fill(~part.valid, 0)
+            bonus = self.entropy_coef * (weight[envs] * new_entropy).sum()
+            surrogates = [clipped_surrogate(log_ratio.exp(), each[envs], self.clip_range) for each in coefficients]
+            gradients = [self.processes.gradient(each.sum() + bonus, self.actor.weights) for each in surrogates]
+            gradient, terms = self.combine(gradients)
+            metrics |= terms | self.ascend(gradient)
         excess = log_ratio.detach().expm1()
         return metrics | {
             "train/entropy": rollout.mean(entropy),

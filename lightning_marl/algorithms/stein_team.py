@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 import torch
-from lightning.pytorch.utilities import rank_zero_warn
+from numpy.typing import NDArray
 from pydantic import Field
 from tensordict import TensorDictBase
 from torch import Tensor, nn
@@ -132,15 +133,12 @@ class SteinTeam(SteinLearner):
         state = side_by_side(self.normalised(steps.next_observation, by_target=True))
         return self.soft_next_value(points, self._exists, state)
 
-    def report(self, metrics: Mapping[str, Tensor]) -> None:
-        # The rewards are compared here, because a report copies them to the CPU anyway.
+    def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
         names = [f"train/reward_per_step/{self.game.agents[seat]}" for seat in self.seats]
-        if names[0] in metrics and UNEQUAL_REWARDS not in self.notes:
-            rewards = torch.stack([metrics[name] for name in names])
-            if not torch.allclose(rewards, rewards[0], atol=1e-6, equal_nan=True):
-                self.notes.append(UNEQUAL_REWARDS)
-                rank_zero_warn(UNEQUAL_REWARDS)
-        super().report(metrics)
+        rewards = [metrics[name] for name in names if name in metrics]
+        if rewards and not np.allclose(rewards, rewards[0], atol=1e-6, equal_nan=True):
+            return [UNEQUAL_REWARDS]
+        return []
 
     def _by_seat(self, joint: Tensor) -> Tensor:
         return torch.unflatten(joint[:, 0], -1, (len(self.seats), -1)).transpose(1, 2)

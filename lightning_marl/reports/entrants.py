@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import RunError
 from lightning_marl.evaluation.crossplay import Entrant
@@ -20,6 +20,7 @@ from lightning_marl.settings import catalogue
 from lightning_marl.settings.games import saved_game
 from lightning_marl.settings.opponents import OPPONENTS, fixed_seats, rebuild
 from lightning_marl.settings.origin import changed_code
+from lightning_marl.upgrade import CHECKPOINT_KEY
 
 
 class EditedError(RunError):

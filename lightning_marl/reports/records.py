@@ -10,19 +10,20 @@ from typing import Annotated, Any
 import pandas as pd
 from pydantic import Field, SkipValidation
 
-from lightning_marl.algorithms.base import CHECKPOINT_KEY, MAX_SEEDS
-from lightning_marl.algorithms.reporting import selects
+from lightning_marl.algorithms.base import MAX_SEEDS
 from lightning_marl.errors import ConfigError, RunError, suggestion
 from lightning_marl.files import expanded
 from lightning_marl.options import CountOrZero, checked
 from lightning_marl.reports.study import RunResults, Settings
 from lightning_marl.runs.checkpoints import LAST
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.runs.measurements import selects
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.run_files import is_run_folder
 from lightning_marl.runs.summary import budget_of
 from lightning_marl.settings.catalogue import flatten
+from lightning_marl.upgrade import CHECKPOINT_KEY
 
 Runs = SkipValidation[str | Path | Run | Iterable[str | Path | Run]]
 EVALUATED = ("eval/", "exact/")

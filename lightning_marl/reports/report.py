@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 from typing import Literal
 
-from lightning_marl.algorithms.reporting import selects
 from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.intervals import MIN_SEEDS
 from lightning_marl.files import expanded
@@ -20,6 +19,7 @@ from lightning_marl.reports.plots import paper_style
 from lightning_marl.reports.records import Runs, given_paths, read_records
 from lightning_marl.reports.scores import MAX_CURVES, ScoreSections
 from lightning_marl.reports.study import RESPONSES, Study, game_settings, listed, pool
+from lightning_marl.runs.measurements import selects
 from lightning_marl.runs.run import Run
 from lightning_marl.training.responses import best_response as learned_responses
 

@@ -1,4 +1,4 @@
-"""Building a model again from its checkpoint, for `load_from_checkpoint`."""
+"""What every checkpoint says about its model, and building the model again from that."""
 
 import inspect
 import warnings
@@ -7,14 +7,31 @@ from typing import Any
 
 import torch
 
-from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
-from lightning_marl.algorithms.description import UNSAVED
+from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import ConfigError
 from lightning_marl.runs.run import Run
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.description import UNSAVED, described
 from lightning_marl.settings.games import saved_game
 from lightning_marl.settings.opponents import OPPONENTS, fixed_seats
 from lightning_marl.signatures import construct, refuse_unused, signature
+from lightning_marl.upgrade import CHECKPOINT_KEY, FORMAT
+
+
+def describe_model(model: Algorithm) -> dict[str, Any]:
+    """Even a checkpoint of weights alone holds this. The Resuming callback adds each process's state to a full one."""
+    info, game = model.run_info, model.game
+    return {
+        "format": FORMAT,
+        "settings": info.settings or described(model),
+        "opponents": info.held_opponents,
+        "seeds": list(model.seeds),
+        "iteration": model.iteration,
+        "seconds": info.seconds,
+        "notes": info.notes,
+        "layout": game.layout.to_plain() if isinstance(game, ExternalGame) else None,
+    }
 
 
 def load_model(kind: type[Algorithm], path: str | Path, strict: bool, given: dict[str, Any]) -> Algorithm:
@@ -47,7 +64,7 @@ def load_model(kind: type[Algorithm], path: str | Path, strict: bool, given: dic
     usual = {name: value for name, value in (("seed", seeds[0]), ("seeds", len(seeds))) if name in accepted}
     model = construct(kind, game, **settings.get("model", {}) | usual | arguments)
     refuse_unused(model, among=given.keys() & signature(kind).options.keys())
-    model.evaluation_options |= {key: value for key, value in settings.get("evaluation", {}).items() if key != "every"}
+    model.run_info.evaluation |= {key: value for key, value in settings.get("evaluation", {}).items() if key != "every"}
     model.to(dtype).on_load_checkpoint(checkpoint)
     try:
         model.load_state_dict(state, strict=strict)

@@ -12,9 +12,9 @@ from typing import Any
 
 import pandas as pd
 
-from lightning_marl.algorithms.reporting import Report
 from lightning_marl.errors import RunError
 from lightning_marl.files import writing
+from lightning_marl.runs.measurements import Report
 
 INDEX_COLUMNS = ("step", "frames", "seconds", "seed")
 ROWS_PER_CHUNK = 256

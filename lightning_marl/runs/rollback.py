@@ -1,14 +1,16 @@
 """Going back to the last whole iteration, and saving it, when an error or a stop has cut the next one short."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import Trainer
 
-from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.parts.copying import copied
 from lightning_marl.files import PARTIAL_SUFFIX
 from lightning_marl.runs.checkpoints import read_checkpoint
+from lightning_marl.upgrade import CHECKPOINT_KEY
 
 
 class WholeIteration:
@@ -18,8 +20,8 @@ class WholeIteration:
         frames: each seed's frames so far, over all processes.
     """
 
-    def __init__(self, trainer: Trainer, algorithm: Algorithm) -> None:
-        self._trainer, self._restore_algorithm = trainer, algorithm.mark()
+    def __init__(self, trainer: Trainer, algorithm: Algorithm, restore_algorithm: Callable[[], None]) -> None:
+        self._trainer, self._restore_algorithm = trainer, restore_algorithm
         self.frames = algorithm.processes.sum(algorithm._played[0].clone())
         self._optimizers = [(each, copied(each.state_dict())) for each in trainer.optimizers]
         self._callbacks = {each.state_key: copied(state) for each in trainer.callbacks if (state := each.state_dict())}  # type: ignore[attr-defined]

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
-from lightning_marl.algorithms.description import UNSAVED
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.evaluation.metrics import MAX_EPISODES, metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import Scoring, seated
@@ -22,11 +21,12 @@ from lightning_marl.policies.saved import SavedPolicy
 from lightning_marl.runs.checkpoints import read_checkpoint
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.description import UNSAVED
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.games import saved_game
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.settings.samplers import gather_sampler
-from lightning_marl.upgrade import upgrade_config, upgrade_summary
+from lightning_marl.upgrade import CHECKPOINT_KEY, upgrade_config, upgrade_summary
 
 MAX_EPISODE_ROWS = 10**6
 

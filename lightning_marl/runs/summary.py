@@ -27,11 +27,11 @@ def write_summary(
     """
     metrics = folder.metrics.thinned_table()
     evaluated = metrics["step"][metrics.filter(regex="^eval/").notna().any(axis=1)]
-    settings = algorithm.settings or {}
+    settings = algorithm.run_info.settings or {}
     plots = plots and not metrics.empty
     # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
     if plots and status == "finished":
-        draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
+        draw_figures(metrics, folder.plots, algorithm.game, algorithm.run_info.scoring)
     folder.write_summary(
         {
             "status": status,
@@ -45,15 +45,15 @@ def write_summary(
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
             },
             "agents": list(algorithm.game.agents),
-            "notes": list(dict.fromkeys([*algorithm.notes, *algorithm.scoring.get("notes", ())])),
-            "modes": algorithm.scoring.get("modes", {}),
-            "labels": algorithm.scoring.get("labels", {}),
+            "notes": list(dict.fromkeys([*algorithm.run_info.notes, *algorithm.run_info.scoring.get("notes", ())])),
+            "modes": algorithm.run_info.scoring.get("modes", {}),
+            "labels": algorithm.run_info.scoring.get("labels", {}),
             "headline": [name for name in headline(algorithm) if status == "running" or name in metrics],
             "seeds": _seeds(algorithm.seeds, metrics, status),
         }
     )
     if plots and status != "finished":
-        draw_figures(metrics, folder.plots, algorithm.game, algorithm.scoring)
+        draw_figures(metrics, folder.plots, algorithm.game, algorithm.run_info.scoring)
 
 
 def budget_of(summary: dict[str, Any]) -> float:
@@ -63,7 +63,7 @@ def budget_of(summary: dict[str, Any]) -> float:
 
 def headline(algorithm: Algorithm) -> list[str]:
     """The metrics that matter most, in the order to show them."""
-    return list(algorithm.scoring.get("headline", ()))
+    return list(algorithm.run_info.scoring.get("headline", ()))
 
 
 @cache

@@ -152,7 +152,7 @@ class Setup(SettingsCLI):
         notes = fit_short_run(options) if self.is_new and issubclass(self.algorithm_class, OffPolicy) else []
         with naming("model"):
             self.model = self._build_model(game)
-        self.model.notes += notes
+        self.model.run_info.notes += notes
         self.schedules, unused = build_schedules(options, self.model, values[BUDGET])
         parts: dict[str, Any] = {"env": game, "model": self.model}
         for section, kind in self.callback_classes.items():
@@ -178,8 +178,8 @@ class Setup(SettingsCLI):
         names = {"format": FORMAT, "algorithm": self.request.algorithm, "game": self.request.game}
         unset = [key for key in values if key.split(".")[0] in (OPPONENTS, CALLBACKS) and not values[key]]
         saved = {key: value for key, value in values.items() if key not in unset}
-        self.model.settings = self.settings = nest(names | saved | self._origin())
-        self.model.held_opponents = self._held
+        self.model.run_info.settings = self.settings = nest(names | saved | self._origin())
+        self.model.run_info.held_opponents = self._held
 
     @property
     def device_type(self) -> str:

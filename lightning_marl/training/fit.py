@@ -15,7 +15,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from lightning_marl import imports
-from lightning_marl.algorithms.base import CHECKPOINT_KEY, Algorithm
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.files import expanded, write_atomically
@@ -45,6 +45,7 @@ from lightning_marl.training.resuming import (
 )
 from lightning_marl.training.setups import setup_from
 from lightning_marl.training.trainer import build_trainer
+from lightning_marl.upgrade import CHECKPOINT_KEY
 
 
 def fit(
@@ -137,7 +138,7 @@ def start_from_weights(setup: Setup) -> None:
         raise ConfigError(f"the weights in {path} include a seed that diverged. Choose others with --seed and --seeds.")
     if source.game.dtype == torch.float64 and setup.settings["trainer"]["precision"] == 64:
         model.to(torch.float64)
-    model.notes.append(f"Started from the weights of {path}: {', '.join(model.load_weights(source, rows))}.")
+    model.run_info.notes.append(f"Started from the weights of {path}: {', '.join(model.load_weights(source, rows))}.")
 
 
 def train_here(
@@ -157,10 +158,10 @@ def train_here(
         with explaining_training_memory(setup.settings, folder):
             trainer.fit(model, ckpt_path=checkpoint and checkpoint.absolute(), weights_only=True)
     except (SystemExit, RuntimeError):  # after a signal, Lightning exits, and gloo raises in the other ranks
-        if not model.stop_signal:
+        if not model.run_info.stop_signal:
             raise
-    if model.stop_signal and (trainer.interrupted or not model.finished):
-        raise Interrupted(model.stop_signal, folder.path)
+    if model.run_info.stop_signal and (trainer.interrupted or not model.finished):
+        raise Interrupted(model.run_info.stop_signal, folder.path)
 
 
 class _EndAgain(Callback):
@@ -236,7 +237,9 @@ def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
     if summary.get("status") == "finished" and summary["steps"] == step:
         warnings.warn(f"The run finished at step {step}. Raise trainer.max_steps to train on.", stacklevel=2)
     else:  # it was cut off between its last checkpoint and its summary
-        setup.model.notes = list(dict.fromkeys([*checkpoint[CHECKPOINT_KEY]["notes"], *setup.model.notes]))
+        setup.model.run_info.notes = list(
+            dict.fromkeys([*checkpoint[CHECKPOINT_KEY]["notes"], *setup.model.run_info.notes])
+        )
         write_summary(folder, setup.model, "finished", plots=setup.settings["recording"]["plots"])
     return False
 

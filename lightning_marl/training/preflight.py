@@ -7,12 +7,12 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.loggers import Logger
 
 from lightning_marl import imports
-from lightning_marl.algorithms.monitoring import EVALUATED, monitors
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.evaluation.scoring import Scoring
 from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.cli import Setup
+from lightning_marl.training.checks import EVALUATED, check_trainer, monitors
 from lightning_marl.training.cluster import RankGroup
 from lightning_marl.training.memory import require_run_fits
 from lightning_marl.training.trainer import build_trainer
@@ -48,7 +48,7 @@ def _check_launch(job: RankGroup, setup: Setup, callbacks: Sequence[Callback], l
         if hasattr(extra, "attach"):
             extra.attach(setup.model)
     rehearsal = build_trainer(setup, Path(), callbacks, loggers)
-    setup.model.check_trainer(rehearsal)
+    check_trainer(rehearsal, setup.model)
     require_run_fits(setup)
     _check_monitored_names(setup, rehearsal)
 

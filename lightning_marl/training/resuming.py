@@ -4,8 +4,6 @@ import re
 import warnings
 from collections.abc import Callable
 
-from lightning_marl.algorithms.base import CHECKPOINT_KEY
-from lightning_marl.algorithms.description import UNSAVED
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
@@ -14,12 +12,14 @@ from lightning_marl.settings.begun import Begun
 from lightning_marl.settings.budget import BUDGET
 from lightning_marl.settings.catalogue import Flat, flatten, nest
 from lightning_marl.settings.cli import Setup
+from lightning_marl.settings.description import UNSAVED
 from lightning_marl.settings.flags import Overrides
 from lightning_marl.settings.opponents import OPPONENTS
 from lightning_marl.settings.origin import DIGESTS, EDITED, ORIGIN, by_content, digests, is_origin, names_run
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.settings.sources import Source
 from lightning_marl.training.setups import setup_from
+from lightning_marl.upgrade import CHECKPOINT_KEY
 
 # What a resumed run may change: none of it alters the weights that a step leads to.
 FREE_SECTIONS = {"trainer", "evaluation", "frames", "recording", "checkpoint", "wandb", ORIGIN}
@@ -133,7 +133,7 @@ def _carry_origin(run: Run, setup: Setup, trained: Flat, wanted: Flat) -> None:
             )
         edits.append(f"{changed} at step {step}")
         note = f"The code of the {changed} was edited at step {step}, so reports keep this run apart from others."
-        setup.model.notes.append(note)
+        setup.model.run_info.notes.append(note)
         warnings.warn(note, stacklevel=2)
     _set_origin(setup, wanted | {DIGESTS: recorded | today, EDITED: edits})
 

@@ -11,6 +11,7 @@ from lightning_marl.settings.flags import Overrides
 from lightning_marl.settings.opponents import Snapshot
 from lightning_marl.settings.request import Paths, Request
 from lightning_marl.settings.sources import Source
+from lightning_marl.training.checks import check_trainer
 from lightning_marl.training.trainer import build_trainer
 
 
@@ -28,5 +29,5 @@ def setup_from(
     setup = Setup(request, lambda path: Run(path)._snapshot, held, resumed=saved is not None, begun=begun)
     trainer = build_trainer(setup, Path())
     with naming("model"):
-        setup.model.check_trainer(trainer)
+        check_trainer(trainer, setup.model)
     return setup

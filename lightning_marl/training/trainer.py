@@ -78,7 +78,7 @@ class _TimeLimit(Timer):
 
     def on_train_end(self, trainer: Trainer, model: Any) -> None:
         if not model.finished and (self.time_remaining() or 0) <= 0:
-            model.notes.append(f"trainer.max_time stopped training at step {model.iteration}.")
+            model.run_info.notes.append(f"trainer.max_time stopped training at step {model.iteration}.")
 
 
 def _listed(value: object) -> list[object]:

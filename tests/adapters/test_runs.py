@@ -25,7 +25,17 @@ from lightning_marl.settings.flags import Flag
 from lightning_marl.training.setups import setup_from
 from tests.adapters.parts import ADAPTERS, RELAY, Relay, Signals, learner, played, real, relay, uniform_collector
 from tests.algorithms.test_pairs import REFUSES
-from tests.toys import ALGORITHMS, StopAt, algorithm_class, plain_trainer, saved_state, toy_fit, train, without_times
+from tests.toys import (
+    ALGORITHMS,
+    StopAt,
+    algorithm_class,
+    plain_trainer,
+    saved_state,
+    toy_fit,
+    train,
+    train_and_log,
+    without_times,
+)
 
 ROOT = Path(__file__).parents[2]
 SMALL = {"model.num_envs": 2, "evaluation.episodes": 2, "trainer.max_steps": 4, "checkpoint.every": 1}
@@ -335,8 +345,8 @@ def trains_or_is_refused(algorithm, game, num_envs):
         words = "cannot learn this game's"
     elif not applies(game):
         with game.kept_open():
-            model = train(learner(algorithm, game, **options), 2)
-        logged = model.window.summarise(game, game.agents, model.processes)
+            model = learner(algorithm, game, **options)
+            logged = train_and_log(model, 2)
         losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]
         assert losses, f"{algorithm} made no update"
         assert all(values.isfinite().all() for values in losses), algorithm

@@ -16,7 +16,7 @@ from lightning_marl.envs.table import state_table, why_no_table
 from lightning_marl.training.launcher import run_ranks
 from tests.algorithms.contract import CASES, STEPS, toy_algorithm, toy_request
 from tests.algorithms.tape import replaying
-from tests.toys import StopAt, algorithm_class, saved_state, train, without_times
+from tests.toys import StopAt, algorithm_class, saved_state, train, train_and_log, without_times
 
 every_case = pytest.mark.parametrize("case", CASES)
 
@@ -129,11 +129,11 @@ def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
     first, second = two_processes(case)
     single = toy_algorithm(case, seeds=2)
     with replaying([first["tape"], second["tape"]]):
-        train(single, STEPS)
+        logged = train_and_log(single, STEPS)
     for *_, noise in first["tape"]["draws"]:
         assert 2 * noise.shape[2] == single.batch_size
     assert_close(single.state_dict(), first["state"], rtol=1e-7, atol=1e-9)
-    for name, values in single.window.summarise(single.game, single.game.agents, single.processes).items():
+    for name, values in logged.items():
         if not name.startswith("time/") and not values.isnan().all():
             assert first["metrics"][name].item() == pytest.approx(values.nanmean().item(), rel=1e-5, abs=1e-7), name
 

@@ -85,6 +85,42 @@ def test_a_diverged_seed_is_reported():
     assert run.metrics.query("seed == 8")["train/diverged"].tolist() == [0, 0, 1, 1, 1]
 
 
+def test_a_remark_is_warned_of_once_and_noted_even_across_a_resumption():
+    class Chatty(lm.GDA):
+        def remarks(self, metrics):
+            return [f"There are {len(metrics['train/episodes'])} seeds."]
+
+    trainer, resumed = plain_trainer(2, log_every_n_steps=1), pennies(Chatty, seeds=3)
+    with pytest.warns(UserWarning, match="3 seeds") as caught:  # noqa: PT031
+        trainer.fit(pennies(Chatty, seeds=3))
+        trainer.save_checkpoint("two.ckpt")
+        plain_trainer(4, log_every_n_steps=1).fit(resumed, ckpt_path="two.ckpt")
+    assert sum("3 seeds" in str(each.message) for each in caught) == 1
+    assert resumed.run_info.notes == ["There are 3 seeds."]
+
+
+def test_a_model_with_callbacks_of_its_own_still_reports_and_resumes():
+    class Own(lm.GDA):
+        def configure_callbacks(self):
+            return [Batches()]
+
+    trainer, resumed = plain_trainer(2), pennies(Own)
+    trainer.fit(pennies(Own))
+    assert trainer.callback_metrics["train/episodes"] == 2 * 16
+    trainer.save_checkpoint("two.ckpt")
+    plain_trainer(4).fit(resumed, ckpt_path="two.ckpt")
+    assert_close(resumed.state_dict(), train(pennies(Own), 4).state_dict(), rtol=0, atol=0)
+
+
+def test_a_checkpoint_of_weights_alone_still_describes_its_model():
+    trainer, model = plain_trainer(2), pennies(rule="lola")
+    trainer.fit(model)
+    trainer.save_checkpoint("weights.ckpt", weights_only=True)
+    loaded = lm.MAVPG.load_from_checkpoint("weights.ckpt")
+    assert loaded.hparams.rule == "lola"
+    assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
 def test_when_all_seeds_diverge_the_run_fails():
     with pytest.raises(lm.DivergedError, match="by step 2"):
         toy_fit("gda", "chicken", {"model.lr": 3e38, "model.num_envs": 200}, seeds=2, out="run")

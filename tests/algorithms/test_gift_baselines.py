@@ -152,5 +152,5 @@ def test_too_many_or_too_few_agents_are_refused():
 
 def test_a_run_says_that_a_global_reward_leaves_no_inequity():
     before, after, batch = updated(lm.InequityAversion, lm.make_game("escape_room", global_reward=True), envy_coef=5)
-    assert "no agent suffers" in after.notes[0]
+    assert "no agent suffers" in after.remarks({})[0]
     assert_policies_stepped(before, after, batch, lambda step: step.reward)

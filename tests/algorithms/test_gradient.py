@@ -11,7 +11,7 @@ from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.signatures import refuse_unused
 from lightning_marl.training.setups import setup_from
 from tests.oracles import ExactDerivatives, dense_values
-from tests.toys import Corridor, Fixed, Painters, train
+from tests.toys import Corridor, Fixed, Painters, plain_trainer, train
 
 RAW = {"standardize_advantages": False}
 PUBLISHED = RAW | {"rms": False, "max_correction": None}
@@ -209,8 +209,14 @@ def test_conjugate_gradients_and_gmres_agree_on_a_zero_sum_objective():
 def test_an_unbounded_solve_that_hits_its_cap_warns_once():
     algorithm = lm.MAVPG(small_coin(), solver_max_iterations=1, max_correction=None, num_envs=16)
     with pytest.warns(UserWarning, match="best iterate") as caught:
-        train(algorithm, 3)
-    assert len(caught) == 1
+        plain_trainer(3, log_every_n_steps=1).fit(algorithm)
+    assert sum("best iterate" in str(each.message) for each in caught) == 1
+
+
+def test_a_solve_that_meets_its_tolerance_is_not_remarked_on():
+    algorithm = lm.MAVPG(small_coin(), solver_max_iterations=100, max_correction=None, num_envs=16)
+    plain_trainer(2, log_every_n_steps=1).fit(algorithm)
+    assert not algorithm.run_info.notes
 
 
 def test_the_joint_step_is_clipped():

@@ -20,7 +20,7 @@ from tests.algorithms.replay_parts import (
     small_fit,
     sources,
 )
-from tests.toys import Corridor, Painters, saved_state, train
+from tests.toys import Corridor, Painters, saved_state, train_and_log
 
 
 @pytest.mark.parametrize(("kind", "discrete"), [(lm.IQL, True), (lm.MADDPG, False)])
@@ -149,9 +149,9 @@ def test_sparse_rewards_follow_each_environments_own_episodes():
 
 @pytest.mark.parametrize(("mode", "learned"), [("dense", {2}), ("sparse", {0, 0.32}), ("none", {0})])
 def test_the_mode_sets_what_is_learned_and_not_what_is_logged(mode, learned):
-    model = train(learner(lm.IQL, Wage(wage=2, horizon=4), reward_mode=mode), 3)
+    model = learner(lm.IQL, Wage(wage=2, horizon=4), reward_mode=mode)
+    assert train_and_log(model, 3)["train/return/agent_0"] == 8
     assert {reward for steps, _ in model.rounds for reward in steps.reward.flatten().tolist()} == learned
-    assert model.window.summarise(model.game, model.game.agents, model.processes)["train/return/agent_0"] == 8
 
 
 @pytest.mark.parametrize("kind", [lm.IQL, lm.MADDPG])

@@ -14,7 +14,7 @@ from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.far_corner import FarCorner
 from lightning_marl.settings import catalogue
 from lightning_marl.training.setups import setup_from
-from tests.toys import ALGORITHMS, GAMES, algorithm_class, shipped_settings, toy_sizes, train
+from tests.toys import ALGORITHMS, GAMES, algorithm_class, shipped_settings, toy_sizes, train_and_log
 
 TRAINED_PER_GAME = 4
 
@@ -120,8 +120,8 @@ def test_a_game_trains_with_one_copy_and_with_many(game):
         copies = (1, 3)[(turn + GAMES.index(game)) % 2]
         sizes = toy_sizes(algorithm, game) | {"model.num_envs": copies}
         sizes |= dict.fromkeys(sizes.keys() & {"model.batch_size", "model.warmup_frames"}, 4)
-        model = train(setup_from(algorithm, game, (), {}, saved=shipped_settings(algorithm, game) | sizes).model, 2)
-        logged = model.window.summarise(model.game, model.game.agents, model.processes)
+        model = setup_from(algorithm, game, (), {}, saved=shipped_settings(algorithm, game) | sizes).model
+        logged = train_and_log(model, 2)
         losses = [values for name, values in logged.items() if name.startswith(("loss/", "optim/"))]
         assert losses, f"{algorithm} made no update"
         assert all(values.isfinite().all() for values in losses), algorithm

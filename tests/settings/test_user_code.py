@@ -16,7 +16,7 @@ import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.cli import main
 from lightning_marl.training.setups import setup_from
-from tests.toys import TOY, saved_state
+from tests.toys import TOY, plain_trainer, saved_state
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 FLAGS = [f"--{key}={value}" for key, value in TOY.items()]
@@ -319,7 +319,7 @@ def test_metrics_of_the_wrong_form_are_named_in_the_first_iteration(result, mess
     append(f"\nclass Mine(Prosocial):\n    def update(self, batch):\n        return {result}\n")
     model = imports.load(imports.named("my.py:Mine"))(lm.make_game("my.py:Shown"), seeds=4, num_envs=1)
     with pytest.raises(lm.ConfigError, match=message):
-        model.iterate(model.collector.collect())
+        plain_trainer(1).fit(model)
 
 
 def command(*words, cwd="."):

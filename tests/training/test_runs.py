@@ -59,7 +59,7 @@ def test_the_run_folder():
         "optim/solver_residual",
         "optim/solver_rhs_norm",
     ]
-    shared += [f"time/{name}" for name in ("rollout", "update", "critic", "policy", "solve")]
+    shared += [f"time/{name}" for name in ("rollout", "update")]
     assert last[[*shared, *(f"{name}/agent_{i}" for name in per_agent for i in range(2))]].notna().all(axis=None)
 
 

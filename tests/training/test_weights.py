@@ -58,7 +58,7 @@ def test_networks_that_do_not_fit_start_afresh(source):
     model, fresh = started("ddpg", source.path, seed=3), setup_from("ddpg", "spread", (), SMALL_RUN | {"seed": 3}).model
     assert torch.equal(model.actor.weights, saved_state(source)["actor.weights"][:1])
     assert torch.equal(model.critic.weights, fresh.critic.weights)
-    assert "critic" not in model.notes[-1].rpartition(":")[2]
+    assert "critic" not in model.run_info.notes[-1].rpartition(":")[2]
 
 
 def test_a_gradient_method_starts_from_another_on_another_game_without_rounding():

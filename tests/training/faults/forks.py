@@ -112,7 +112,7 @@ def command(words, step=None, action=None):
     def disturbed(algorithm, batch):
         if algorithm.iteration + 1 == step:
             action()
-        iterate(algorithm, batch)
+        return iterate(algorithm, batch)
 
     Algorithm.iterate = disturbed
     return main(words)

@@ -171,7 +171,7 @@ def test_the_clock_counts_training_only(monkeypatch):
     real, skipped, evaluate, iterate = time.perf_counter, [], Evaluation.on_train_batch_end, Algorithm.iterate
     monkeypatch.setattr(time, "perf_counter", lambda: real() + sum(skipped))
     monkeypatch.setattr(Evaluation, "on_train_batch_end", lambda *given: [skipped.append(3600), evaluate(*given)])
-    monkeypatch.setattr(Algorithm, "iterate", lambda model, batch: [skipped.append(60), iterate(model, batch)])
+    monkeypatch.setattr(Algorithm, "iterate", lambda model, batch: [skipped.append(60), iterate(model, batch)][1])
     slow_disk = lightning.Callback()
     slow_disk.on_save_checkpoint = lambda *_: skipped.append(3600)
     run = fit("ippo", callbacks=[slow_disk])

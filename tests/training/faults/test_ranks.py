@@ -13,6 +13,8 @@ import torch.distributed.run
 
 import lightning_marl as lm
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.callbacks.base import find
+from lightning_marl.callbacks.reporting import Reporting
 from lightning_marl.cli import main
 from lightning_marl.runs.folder import RunFolder
 from tests.toys import StopAt
@@ -233,7 +235,7 @@ class Disagreeing(lightning.Callback):
 
     def on_train_batch_end(self, trainer, module, *_):
         if module.iteration == 3 and trainer.is_global_zero:
-            module.pending_report.metrics["eval/team_return"] += 1000
+            find(trainer, Reporting).pending.metrics["eval/team_return"] += 1000
 
     def on_fit_start(self, trainer, module):
         self.trainer = trainer

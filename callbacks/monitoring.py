@@ -5,29 +5,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
-from lightning.pytorch.callbacks import EarlyStopping, LearningRateMonitor, ModelCheckpoint
+from lightning.pytorch.callbacks import LearningRateMonitor
 from lightning.pytorch.utilities import rank_zero_warn
 from torch.optim import Optimizer
 
-from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.errors import require_choice
+from lightning_marl.training.checks import EVALUATED, monitors
 
-EVALUATED = ("eval/", "exact/", "probe/")
-
-
-def monitors(trainer: Trainer, prefixes: tuple[str, ...] = ("",)) -> list[Any]:
-    """The callbacks that watch a metric with one of these prefixes."""
-    watchers = (*trainer.early_stopping_callbacks, *trainer.checkpoint_callbacks)
-    watchers = tuple(each for each in watchers if isinstance(each, EarlyStopping | ModelCheckpoint))
-    return [each for each in watchers if each.monitor and each.monitor.startswith(prefixes)]  # type: ignore[attr-defined]
-
-
-def check_monitors(trainer: Trainer) -> None:
-    """Refuse those of their options that could not act."""
-    for each in trainer.callbacks:  # type: ignore[attr-defined]
-        if isinstance(each, ModelCheckpoint) and each._train_time_interval is not None:
-            raise ConfigError("train_time_interval never saves under manual optimisation. Use Checkpointing's clock.")
-        if isinstance(each, LearningRateMonitor) and (each.log_momentum or each.log_weight_decay):
-            raise ConfigError("LearningRateMonitor shows learning rates only. Drop log_momentum and log_weight_decay.")
+from .base import find
+from .reporting import Reporting
 
 
 class Monitoring(Callback):
@@ -38,7 +24,8 @@ class Monitoring(Callback):
 
     def on_fit_start(self, trainer: Trainer, model: Any) -> None:
         self._reported: set[str] = set()
-        self._report = model.last_report
+        self._reporting = find(trainer, Reporting)
+        self._report = self._reporting.last
         # Lightning warns that it saves the weights after the update. Those are the ones that were evaluated.
         warnings.filterwarnings("ignore", "Using ModelCheckpoint with manual optimization")
         for each in monitors(trainer):
@@ -57,8 +44,8 @@ class Monitoring(Callback):
             rank_zero_warn(f"The monitored metric {name} was never reported.")
 
     def _notify(self, trainer: Trainer, model: Any) -> None:
-        model.send_report()
-        if (report := model.last_report) is self._report:
+        self._reporting.send()
+        if (report := self._reporting.last) is self._report:
             return
         self._report, means, available = report, report.over_seeds()[0], _available(trainer)
         self._reported.update(means)
@@ -88,9 +75,8 @@ class LearningRates(LearningRateMonitor):
         pass
 
     def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        model: Any = trainer.lightning_module
-        for name, value in _learning_rates(model):
-            model.window.add_scalar(f"lr-{name}", value)
+        for name, value in _learning_rates(trainer.lightning_module):
+            find(trainer, Reporting).window.add_scalar(f"lr-{name}", value)
             self.lrs.setdefault(f"lr-{name}", []).append(value)
 
 

@@ -1,43 +1,25 @@
 """How an algorithm was built in Python, in plain values that a checkpoint can hold."""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from lightning_marl import imports
-from lightning_marl.errors import OptionError
-from lightning_marl.signatures import Configurable, options_of, plain, signature
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.signatures import Configurable, plain, plain_options, signature
 from lightning_marl.upgrade import FORMAT
-
-if TYPE_CHECKING:
-    from lightning_marl.algorithms.base import Algorithm
 
 # Only a plain Trainer's settings have this key. It lists the arguments that were objects, and so could not be saved.
 UNSAVED = "unsaved"
 
 
-def plain_options(instance: Configurable) -> dict[str, Any]:
-    """Those of its options that are numbers, text, lists and mappings."""
-    options = {}
-    for name, value in options_of(instance).items():
-        with suppress(OptionError):  # `described` lists the others
-            options[name] = plain(name, value)
-    return options
-
-
-def hyperparameters(model: "Algorithm") -> dict[str, Any]:
+def hyperparameters(model: Algorithm) -> dict[str, Any]:
     """Its options, with defaults in place of those that have no effect."""
     options, declared = plain_options(model), signature(type(model)).options
     return options | {name: declared[name].default for name in options.keys() & model.unused_options().keys()}
 
 
-def without_paths(options: dict[str, Any]) -> dict[str, Any]:
-    """Loggers may upload `hparams`, so an option that holds an absolute path is left out."""
-    return {name: value for name, value in options.items() if "'/" not in repr(value)}
-
-
-def described(model: "Algorithm") -> dict[str, Any]:
+def described(model: Algorithm) -> dict[str, Any]:
     """The part of a run's settings that it takes to build the model and its game again."""
     game, options, env = model.game, hyperparameters(model), plain_options(model.game)
     scripts = {game.agents[each.seats[0]]: getattr(each, "script_name", None) for each in model.opponents}
@@ -57,7 +39,7 @@ def described(model: "Algorithm") -> dict[str, Any]:
         "sampler": game.sampler and plain("sampler", game.sampler.description),
         "opponents": scripts,
         "trainer": {"precision": torch.finfo(game.dtype).bits},
-        "evaluation": model.evaluation_options,
+        "evaluation": model.run_info.evaluation,
         UNSAVED: unsaved,
     }
 

@@ -147,8 +147,7 @@ class MAVPG(PolicyGradient):
     def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
         if self.max_correction is not None or "optim/solver_residual" not in metrics:
             return []
-        residual, tolerance = metrics["optim/solver_residual"], self.rules.tolerance
-        missed = (residual > tolerance.rtol) & (residual * metrics["optim/solver_rhs_norm"] > tolerance.atol)
+        missed = metrics["optim/solver_residual"] > self.rules.tolerance.rtol
         if (missed & ~self.diverged.cpu().numpy()).any():
             return [UNSOLVED]
         return []

@@ -25,7 +25,7 @@ class Tolerance:
 
 
 class Solution(NamedTuple):
-    """The best iterate, and per seed how it was reached. `residual` is relative to ‖b‖."""
+    """The best iterate, and per seed how it was reached. `residual` is relative to ‖b‖, and 0 within `atol`."""
 
     x: Tensor
     iterations: Tensor
@@ -49,7 +49,8 @@ def solve(method: Method, operator: Operator, b: Tensor, guess: Tensor | None, t
     correction, iterations, norm = method(operator, residual, target, tolerance.max_iterations)
     # A non-finite system must reach the caller as a non-finite answer, not as a quiet zero.
     x = torch.where(norm.isfinite()[:, None], start + correction, torch.nan)
-    return Solution(x, iterations, _divide(norm, rhs_norm), rhs_norm, norm > target)
+    relative = _divide(norm, rhs_norm).masked_fill(norm <= tolerance.atol, 0)
+    return Solution(x, iterations, relative, rhs_norm, norm > target)
 
 
 def conjugate_gradient(operator: Operator, b: Tensor, target: Tensor, limit: int) -> tuple[Tensor, Tensor, Tensor]:

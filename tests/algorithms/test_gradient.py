@@ -214,8 +214,9 @@ def test_an_unbounded_solve_that_hits_its_cap_warns_once():
 
 
 def test_a_solve_that_meets_its_tolerance_is_not_remarked_on():
-    algorithm = lm.MAVPG(small_coin(), solver_max_iterations=100, max_correction=None, num_envs=16)
-    plain_trainer(2, log_every_n_steps=1).fit(algorithm)
+    """In the last of these steps the right-hand side all but vanishes, so that zero solves the system."""
+    algorithm = lm.MAVPG(lm.make_game("pennies"), policy="table", num_envs=16)
+    plain_trainer(7).fit(algorithm)
     assert not algorithm.run_info.notes
 
 

@@ -10,7 +10,7 @@ import torch
 from benchmarks import peers
 from benchmarks.turns import ROOT, Program
 from lightning_marl import MAVPG
-from lightning_marl.data.collector import BLOCK_STEPS
+from lightning_marl.envs.parallel import BLOCK_STEPS
 from lightning_marl.functional.streams import Stream
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from

@@ -1,6 +1,5 @@
 """Turning the steps of a rollout into one TensorDict."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,12 +7,13 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from lightning_marl.envs.episodes import Transition, align
-from lightning_marl.envs.game import State
+from lightning_marl.envs.episodes import align
+from lightning_marl.envs.parallel import Position, Step
 from lightning_marl.functional.returns import running_sum
 from lightning_marl.policies.policy import Memory, Seating
 
 Key = tuple[str, ...]
+Columns = dict[Key, Tensor]
 
 
 def memory_key(seats: Sequence[int]) -> Key:
@@ -21,60 +21,63 @@ def memory_key(seats: Sequence[int]) -> Key:
     return "memory", f"seat_{seats[0]}"
 
 
-class StepRecord:
-    """Per-step tensors under their keys in the batch."""
-
-    def __init__(self, tabulated: bool, keep_states: bool) -> None:
-        self._tabulated, self._keep_states = tabulated, keep_states
-        self._steps: defaultdict[Key, list[Tensor]] = defaultdict(list)
-
-    def add_view(self, prefix: Key, state: State, observation: Tensor, legal: Tensor | None) -> None:
-        for name, value in state.items() if self._keep_states else ():
-            self._steps[*prefix, "state", name].append(value)
-        if self._tabulated:
-            self._steps[*prefix, "table_row"].append(observation[..., :1])
-        else:
-            self._steps[*prefix, "agents", "observation"].append(observation)
-        if legal is not None:
-            self._steps[*prefix, "agents", "action_mask"].append(legal)
-
-    def add_memories(self, prefix: Key, seating: Seating, memories: list[Memory]) -> None:
-        for policy, memory in zip(seating.policies, memories, strict=True):
-            for name, value in memory.items() if policy.records_next_memory or not prefix else ():
-                self._steps[*prefix, *memory_key(policy.seats), name].append(value)
-
-    def add_step(self, action: Tensor, step: Transition) -> None:
-        self._steps["agents", "action"].append(action)
-        self._steps["next", "agents", "reward"].append(step.outcome.reward)
-        self._steps["next", "step_count"].append(step.step_count)
-        self._steps["next", "terminated"].append(step.terminated)
-        self._steps["next", "done"].append(step.done)
-        for name, value in step.outcome.events.items():
-            self._steps["next", "events", name].append(value)
-
-    def add_presence(self, present: Tensor, terminated: Tensor, done: Tensor, counted: Tensor) -> None:
-        """Add whether each agent acted and how its episode ended, and whether the returns are logged."""
-        self._steps["agents", "mask"].append(present)
-        self._steps["next", "agents", "terminated"].append(terminated)
-        self._steps["next", "agents", "done"].append(done)
-        self._steps["next", "counted"].append(counted)
-
-    def take_columns(self) -> dict[Key, Tensor]:
-        """The steps since the last call, `[seed, env, time, ...]`."""
-        return {key: torch.stack(self._steps.pop(key)).movedim(0, 2) for key in list(self._steps)}
+def memory_columns(seating: Seating, memory: Memory, prefix: Key = ()) -> Columns:
+    """Each policy's memory. Under "next" it is kept only for those that ask."""
+    return {
+        (*prefix, *memory_key(policy.seats), name): value
+        for policy, own in zip(seating.policies, seating.split(memory), strict=True)
+        for name, value in own.items()
+        if policy.records_next_memory or not prefix
+    }
 
 
-def pad(columns: dict[Key, Tensor], ended: Tensor) -> None:
-    """Mask and clear the steps after each episode's end. `ended` marks episodes that ended before these steps."""
-    done = columns["next", "done"]
-    padding = (done.cumsum(2) > done) | ended[..., None]
-    columns["collector", "mask"] = ~padding
+def step_columns(now: Position, step: Step, tabulated: bool, keep_states: bool) -> Columns:
+    """One step under its keys in the batch."""
+    transition, outcome = step.transition, step.transition.outcome
+    columns: Columns = {
+        ("agents", "action"): step.action,
+        ("next", "agents", "reward"): outcome.reward,
+        ("next", "step_count"): transition.step_count,
+        ("next", "terminated"): transition.terminated,
+        ("next", "done"): transition.done,
+    }
+    if tabulated:
+        columns[("table_row",)] = now.view.observation.select(-1, 0)
+        columns["next", "table_row"] = step.final.observation.select(-1, 0)
+    else:
+        columns["agents", "observation"] = now.view.observation
+        columns["next", "agents", "observation"] = step.final.observation
+    if now.view.legal is not None and step.final.legal is not None:
+        columns["agents", "action_mask"], columns["next", "agents", "action_mask"] = now.view.legal, step.final.legal
+    if now.view.present is not None:
+        columns["agents", "mask"] = now.view.present
+    if now.ended is not None:
+        columns[("padding",)] = now.ended
+    if keep_states:
+        columns |= {("state", name): value for name, value in now.state.items()}
+        columns |= {("next", "state", name): value for name, value in outcome.state.items()}
+    for name, value in outcome.events.items():
+        columns["next", "events", name] = value
+    if step.endings is not None:
+        columns["next", "agents", "terminated"] = step.endings.terminated
+        columns["next", "agents", "done"] = step.endings.done
+        columns["next", "counted"] = step.endings.counted
+    return columns
+
+
+def stack(steps: list[Columns]) -> Columns:
+    """Move the steps into columns `[seed, env, time, ...]`, and mask and clear those after a whole episode's end."""
+    columns = {key: torch.stack([step.pop(key) for step in steps]).movedim(0, 2) for key in list(steps[0])}
+    padding = columns.pop(("padding",), None)
+    if padding is None:
+        return columns | {("collector", "mask"): torch.ones_like(columns["next", "done"])}
     for key, column in columns.items():
         if key[-1] in ("reward", "done", "terminated") or key[:2] == ("next", "events"):
             column.masked_fill_(align(padding, column), 0)
+    return columns | {("collector", "mask"): ~padding}
 
 
-def add_episode_rewards(columns: dict[Key, Tensor], earlier: Tensor, whole_episodes: bool) -> Tensor:
+def add_episode_rewards(columns: Columns, earlier: Tensor, whole_episodes: bool) -> Tensor:
     """Add each episode's running return. Returns what unfinished episodes carry into the next batch."""
     reward, done = columns["next", "agents", "reward"], columns["next", "done"]
     if whole_episodes:
@@ -86,12 +89,12 @@ def add_episode_rewards(columns: dict[Key, Tensor], earlier: Tensor, whole_episo
     return carried
 
 
-def pack(columns: dict[Key, Tensor], agents: int, device: torch.device) -> TensorDict:
+def pack(columns: Columns, agents: int, device: torch.device) -> TensorDict:
     """Nest the columns in TorchRL's layout, in which rewards, flags and counts end in an axis of 1."""
     shape = columns["next", "done"].shape
     columns["next", "truncated"] = columns["next", "done"] & ~columns["next", "terminated"]
     columns[("step_count",)] = columns["next", "step_count"] - 1
-    scalars = ("reward", "episode_reward", "done", "terminated", "truncated", "counted", "step_count")
+    scalars = ("reward", "episode_reward", "done", "terminated", "truncated", "counted", "step_count", "table_row")
     tree: dict[str, Any] = {}
     for key, column in columns.items():
         branch = tree

@@ -1,8 +1,7 @@
-"""A TorchRL collector whose inner loop runs on plain tensors."""
+"""A TorchRL collector whose one rollout loop runs on plain tensors, for built-in and external games."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
@@ -13,36 +12,35 @@ from torch import Tensor
 from torchrl.collectors import BaseCollector
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.data.batches import StepRecord, add_episode_rewards, pack, pad
-from lightning_marl.data.external import ExternalEnvs
+from lightning_marl.adapters.parallel import SimulatorEnvs
+from lightning_marl.data.batches import Columns, add_episode_rewards, memory_columns, pack, stack, step_columns
 from lightning_marl.data.tabulation import TabulatedPolicy
-from lightning_marl.envs.episodes import advance, legal_actions, restart, select
-from lightning_marl.envs.game import TUNED_PREFIX, Game, State
+from lightning_marl.data.torchrl_policy import TorchRLPolicy
+from lightning_marl.envs.game import Game, State
+from lightning_marl.envs.parallel import BLOCK_STEPS, ParallelEnvs, Plan, Position, Step, TensorEnvs
 from lightning_marl.envs.table import state_table
+from lightning_marl.errors import ConfigError
 from lightning_marl.functional.streams import Stream
 from lightning_marl.policies.policy import Memory, Policy, Seating
 
-# Noise is drawn, and the end of all episodes is tested, once per block of this many steps.
-BLOCK_STEPS = 10
+
+def play_step(
+    envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, action_noise: Tensor, step_noise: Tensor
+) -> tuple[Position, Memory, Step]:
+    """Act and step. On a tensor game this is a pure function, which reads no tensor on the host."""
+    action, memory = seating.act(now.view.observation, now.view.legal, memory, action_noise)
+    memory = seating.remember(memory, now.view.observation, action)
+    following, step = envs.step(now, action, step_noise)
+    return following, seating.rewarded(memory, step.transition.outcome.reward), step
 
 
-@dataclass
-class _EnvStates:
-    """The current state of every parallel environment."""
-
-    state: State
-    step_count: Tensor
-    episode_reward: Tensor
-    episodes: Tensor
-    memories: list[Memory]
-
-    def restart(self, game: Game, done: Tensor, noise: Tensor, redrawn: State, seating: Seating) -> None:
-        self.episodes = self.episodes + done
-        self.state, self.step_count = restart(game, self.state, done, noise), self.step_count.masked_fill(done, 0)
-        if game.sampler is not None:
-            due = done & (self.episodes % game.sampler.interval == 0)
-            self.state |= select(due, redrawn, {name: self.state[name] for name in redrawn})
-        self.memories = seating.restarted(self.memories, done)
+def restart_ended(
+    envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, done: Tensor, noise: Tensor, draws: State
+) -> tuple[Position, Memory]:
+    """Start new episodes where `done`."""
+    state = envs.restart(now, done, noise, draws)
+    following = Position(state, envs.view(state), now.step_count.masked_fill(done, 0), now.episodes + done, None)
+    return following, seating.restarted(memory, done)
 
 
 class Collector(BaseCollector):  # type: ignore[misc]
@@ -55,6 +53,9 @@ class Collector(BaseCollector):  # type: ignore[misc]
         tabulate: play on the game's state table, and record "table_row" in place of observations.
         key: names this collector's random streams.
         batches: the length to report. Without one, Lightning would collect a batch ahead, on old weights.
+
+    Attributes:
+        frames_per_batch: the frames of one seed. A batch of whole episodes may be shorter.
     """
 
     def __init__(
@@ -76,8 +77,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.keep_states = False  # also record the game's own state, as "state" and ("next", "state")
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
         self.collected = 0
-        self._envs: _EnvStates | None = None
-        self.external = ExternalEnvs(game, seeds) if isinstance(game, ExternalGame) else None
+        self.external = SimulatorEnvs(game, len(seeds)) if isinstance(game, ExternalGame) else None
+        self._unfinished: dict[str, Any] | None = None  # the episodes that the next segment continues
 
     @property
     def total_frames(self) -> int:
@@ -89,7 +90,11 @@ class Collector(BaseCollector):  # type: ignore[misc]
 
     def collect(self, policies: Sequence[Policy] | None = None) -> TensorDict:
         """The next batch, on fresh noise, from the usual policies or from others."""
+        if self.pre_collect_hook is not None:
+            self.pre_collect_hook()
         (batch,) = self.pieces(None, policies)
+        if self.post_collect_hook is not None:
+            self.post_collect_hook(batch)
         return batch
 
     @torch.no_grad()
@@ -100,105 +105,105 @@ class Collector(BaseCollector):  # type: ignore[misc]
             game = state_table(self.game)
             seating = Seating([TabulatedPolicy(game, seating, len(self.seeds))], game.num_agents)
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
-        whole_episodes = self.rollout_steps is None
-        envs: _EnvStates | ExternalEnvs
-        if self.external is None:
-            envs, record = self._envs or self._start(game, seating, stream), StepRecord(self.tabulate, self.keep_states)
-            steps = self._play(game, seating, stream, envs, record)
+        envs = self.external or TensorEnvs(game)
+        plan = Plan(self.seeds, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
+        if envs.prepare(plan) and self._unfinished is not None:
+            episodes = dict(self._unfinished)
         else:
-            envs, record = self.external, StepRecord(tabulated=False, keep_states=False)
-            envs.prepare(seating, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
-            steps = envs.play(seating, stream, self.rollout_steps, record)
-        ended = torch.zeros_like(envs.step_count, dtype=torch.bool)
+            episodes = self._start(envs, seating, stream)
+        if self.external is not None:
+            self._unfinished = None  # A simulator cannot go back, should this batch be cut short.
+        steps = self._play(envs, seating, stream, episodes)
         while True:
             # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
             with torch.inference_mode() if self.external is None else nullcontext():
-                played = sum(1 for _ in islice(steps, length))
+                played = list(islice(steps, length))
             if not played:
                 break
-            columns = record.take_columns()
-            if whole_episodes:
-                pad(columns, ended)
-                ended = ended | columns["next", "done"].any(2)
-            else:
-                columns["collector", "mask"] = torch.ones_like(columns["next", "done"])
-            envs.episode_reward = add_episode_rewards(columns, envs.episode_reward, whole_episodes)
+            columns, earlier = stack(played), episodes["episode_reward"]
+            episodes["episode_reward"] = add_episode_rewards(columns, earlier, self.rollout_steps is None)
             yield pack(columns, game.num_agents, game.device)
-        if isinstance(envs, _EnvStates) and not whole_episodes:
-            self._envs = envs
+        self._unfinished = None if self.rollout_steps is None else episodes
         self.collected += 1
 
-    def _start(self, game: Game, seating: Seating, stream: Stream) -> _EnvStates:
-        noise = stream.uniform(self.num_envs, game.reset_noise)
-        shape = noise.shape[:2]
-        rewards = noise.new_zeros(*shape, game.num_agents)
-        zeros = noise.new_zeros(shape, dtype=torch.long)
-        # With whole episodes, an environment's episode number is the number of batches so far.
-        period = self.collected // game.sampler.interval if game.sampler else 0
-        period = period if self.sampler_period is None else self.sampler_period
-        state = game.reset(noise) | self._tuned_values(("start", period))
-        return _EnvStates(state, zeros, rewards, zeros, seating.initial_memories(*shape))
-
-    def _tuned_values(self, key: tuple[str | int, ...], *leading: int) -> State:
-        """The sampler's draws, `[seed, *leading, env, 1]`, each name from a stream of its own."""
-        game, values = self.game, {}
-        for name, draw in game.sampler.draws.items() if game.sampler else ():
-            stream = Stream(self.seeds, *self.key, "sampler", name, *key, device=game.device, dtype=game.dtype)
-            values[TUNED_PREFIX + name] = draw(stream.uniform(*leading, self.num_envs, 1))
-        return values
+    def _start(self, envs: ParallelEnvs, seating: Seating, stream: Stream) -> dict[str, Any]:
+        """New episodes everywhere, in the form in which checkpoints hold unfinished ones."""
+        noise = stream.uniform(self.num_envs, self.game.reset_noise)
+        zeros = noise.new_zeros(noise.shape[:2], dtype=torch.long)
+        return {
+            "state": envs.reset(noise),
+            "step_count": zeros,
+            "episode_reward": noise.new_zeros(*zeros.shape, self.game.num_agents),
+            "episodes": zeros,
+            "memories": seating.split(seating.initial_memory(*zeros.shape)),
+        }
 
     def _play(
-        self, game: Game, seating: Seating, stream: Stream, envs: _EnvStates, record: StepRecord
-    ) -> Iterator[None]:
-        """Advance `envs` and add to `record`, with a pause after each step."""
-        shape, restarts = envs.step_count.shape, self.rollout_steps is not None
-        steps = self.rollout_steps or game.horizon
-        redrawn = self._tuned_values(("restart", self.collected), steps) if restarts else {}
-        ended = torch.zeros_like(envs.step_count, dtype=torch.bool)
-        observation, legal = game.observe(envs.state), legal_actions(game, envs.state, shape)
+        self, envs: ParallelEnvs, seating: Seating, stream: Stream, episodes: dict[str, Any]
+    ) -> Iterator[Columns]:
+        """Yields each step of a batch, and then leaves in `episodes` where they stand."""
+        game, steps, restarts = self.game, self.rollout_steps or envs.step_limit, self.rollout_steps is not None
+        state, step_count, memory = episodes["state"], episodes["step_count"], seating.merged(episodes["memories"])
+        ended = None if restarts else torch.zeros_like(step_count, dtype=torch.bool)
+        now = Position(state, envs.view(state), step_count, episodes["episodes"], ended)
         for t in range(steps):
+            if t and t % envs.end_test_steps == 0 and now.ended is not None and now.ended.all():
+                break
             if (offset := t % BLOCK_STEPS) == 0:
-                if t and not restarts and ended.all():
-                    break
                 block = min(BLOCK_STEPS, steps - t), self.num_envs
                 action_noise = stream.uniform(*block, game.num_agents, seating.noise_size).unbind(1)
                 step_noise = stream.uniform(*block, game.step_noise).unbind(1)
-                reset_noise = stream.uniform(*block, game.reset_noise if restarts else 0).unbind(1)
-            record.add_view((), envs.state, observation, legal)
-            record.add_memories((), seating, envs.memories)
-            action, envs.memories = seating.act(observation, legal, envs.memories, action_noise[offset])
-            step = advance(game, envs.state, envs.step_count, action, step_noise[offset])
-            following, envs.step_count = step.outcome.state, step.step_count
-            observation, legal = game.observe(following), legal_actions(game, following, shape)
-            record.add_view(("next",), following, observation, legal)
-            record.add_step(action, step)
-            envs.memories = seating.rewarded(envs.memories, step.outcome.reward)
-            record.add_memories(("next",), seating, envs.memories)
-            if restarts:
-                envs.state = following
-            else:
-                # An environment that has ended replays its last state, so no game ever steps a terminal one.
-                ended = ended | step.done
-                envs.state = select(ended, envs.state, following)
+                reset_noise = stream.uniform(*block, game.reset_noise if restarts else 0)
+            following, next_memory, step = play_step(
+                envs, seating, now, memory, action_noise[offset], step_noise[offset]
+            )
+            columns = step_columns(now, step, self.tabulate, self.keep_states and self.external is None)
+            if memory:
+                columns |= memory_columns(seating, memory) | memory_columns(seating, next_memory, ("next",))
+            now, memory, done = following, next_memory, step.transition.done
             # On a GPU, testing whether any episode ended would wait for the device.
-            if restarts and (not step.done.is_cpu or step.done.any()):
-                draws = {name: values[:, t] for name, values in redrawn.items()}
-                envs.restart(game, step.done, reset_noise[offset], draws, seating)
-                observation, legal = game.observe(envs.state), legal_actions(game, envs.state, shape)
-            yield
+            if restarts and (not done.is_cpu or done.any()):
+                draws = {name: values[:, t] for name, values in envs.restart_draws.items()}
+                now, memory = restart_ended(envs, seating, now, memory, done, reset_noise[:, offset], draws)
+            yield columns
+        episodes.update(state=now.state, step_count=now.step_count, episodes=now.episodes)
+        episodes["memories"] = seating.split(memory)
+
+    def torchrl_policy(self) -> TorchRLPolicy:
+        """This collector's policies as a module with which another TorchRL collector plays `make_env`."""
+        return TorchRLPolicy(self.game, self.policies, self.seeds)
 
     def state_dict(self) -> dict[str, Any]:
-        state = {"collected": self.collected, "copies": None if self._envs is None else dict(vars(self._envs))}
-        return state if self.external is None else state | {"rounds": self.external.rounds.tolist()}
+        if self.external is None:
+            return {"collected": self.collected, "copies": self._unfinished}
+        return {"collected": self.collected, "copies": None, "rounds": self.external.rounds.tolist()}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.collected = state_dict["collected"]
-        envs = apply_to_collection(state_dict["copies"], Tensor, Tensor.to, self.game.device)
-        self._envs = None if envs is None else _EnvStates(**envs)
+        self._unfinished = apply_to_collection(state_dict["copies"], Tensor, Tensor.to, self.game.device)
         if self.external is not None:  # its episodes start afresh
             self.external.release()
-            self.external = ExternalEnvs(self.external.game, self.seeds)
+            self.external = SimulatorEnvs(self.external.game, len(self.seeds))
             self.external.rounds += state_dict.get("rounds", 0)
+
+    def reset(self) -> None:
+        """Drop the unfinished episodes, so that the next batch starts new ones."""
+        self._unfinished = None
+
+    def update_policy_weights_(self, *weights: Any, **options: Any) -> None:
+        """There is nothing to copy, as every batch asks for the current policies."""
+        if any(value is not None for value in (*weights, *options.values())):
+            raise ConfigError("update_policy_weights_ takes no weights here. Load them into the policies' networks.")
+
+    def stats(self, workers: str = "aggregate") -> dict[str, int | bool]:
+        """The progress so far, in the units of `frames_per_batch`. There are no workers to ask."""
+        return {
+            "batches": self.collected,
+            "frames": self.collected * self.frames_per_batch,
+            "total_frames": self.total_frames,
+            "requested_frames_per_batch": self.frames_per_batch,
+            "completed": self.collected >= self.batches,
+        }
 
     def set_seed(self, seed: int, static_seed: bool = False) -> int:
         """Start afresh on seeds `seed`, `seed + 1`, ...; returns the last."""

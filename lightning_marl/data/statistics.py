@@ -48,7 +48,7 @@ def _columns(batch: TensorDictBase) -> dict[str, Tensor]:
     done = following.get("counted", following["done"])
     return {
         **following.get("events", {}),
-        "steps": batch["collector", "mask"],
+        "steps": batch.get(("collector", "mask"), torch.ones_like(done[..., 0])),
         "episodes": done[..., 0],
         "truncated": (following["truncated"] & done)[..., 0],
         "length": (following["step_count"] * done)[..., 0],

@@ -12,7 +12,10 @@ from lightning_marl.options import Count, validated
 
 
 class GameEnv(EnvBase):  # type: ignore[misc]
-    """A game as `num_envs` parallel environments, with every agent in the group "agents"."""
+    """A game as `num_envs` parallel environments, with every agent in the group "agents".
+
+    Like a `Collector`, it also gives "step_count", ("agents", "episode_reward") and the game's "events".
+    """
 
     @validated
     def __init__(self, game: Game, num_envs: Count = 1, seed: int = 0) -> None:
@@ -22,13 +25,19 @@ class GameEnv(EnvBase):  # type: ignore[misc]
         self._generator = torch.Generator(game.device)
         self._state = game.reset(self._noise(game.reset_noise))
         self._step_count = torch.zeros(num_envs, dtype=torch.long, device=game.device)
+        shape = (num_envs, game.num_agents)
+        self._episode_reward = torch.zeros(*shape, 1, dtype=game.dtype, device=game.device)
+        self._no_events = {name: torch.zeros_like(value) for name, value in self._trial_events().items()}
         self._set_seed(seed)
 
-        shape = (num_envs, game.num_agents)
         entries = {"observation": Unbounded((*shape, *game.observation_shape), dtype=game.dtype)}
         if game.action_mask(self._state) is not None:
             entries["action_mask"] = Binary(game.action_size, (*shape, game.action_size), dtype=torch.bool)
-        self.observation_spec = self._group(entries)
+        specs = self._group(entries | {"episode_reward": Unbounded((*shape, 1), dtype=game.dtype)})
+        specs["step_count"] = Unbounded((num_envs, 1), dtype=torch.long)
+        for name, value in self._no_events.items():
+            specs["events", name] = Unbounded(value.shape, dtype=value.dtype)
+        self.observation_spec = specs
         self.full_action_spec = self._group({"action": self._action_spec(shape)})
         self.full_reward_spec = self._group({"reward": Unbounded((*shape, 1), dtype=game.dtype)})
         flags = {name: Categorical(2, (num_envs, 1), dtype=torch.bool) for name in ("done", "terminated", "truncated")}
@@ -46,25 +55,38 @@ class GameEnv(EnvBase):  # type: ignore[misc]
         restart = torch.ones_like(self._step_count, dtype=torch.bool) if restart is None else restart.view(-1)
         self._state = select(restart, self.game.reset(self._noise(self.game.reset_noise)), self._state)
         self._step_count = self._step_count.masked_fill(restart, 0)
-        return self._observe()
+        self._episode_reward = self._episode_reward.masked_fill(restart[:, None, None], 0)
+        return self._observe(self._no_events)
 
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         noise = self._noise(self.game.step_noise)
         step = advance(self.game, self._state, self._step_count, tensordict["agents", "action"], noise)
         self._state, self._step_count = step.outcome.state, step.step_count
-        result = self._observe()
+        self._episode_reward = self._episode_reward + step.outcome.reward[..., None]
+        result = self._observe(step.outcome.events)
         result["agents", "reward"] = step.outcome.reward[..., None]
         flags = {"done": step.done, "terminated": step.terminated, "truncated": step.truncated}
         return result.update({name: flag[:, None].clone() for name, flag in flags.items()})
 
-    def _observe(self) -> TensorDictBase:
-        entries = {"observation": self.game.observe(self._state)}
+    def _trial_events(self) -> dict[str, Tensor]:
+        """A game does not declare its events, so one step of legal actions finds them."""
+        game, shape = self.game, (*self.batch_size, self.game.num_agents)
+        action = torch.zeros(*shape, game.action_size, dtype=game.dtype, device=game.device)
+        if game.discrete:
+            legal = legal_actions(game, self._state, self.batch_size)
+            action = (action if legal is None else legal.long()).argmax(-1)
+        return game.step(self._state, action, self._noise(game.step_noise)).events
+
+    def _observe(self, events: dict[str, Tensor]) -> TensorDictBase:
+        entries = {"observation": self.game.observe(self._state), "episode_reward": self._episode_reward.clone()}
         if (legal := legal_actions(self.game, self._state, self.batch_size)) is not None:
             entries["action_mask"] = legal.clone()
             if self.game.discrete:
                 self.full_action_spec["agents", "action"].update_mask(legal)  # so that random actions are legal
         agents = TensorDict(entries, (*self.batch_size, self.game.num_agents))
-        return TensorDict({"agents": agents}, self.batch_size, device=self.device)
+        result = {"agents": agents, "step_count": self._step_count[:, None].clone()}
+        result |= {("events", name): value.clone() for name, value in events.items()}
+        return TensorDict(result, self.batch_size, device=self.device)
 
     def _noise(self, size: int) -> Tensor:
         shape = (*self.batch_size, size)

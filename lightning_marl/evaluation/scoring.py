@@ -16,9 +16,8 @@ from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.headline import game_headline
 from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.evaluation.probe import why_no_probe
-from lightning_marl.policies.combined import Combined, combine
-from lightning_marl.policies.fixed import Excerpt, excerpt
-from lightning_marl.policies.policy import Giver, Policy
+from lightning_marl.policies.combined import combine, excerpt
+from lightning_marl.policies.policy import Combined, Giver, Policy
 
 # NashConv ignores a time limit that only truncates. It is shown if the steps beyond hold at most this share.
 MAX_SHARE_BEYOND_LIMIT = 0.25
@@ -152,10 +151,8 @@ def stochastic_policy(algorithm: Algorithm) -> Policy:
 
 def mode_of(policy: Policy) -> str:
     """`greedy` or `sampled`, or `mixed` if its seats differ."""
-    if isinstance(policy, Excerpt):
-        return mode_of(policy.whole)
     if isinstance(policy, Combined):
-        modes = {mode_of(part) for part in policy.parts.values()}
+        modes = {mode_of(part) for part in policy.policies}
         return modes.pop() if len(modes) == 1 else "mixed"
     return "greedy" if policy.greedy else "sampled"
 

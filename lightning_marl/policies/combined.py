@@ -1,13 +1,12 @@
-"""Several policies as one, for seats that different methods learn."""
+"""One policy from several, or from some seats of a larger one."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from lightning_marl.functional.seats import in_seat_order, take_seats
-from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy, inputs_of
+from lightning_marl.errors import ConfigError
+from lightning_marl.policies.gaussian import LinearPolicy
+from lightning_marl.policies.policy import Combined, DiscretePolicy, Giver, Memory, Policy, by_first_seat
 
 
 class Colleagues(Policy):
@@ -19,63 +18,45 @@ class Colleagues(Policy):
         raise TypeError("a member of a line-up plays only through the line-up")
 
 
-class Combined(Policy):
-    """Each part plays its own seats, and keeps its memory under the name of its first."""
-
-    def __init__(self, parts: Sequence[Policy]) -> None:
-        super().__init__(sorted(seat for part in parts for seat in part.seats))
-        self.parts = {f"seat_{part.seats[0]}/": part for part in parts}
-        self.noise_size = max(part.noise_size for part in parts)
-        self.needs_all_agents = any(part.needs_all_agents for part in parts)
-        self.watches_rewards = any(part.watches_rewards for part in parts)
-        self.lasting = tuple(prefix + name for prefix, part in self.parts.items() for name in part.lasting)
-
-    def initial_memory(self, seeds: int, envs: int) -> Memory:
-        return self._merged(part.initial_memory(seeds, envs) for part in self.parts.values())
-
-    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        return self._joined(
-            part.act(*inputs_of(places, observation, legal), own, take_seats(noise, places))
-            for part, places, own in self._split(memory)
-        )
-
-    def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
-        return self._merged(
-            part.remember(own, take_seats(observation, places), joint_action) if own else own
-            for part, places, own in self._split(memory)
-        )
-
-    def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
-        if not self.watches_rewards:
-            return memory
-        return self._merged(part.rewarded(own, reward) if own else own for part, _, own in self._split(memory))
-
-    def to(self, device: torch.device, dtype: torch.dtype) -> None:
-        for part in self.parts.values():
-            part.to(device, dtype)
-
-    def _split(self, memory: Memory) -> Iterator[tuple[Any, list[int], Memory]]:
-        """Each part, the places of its seats among this policy's, and its own memory."""
-        for prefix, part in self.parts.items():
-            own = {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
-            yield part, [self.seats.index(seat) for seat in part.seats], own
-
-    def _merged(self, memories: Iterable[Memory]) -> Memory:
-        return {prefix + name: own[name] for prefix, own in zip(self.parts, memories, strict=True) for name in own}
-
-    def _joined(self, answers: Iterable[tuple[Tensor, Memory]]) -> tuple[Tensor, Memory]:
-        tensors, memories = zip(*answers, strict=True)
-        return in_seat_order(tensors, [part.seats for part in self.parts.values()], axis=2), self._merged(memories)
-
-
 class CombinedDiscrete(Combined, DiscretePolicy):
-    """The same for parts that state their probabilities, so that exact values apply."""
+    """Its parts state their probabilities, so tables and exact values apply."""
 
     def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
-        return self._joined(
-            part.probabilities(*inputs_of(places, observation, legal), own) for part, places, own in self._split(memory)
-        )
+        return self._ask("probabilities", observation, legal, memory)
+
+
+class CombinedLinear(Combined, LinearPolicy):
+    """Its parts are linear, so `lq` keeps its exact values."""
+
+    policies: tuple[LinearPolicy, ...]
+
+    def law(self, seeds: int) -> tuple[Tensor, Tensor]:
+        gains, stds = zip(*(part.law(seeds) for part in self.policies), strict=True)
+        return self._joined(gains, 1), self._joined(stds, 1)
 
 
 def combine(parts: Sequence[Policy]) -> Policy:
-    return (CombinedDiscrete if all(isinstance(part, DiscretePolicy) for part in parts) else Combined)(parts)
+    """One policy for all the seats of these."""
+    return _combined(by_first_seat(parts), sorted(seat for part in parts for seat in part.seats))
+
+
+def excerpt(whole: Policy, seats: Sequence[int], owner: nn.Module) -> Policy:
+    """Those seats of the policy, whose tensors `owner` holds. Any gifts that it would make are left out."""
+    if acts_together(whole) and tuple(seats) != whole.seats:
+        raise ConfigError("that run's agents act together, so they cannot be split up.")
+    return _combined({"": whole}, seats, owner)
+
+
+def acts_together(policy: Policy) -> bool:
+    """Whether its seats cannot be split up. A giver needs only the joint action, which an excerpt sees too."""
+    if isinstance(policy, Combined):
+        return any(map(acts_together, policy.policies))
+    return policy.needs_all_agents and not isinstance(policy, Giver)
+
+
+def _combined(parts: Mapping[str, Policy], seats: Sequence[int], owner: nn.Module | None = None) -> Combined:
+    if all(isinstance(part, LinearPolicy) for part in parts.values()):
+        return CombinedLinear(parts, seats, owner)
+    if all(isinstance(part, DiscretePolicy) for part in parts.values()):
+        return CombinedDiscrete(parts, seats, owner)
+    return Combined(parts, seats, owner)

@@ -1,10 +1,11 @@
-"""What a policy implements, and several policies seated at one game."""
+"""What a policy implements, and several policies as one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from lightning_marl.envs.episodes import select
 from lightning_marl.errors import ConfigError
@@ -79,56 +80,110 @@ class Giver(Policy):
         """`[seed, env, giver, recipient]`, over its own seats. `memory` is as `act` returned it."""
 
 
-class Seating:
+class Combined(Policy):
+    """Plays `seats`, each by the part that has it. A part's other seats are shown blanks, and their actions dropped.
+
+    Args:
+        parts: the policies, each under the prefix of its entries in the memory. A lone part may have the prefix "".
+        owner: holds tensors that the parts read, and moves with them.
+    """
+
+    def __init__(self, parts: Mapping[str, Policy], seats: Sequence[int], owner: nn.Module | None = None) -> None:
+        super().__init__(seats)
+        self.policies, self._prefixes, self._owner = tuple(parts.values()), tuple(parts), owner
+        self.noise_size = max(part.noise_size for part in self.policies)
+        self.needs_all_agents = any(part.needs_all_agents for part in self.policies)
+        self.watches_rewards = any(part.watches_rewards for part in self.policies)
+        self.lasting = tuple(prefix + name for prefix, part in parts.items() for name in part.lasting)
+        listed = [seat for part in self.policies for seat in part.seats]
+        self._order, self._has_blanks = [listed.index(seat) for seat in seats], len(listed) > len(seats)
+        place = {seat: k for k, seat in enumerate(seats)}  # The blank follows the last seat.
+        self._places = [[place.get(seat, len(seats)) for seat in part.seats] for part in self.policies]
+        # One part usually plays every seat. Calling it directly saves several percent of a rollout.
+        self._whole = parts.get("") if listed == list(seats) else None
+
+    def initial_memory(self, seeds: int, envs: int) -> Memory:
+        return self.merged(part.initial_memory(seeds, envs) for part in self.policies)
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        if self._whole is not None:
+            return self._whole.act(observation, legal, dict(memory), noise)
+        return self._ask("act", observation, legal, memory, self._shares(noise, 0.5))
+
+    def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
+        if not memory:
+            return memory
+        if self._whole is not None:
+            return self._whole.remember(memory, observation, joint_action)
+        shares = zip(self.policies, self.split(memory), self._shares(observation, 0), strict=True)
+        return self.merged(part.remember(own, seen, joint_action) if own else own for part, own, seen in shares)
+
+    def rewarded(self, memory: Memory, reward: Tensor) -> Memory:
+        if self._whole is not None:
+            return self._whole.rewarded(memory, reward)
+        shares = zip(self.policies, self.split(memory), strict=True)
+        return self.merged(part.rewarded(own, reward) for part, own in shares)
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> None:
+        if self._owner is not None:
+            self._owner.to(device, dtype)
+        for part in self.policies:
+            part.to(device, dtype)
+
+    def split(self, memory: Memory) -> list[Memory]:
+        """Each part's own memory."""
+        if self._whole is not None:
+            return [memory]
+        return [
+            {name.removeprefix(prefix): value for name, value in memory.items() if name.startswith(prefix)}
+            for prefix in self._prefixes
+        ]
+
+    def merged(self, memories: Iterable[Memory]) -> Memory:
+        return {prefix + name: own[name] for prefix, own in zip(self._prefixes, memories, strict=True) for name in own}
+
+    def _ask(
+        self, method: str, observation: Tensor, legal: Tensor | None, memory: Memory, *more: list[Tensor]
+    ) -> tuple[Tensor, Memory]:
+        """Call a method of every part on its own share of the inputs, and join the answers."""
+        inputs = self._shares(observation, 0), self._shares(legal, 1), self.split(memory), *more
+        answers = [getattr(part, method)(*own) for part, *own in zip(self.policies, *inputs, strict=True)]
+        tensors, memories = zip(*answers, strict=True)
+        return self._joined(tensors, 2), self.merged(memories)
+
+    def _shares(self, x: Tensor | None, blank: float) -> list[Any]:
+        if x is None:
+            return [None] * len(self.policies)
+        if self._has_blanks:
+            x = torch.cat([x, torch.full_like(x[:, :, :1], blank)], 2)
+        return [take_seats(x, places) for places in self._places]
+
+    def _joined(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        return take_seats(tensors[0] if len(tensors) == 1 else torch.cat(list(tensors), axis), self._order, axis)
+
+
+def by_first_seat(policies: Sequence[Policy]) -> dict[str, Policy]:
+    return {f"seat_{policy.seats[0]}/": policy for policy in policies}
+
+
+class Seating(Combined):
     """Policies that together play every seat once."""
 
     def __init__(self, policies: Sequence[Policy], agents: int) -> None:
         taken = [seat for policy in policies for seat in policy.seats]
         if sorted(taken) != list(range(agents)):
             raise ConfigError(f"the policies must play each of {agents} seats once, but they play seats {taken}.")
-        self.policies = tuple(policies)
-        self.noise_size = max(policy.noise_size for policy in policies)
-        self._order = [taken.index(seat) for seat in range(agents)]
+        super().__init__(by_first_seat(policies) if len(policies) > 1 else {"": policies[0]}, range(agents))
 
-    def initial_memories(self, seeds: int, envs: int) -> list[Memory]:
-        return [policy.initial_memory(seeds, envs) for policy in self.policies]
-
-    def restarted(self, memories: list[Memory], done: Tensor) -> list[Memory]:
-        """`memories`, with those of a new episode where `done` `[seed, env]`. Lasting entries stay."""
-        return [
-            select(done, policy.initial_memory(*done.shape) | {name: memory[name] for name in policy.lasting}, memory)
-            for policy, memory in zip(self.policies, memories, strict=True)
-        ]
-
-    def act(
-        self, observation: Tensor, legal: Tensor | None, memories: list[Memory], noise: Tensor
-    ) -> tuple[Tensor, list[Memory]]:
-        """The joint action, and every policy's memory once it has seen that action."""
-        choices = [
-            policy.act(*inputs_of(policy.seats, observation, legal), memory, take_seats(noise, policy.seats))
-            for policy, memory in zip(self.policies, memories, strict=True)
-        ]
-        joint = self._join([action for action, _ in choices])
-        return joint, [
-            policy.remember(memory, take_seats(observation, policy.seats), joint) if memory else memory
-            for policy, (_, memory) in zip(self.policies, choices, strict=True)
-        ]
-
-    def rewarded(self, memories: list[Memory], reward: Tensor) -> list[Memory]:
-        return [policy.rewarded(memory, reward) for policy, memory in zip(self.policies, memories, strict=True)]
+    def restarted(self, memory: Memory, done: Tensor) -> Memory:
+        """`memory`, with that of a new episode where `done` `[seed, env]`. Lasting entries stay."""
+        return select(done, self.initial_memory(*done.shape) | {name: memory[name] for name in self.lasting}, memory)
 
     @property
     def memoryless(self) -> bool:
         """Whether `probabilities` applies."""
-        return all(isinstance(policy, DiscretePolicy) and not policy.initial_memory(1, 1) for policy in self.policies)
+        return all(isinstance(policy, DiscretePolicy) for policy in self.policies) and not self.initial_memory(1, 1)
 
     def probabilities(self, observation: Tensor, legal: Tensor | None) -> Tensor:
         """`[seed, sample, agent, action]`."""
-        parts = []
-        for policy in self.policies:
-            assert isinstance(policy, DiscretePolicy)
-            parts.append(policy.probabilities(*inputs_of(policy.seats, observation, legal), {})[0])
-        return self._join(parts)
-
-    def _join(self, parts: list[Tensor]) -> Tensor:
-        return take_seats(parts[0] if len(parts) == 1 else torch.cat(parts, 2), self._order)
+        return self._ask("probabilities", observation, legal, {})[0]

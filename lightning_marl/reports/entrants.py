@@ -12,7 +12,8 @@ from lightning_marl.envs.game import Game
 from lightning_marl.errors import RunError
 from lightning_marl.evaluation.crossplay import Entrant
 from lightning_marl.evaluation.scoring import mode_of
-from lightning_marl.policies.fixed import acts_together, excerpt, scripted
+from lightning_marl.policies.combined import acts_together, excerpt
+from lightning_marl.policies.fixed import scripted
 from lightning_marl.policies.policy import Policy
 from lightning_marl.reports.study import Method
 from lightning_marl.runs.run import Run

@@ -9,7 +9,8 @@ import torch
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, require_choice
-from lightning_marl.policies.fixed import UNIFORM, excerpt, script_names, scripted
+from lightning_marl.policies.combined import excerpt
+from lightning_marl.policies.fixed import UNIFORM, script_names, scripted
 from lightning_marl.policies.policy import Policy
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat

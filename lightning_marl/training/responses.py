@@ -14,7 +14,7 @@ from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.metrics import metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import mode_of, stochastic_policy
 from lightning_marl.options import checked
-from lightning_marl.policies.fixed import acts_together
+from lightning_marl.policies.combined import acts_together
 from lightning_marl.policies.policy import Policy
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import MAX_EPISODE_ROWS, Run, statuses

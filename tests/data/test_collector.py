@@ -43,11 +43,14 @@ def test_it_stops_once_every_episode_has_ended():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_segments_equal_those_of_torchrls_own_collector():
+@pytest.mark.parametrize("transformed", [False, True])
+def test_segments_equal_those_of_torchrls_own_collector(transformed):
     def act(step):
         return step.set(("agents", "action"), torch.tensor([[1, 1], [0, 0]]))
 
-    env = TransformedEnv(lm.make_env(Corridor(), num_envs=2), RewardSum()).append_transform(StepCounter())
+    env = lm.make_env(Corridor(), num_envs=2)
+    if transformed:  # TorchRL's own counts and sums then replace ours.
+        env = TransformedEnv(env, RewardSum()).append_transform(StepCounter())
     stock = Collector(env, act, frames_per_batch=10, total_frames=30, trust_policy=True)
     ours = lm.Collector(Corridor(), walkers(1, 0), [0], 2, rollout_steps=5, batches=3)
     assert len(ours) == len(stock)

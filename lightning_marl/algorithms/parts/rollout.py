@@ -54,19 +54,20 @@ class Rollout:
             return column.movedim(3, 1).contiguous()
 
         following = batch["next"]
-        self._seats, self._table = seats, state_table(collector.game) if collector.tabulate else None
+        self._seats, self._table = seats, state_table(collector.game) if "table_row" in batch else None
         self.action = per_seat(batch["agents", "action"])
         self.reward = per_seat(following["agents", "reward"][..., 0])
         self.done, self.terminated = shared(following["done"]), shared(following["terminated"])
         self.step_count = shared(batch["step_count"])
-        self.valid = self.played = shared(batch["collector", "mask"][..., None])
+        mask = batch.get(("collector", "mask"), None)
+        self.valid = self.played = torch.ones_like(self.done) if mask is None else shared(mask[..., None])
         self.own_done, self.present = self.done, None
         if collector.game.agents_leave:
             self.own_done, self.terminated = (per_seat(following["agents", x][..., 0]) for x in ("done", "terminated"))
             self.valid = self.present = per_seat(batch["agents", "mask"])
         self._steps = processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
         self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
-        self._whole_episodes = collector.rollout_steps is None
+        self._whole_episodes = mask is not None and collector.rollout_steps is None
         self._memory = batch.get(memory_key(seats), None)
         self._processes, self._game, self._extra = processes, collector.game, extra
         self._limits = None if collector.game.discrete else action_limits(collector.game, seats)[..., None]

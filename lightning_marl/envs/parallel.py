@@ -1,0 +1,154 @@
+"""Parallel environments as the collector steps them, and those of a tensor game."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from torch import Tensor
+
+from lightning_marl.envs.episodes import Transition, advance, legal_actions, restart, select
+from lightning_marl.envs.game import TUNED_PREFIX, Game, State
+from lightning_marl.functional.streams import Stream
+
+# Noise is drawn once per block of this many steps.
+BLOCK_STEPS = 10
+
+
+class Plan(NamedTuple):
+    """The batch to be played.
+
+    Attributes:
+        key: names the collector's random streams.
+        batch: how many batches came before.
+        steps: the length of a segment, or None for whole episodes.
+        sampler_period: if set, a sampler's draws stay the same until it changes.
+    """
+
+    seeds: tuple[int, ...]
+    key: tuple[str | int, ...]
+    batch: int
+    num_envs: int
+    steps: int | None
+    sampler_period: int | None
+
+
+class View(NamedTuple):
+    """What the agents are shown, `[seed, env, agent, ...]`. None means that all actions are legal, or all act."""
+
+    observation: Tensor
+    legal: Tensor | None
+    present: Tensor | None = None
+
+
+class Position(NamedTuple):
+    """Where the environments stand between two steps, `[seed, env, ...]`.
+
+    Attributes:
+        episodes: how often each has restarted.
+        ended: which have finished their one whole episode; None in a segment.
+    """
+
+    state: State
+    view: View
+    step_count: Tensor
+    episodes: Tensor
+    ended: Tensor | None
+
+
+class Endings(NamedTuple):
+    """Which agents' own episodes were terminated or are done, and where an episode ends that the statistics count."""
+
+    terminated: Tensor
+    done: Tensor
+    counted: Tensor
+
+
+class Step(NamedTuple):
+    """The `action` as it was played, its result, and the `final` view to bootstrap from."""
+
+    action: Tensor
+    transition: Transition
+    final: View
+    endings: Endings | None = None
+
+
+class ParallelEnvs(ABC):
+    """Environments `[seed, env]`, whether a tensor game's or a simulator's.
+
+    Attributes:
+        step_limit: the step that no episode passes.
+        end_test_steps: after how many steps at a time to test whether all episodes have ended.
+        restart_draws: what restarts take beside the game's noise, `[seed, time, env, ...]`; set by `prepare`.
+    """
+
+    step_limit: int
+    end_test_steps: int
+    restart_draws: State
+
+    @abstractmethod
+    def prepare(self, plan: Plan) -> bool:
+        """Get ready for a batch. Returns whether the episodes of the last one can go on."""
+
+    @abstractmethod
+    def reset(self, noise: Tensor) -> State:
+        """Start an episode in every environment."""
+
+    @abstractmethod
+    def view(self, state: State) -> View:
+        """What the agents act on in that state."""
+
+    @abstractmethod
+    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, Step]:
+        """Play the joint action. No environment restarts."""
+
+    @abstractmethod
+    def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
+        """The state with new episodes where `done`. `draws` is this step's part of `restart_draws`."""
+
+
+class TensorEnvs(ParallelEnvs):
+    """A game's pure rules. No method but `prepare` has a side effect."""
+
+    end_test_steps = BLOCK_STEPS  # on a GPU, each test waits for the device
+
+    def __init__(self, game: Game) -> None:
+        self.game, self.step_limit = game, game.horizon
+
+    def prepare(self, plan: Plan) -> bool:
+        self._plan, self._shape = plan, (len(plan.seeds), plan.num_envs)
+        self.restart_draws = self._tuned_values(("restart", plan.batch), plan.steps) if plan.steps else {}
+        return True
+
+    def reset(self, noise: Tensor) -> State:
+        period = self._plan.sampler_period
+        if period is None and self.game.sampler is not None:
+            # With whole episodes, an environment's episode number is the number of batches so far.
+            period = self._plan.batch // self.game.sampler.interval
+        return self.game.reset(noise) | self._tuned_values(("start", period or 0))
+
+    def view(self, state: State) -> View:
+        return View(self.game.observe(state), legal_actions(self.game, state, self._shape))
+
+    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, Step]:
+        transition = advance(self.game, now.state, now.step_count, action, noise)
+        state, ended = transition.outcome.state, now.ended
+        view = self.view(state)
+        if ended is not None:
+            # An environment that has ended replays its last state, so no game ever steps a terminal one.
+            ended = ended | transition.done
+            state = select(ended, now.state, state)
+        return Position(state, view, transition.step_count, now.episodes, ended), Step(action, transition, view)
+
+    def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
+        state = restart(self.game, now.state, done, noise)
+        if self.game.sampler is None:
+            return state
+        due = done & ((now.episodes + 1) % self.game.sampler.interval == 0)
+        return state | select(due, draws, {name: state[name] for name in draws})
+
+    def _tuned_values(self, key: tuple[str | int, ...], *leading: int) -> State:
+        """The sampler's draws, `[seed, *leading, env, 1]`, each name from a stream of its own."""
+        game, plan, values = self.game, self._plan, {}
+        for name, draw in game.sampler.draws.items() if game.sampler else ():
+            stream = Stream(plan.seeds, *plan.key, "sampler", name, *key, device=game.device, dtype=game.dtype)
+            values[TUNED_PREFIX + name] = draw(stream.uniform(*leading, plan.num_envs, 1))
+        return values

@@ -13,7 +13,7 @@ from lightning_marl.functional.streams import Stream
 from lightning_marl.policies.policy import Memory, Policy, Seating
 
 
-class TorchRLPolicy(TensorDictModuleBase):  # type: ignore[misc]
+class TorchRLPolicy(TensorDictModuleBase):
     """Plays one `make_env` with the current `policies`, whose memory it keeps. Each seed gets an equal share of it."""
 
     def __init__(self, game: Game, policies: Callable[[], Sequence[Policy]], seeds: Sequence[int]) -> None:

@@ -1,5 +1,7 @@
 """Any game as a TorchRL environment."""
 
+from typing import Any
+
 import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
@@ -84,7 +86,7 @@ class GameEnv(EnvBase):  # type: ignore[misc]
             if self.game.discrete:
                 self.full_action_spec["agents", "action"].update_mask(legal)  # so that random actions are legal
         agents = TensorDict(entries, (*self.batch_size, self.game.num_agents))
-        result = {"agents": agents, "step_count": self._step_count[:, None].clone()}
+        result: dict[Any, Any] = {"agents": agents, "step_count": self._step_count[:, None].clone()}
         result |= {("events", name): value.clone() for name, value in events.items()}
         return TensorDict(result, self.batch_size, device=self.device)
 

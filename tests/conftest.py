@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import settings
 from lightning.fabric.utilities import registry
+from matplotlib.figure import Figure
 
 from lightning_marl.training.quiet import quiet_lightning
 
@@ -25,6 +26,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)
         gc.enable()
 
 
@@ -42,5 +44,8 @@ def isolated(tmp_path, monkeypatch):
 
 @pytest.fixture
 def blank_figures(monkeypatch):
-    """Figures are built and saved but not drawn, which is most of a report's time."""
-    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
+    """Figures are built and saved but not laid out or drawn, which is most of a report's time."""
+    save = Figure.savefig
+    monkeypatch.setattr("matplotlib.layout_engine.ConstrainedLayoutEngine.execute", lambda engine, figure: None)
+    monkeypatch.setattr(Figure, "draw", lambda figure, renderer: None)
+    monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: save(figure, file, **options | {"dpi": 10}))

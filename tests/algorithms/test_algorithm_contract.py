@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+from functools import lru_cache
 from pathlib import Path
 
 import lightning
@@ -18,7 +19,15 @@ from tests.algorithms.contract import CASES, STEPS, toy_algorithm, toy_request
 from tests.algorithms.tape import replaying
 from tests.toys import StopAt, algorithm_class, saved_state, train, train_and_log, without_times
 
-every_case = pytest.mark.parametrize("case", CASES)
+# With this scope, all tests of a case run in a row, so they can share what `trained` holds.
+every_case = pytest.mark.parametrize("case", CASES, scope="module")
+ALONE, COMPANY = {"seed": 6}, {"seed": 5, "seeds": 3}
+
+
+@lru_cache(2)
+def trained(case, **seeds):
+    """After the bare loop. Tests only read it."""
+    return train(toy_algorithm(case, **seeds), STEPS)
 
 
 def fit(case, callbacks=(), **extra):
@@ -28,7 +37,7 @@ def fit(case, callbacks=(), **extra):
 
 @every_case
 def test_the_weights_of_every_seed_and_agent_move(case):
-    before, after = toy_algorithm(case, seeds=2), train(toy_algorithm(case, seeds=2), STEPS)
+    before, after = toy_algorithm(case, **COMPANY), trained(case, **COMPANY)
     moving = [name for name, weights in after.named_parameters() if weights.requires_grad or name.startswith("target_")]
     assert moving
     for name in moving:
@@ -52,21 +61,19 @@ def test_a_stopped_and_resumed_run_equals_the_unbroken_one(case):
 
 @every_case
 def test_a_seed_alone_matches_that_seed_in_company(case):
-    alone, company = (train(toy_algorithm(case, seed=6), STEPS), train(toy_algorithm(case, seed=5, seeds=3), STEPS))
+    alone, company = trained(case, **ALONE), trained(case, **COMPANY)
     assert_close(alone.state_dict(), {k: v[1:2] for k, v in company.state_dict().items()}, rtol=1e-9, atol=1e-9)
 
 
 @every_case
 def test_every_tensor_is_made_on_the_models_device(case):
     """On a GPU, the default device is not the model's. Here the model is on the CPU, and the default is meta."""
-    usual, displaced = toy_algorithm(case, seeds=2), toy_algorithm(case, seeds=2)
+    displaced = toy_algorithm(case, **COMPANY)
     if why_no_table(displaced.game) is None:
         state_table(displaced.game)  # a module may be built elsewhere and then moved, but not out of meta
-    for algorithm, default in ((usual, "cpu"), (displaced, "meta")):
-        with torch.device(default):
-            for _ in range(STEPS):
-                algorithm.iterate(algorithm.collector.collect())
-    assert_close(displaced.state_dict(), usual.state_dict(), rtol=0, atol=0)
+    with torch.device("meta"):
+        train(displaced, STEPS)
+    assert_close(displaced.state_dict(), trained(case, **COMPANY).state_dict(), rtol=0, atol=0)
 
 
 @every_case
@@ -74,8 +81,8 @@ def test_evaluation_and_logging_do_not_alter_training(case):
     # The bare loop has no callbacks, so it has no schedules either.
     constant = {f"{name}.end": None for name in algorithm_class(CASES[case][0]).schedulable}
     often = {"evaluation.every": 1, "trainer.log_every_n_steps": 1, "checkpoint.every": 2, "trainer.max_steps": STEPS}
-    watched = fit(case, **constant | often)
-    assert_close(saved_state(watched), dict(train(toy_algorithm(case), STEPS).state_dict()), rtol=0, atol=0)
+    watched = fit(case, **constant | often | ALONE)
+    assert_close(saved_state(watched), dict(trained(case, **ALONE).state_dict()), rtol=0, atol=0)
 
 
 @every_case
@@ -84,8 +91,8 @@ def test_the_saved_policy_acts_as_the_live_one_did(case):
         def on_train_end(self, trainer, module):
             self.game, self.policy = module.game, module.policy(greedy=True)
 
-    live = Keep()
-    saved = fit(case, [live], seed=4, seeds=2).policy(seed=5, greedy=True)
+    live, brief = Keep(), {"evaluation.every": 0, "evaluation.exact": False}
+    saved = fit(case, [live], seed=4, seeds=2, **brief).policy(seed=5, greedy=True)
     batch = lm.Collector(live.game, lambda: [live.policy], [4, 5], 16).collect()[1]
     agents = list(zip(live.game.agents, live.game.observation_shapes, live.game.action_spaces, strict=True))
     for whole in batch.unbind(1):
@@ -113,6 +120,7 @@ def two_processes(tmp_path_factory):
     shutil.rmtree(folder)  # count tables are large
 
 
+@pytest.mark.system
 @every_case
 def test_two_processes_collect_different_data_and_end_with_equal_weights(case, two_processes):
     first, second = two_processes(case)
@@ -124,6 +132,7 @@ def test_two_processes_collect_different_data_and_end_with_equal_weights(case, t
     assert_close(first["state"], second["state"], rtol=0, atol=0)
 
 
+@pytest.mark.system
 @every_case
 def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
     first, second = two_processes(case)
@@ -138,6 +147,7 @@ def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
             assert first["metrics"][name].item() == pytest.approx(values.nanmean().item(), rel=1e-5, abs=1e-7), name
 
 
+@pytest.mark.system
 def test_the_pooled_cases_include_batches_of_unequal_length(two_processes):
     ours, theirs = ([b.shape[2] for b in rank["tape"]["batches"]] for rank in two_processes("lio_adaptive_uneven"))
     assert ours != theirs

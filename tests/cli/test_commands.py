@@ -103,6 +103,7 @@ def test_print_config_writes_nothing(capsys, tmp_path):
 
 
 @pytest.mark.parametrize("terminal", ["0", "1"])
+@pytest.mark.usefixtures("blank_figures")
 def test_a_run_shows_progress_and_ends_with_its_results(terminal, capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", terminal)
     assert main(["fit", "gda", "pennies", "--trainer.max_steps", "4", "--seeds", "2", "--out", "my [red] run"]) == 0
@@ -113,6 +114,7 @@ def test_a_run_shows_progress_and_ends_with_its_results(terminal, capsys, monkey
     assert out.endswith("Run folder: my [red] run\n")
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_divergence_exits_with_1(capsys):
     assert main(["fit", "gda", "chicken", "--model.lr", "3e38"]) == 1
     assert "error: every seed's weights turned non-finite" in capsys.readouterr().err

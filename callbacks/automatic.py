@@ -46,7 +46,9 @@ def prepare(trainer: Trainer, model: Algorithm, stage: str) -> None:
         rank_zero_warn(f"seed_everything does not reach {type(model).__name__}, whose seed is 0. Pass it seed=.")
     model.save_hyperparameters({**model.hparams, **without_paths(hyperparameters(model))})
     model.to(torch.float64 if trainer.precision == "64-true" else torch.float32)
-    model.processes = Processes(trainer.global_rank, trainer.world_size)
+    for module in model.modules():  # Optimisers and the members of a line-up sum over processes too.
+        if isinstance(getattr(module, "processes", None), Processes):
+            module.processes = Processes(trainer.global_rank, trainer.world_size)  # type: ignore[assignment]
     model.collector.num_envs = model.num_envs // trainer.world_size
     model.collector.key = ("collect", trainer.global_rank)
     model.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.off_policy import OffPolicy
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.envs.game import Game, State
 from lightning_marl.errors import OptionError
 from lightning_marl.options import Count, Fraction, NonNegative, validated
@@ -60,7 +61,7 @@ class InterestingFrames(AlgorithmCallback):
             raise OptionError("save", "needs a replay learner with model.curiosity set.")
         if type(algorithm.game).render is Game.render:
             raise OptionError("save", "needs a game with a renderer; no external environment can draw a past step.")
-        self._learner, self._novelty = algorithm, algorithm.novelty
+        self._novelty = algorithm.novelty
         algorithm.collector.keep_states = True
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
@@ -81,7 +82,7 @@ class InterestingFrames(AlgorithmCallback):
                 self._end_episode(folder.gifs / f"ep_{self._episode}.gif")
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        if self.save and self.quantile is not None and (scores := self._learner.latest_novelty) is not None:
+        if self.save and self.quantile is not None and (scores := self._novelty.latest) is not None:
             self._quantiles = scores[0].quantile(self.quantile, -1).tolist()
 
     def state_dict(self) -> dict[str, Any]:
@@ -93,8 +94,7 @@ class InterestingFrames(AlgorithmCallback):
 
     @torch.no_grad()
     def _are_novel(self, batch: TensorDictBase) -> Tensor:
-        rows = self._learner.buffer.rows
-        scores = self._novelty.forward(rows.unpack(rows.pack(batch, batch["next", "agents", "reward"][..., 0])))[0]
+        scores = self._novelty.forward(Transitions.of(batch, self.algorithm))[0]
         if self.quantile is not None:  # each module has a scale of its own
             return (scores[0] > scores.new_tensor(self._quantiles)[:, None]).any(0)
         usual = 1.0 if self._novelty.kind == "count" else 1.5

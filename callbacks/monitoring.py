@@ -95,7 +95,8 @@ def _learning_rates(model: Any) -> Iterator[tuple[str, float]]:
         return
     unused = model.unused_options()
     for option in dict.fromkeys([*model.schedulable, *model.hparams]):
-        value, name = getattr(model, option, model.hparams.get(option)), option.removesuffix("_lr")
+        value = model.option(option) if hasattr(model, option) else model.hparams.get(option)
+        name = option.removesuffix("_lr")
         if not (option == "lr" or option.endswith("_lr")) or option in unused or value is None:
             continue
         name = "policy" if name == "lr" else name

@@ -64,10 +64,11 @@ class Schedule(AlgorithmCallback):
 
     def attach(self, algorithm: Algorithm) -> None:
         require_choice("attribute", self.attribute, algorithm.schedulable)
-        if reason := algorithm.get_submodule(self._member).unused_options().get(self._name):  # type: ignore[operator]
+        owner: Any = algorithm.get_submodule(self._member)
+        if reason := owner.unused_options().get(self._name):
             raise OptionError("attribute", f"cannot be {self.attribute!r}, which has no effect: {reason}.")
         if algorithm is not getattr(self, "algorithm", None):
-            self.start, self.steps = getattr(algorithm.get_submodule(self._member), self._name), self._given_steps
+            self.start, self.steps = owner.option(self._name), self._given_steps
         super().attach(algorithm)
         if self.start is None:
             raise OptionError("end", f"needs a value to start from: set model.{self.attribute}.")

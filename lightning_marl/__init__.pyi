@@ -14,6 +14,7 @@ from .algorithms.gift_baselines import DiscreteGifts as DiscreteGifts
 from .algorithms.gr2 import GR2 as GR2
 from .algorithms.inequity_aversion import InequityAversion as InequityAversion
 from .algorithms.iql import IQL as IQL
+from .algorithms.lineup import Lineup as Lineup
 from .algorithms.lio import LIO as LIO
 from .algorithms.lola_dice import LOLADiCE as LOLADiCE
 from .algorithms.maddpg import MADDPG as MADDPG
@@ -45,7 +46,9 @@ from .errors import Interrupted as Interrupted
 from .errors import RunError as RunError
 from .evaluation.checking import check_game as check_game
 from .imports import allow as allow
-from .networks.architectures import mlp as mlp
+from .networks.dense import mlp as mlp
+from .networks.modules import LSTMCell as LSTMCell
+from .networks.stacked import stack as stack
 from .policies.categorical import SoftmaxPolicy as SoftmaxPolicy
 from .policies.fixed import scripted as scripted
 from .policies.policy import DiscretePolicy as DiscretePolicy
@@ -59,7 +62,6 @@ from .runs.run import load as load
 from .settings.games import make_env as make_env
 from .settings.games import make_game as make_game
 from .settings.games import pettingzoo_env as pettingzoo_env
-from .settings.lineup import Lineup as Lineup
 from .sweeps.sweep import sweep as sweep
 from .training.fit import fit as fit
 from .training.fit import resume as resume

@@ -14,13 +14,13 @@ from lightning_marl.adapters.faults import check_frame
 from lightning_marl.adapters.simulator import Flags, Frame, Simulator, SimulatorRequest
 from lightning_marl.envs.episodes import Transition, align, select
 from lightning_marl.envs.game import TUNED_PREFIX, Box, Image, Outcome, State
-from lightning_marl.envs.parallel import Endings, ParallelEnvs, Plan, Position, Step, View
+from lightning_marl.envs.parallel import AgentInputs, Endings, ParallelEnvs, Plan, Position, StepResult
 from lightning_marl.errors import RunError
 from lightning_marl.functional.streams import Stream, choose
 
 
 class SimulatorEnvs(ParallelEnvs):
-    """The simulator keeps the true state, so the state here is only the fields of the latest `View`.
+    """The simulator keeps the true state, so the state here is only the fields of the latest `AgentInputs`.
 
     An absent agent sees zeros, and can only play action 0 or zeros.
 
@@ -56,10 +56,10 @@ class SimulatorEnvs(ParallelEnvs):
     def reset(self, noise: Tensor) -> State:
         return self._reset(np.ones(self._shape, bool), self._first_seeds)
 
-    def view(self, state: State) -> View:
-        return View(**state)
+    def view(self, state: State) -> AgentInputs:
+        return AgentInputs(**state)
 
-    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, Step]:
+    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         acted = now.state["present"]
         running = acted.new_ones(self._shape) if now.ended is None else ~now.ended
         action = action.nan_to_num(0, 0, 0) * align(acted, action)  # a diverging seed must not stop the rest
@@ -73,7 +73,7 @@ class SimulatorEnvs(ParallelEnvs):
         endings = Endings(terminated, acted & ~present, self._tensor(frame.counted) & done)
         state, ended = self._shown(frame, present), None if now.ended is None else now.ended | done
         following = Position(state, self.view(state), transition.step_count, now.episodes, ended)
-        return following, Step(action, transition, final, endings)
+        return following, StepResult(action, transition, final, endings)
 
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
         if not done.any():

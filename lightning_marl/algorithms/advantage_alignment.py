@@ -1,30 +1,36 @@
 """Opponent shaping without second derivatives (Duque et al. 2025)."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+import torch
+from pydantic import Field
+from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.correction import MaxCorrection, bound_correction, correction_limit
+from lightning_marl.algorithms.parts.minibatches import Minibatches, ratio_metrics
 from lightning_marl.algorithms.parts.rollout import Rollout
-from lightning_marl.algorithms.ppo import PPO
+from lightning_marl.algorithms.parts.second_order import MaxCorrection, bound_correction, correction_limit
+from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
-from lightning_marl.functional.surrogates import discounted_past, mean_past
-from lightning_marl.options import NonNegative, validated
+from lightning_marl.functional.surrogates import clipped_surrogate, discounted_past, mean_past
+from lightning_marl.options import Count, NonNegative, Positive, validated
 
 
-class AdvantageAlignment(PPO):
-    """An agent whose episode has gone well favours what helps the others, and otherwise what hurts them.
+class AdvantageAlignment(PolicyGradient):
+    """PPO in which an agent whose episode has gone well favours what helps the others, and otherwise what hurts them.
 
     Args:
         alignment_coef: β, the weight of (own past advantage) × (the others' present advantage).
         align_sum: the past is γ Σ γ^(t − k) A_k over the earlier steps k, or their `mean`.
         max_correction: the alignment term's greatest length, as a multiple of the agent's own gradient's. Null is
             the published method, and `auto` is 0.5 for a network and null for a table or a linear policy.
+        updates_per_step: steps of the policies and critics on each batch.
+        minibatches: split the parallel environments into this many groups, which the steps take in turn.
+        clip_range: an action's probability gains nothing from moving by more than this fraction of itself.
     """
 
-    schedulable = (*PPO.schedulable, "alignment_coef")
+    schedulable = (*PolicyGradient.schedulable, "alignment_coef")
 
     @validated
     def __init__(
@@ -34,39 +40,63 @@ class AdvantageAlignment(PPO):
         alignment_coef: NonNegative = 0.3,
         align_sum: Literal["discounted", "mean"] = "discounted",
         max_correction: MaxCorrection = "auto",
+        updates_per_step: Annotated[int, Field(ge=1, le=10_000)] = 4,
+        minibatches: Count = 1,
+        clip_range: Positive = 0.2,
         **kwargs: Any,
     ) -> None:
-        super().__init__(game, **kwargs)
-        self.alignment_coef, self.align_sum = alignment_coef, align_sum
-        self.max_correction = correction_limit(max_correction, self.has_network)
+        super().__init__(game, exact=False, **kwargs)
+        self.alignment_coef, self.clip_range = self.per_seat(alignment_coef), self.per_seat(clip_range)
+        self.align_sum, self.max_correction = align_sum, correction_limit(max_correction, self.has_network)
+        self.minibatches = Minibatches(updates_per_step, minibatches, self.num_envs)
 
     def unused_options(self) -> dict[str, str]:
-        unused, of_term = super().unused_options(), ("alignment_coef", "align_sum", "max_correction")
-        if self.game.horizon == 1:
-            unused |= dict.fromkeys(of_term, "the game has only one step")
-        elif len(self.seats) == 1:
-            unused |= dict.fromkeys(of_term, "no other agent learns")
+        unused = super().unused_options() | self.minibatches.unused_options()
+        if self.game.horizon == 1 or len(self.seats) == 1:
+            reason = "the game has only one step" if self.game.horizon == 1 else "no other agent learns"
+            unused |= dict.fromkeys(("alignment_coef", "align_sum", "max_correction"), reason)
         return unused
 
-    def surrogate_advantages(self, rollout: Rollout, advantage: Tensor) -> list[Tensor]:
-        own = self.objective_advantage(rollout, advantage)
-        return [own, self.aligned(rollout, own)]
+    def check_resources(self, processes: int, device: torch.device) -> None:
+        super().check_resources(processes, device)
+        self.minibatches.check(processes)
 
-    def combine(self, gradients: Sequence[Tensor]) -> tuple[Tensor, Metrics]:
-        own, aligned = gradients
-        return bound_correction(own, aligned, self.max_correction)
+    def update(self, batch: TensorDictBase) -> Metrics:
+        rollout = self.observe(batch)
+        advantage, target, metrics = self.advantages(rollout)
+        own = self.objective_advantage(rollout, advantage)
+        aligned = self.aligned(rollout, own)
+        weight, before = self.minibatches.count * self.step_weights(rollout), self.actor.weights.detach().clone()
+        with torch.no_grad():
+            old_log_prob, old_entropy = rollout.scores(self.actor)
+
+        self.fit_critic(rollout, target)
+        for update, (part, envs) in enumerate(self.minibatches.of(rollout, self.rollout)):
+            if update:
+                self.fit_critic(part, target[envs])
+            log_prob, entropy = part.scores(self.actor)
+            log_ratio = (log_prob - old_log_prob[envs]).masked_fill(~part.valid, 0)
+            bonus, gradients = self.entropy_bonus(weight[envs], entropy).sum(), []
+            for each in (own, aligned):  # The plain gradient serves only to bound the aligned one.
+                surrogate = clipped_surrogate(log_ratio.exp(), (weight * each)[envs], self.clip_range[..., None])
+                gradients.append(self.processes.gradient(surrogate.sum() + bonus, self.actor.weights))
+            gradient, correction = bound_correction(gradients[0], gradients[1], self.max_correction)
+            self.optimizer.ascend(gradient, self.lr)
+
+        metrics |= correction | self.norms(gradient, self.actor.weights.detach() - before)
+        return metrics | ratio_metrics(part, log_ratio, self.clip_range) | {"train/entropy": rollout.mean(old_entropy)}
 
     def aligned(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Aⁱ + β Cⁱ Σⱼ Aʲ, where Cⁱ is agent i's past advantage."""
+        beta = self.alignment_coef[..., None]
         if rollout.present is None:
-            others = advantage.sum(1, keepdim=True) - advantage
-            return advantage + self.alignment_coef * self._past(rollout, advantage) * others
+            return advantage + beta * self._past(rollout, advantage) * (advantage.sum(1, keepdim=True) - advantage)
         # An agent's past advantage towards another counts only the steps at which that other agent acted.
         terms = (
             self._past(rollout, advantage, rollout.present.roll(offset, 1)) * advantage.roll(offset, 1)
             for offset in range(1, len(self.seats))
         )
-        return advantage + self.alignment_coef * sum(terms)
+        return advantage + beta * sum(terms)
 
     def _past(self, rollout: Rollout, advantage: Tensor, counted: Tensor | None = None) -> Tensor:
         if self.align_sum == "mean":

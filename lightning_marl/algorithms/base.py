@@ -16,7 +16,8 @@ from tensordict import TensorDictBase
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from lightning_marl.algorithms.parts.copying import copied, copy_rows
+from lightning_marl.algorithms.parts.copying import copied, copy_rows, describe
+from lightning_marl.algorithms.parts.tunable import Tunable
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.contract import require_shapes
@@ -29,6 +30,7 @@ from lightning_marl.policies.policy import Policy
 from lightning_marl.run_info import RunInfo
 from lightning_marl.signatures import Configurable, plain_options, without_paths
 from lightning_marl.upgrade import CHECKPOINT_KEY, upgrade_checkpoint
+from lightning_marl.upgrade.weights import upgrade_training_state, upgrade_weights
 
 Metrics = dict[str, Tensor]
 MAX_SEEDS = 4096
@@ -36,7 +38,7 @@ Seed = Annotated[int, Field(ge=0, le=2**53)]
 SeedCount = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 
 
-class Algorithm(Configurable, LightningModule, ABC):
+class Algorithm(Configurable, Tunable, LightningModule, ABC):
     """One `training_step` is one iteration: a collected batch and the updates that it earns.
 
     A subclass builds its networks and optimisers as attributes and implements `update` and `policy`. Every
@@ -85,13 +87,14 @@ class Algorithm(Configurable, LightningModule, ABC):
         if not self.seats:
             raise OptionError("opponents", "play every seat, which leaves nothing to learn.")
         self.num_envs = num_envs
-        self.collector = Collector(game, self._players, self.seeds, num_envs, rollout_steps)
+        self.collector = Collector(game, self.players, self.seeds, num_envs, rollout_steps)
         self.processes = Processes()
         self.iteration = 0
         self.diverged: Tensor = nn.Buffer(torch.zeros(seeds, dtype=torch.bool))
         self.iteration_totals: list[Metrics] = []  # the episode statistics of each of its batches
         self._played: Tensor = nn.Buffer(torch.zeros(2, seeds, dtype=torch.long), persistent=False)
         self.run_info = RunInfo()
+        self.register_load_state_dict_pre_hook(upgrade_weights)  # type: ignore[no-untyped-call]
 
     # What a method must write, and what it may.
 
@@ -140,11 +143,9 @@ class Algorithm(Configurable, LightningModule, ABC):
         for name, child in self.named_children():
             if name in theirs and copy_rows(theirs[name], child, rows):
                 loaded.append(name)
-        for name in (self.acting_network, "normaliser"):
-            if name not in loaded and (name in theirs or getattr(self, name, None) is not None):
-                ours = getattr(self, name, None)
-                found, needed = theirs.get(name, "missing"), ours or "none"
-                raise ConfigError(f"the weights do not fit: their {name} is {found}, and this run needs {needed}.")
+        if (name := self.acting_network) not in loaded and (name in theirs or hasattr(self, name)):
+            found, needed = describe(theirs.get(name)), describe(getattr(self, name, None))
+            raise ConfigError(f"the weights do not fit: their {name} is {found}, and this run needs {needed}.")
         return loaded
 
     # What it can use.
@@ -192,7 +193,8 @@ class Algorithm(Configurable, LightningModule, ABC):
     def finished(self) -> bool:
         return self.trainer.global_step == self.trainer.max_steps
 
-    def _players(self) -> list[Policy]:
+    def players(self) -> list[Policy]:
+        """The policies that collect the next batch, for all seats."""
         return [self.collecting_policy(), *self.opponents]
 
     def _count(self, batch: TensorDictBase) -> None:
@@ -280,6 +282,7 @@ class Algorithm(Configurable, LightningModule, ABC):
         upgrade_checkpoint(checkpoint)
         if tuple(seeds := checkpoint[CHECKPOINT_KEY]["seeds"]) != self.seeds:
             raise RunError(f"the checkpoint holds seeds {seeds}, not {list(self.seeds)}.")
+        upgrade_training_state(self, checkpoint)
 
 
 class _Clock(Optimizer):

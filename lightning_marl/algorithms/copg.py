@@ -1,46 +1,128 @@
 """Competitive policy gradient (Prajapat et al. 2020)."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import torch
+from numpy.typing import NDArray
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.mavpg import MAVPG
-from lightning_marl.algorithms.policy_gradient import Objective
+from lightning_marl.algorithms.parts import second_order
+from lightning_marl.algorithms.parts.second_order import MaxCorrection, SolverIterations, bound_correction
+from lightning_marl.algorithms.policy_gradient import Objective, PolicyGradient
 from lightning_marl.data.collector import Collector
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import ConfigError
-from lightning_marl.options import validated
+from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.differentiable import ExactDerivatives
+from lightning_marl.functional.estimators import SampledDerivatives
+from lightning_marl.functional.rules import Derivatives
+from lightning_marl.functional.solvers import Tolerance
+from lightning_marl.options import Decay, NonNegative, validated
 
 PROBE_ENVS, PROBE_STEPS = 64, 200
 TOLERANCE = 1e-4  # as a fraction of the largest return
 
 
-class CoPG(MAVPG):
-    """CGD in a game where one agent's gain is the other's loss.
+class CoPG(PolicyGradient):
+    """Both agents step to the equilibrium of the local bilinear game, in which one's gain is the other's loss.
 
     Args:
         objective: by default `zero_sum`, in a game that is so. Give `zero_sum` to impose it on any other.
+        rule: `rcgd` is `cgd` with `rms`.
+        lookahead_lr: the learning rate that agents expect of each other; by default each one's `lr`.
+        max_correction: the second-order term's greatest length, as a multiple of the agent's own gradient's. Null is
+            the published method, and `auto` is 0.5 for a network and null for a table or a linear policy.
+        rms: scale every weight's learning rates by its gradient's running root mean square; by default for a network.
+        solver_rtol: the relative residual at which the linear solve stops.
+        solver_max_iterations: after this many, the solve uses its best iterate.
+        solver_reuse: start each solve from the last one's solution, where that is better than zero.
     """
 
+    schedulable = (*PolicyGradient.schedulable, "lookahead_lr")
+
     @validated
-    def __init__(self, game: Game, *, objective: Objective | None = None, **kwargs: Any) -> None:
-        super().__init__(game, objective=objective or "zero_sum", **kwargs)
-        self._assumes_zero_sum = objective is None and not self.opponents
+    def __init__(
+        self,
+        game: Game,
+        *,
+        objective: Objective | None = None,
+        rule: Literal["rcgd", "cgd"] = "rcgd",
+        lookahead_lr: NonNegative | None = None,
+        max_correction: MaxCorrection = "auto",
+        rms: bool | None = None,
+        solver_rtol: Decay = 0.01,
+        solver_max_iterations: SolverIterations = 10,
+        solver_reuse: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(game, objective=objective or "zero_sum", optimizer="sgd", **kwargs)
+        if rms is False and rule == "rcgd":
+            raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
+        if self.share_weights:
+            raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
+        self._assumes_zero_sum, has_term = objective is None and not self.opponents, len(self.seats) > 1
+        self.lookahead_lr = self.per_seat(lookahead_lr) if has_term and lookahead_lr is not None else None
+        self.max_correction = second_order.correction_limit(max_correction, self.has_network) if has_term else None
+        scaled = rule == "rcgd" or (self.has_network if rms is None else rms)
+        self.scale = second_order.RMSScale(self.actor.weights, [scaled], self.rms_decay)
+        zero_sum = self.objective == "zero_sum" and not game.agents_leave
+        tolerance = Tolerance(solver_rtol, solver_max_iterations)
+        self.solver = second_order.Solver(self.actor.weights, zero_sum, tolerance, solver_reuse and has_term)
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options() | {"rms_decay": "rms is off, and the rule is not 'rcgd'"}
+        if self.scale.is_on:
+            del unused["rms_decay"]
+        if len(self.seats) == 1:
+            of_term = "lookahead_lr", "max_correction", *second_order.SOLVER_OPTIONS
+            unused |= dict.fromkeys(of_term, "no other agent learns")
+        return unused
+
+    def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
+        return self.solver.remarks(metrics, self.diverged) if self.max_correction is None else []
+
+    def update(self, batch: TensorDictBase) -> Metrics:
+        derivatives: Derivatives
+        metrics: Metrics = {}
+        if self.exact is not None:
+            derivatives = ExactDerivatives(self.exact_objectives, self.actor.weights)
+        else:
+            rollout = self.observe(batch)
+            advantage, target, metrics = self.advantages(rollout)
+            self.fit_critic(rollout, target)
+            weight, (log_prob, entropy) = self.step_weights(rollout), rollout.scores(self.actor)
+            advantage, bonus = self.objective_advantage(rollout, advantage), self.entropy_bonus(weight, entropy)
+            derivatives = SampledDerivatives(
+                log_prob, weight * advantage, self.actor.weights, rollout.episodes, bonus.sum(), self.processes
+            )
+            metrics["train/entropy"] = rollout.mean(entropy)
+
+        # y = (I − Hη)⁻¹ g, where H holds the mixed second derivatives.
+        g = derivatives.gradient
+        scale = self.scale(g, self.iteration + 1)
+        lr = scale * self.lr
+        y, solve = self.solver(derivatives, lr if self.lookahead_lr is None else scale * self.lookahead_lr)
+        y, correction = bound_correction(g, y, self.max_correction, lr)
+        step = self.optimizer.ascend(y, lr)
+
+        if self.scale.is_on:
+            metrics["optim/max_rate"] = lr.amax(-1)
+        return metrics | solve | correction | self.norms(g, step)
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
-        # An external environment is not started for this. `update` checks its first batches instead.
+        # An external environment is not started for this. `iterate` checks its batches instead.
         if self._assumes_zero_sum and not isinstance(self.game, ExternalGame):
             steps = min(self.game.horizon, PROBE_STEPS)
-            _require_zero_sum(Collector(self.game, self._players, self.seeds, PROBE_ENVS, steps).collect())
+            _require_zero_sum(Collector(self.game, self.players, self.seeds, PROBE_ENVS, steps).collect())
 
-    def update(self, batch: TensorDictBase) -> Metrics:
+    def iterate(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         if self._assumes_zero_sum:
             _require_zero_sum(batch)
-        return super().update(batch)
+        return super().iterate(batch)
 
 
 def _require_zero_sum(batch: TensorDictBase) -> None:

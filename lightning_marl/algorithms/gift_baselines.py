@@ -4,33 +4,43 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.episodes import WholeEpisodes
+from lightning_marl.algorithms.episodic import EpisodeLearner
 from lightning_marl.algorithms.parts.gift_policies import ChosenGifts, SampledGifts
-from lightning_marl.algorithms.parts.giving import GivingLearner
-from lightning_marl.algorithms.parts.ledger import GiftChoices
+from lightning_marl.algorithms.parts.ledger import GiftChoices, GiftNetwork, gift_metrics
+from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
-from lightning_marl.options import LayerSize, NonNegative, Positive, validated
+from lightning_marl.options import CountOrZero, LayerSize, NonNegative, Positive, validated
 from lightning_marl.policies.policy import Policy
 
 MAX_CHOOSING_AGENTS = 8
 
 
-class DiscreteGifts(GivingLearner):
+class DiscreteGifts(EpisodeLearner):
     """Each action is a move together with the set of agents to pay.
 
     Args:
         gift_size: what a recipient gets.
         cost_coef: the fraction of its gifts that a giver loses.
+        givers: the indices of the agents that can give; by default those that the game names, or else all.
+        see_gifts: each agent sees what it has given to each other one in this episode; by default as suits the game.
     """
 
-    schedulable = (*GivingLearner.schedulable, "cost_coef")
+    schedulable = (*EpisodeLearner.schedulable, "cost_coef")
 
     @validated
     def __init__(
-        self, game: Game, *, gift_size: Positive = 2.0, cost_coef: NonNegative = 0.0001, **kwargs: Any
+        self,
+        game: Game,
+        *,
+        gift_size: Positive = 2.0,
+        cost_coef: NonNegative = 0.0001,
+        givers: list[CountOrZero] | None = None,
+        see_gifts: bool | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
         if len(self.seats) > MAX_CHOOSING_AGENTS:
@@ -38,25 +48,24 @@ class DiscreteGifts(GivingLearner):
                 f"gift_discrete doubles its actions with each agent, and takes at most {MAX_CHOOSING_AGENTS}. "
                 "Use gift_continuous."
             )
-        self.cost_coef = cost_coef
-        self.gifts = GiftChoices(self._gives, self._see_gifts, game.action_size, gift_size)
+        self.cost_coef = self.per_seat(cost_coef)
+        self.gifts = GiftChoices(self, givers, see_gifts, gift_size)
         self.build(self.gifts.context_size, self.gifts.choices)
 
-    def acting(self, greedy: bool, epsilon: float) -> Policy:
-        return ChosenGifts(self.actor, self.seats, greedy, epsilon, self.gifts)
+    def acting(self, greedy: bool, epsilon: Tensor | None, weights: Tensor | None = None) -> Policy:
+        return ChosenGifts(self.gifts, self.actor, self.seats, greedy, weights, epsilon)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = WholeEpisodes(batch, self)
-        choice, moves = played.memory["choice"], played.now.legal
+        played = self.observe(batch)
+        played.action, moves = played.memory("choice").contiguous(), played.now.legal
         legal = self.gifts.legal_choices(None if moves is None else moves.transpose(1, 2))
-        played.action = choice.movedim(3, 1)
-        played.now.legal = legal.expand(*choice.flatten(1, 2).shape, -1).transpose(1, 2)
-        gifts = self.gifts.gifts(choice).permute(0, 3, 4, 1, 2)
-        _, metrics = self.reinforce(played, played.reward + gifts.sum(1) - self.cost_coef * gifts.sum(2))
-        return metrics | self.gift_metrics(played, gifts)
+        played.now.legal = legal.expand(len(self.seeds), played.action[0, 0].numel(), -1, -1).transpose(1, 2)
+        gifts = self.gifts.gifts(played.action.movedim(1, 3)).permute(0, 3, 4, 1, 2)
+        _, metrics = self.reinforce(played, played.reward + gifts.sum(1) - self.cost_coef[..., None] * gifts.sum(2))
+        return metrics | gift_metrics(played, gifts)
 
 
-class ContinuousGifts(GivingLearner):
+class ContinuousGifts(EpisodeLearner):
     """Gifts are `max_gift` × sigmoid(z), with z drawn around a network's output at variance 1.
 
     Args:
@@ -64,9 +73,11 @@ class ContinuousGifts(GivingLearner):
         gift_hidden: the hidden layer sizes of the gift networks.
         group_actions: givers see only the group of each action; by default where the game has groups.
         cost_coef: the fraction of its gifts that a giver loses.
+        givers: the indices of the agents that can give; by default those that the game names, or else all.
+        see_gifts: each agent sees what it has given to each other one in this episode; by default as suits the game.
     """
 
-    schedulable = (*GivingLearner.schedulable, "cost_coef")
+    schedulable = (*EpisodeLearner.schedulable, "cost_coef")
 
     @validated
     def __init__(
@@ -77,11 +88,14 @@ class ContinuousGifts(GivingLearner):
         gift_hidden: Sequence[LayerSize] = (64, 16),
         group_actions: bool | None = None,
         cost_coef: NonNegative = 1.0,
+        givers: list[CountOrZero] | None = None,
+        see_gifts: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.cost_coef = cost_coef
-        self.gifts = self.gift_network(gift_hidden, max_gift, group_actions)
+        self.cost_coef = self.per_seat(cost_coef)
+        self.gifts = GiftNetwork(self, givers, see_gifts, gift_hidden, max_gift, group_actions)
+        self.gift_optimizer = Optimizer(self.gifts, method="sgd")
         self.build(self.gifts.context_size)
 
     def unused_options(self) -> dict[str, str]:
@@ -90,18 +104,16 @@ class ContinuousGifts(GivingLearner):
             unused["group_actions"] = "the game does not group its actions"
         return unused
 
-    def acting(self, greedy: bool, epsilon: float) -> Policy:
-        return SampledGifts(self.actor, self.seats, greedy, epsilon, self.gifts)
+    def acting(self, greedy: bool, epsilon: Tensor | None, weights: Tensor | None = None) -> Policy:
+        return SampledGifts(self.gifts, self.actor, self.seats, greedy, weights, epsilon)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = WholeEpisodes(batch, self)
-        mean = self.gifts.forward(played.now.per_sample(), played.joint_action)
-        noise = played.memory["gift_noise"].flatten(1, 2).movedim(1, -1)
-        steps = played.valid.shape[2:]
-        gifts = self.gifts.max_gift * self.gifts.shares(mean.detach() + noise).unflatten(-1, steps)
-        credit, metrics = self.reinforce(played, played.reward + gifts.sum(1) - self.cost_coef * gifts.sum(2))
+        played = self.observe(batch)
+        mean, noise = self.gifts.logits(played), played.memory("gift_noise").movedim(4, 2)
+        gifts = self.gifts.amounts(mean.detach() + noise)
+        reward = played.reward + gifts.sum(1) - self.cost_coef[..., None] * gifts.sum(2)
+        credit, metrics = self.reinforce(played, reward)
         # The gradient of log Normal(z; mean, 1) with respect to the mean is z − mean, which is the noise.
-        scores = (mean * noise * self.gifts.allowed[..., None]).sum(2).unflatten(-1, steps)
-        weights = self.gifts.network.weights
-        weights.data.add_(self.processes.gradient(played.total(scores * credit).sum(), weights), alpha=self.lr)
-        return metrics | self.gift_metrics(played, gifts)
+        scores = (mean * noise * self.gifts.allowed[..., None, None]).sum(2)
+        self.gift_optimizer.minimize(-played.per_episode(scores * credit), self.lr)
+        return metrics | gift_metrics(played, gifts)

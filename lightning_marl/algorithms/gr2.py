@@ -1,4 +1,8 @@
-"""Probabilistic recursive reasoning (Wen et al. 2019), and its levels and mixtures (Wen et al. 2020)."""
+"""Probabilistic recursive reasoning (Wen et al. 2019), and its levels and mixtures (Wen et al. 2020).
+
+An agent sees o and plays a, and the others play b. It learns a critic Q(o, a, b), a sampler ρ(o, a) of the others'
+reply, and an actor π(o, b).
+"""
 
 from typing import Annotated, Any, Literal
 
@@ -7,22 +11,25 @@ from pydantic import Field
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.optimisation import adam, target_of
+from lightning_marl.algorithms.off_policy import ONE_SHOT, OffPolicy
+from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy, soft_update
+from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
-from lightning_marl.algorithms.parts.soft import Noise
-from lightning_marl.algorithms.parts.stein import SteinLearner, per_row, repeated
-from lightning_marl.data.replay_buffer import Transitions
-from lightning_marl.envs.game import Game
-from lightning_marl.errors import OptionError
-from lightning_marl.functional.soft import poisson_weights, soft_maximum
-from lightning_marl.functional.streams import normal
+from lightning_marl.algorithms.parts.stein import SVGD, Particles, ValueParticles
+from lightning_marl.algorithms.parts.transitions import Transitions
+from lightning_marl.envs.game import Box, Game
+from lightning_marl.functional.soft import poisson_weights, soft_maximum, soft_value
+from lightning_marl.functional.stein import Space
+from lightning_marl.functional.streams import Stream, normal
+from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.network import Network
-from lightning_marl.options import Fraction, NonNegative, Positive, validated
+from lightning_marl.networks.steps import Step
+from lightning_marl.options import Count, Fraction, LearningRate, NonNegative, Positive, Temperature, validated
 from lightning_marl.policies.exploration import OrnsteinUhlenbeck
 from lightning_marl.policies.policy import Policy
 
 
-class GR2(SteinLearner):
+class GR2(OffPolicy):
     """An actor that answers a model of how the others would answer it, `k` levels deep.
 
     The model never sees what the others did. It learns the replies that would be best for its own agent.
@@ -37,8 +44,18 @@ class GR2(SteinLearner):
         ou_theta: the fraction by which that noise decays in each step.
         ou_sigma: the deviation of its steps.
         ou_reset: clear it between episodes.
+        lr: the learning rate of every network but the critics.
+        critic_lr: the critics' learning rate.
+        alpha: the temperature, in units of reward.
+        particles: how many a sampler draws for a row.
+        update_ratio: the fraction of them that moves; the rest gives the direction.
+        value_particles: how many points estimate a soft value.
+        particle_stride: samplers and actors learn from one row of the batch in this many, and from at least one.
+        svgd_space: move particles before the tanh, or as `action`s, which biases them towards the centre.
     """
 
+    action_kinds = (Box,)
+    glorot = True
     schedulable = ("lr", "critic_lr", "alpha", "noise", "curiosity_coef")
 
     @validated
@@ -55,130 +72,122 @@ class GR2(SteinLearner):
         ou_theta: Fraction = 0.15,
         ou_sigma: NonNegative = 0.3,
         ou_reset: bool = False,
+        lr: LearningRate = 0.003,
+        critic_lr: LearningRate = 0.003,
+        alpha: Temperature = 0.05,
+        particles: Particles = 32,
+        update_ratio: Fraction = 0.5,
+        value_particles: ValueParticles = 16,
+        particle_stride: Count = 4,
+        svgd_space: Space = "pre_tanh",
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
+        self.lr, self.critic_lr, self.alpha = self.per_seat(lr), self.per_seat(critic_lr), self.per_seat(alpha)
+        self.svgd, self.value_particles = SVGD(particles, update_ratio, particle_stride, svgd_space), value_particles
         self.require_others()
-        self.k, self.mixture, self.aux, self.rho_input = k, mixture and k >= 2, aux, rho_input
-        self.noise, self.ou_theta, self.ou_sigma, self.ou_reset = noise, ou_theta, ou_sigma, ou_reset
-        # Each chain's weight, by its depth.
-        self._chains = {k: 1.0}
-        if self.mixture:
-            self._chains = dict(enumerate(poisson_weights(k, mu), 1))
-
-        own, others = self.own_size, self.others_size
-        self.actor = self.network("actor", self.features + (others if k else 0), own)
-        self.opponent_model = self.network("opponent_model", self.features + own + others, others)
-        self.actor_optimizer = adam(self.actor.parameters())
-        self.model_optimizer = adam(self.opponent_model.parameters())
-        self.target_actor = target_of(self.actor) if self.bootstraps else None
-        self.add_critic(self.features + own + others)
-        # A chain needs noise for its starting action, and for each of the model's replies.
+        self.k, self.mixture, self.aux, self.rho_input = k, mixture and k >= 2, aux and k >= 2, rho_input
+        self.noise, self.process = self.per_seat(noise), OrnsteinUhlenbeck(ou_theta, ou_sigma, ou_reset)
+        # Each chain's weight, by its depth. A chain takes noise for its first action, and for each reply of the model.
+        self._chains = dict(enumerate(poisson_weights(k, mu), 1)) if self.mixture else {k: 1.0}
+        own, others, seats = self.own_size, self.others_size, len(self.seats)
         self._chain_noise_sizes = [others * (1 + depth // 2) if depth else 0 for depth in self._chains]
-        self._action_noise_size = sum(self._chain_noise_sizes)
+        self.noise_size = sum(self._chain_noise_sizes)
+
+        self.actor = self.networks.policy("actor", own, seats, extra=others if k else 0)
+        self.opponent_model = self.networks.policy("opponent_model", others, seats, extra=own + others)
+        self.actor_optimizer = Optimizer(self.actor, clip=self.grad_clip)
+        self.model_optimizer = Optimizer(self.opponent_model, clip=self.grad_clip)
+        self.target_actor = None if self.one_shot else frozen_copy(self.actor)
+        self.critic = self.q_critic()
+        self.target_critic = None if self.one_shot else frozen_copy(self.critic)
+        self.critic_optimizer = CriticOptimizer(self.critic, self.grad_clip)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
+        if self.one_shot:
+            unused |= dict.fromkeys(("gamma", "tau"), ONE_SHOT)
         if not self.mixture:
             unused["mu"] = "mixture is off"
         if self.k < 2:
             unused |= dict.fromkeys(("mixture", "mu", "aux"), "k is below 2")
         return unused
 
-    def noise_parts(self) -> dict[str, int]:
-        return {
-            "next_action": self.for_bootstrap(self._action_noise_size),
-            "bootstrap": self.for_bootstrap(self.value_particles * self.others_size),
-            "model": self.thinned_size(self.particles * self.others_size),
-            "action": self.thinned_size(self._action_noise_size),
-            "replies": self.thinned_size(self.value_particles * self.others_size),
-        }
-
-    def policy(self, greedy: bool | None = None) -> Policy:
-        if greedy is False and self.k == 0:
-            raise OptionError("greedy", "cannot be false: a deterministic policy has nothing to sample.")
-        return self.sampling(self._action, self._action_noise_size, greedy or self.k == 0)
-
     def exploring_policy(self) -> Policy:
-        exploration = OrnsteinUhlenbeck(self.ou_theta, self.ou_sigma, self.noise, self.ou_reset)
-        return self.sampling(self._action, self._action_noise_size, False, exploration)
+        return self.box_policy(False, (self.process, self.noise))
 
-    def reply(self, observation: Tensor, action: Tensor, noise: Tensor) -> Tensor:
-        """The model's answer to an action, before its tanh."""
-        return self.run(self.opponent_model, observation, action, normal(noise)) * self.others_exist
+    def act(self, step: Step, noise: Tensor) -> Tensor:
+        return self.decide(self.actor, step, noise)[0]
 
-    def chain(self, actor: Network, observation: Tensor, depth: int, noise: Tensor) -> list[Tensor]:
-        """The actions of levels 0 to `depth`. The last is the agent's, and it takes turns with the others."""
+    def target_action(self, next_step: Step, stream: Stream) -> Tensor:
+        return self.decide(self.target_actor or self.actor, next_step, next_step.uniform(stream, self.noise_size))[0]
+
+    def reply(self, step: Step, action: Tensor, noise: Tensor) -> Tensor:
+        """ρ(o, a) before its tanh."""
+        return self.opponent_model.forward(step, action, normal(noise)) * self.others_exist
+
+    def chain(self, actor: Network, step: Step, depth: int, noise: Tensor) -> list[Tensor]:
+        """The actions of levels 0 to `depth`. Level 0 is uniform, and then π and ρ take turns, so that π comes last."""
         if depth == 0:
-            return [self.run(actor, observation).tanh() * self.own_exists]
+            return [actor(step).tanh() * self.own_exists]
         start, *for_replies = noise.split(self.others_size, -1)
         exists = self.others_exist if depth % 2 else self.own_exists
         levels = [(2 * start[..., : exists.shape[-1]] - 1) * exists]
         for above in reversed(range(depth)):
             if above % 2:
                 with torch.no_grad():
-                    levels.append(self.reply(observation, levels[-1], for_replies.pop()).tanh())
+                    levels.append(self.reply(step, levels[-1], for_replies.pop()).tanh())
             else:
-                levels.append(self.run(actor, observation, levels[-1]).tanh() * self.own_exists)
+                levels.append(actor(step, levels[-1]).tanh() * self.own_exists)
         return levels
 
-    def decide(self, actor: Network, observation: Tensor, noise: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The action, and the levels of the deepest chain."""
-        parts = noise[..., : self._action_noise_size].split_with_sizes(self._chain_noise_sizes, -1)
-        chains = [self.chain(actor, observation, depth, part) for depth, part in zip(self._chains, parts, strict=True)]
+    def decide(self, actor: Network, step: Step, noise: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The action, which is the Poisson mixture of the chains' ends; and the levels of the deepest chain."""
+        parts = noise.split_with_sizes(self._chain_noise_sizes, -1)
+        chains = [self.chain(actor, step, depth, part) for depth, part in zip(self._chains, parts, strict=True)]
         ends = [weight * chain[-1] for weight, chain in zip(self._chains.values(), chains, strict=True)]
         return sum(ends[1:], ends[0]), chains[-1]
 
-    def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        parts = self.split(noise)
-        observation, played = self.own(self.normalised(steps.observation)), self.own(steps.action)
-        inputs = observation, played, self.others(steps.action)
-        metrics = self.fit_critic(steps, inputs, lambda: self.next_value(steps, parts))
+    def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
+        step, next_step, y = batch.now, batch.next, batch.reward
+        q, count = self.critic.frozen, self.value_particles
 
-        observation, played = self.thinned(observation), self.thinned(played)
-        metrics["loss/opponent_model"] = self.model_loss(observation, played, parts["model"])
-        self.descend(self.model_optimizer, metrics["loss/opponent_model"], self.lr)
+        # The critic learns y = r + γ α log ∫ exp(Q̄(o′, a′, b) / α) db, from uniform points b.
+        if self.target_critic is not None:
+            with torch.no_grad():
+                next_action = self.target_action(next_step, stream)
+                points = (2 * next_step.uniform(stream, self.others_size, count) - 1) * self.others_exist
+                next_q = self.target_critic(next_step, next_action, points).unflatten(2, (-1, count))
+                next_value = soft_value(next_q, self.alpha, self.others_exist.sum(-1))
+                y = td_target(batch.reward, next_value, batch.terminated, self.gamma)
+        self.critic.rescale(y, batch)
+        critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
+        self.critic_optimizer.minimize(critic_loss, self.critic_lr)
 
-        losses = self.actor_losses(observation, played, parts)
-        self.descend(self.actor_optimizer, torch.stack(list(losses.values())).sum(0), self.lr)
-        self.update_targets()
-        return metrics | losses
+        # SVGD moves the model towards ρ(b | o, a) ∝ exp(Q(o, a, b) / α).
+        step = self.svgd.thinned(step, update)
+        particles = self.reply(step, step.action, step.uniform(stream, self.others_size, self.svgd.particles))
+        model_loss = self.svgd.loss(particles, lambda b: q(step, step.action, b) / self.alpha, self.others_exist)
+        self.model_optimizer.minimize(model_loss, self.lr)
 
-    @torch.no_grad()
-    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
-        following = self.own(self.normalised(steps.next_observation, by_target=True))
-        return self.decide(self.target_actor or self.actor, following, self.own(noise))[0]
-
-    def next_value(self, steps: Transitions, noise: Noise) -> Tensor:
-        following = self.own(self.normalised(steps.next_observation, by_target=True))
-        action, _ = self.decide(self.target_actor or self.actor, following, noise["next_action"])
-        points = per_row(noise["bootstrap"], self.value_particles, self.others_size)
-        return self.soft_next_value(points, self.others_exist, following, action)
-
-    def model_loss(self, observation: Tensor, played: Tensor, noise: Tensor) -> Tensor:
-        noise = self.thinned_noise(noise, self.particles, self.others_size)
-        u = self.reply(repeated(observation, self.particles), repeated(played, self.particles), noise)
-        return self.sampler_loss(u, self.others_exist, observation, played)
-
-    def actor_losses(self, observation: Tensor, played: Tensor, noise: Noise) -> Metrics:
-        count = self.value_particles
-        action_noise = self.thinned_noise(noise["action"], 1, self._action_noise_size)
-        action, levels = self.decide(self.actor, observation, action_noise)
-        observations, tried, stored = (repeated(x, count) for x in (observation, action, played))
+        # The actor maximises α log mean exp(Q(o, a, b) / α) over the model's replies b.
+        action, levels = self.decide(self.actor, step, step.uniform(stream, self.noise_size))
         with torch.no_grad():
-            reply_noise = self.thinned_noise(noise["replies"], count, self.others_size)
-            replies = self.reply(observations, tried if self.rho_input == "policy" else stored, reply_noise).tanh()
-        values = self.value(observations, tried, replies).unflatten(2, (-1, count))
-        losses = {"loss/actor": -soft_maximum(values, self.alpha).mean(-1)}
-        if self.aux and self.k >= 2:
-            # The lower level is detached, or else it would be rewarded for getting worse.
+            answered = action if self.rho_input == "policy" else step.action
+            replies = self.reply(step, answered, step.uniform(stream, self.others_size, count)).tanh()
+        losses = {"loss/actor": -soft_maximum(q(step, action, replies).unflatten(2, (-1, count)), self.alpha).mean(-1)}
+        if self.aux:
+            # Each level should beat the one two below it. That one is detached, or it would be paid for getting worse.
             regrets = [
-                self.value(observation, levels[level - 2], levels[level - 1]).detach()
-                - self.value(observation, levels[level], levels[level - 1])
+                q(step, levels[level - 2], levels[level - 1]).detach() - q(step, levels[level], levels[level - 1])
                 for level in range(self.k, 1, -2)
             ]
             losses["loss/aux"] = torch.stack(regrets).sum(0).mean(-1)
-        return losses
+        self.actor_optimizer.minimize(torch.stack(list(losses.values())).sum(0), self.lr)
+
+        soft_update(self.target_actor, self.actor, self.tau)  # θ̄ ← τ θ + (1 − τ) θ̄
+        soft_update(self.target_critic, self.critic, self.tau)
+        return {"loss/critic": critic_loss, "loss/opponent_model": model_loss} | losses
 
     @torch.no_grad()
     def policy_metrics(self) -> Metrics:
@@ -186,15 +195,11 @@ class GR2(SteinLearner):
         metrics, game = super().policy_metrics(), self.game
         if self.k == 0:
             return metrics
-        observation, noise = fixed_inputs(game, self.seeds, self._action_noise_size)
-        _, levels = self.decide(self.actor, self.own(self.normalised(observation)), self.own(noise))
+        _, levels = self.decide(self.actor, *fixed_inputs(self, self.noise_size))
         for row, seat in enumerate(self.seats):
             for level, action in enumerate(levels):
                 others = (self.k - level) % 2 == 1
-                owners = [other for other in range(game.num_agents) if other != seat] if others else [seat]
+                owners = [(seat + k) % game.num_agents for k in range(1, game.num_agents)] if others else [seat]
                 name = f"policy/{game.agents[seat]}/level_{level}/{'others' if others else 'self'}"
                 metrics |= mean_actions(name, game, owners, action[:, row])
         return metrics
-
-    def _action(self, observation: Tensor, noise: Tensor) -> Tensor:
-        return self.decide(self.actor, observation, noise)[0]

@@ -8,20 +8,18 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.episodes import WholeEpisodes
-from lightning_marl.algorithms.parts.gift_policies import TRACES, TracingPolicy
-from lightning_marl.algorithms.reinforce import EpisodeLearner
+from lightning_marl.algorithms.episodic import EpisodeLearner
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
-from lightning_marl.functional.seats import take_seats
 from lightning_marl.options import Fraction, NonNegative, validated
+from lightning_marl.policies.categorical import REWARD_TRACES, TracingPolicy
 from lightning_marl.policies.policy import Policy
 
 
-def inequity(traces: Tensor, envy_coef: float, guilt_coef: float) -> Tensor:
-    """What each agent of `[..., agent]` suffers from being behind the others, and from being ahead."""
-    lead = traces[..., :, None] - traces[..., None, :]
-    return (envy_coef * (-lead).relu() + guilt_coef * lead.relu()).sum(-1) / (traces.shape[-1] - 1)
+def inequity(traces: Tensor, envy_coef: Tensor | float, guilt_coef: Tensor | float) -> Tensor:
+    """What an agent suffers from being behind the others, and from being ahead. Its own trace leads `[..., agent]`."""
+    lead = traces[..., :1] - traces[..., 1:]
+    return envy_coef * (-lead).relu().mean(-1) + guilt_coef * lead.relu().mean(-1)
 
 
 class InequityAversion(EpisodeLearner):
@@ -48,7 +46,8 @@ class InequityAversion(EpisodeLearner):
         super().__init__(game, **kwargs)
         if game.num_agents < 2:
             raise ConfigError("inequity aversion needs two or more agents. Use actor_critic.")
-        self.envy_coef, self.guilt_coef, self.trace_lambda = envy_coef, guilt_coef, trace_lambda
+        self.envy_coef, self.guilt_coef = self.per_seat(envy_coef), self.per_seat(guilt_coef)
+        self.decay = self.gamma * trace_lambda
         self.build(context=game.num_agents)
 
     def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
@@ -56,12 +55,11 @@ class InequityAversion(EpisodeLearner):
             return ["Under global_reward all rewards are equal, so no agent suffers from inequity."]
         return []
 
-    def acting(self, greedy: bool, epsilon: float) -> Policy:
-        decay = self.gamma * self.trace_lambda
-        return TracingPolicy(self.actor, self.seats, greedy, epsilon, self.game.num_agents, decay)
+    def acting(self, greedy: bool, epsilon: Tensor | None, weights: Tensor | None = None) -> Policy:
+        return TracingPolicy(self.game.num_agents, self.decay, self.actor, self.seats, greedy, weights, epsilon)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = WholeEpisodes(batch, self)
-        suffered = inequity(played.memory[TRACES][..., 0, :], self.envy_coef, self.guilt_coef)
-        suffered = played.where_present(take_seats(suffered, self.seats, axis=3).movedim(3, 1))
-        return self.reinforce(played, played.reward - suffered)[1] | {"train/inequity": played.reported(suffered)}
+        played = self.observe(batch)
+        suffered = inequity(played.memory(REWARD_TRACES), self.envy_coef[..., None], self.guilt_coef[..., None])
+        suffered = played.where_present(suffered)
+        return self.reinforce(played, played.reward - suffered)[1] | {"train/inequity": played.per_episode(suffered)}

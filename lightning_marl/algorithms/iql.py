@@ -1,5 +1,6 @@
 """Independent Q-learning, optionally on each other's experience too (SEQL, Christianos et al. 2020)."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import torch
@@ -8,14 +9,16 @@ from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
+from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.likeness import unlike_agents
-from lightning_marl.algorithms.parts.optimisation import adam, target_of
-from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
-from lightning_marl.functional.targets import best_value, shared_experience_loss, td_target
+from lightning_marl.functional.streams import Stream, mask_logits
+from lightning_marl.functional.targets import best_value, greedy_one_hot, shared_experience_weights, td_target
+from lightning_marl.networks.steps import Step
 from lightning_marl.options import Fraction, LearningRate, NonNegative, validated
-from lightning_marl.policies.exploration import EpsilonGreedy
+from lightning_marl.policies.categorical import SoftmaxPolicy
 from lightning_marl.policies.policy import Policy
 
 Targets = Literal["simple", "double", "our-double", "our-clipped"]
@@ -53,9 +56,9 @@ class IQL(OffPolicy):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.lr, self.targets = lr, targets
+        self.lr, self.targets = self.per_seat(lr), targets
         self.shared_experience, self.shared_coef = shared_experience, shared_coef
-        self.epsilon, self.eval_epsilon = epsilon, eval_epsilon
+        self.epsilon, self.eval_epsilon = self.per_seat(epsilon), eval_epsilon
 
         borrows_values = targets.startswith("our-")
         roles = {(game.observation_shapes[seat], game.action_spaces[seat]) for seat in self.seats}
@@ -63,11 +66,9 @@ class IQL(OffPolicy):
             option, instead = ("targets", "'double'") if borrows_values else ("shared_experience", "iql")
             raise OptionError(option, f"needs two or more learners with equal observations and actions. Use {instead}.")
 
-        self.q = self.network("q", self.features, game.action_size)
-        self.optimizer = adam(self.q.parameters())
-        self.target_q = None if borrows_values else target_of(self.q)
-        if borrows_values:
-            self.target_normaliser = None
+        self.q = Critic(self.networks.policy("q", game.action_size, len(self.seats), gives_values=True))
+        self.optimizer = CriticOptimizer(self.q, self.grad_clip)
+        self.target_q = None if borrows_values else frozen_copy(self.q)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
@@ -80,42 +81,53 @@ class IQL(OffPolicy):
     def policy(self, greedy: bool | None = None) -> Policy:
         if greedy is False:
             raise OptionError("greedy", "cannot be false: Q-values give nothing to sample. Set model.eval_epsilon.")
-        return EpsilonGreedy(self.head(self.q.forward), self.seats, 0 if greedy else self.eval_epsilon)
+        return SoftmaxPolicy(self.q.network, self.seats, True, epsilon=None if greedy else self.eval_epsilon or None)
 
     def exploring_policy(self) -> Policy:
-        return EpsilonGreedy(self.head(self.q.forward), self.seats, self.epsilon)
+        return SoftmaxPolicy(self.q.network, self.seats, True, epsilon=self.epsilon)
 
-    def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        values = self.trained(self.q, self._read(self.own(self.normalised(steps.observation))))
-        td_errors = (values * self._read(self.own(steps.action))).sum(-1) - self.target(steps)
-        if steps.present is not None:
-            td_errors = td_errors * self._read(self.own(steps.present))
+    def target_action(self, next_step: Step, stream: Stream) -> Tensor:
+        return greedy_one_hot(mask_logits(self.q.network(next_step), next_step.legal))
+
+    def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         if self.shared_experience:
-            seats = torch.arange(len(self.seats), device=td_errors.device)
-            own = seats.repeat(td_errors.shape[-1] // len(seats)) == seats[:, None]
-            loss = shared_experience_loss(td_errors, own, self.shared_coef)
-        else:
-            loss = td_errors.square().mean(-1)
-        self.descend(self.optimizer, loss, self.lr)
-        self.update_targets()
+            batch = self.pooled(batch)
+        with torch.no_grad():  # y = r + γ V(o′)
+            y = td_target(batch.reward, self.next_value(batch), batch.terminated, self.gamma)
+        self.q.rescale(y, batch)
+        q = (self.q.per_action(batch.now) * batch.now.action).sum(-1)
+        loss = self.q.loss(q, y, batch)  # the mean of (Q(o, a) − y)²
+        self.optimizer.minimize(loss, self.lr)
+        soft_update(self.target_q, self.q, self.tau)
         return {"loss/q": loss}
 
-    @torch.no_grad()
-    def target(self, steps: Transitions) -> Tensor:
-        observation = self._read(self.own(self.normalised(steps.next_observation)))
-        legal = None if steps.next_legal is None else self._read(self.own(steps.next_legal))
+    def next_value(self, batch: Transitions) -> Tensor:
+        step = batch.next
         if self.target_q is not None:
-            values = self.target_q(self._read(self.own(self.normalised(steps.next_observation, by_target=True))))
-            value = best_value(values, legal, self.q(observation) if self.targets == "double" else None)
-        elif self.targets == "our-double":
-            value = best_value(self.q(observation, self.q.weights.roll(-1, 1)), legal, self.q(observation))
-        else:
-            # Every network on every agent's observations: [seed, network, agent, sample, action].
-            pooled = observation.flatten(1, 2)[:, None].expand(-1, len(self.seats), -1, -1)
-            values = self.q(pooled).unflatten(2, observation.shape[1:3])
-            value = best_value(values, None if legal is None else legal[:, None]).amin(1)
-        terminated = self._read(self.own_terminated(steps).expand_as(steps.reward))
-        return td_target(self._read(steps.reward), value, terminated, self.gamma)
+            chooser = self.q.per_action(step) if self.targets == "double" else None
+            return best_value(self.target_q.per_action(step), step.legal, chooser)
+
+        def by_another(offset: int) -> Tensor:
+            """Agent i + offset's values of agent i's next observation."""
+            return self.q.per_action(batch.rearranged(lambda x: x.roll(offset, 1)).next).roll(-offset, 1)
+
+        if self.targets == "our-double":
+            return best_value(by_another(1), step.legal, self.q.per_action(step))
+        return torch.stack([best_value(by_another(k), step.legal) for k in range(len(self.seats))]).amin(0)
+
+    def pooled(self, batch: Transitions) -> Transitions:
+        """The same samples for every network: sequence k is the experience of agent k mod N."""
+        agents, length = len(self.seats), batch.length
+
+        def pool(x: Tensor) -> Tensor:
+            groups = x[:, :, : x.shape[2] // (agents * length) * agents * length].unflatten(2, (-1, agents, length))
+            pooled: Tensor = groups.diagonal(dim1=1, dim2=3).movedim(-1, 2).flatten(1, 3)
+            return pooled[:, None].expand(-1, agents, *pooled.shape[1:])
+
+        batch = batch.rearranged(pool)
+        own = torch.eye(agents, device=self.game.device, dtype=self.game.dtype).repeat_interleave(length, 1)
+        weights = shared_experience_weights(own.tile(1, 1, batch.reward.shape[2] // own.shape[1]), self.shared_coef)
+        return replace(batch, weights=weights if batch.weights is None else weights * batch.weights)
 
     def check_game(self, batch: TensorDictBase | None = None) -> None:
         borrows_values = self.target_q is None
@@ -132,12 +144,3 @@ class IQL(OffPolicy):
         if self.shared_experience and self.batch_size < (least := processes * len(self.seats)):
             problem = f"must be at least {least}, for a row of each agent in each process; got {self.batch_size}."
             raise OptionError("batch_size", problem)
-
-    def _read(self, x: Tensor) -> Tensor:
-        """The samples that each network learns from. With shared experience, sample k is agent k mod N's for all."""
-        if not self.shared_experience:
-            return x
-        agents = x.shape[1]
-        groups = x[:, :, : x.shape[2] // agents * agents].unflatten(2, (-1, agents))
-        pooled: Tensor = groups.diagonal(dim1=1, dim2=3).movedim(-1, 2).flatten(1, 2)
-        return pooled[:, None].expand(-1, agents, *pooled.shape[1:])

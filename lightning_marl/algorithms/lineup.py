@@ -5,44 +5,65 @@ from dataclasses import replace
 from typing import Any
 
 import torch
+from lightning.pytorch import Callback
+from numpy.typing import NDArray
 from tensordict import TensorDictBase
-from torch import Tensor
-from torch.optim import Optimizer
 
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
-from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.data.statistics import by_agent
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError
-from lightning_marl.functional.seats import in_seat_order, take_seats
+from lightning_marl.functional.streams import Stream
 from lightning_marl.policies.combined import Colleagues, combine
 from lightning_marl.policies.policy import Policy
+from lightning_marl.signatures import signature
+
+# The options that a member takes from the line-up, unless its entry sets them.
+INHERITED = ["gamma", "tau", "reward_scale", "grad_clip", "dropout", "input_norm", "hidden", "activation"]
+INHERITED += ["policy", "network", "critic_network", "conv_filters"]
 
 
-class LineupLearner(OffPolicy):
-    """Collects, stores and samples for its members, which are learners of some seats each.
+class Lineup(OffPolicy):
+    """A replay method for each agent. Agents with equal entries learn together, as one tensor.
 
-    In a round, all members compute their target actions before any of them learns.
+    The options of collection and replay are common. Those of the networks, `gamma`, `tau` and `reward_scale` hold
+    for every method whose entry does not set them. In a round, all compute their target actions before any learns.
 
-    Attributes:
-        inherited: the line-up's values of the options that each member may set for itself.
+    Args:
+        methods: one for all, one per agent, or two: the second for the adversaries, or else for all but agent 0.
+            Each is a name, or an entry such as {method: gr2, k: 3, noise.end: 0}, which may list its `seats`.
+            PR2AC2_MADDPG is a short form.
     """
 
     action_kinds = (Discrete, Box)
     schedulable: tuple[str, ...] = ("curiosity_coef",)
 
-    def __init__(self, game: Game, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        game: Game,
+        *,
+        methods: Sequence[str | dict[str, object]] = ("maddpg", "ddpg"),
+        shipped: Callable[[str], list[Any]] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        from lightning_marl.settings.lineup import Entries  # Names and presets belong to the settings.
+
         super().__init__(game, **kwargs)
         self.members: list[OffPolicy] = []
-        self.inherited: dict[str, Any] = {
-            "gamma": None if self.gamma == game.discount else self.gamma,
-            "hidden": list(self.hidden),
-            "input_norm": "batch" if self.normaliser else "none",
-            **{name: getattr(self, name) for name in ("tau", "activation", "dropout", "grad_clip", "reward_scale")},
-        }
-        self.normaliser = self.target_normaliser = None
-        self._target_noise_size = 0
+        self.inherited = {name: kwargs.get(name, signature(OffPolicy).options[name].default) for name in INHERITED}
+        self.inherited["hidden"] = list(self.inherited["hidden"])
+        self.reward_scale = 1  # Each member scales its own rewards.
+        self.entries = Entries(self, methods, shipped)
+
+    def unused_options(self) -> dict[str, str]:
+        common = {name: reason for name, reason in super().unused_options().items() if name not in INHERITED}
+        return common | self.entries.unused
+
+    def schedules(self, max_steps: int | None = None) -> list[Callback]:
+        """The callbacks that the entries ask for. One without `steps` is fixed at `max_steps`."""
+        return self.entries.schedules(self, max_steps)
 
     def add_member(self, kind: type[OffPolicy], seats: Sequence[int], options: Mapping[str, Any]) -> OffPolicy:
         """Build the learner of some seats. It becomes the child `seat_K`, and schedules reach it as `NAME/seat_K`."""
@@ -54,9 +75,10 @@ class LineupLearner(OffPolicy):
             seeds=len(self.seeds),
             opponents=[*self.opponents, *colleagues],
             num_envs=self.num_envs,
-            rollout_steps=self._frames_per_step // self.num_envs,
+            rollout_steps=self.frames_per_step // self.num_envs,
             batch_size=self.batch_size,
             buffer_size=self.buffer_size,
+            sequence_length=self.sequence_length,
             **options,
         )
         if rest and member.policy().needs_all_agents:
@@ -67,15 +89,12 @@ class LineupLearner(OffPolicy):
         self.add_module(f"seat_{seats[0]}", member)
         unused = member.unused_options()
         self.schedulable += tuple(f"{name}/seat_{seats[0]}" for name in member.schedulable if name not in unused)
-        self.reads_next_actions = len(self.members) > 1 and any(each.reads_next_actions for each in self.members)
-        if self.reads_next_actions:
-            self._target_noise_size = max(each.target_action_noise_size for each in self.members)
+        self.reads_next_actions |= member.reads_next_actions
         return member
 
     @property
-    def noise_size(self) -> int:
-        # Each member reads only its own seats' noise, so they can all use the same columns.
-        return self._target_noise_size + max(member.noise_size for member in self.members)
+    def learners(self) -> Sequence[OffPolicy]:
+        return self.members
 
     def policy(self, greedy: bool | None = None) -> Policy:
         return combine([member.policy(greedy) for member in self.members])
@@ -83,46 +102,27 @@ class LineupLearner(OffPolicy):
     def exploring_policy(self) -> Policy:
         return combine([member.exploring_policy() for member in self.members])
 
-    def update(self, batch: TensorDictBase) -> Metrics:
-        for member in self.members:
-            member.iteration, member.processes = self.iteration, self.processes
-            member.start_rounds()
-        return super().update(batch)
-
-    def take_round(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        return self.learn(steps, noise, round_number)  # Each member scales its own rewards.
-
-    def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        for_targets, for_learning = noise.tensor_split([self._target_noise_size], -1)
-        if self.reads_next_actions:
-            actions = self.target_action(steps, for_targets)
-            steps = replace(steps, next_action=self.with_opponents(actions, steps, for_targets))
+    def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         metrics: Metrics = {}
         for member in self.members:
-            reward = take_seats(steps.reward, [self.seats.index(seat) for seat in member.seats], axis=1)
-            own = member.take_round(replace(steps, reward=reward), for_learning[..., : member.noise_size], round_number)
+            own = replace(batch, seats=member.seats, rewards=member.reward_scale * batch.rewards)
             agents = tuple(self.game.agents[seat] for seat in member.seats)
-            for name, values in own.items():
+            for name, values in member.learn(own, stream, update).items():
                 metrics |= by_agent(name, agents, values) if values.ndim == 2 else {name: values}
         return metrics
 
-    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
-        actions = [member.target_action(steps, noise) for member in self.members]
-        return in_seat_order(actions, [member.seats for member in self.members], axis=1)
+    def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
+        return [remark for member in self.members for remark in member.remarks(metrics)]
 
     def policy_metrics(self) -> Metrics:
         return {name: value for member in self.members for name, value in member.policy_metrics().items()}
 
-    def update_targets(self, tau: float | None = None) -> None:
-        for member in self.members:
-            member.update_targets(tau)
-
     def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
         def seating(algorithm: Algorithm) -> str:
-            members = algorithm.members if isinstance(algorithm, LineupLearner) else [algorithm]
+            members = algorithm.members if isinstance(algorithm, Lineup) else [algorithm]
             return ", ".join(f"{type(member).__name__} in seats {list(member.seats)}" for member in members)
 
-        if not isinstance(source, LineupLearner) or seating(source) != seating(self):
+        if not isinstance(source, Lineup) or seating(source) != seating(self):
             raise ConfigError(f"the weights are of {seating(source)}, but this run is a line-up of {seating(self)}.")
         loaded = [
             f"seat_{ours.seats[0]}.{name}"
@@ -148,7 +148,3 @@ class LineupLearner(OffPolicy):
         super().check_resources(processes, device)
         for member in self.members:
             member.check_resources(processes, device)
-
-    def configure_optimizers(self) -> list[Optimizer]:
-        theirs = (value for member in self.members for value in vars(member).values())
-        return [*super().configure_optimizers(), *(value for value in theirs if isinstance(value, Optimizer))]

@@ -1,8 +1,7 @@
 """Learning to Incentivize Others (Yang et al. 2020).
 
-The update runs on pairs (giver, recipient). A copy of the recipient's policy, or the giver's model of it, takes the
-recipient's learning step, which is differentiable in that giver's gifts alone. One backward pass then gives each giver
-the gradient of its own objective, and of nobody else's.
+Agent i has a policy with weights θᵢ, and a gift network with weights ηᵢ.
+Gifts are `[seed, giver, recipient, env, time]`.
 """
 
 from collections.abc import Sequence
@@ -12,13 +11,14 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor, nn
 
-from lightning_marl.algorithms.base import Algorithm, Metrics
+from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.episodic import EpisodeLearner
 from lightning_marl.algorithms.parts.adaptive_cost import AdaptiveCost
-from lightning_marl.algorithms.parts.episodes import WholeEpisodes
+from lightning_marl.algorithms.parts.critic import soft_update
 from lightning_marl.algorithms.parts.gift_policies import LearnedGifts
-from lightning_marl.algorithms.parts.giving import GivingLearner
-from lightning_marl.algorithms.parts.optimisation import adam, apply_gradients, descend
-from lightning_marl.data.collector import Collector
+from lightning_marl.algorithms.parts.ledger import GiftNetwork, gift_metrics
+from lightning_marl.algorithms.parts.optimisation import Optimizer
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.options import CountOrZero, Fraction, LayerSize, LearningRate, NonNegative, Positive, validated
@@ -26,7 +26,7 @@ from lightning_marl.options import CountOrZero, Fraction, LayerSize, LearningRat
 Cost = Literal["separate", "joint", "chain_rule"]
 
 
-class LIO(GivingLearner):
+class LIO(EpisodeLearner):
     """Each agent learns what to pay the others, by differentiating its own return through their learning step.
 
     Args:
@@ -47,9 +47,11 @@ class LIO(GivingLearner):
         outer_epsilon: score the second batch by the ε-mixed policies that played it, which is unbiased.
         decentralized: givers never read the others' weights, and differentiate through models fitted to their play.
         model_lr: the learning rate of those models, under Adam.
+        givers: the indices of the agents that can give; by default those that the game names, or else all.
+        see_gifts: each agent sees what it has given to each other one in this episode; by default as suits the game.
     """
 
-    schedulable: tuple[str, ...] = (*GivingLearner.schedulable, "gift_lr", "cost_lr", "cost_coef")
+    schedulable: tuple[str, ...] = (*EpisodeLearner.schedulable, "gift_lr", "cost_lr", "cost_coef")
 
     @validated
     def __init__(
@@ -71,6 +73,8 @@ class LIO(GivingLearner):
         outer_epsilon: bool = True,
         decentralized: bool = False,
         model_lr: LearningRate = 0.001,
+        givers: list[CountOrZero] | None = None,
+        see_gifts: bool | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
@@ -84,27 +88,28 @@ class LIO(GivingLearner):
             if cost_coef > 1:
                 raise OptionError("cost_coef", f"must be from 0 to 1 when it adapts; got {cost_coef}.")
             self.schedulable = tuple(name for name in self.schedulable if name != "cost_coef")
-        self.gift_lr, self.cost_lr, self.model_lr = gift_lr, cost_lr, model_lr
-        self.cost, self.cost_coef, self.cost_norm = cost, cost_coef, cost_norm
-        self.adapt_cost_every, self.adapt_cost_by = adapt_cost_every, adapt_cost_by
+        self.gift_lr, self.cost_lr = self.per_seat(gift_lr), self.per_seat(cost_lr)
+        self.cost_coef, self.model_lr = self.per_seat(cost_coef), self.per_seat(model_lr)
+        self.cost, self.cost_norm = cost, cost_norm
         self.outer_baseline, self.outer_epsilon = outer_baseline, outer_epsilon
 
-        seats = range(len(self.seats))
-        pairs = [(giver, other) for other in seats for giver in seats if giver != other or cost == "chain_rule"]
-        self._recipients = tuple(recipient for _, recipient in pairs)
-        self._pairs: Tensor = nn.Buffer(torch.tensor(pairs).T.contiguous(), persistent=False)
-        self._own_pairs: Tensor = nn.Buffer(torch.tensor(seats)[:, None] == self._pairs[0], persistent=False)
-
-        self.gifts = self.gift_network(gift_hidden, max_gift, group_actions)
+        self.gifts = GiftNetwork(self, givers, see_gifts, gift_hidden, max_gift, group_actions)
         self.build(self.gifts.context_size)
-        optimizer: Any = adam if gift_optimizer == "adam" else torch.optim.SGD
-        self.gift_optimizer = optimizer(self.gifts.parameters())
-        self.cost_optimizer = optimizer(self.gifts.parameters()) if cost == "separate" else None
-        self.adaptive_cost = AdaptiveCost(len(self.seeds), self.cost_coef) if adapt_cost_every else None
+        self.gift_optimizer = Optimizer(self.gifts, method=gift_optimizer)
+        self.cost_optimizer = Optimizer(self.gifts, method=gift_optimizer) if cost == "separate" else None
+        self.adaptive_cost = None
+        if adapt_cost_every:
+            self.adaptive_cost = AdaptiveCost(len(self.seeds), cost_coef, adapt_cost_every, adapt_cost_by)
+        # `_pairs[k, i, j]` is 1 if i is the k-th giver of j. Under the chain rule an agent is among its own givers.
+        seats = range(len(self.seats))
+        pairs = [[giver for giver in seats if giver != recipient or cost == "chain_rule"] for recipient in seats]
+        self._pairs: Tensor = nn.Buffer(torch.eye(len(seats))[torch.tensor(pairs).T].mT, persistent=False)
         self.models = None
-        if decentralized:
-            self.models = self.network("models", game.action_size, self.gifts.context_size, copies=len(pairs))
-            self.model_optimizer = adam(self.models.parameters())
+        if decentralized:  # They hold only weights, which the actor runs.
+            rows, context = len(seats) * len(self._pairs), self.gifts.context_size
+            self.models = self.networks.policy("models", game.action_size, rows, context=context)
+            self.models.standardiser = None
+            self.model_optimizer = Optimizer(self.models)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
@@ -113,7 +118,7 @@ class LIO(GivingLearner):
         if self.cost != "joint":
             names = "cost_coef", "cost_norm", "adapt_cost_every", "adapt_cost_by"
             unused |= dict.fromkeys(names, "cost is not 'joint'")
-        elif not self.adapt_cost_every:
+        elif self.adaptive_cost is None:
             unused["adapt_cost_by"] = "adapt_cost_every is 0"
         if self.models is None:
             unused["model_lr"] = "decentralized is false"
@@ -121,114 +126,85 @@ class LIO(GivingLearner):
             unused["group_actions"] = "the game does not group its actions"
         return unused
 
-    def acting(self, greedy: bool, epsilon: float) -> LearnedGifts:
-        return LearnedGifts(self.actor, self.seats, greedy, epsilon, self.gifts)
-
-    def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
-        # The adaptive cost is not a network, so a new run starts it from its own cost_coef.
-        adaptive_cost, self.adaptive_cost = self.adaptive_cost, None
-        try:
-            return super().load_weights(source, rows)
-        finally:
-            self.adaptive_cost = adaptive_cost
+    def acting(self, greedy: bool, epsilon: Tensor | None, weights: Tensor | None = None) -> LearnedGifts:
+        return LearnedGifts(self.gifts, self.actor, self.seats, greedy, weights, epsilon)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        first, first_by_pair = self._by_seat_and_by_pair(batch)
-        metrics = self._fit_models(first_by_pair)
-        shares = self._shares(first)
-        gifts = self.gifts.max_gift * shares
-        reward = first.reward + self._balance(gifts.detach())
+        first = self.observe(batch)
+        metrics = self.fit_models(first)
+        gifts = self.gifts.amounts(self.gifts.logits(first))  # r_η(o, a₋ᵢ), differentiable in η
 
-        taught, step_metrics = self.teach(first_by_pair, gifts)
-        if self.models is None:
-            copies = len(self._recipients) // len(self.seats)
-            updated, step_metrics = taught.detach()[:, ::copies], {k: v[:, ::copies] for k, v in step_metrics.items()}
-        else:
-            credit = self.credit(first, reward, self.inner_baseline)
-            updated, step_metrics = self.stepped(first, self.actor.weights, credit)
-        metrics |= step_metrics | self.fit_critic(first, reward) | self.gift_metrics(first, gifts)
+        # The recipients learn from the game's reward plus gifts: θ̂ = θ + β ∇ Σₜ Gₜ log π_θ(aₜ | oₜ).
+        reward = first.reward + self.balance(gifts)
+        credit = self.credit(first, reward, self.inner_baseline)
+        gradient, step_metrics = self.policy_gradient(first, self.actor.weights, credit)
+        updated = self.actor.weights.detach() + self.lr * gradient  # θ̂, differentiable in the gifts
+        if self.actor_critic:
+            metrics["loss/critic"] = self.critic_loss(first, reward.detach())
+            self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
+            soft_update(self.target_critic, self.critic, self.tau)
 
-        updated_policy = self.acting(False, self.epsilon)
-        updated_policy.weights = updated
-        second, second_by_pair = self._by_seat_and_by_pair(self.collect(updated_policy))
-        metrics |= self._step_gifts(self.outer_loss(second, second_by_pair, taught), self._cost(first, shares))
-        self._fit_models(second_by_pair)
-        self.actor.weights.data.copy_(updated)
-        return metrics | self._adapt_cost()
-
-    def teach(self, first_by_pair: WholeEpisodes, gifts: Tensor) -> tuple[Tensor, Metrics]:
-        """Each pair's recipient after its step, `[seed, pair, weight]`, differentiable in that giver's gifts."""
-        giver, recipient = self._pairs
-        own = gifts[:, giver, recipient]
-        if self.cost == "chain_rule":
-            own = own - (giver == recipient)[:, None, None] * gifts.sum(2)[:, giver]
-        # A decentralised giver does not know what third parties pay.
-        rest = self._balance(gifts.detach())[:, recipient] - own.detach() if self.models is None else 0
-        credit = self.credit(first_by_pair, first_by_pair.reward + rest + own, self.inner_baseline, recipient)
-        weights = self.actor.weights[:, recipient] if self.models is None else self.models.weights
-        return self.stepped(first_by_pair, weights, credit)
-
-    def outer_loss(self, second: WholeEpisodes, second_by_pair: WholeEpisodes, taught: Tensor) -> Tensor:
-        """This process's part of each giver's loss on the second batch, `[seed, giver]`."""
+        # The updated policies play again. A giver judges its gifts by its own return Ĝ in that second batch.
+        second = Rollout(self.collect(self.acting(False, self.epsilon, updated.detach())), self)
         with torch.no_grad():
-            reward = second.reward
+            outer_reward = second.reward
             if self.cost == "chain_rule":
-                reward = reward + self._balance(self.gifts.max_gift * self._shares(second))
-            credit = self.credit(second, reward, self.outer_baseline)
-        log_prob, _ = second_by_pair.scores(self.actor, taught, self.epsilon * self.outer_epsilon)
-        by_pair: Tensor = -second_by_pair.total(log_prob * credit[:, self._pairs[0]])
-        return (by_pair[:, None] * self._own_pairs).sum(-1)
+                outer_reward = outer_reward + self.balance(self.gifts.amounts(self.gifts.logits(second)))
+            outer_credit = self.credit(second, outer_reward, self.outer_baseline)
 
-    def _by_seat_and_by_pair(self, batch: TensorDictBase) -> tuple[WholeEpisodes, WholeEpisodes]:
-        by_seat = WholeEpisodes(batch, self)
-        if len(self._recipients) == len(self.seats):
-            return by_seat, by_seat
-        return by_seat, WholeEpisodes(batch, self, self._recipients)
+        # Giver i's loss is −Σⱼ Σₜ Ĝⁱₜ log π_θ̂ⱼ(âₜ | ôₜ). Each pass pairs every recipient j with one of its givers,
+        # so that a giver's gifts get the derivative of its own loss alone.
+        loss, slope = torch.zeros_like(self.actor.weights[..., 0]), torch.zeros_like(gifts)
+        for k, pairs in enumerate(self._pairs):
+            taught, paid = (updated, reward) if self.models is None else self.modelled_step(first, k, gifts)
+            log_prob, _ = second.scores(self.actor, taught, self.epsilon if self.outer_epsilon else None)
+            by_recipient = -second.per_episode(log_prob * torch.einsum("ij,sibt->sjbt", pairs, outer_credit))
+            loss = loss + by_recipient.detach() @ pairs.T
+            (by_reward,) = torch.autograd.grad(by_recipient.sum(), paid, retain_graph=True)
+            slope += pairs[:, :, None, None] * by_reward[:, None]
+        if self.cost == "chain_rule":  # Every gift also lowers its giver's own reward.
+            slope = slope - slope.diagonal(dim1=1, dim2=2).movedim(-1, 1)[:, :, None]
 
-    def _shares(self, played: WholeEpisodes) -> Tensor:
-        logits = self.gifts.forward(played.now.per_sample(), played.joint_action)
-        return self.gifts.shares(logits).view(*logits.shape[:3], *played.valid.shape[2:])
+        # The cost of giving is Σₜ γᵗ ‖r_η‖₁, in units of the largest gift.
+        shares = gifts / self.gifts.max_gift
+        if self.cost_norm == "l2":
+            cost = first.per_episode(shares.square().sum(2))
+        else:
+            cost = first.per_episode(shares.sum(2) * self.gamma ** first.step_count.to(shares.dtype))
+        objective = (slope * gifts).sum((2, 3, 4))  # Its gradient in η is that of the loss, by the chain rule.
+        if self.cost == "joint":
+            cost_coef = self.cost_coef[..., 0] if self.adaptive_cost is None else self.adaptive_cost.weight[:, None]
+            objective = objective + cost_coef * cost
+        gift_gradient = self.gift_optimizer.gradient(objective, retain_graph=True)
+        if self.cost_optimizer is not None:
+            self.cost_optimizer.minimize(cost, self.cost_lr)
+        self.gift_optimizer.ascend(gift_gradient, -self.gift_lr)
 
-    def _balance(self, gifts: Tensor) -> Tensor:
-        """What gifts add to each agent's reward."""
+        self.fit_models(second)
+        self.optimizer.ascend(gradient, self.lr)  # θ ← θ̂
+        if self.adaptive_cost is not None:
+            metrics["schedule/cost_coef"] = self.adaptive_cost.follow(self)
+        metrics |= {"loss/gift": loss, "loss/gift_cost": cost, "optim/gift_grad_norm": gift_gradient.norm(dim=-1)}
+        return metrics | step_metrics | gift_metrics(first, gifts)
+
+    def balance(self, gifts: Tensor) -> Tensor:
+        """What gifts add to each agent's reward. Only under the chain rule do they cost their giver as much."""
         return gifts.sum(1) - gifts.sum(2) if self.cost == "chain_rule" else gifts.sum(1)
 
-    def _cost(self, played: WholeEpisodes, shares: Tensor) -> Tensor:
-        paid = shares.square() if self.cost_norm == "l2" else shares * played.discounts(self.gamma)
-        return played.total(paid.sum(2))
+    def modelled_step(self, first: Rollout, k: int, gifts: Tensor) -> tuple[Tensor, Tensor]:
+        """θ̂ as each recipient's k-th giver predicts it, and the reward behind it, which omits third parties' gifts."""
+        assert self.models is not None
+        weights = self.models.weights.detach()[:, k :: len(self._pairs)]
+        reward = first.reward + (gifts * self._pairs[k, :, :, None, None]).sum(1)
+        gradient, _ = self.policy_gradient(first, weights, self.credit(first, reward, self.inner_baseline))
+        return weights + self.lr * gradient, reward
 
-    def _step_gifts(self, loss: Tensor, cost: Tensor) -> Metrics:
-        weights, objective = self.gifts.network.weights, loss
-        if self.cost == "joint":
-            objective = loss + (self.adaptive_cost.weight[:, None] if self.adaptive_cost else self.cost_coef) * cost
-        gradient = self.processes.gradient(objective.sum(), weights)
-        steps = [(self.gift_optimizer, [gradient], self.gift_lr)]
-        if self.cost_optimizer:  # Both gradients are taken before any weight moves.
-            steps.append((self.cost_optimizer, [self.processes.gradient(cost.sum(), weights)], self.cost_lr))
-        for step in steps:
-            apply_gradients(*step)
-        losses = {"loss/gift": loss * self.processes.size, "loss/gift_cost": cost * self.processes.size}
-        return losses | {"optim/gift_grad_norm": gradient.norm(dim=-1)}
-
-    def _fit_models(self, played: WholeEpisodes) -> Metrics:
+    def fit_models(self, played: Rollout) -> Metrics:
+        """One step of every giver's models of the others' policies, by maximum likelihood."""
         if self.models is None:
             return {}
-        loss = -(played.scores(self.models)[0] * played.sample_weight).sum((2, 3)) * self.processes.size
-        descend(self.model_optimizer, loss, self.model_lr, None, self.processes)
+        givers = len(self._pairs)
+        scores = (played.scores(self.actor, self.models.weights[:, k::givers])[0] for k in range(givers))
+        loss = -torch.cat([played.mean(log_prob) for log_prob in scores], 1)
+        self.model_optimizer.minimize(loss, self.model_lr)
         return {"loss/models": loss.mean(1)}
-
-    def _adapt_cost(self) -> Metrics:
-        if self.adaptive_cost is None:
-            return {}
-        if self.iteration == 0:  # kept in the checkpoint, so that extending the run does not change it
-            by = self.adapt_cost_by
-            self.adaptive_cost.step.fill_(self.adapt_cost_every / self.collector.batches if by is None else by)
-        used = self.adaptive_cost.weight.clone()
-        if (self.iteration + 1) % self.adapt_cost_every == 0:
-            # Every process plays the same episodes, so all make the same change.
-            players, key = [self.policy(), *self.opponents], ("adapt cost", self.iteration)
-            collector = Collector(self.game, lambda: players, self.seeds, self.num_envs, key=key)
-            batch = collector.collect()
-            collector.shutdown()
-            self.adaptive_cost.adapt(batch["next", "agents", "reward"].flatten(1).sum(1) / batch.shape[1])
-        return {"schedule/cost_coef": used}

@@ -1,21 +1,23 @@
 """MADDPG (Lowe et al. 2017). Its options also give DDPG, MADPG and MATD3 (Ackermann et al. 2019)."""
 
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import mse_loss
+from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.off_policy import OffPolicy
-from lightning_marl.algorithms.parts.optimisation import adam, target_of
-from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.algorithms.off_policy import NEAR_ZERO, OffPolicy
+from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy, soft_update
+from lightning_marl.algorithms.parts.optimisation import Optimizer
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError
-from lightning_marl.functional.streams import mask_logits, normal
-from lightning_marl.functional.targets import greedy_one_hot, straight_through_gumbel, td_target
+from lightning_marl.functional.streams import Stream, mask_logits, normal
+from lightning_marl.functional.targets import greedy_one_hot, smoothed, straight_through_gumbel, td_target
+from lightning_marl.networks.steps import Step
 from lightning_marl.options import Count, Fraction, LearningRate, NonNegative, Positive, validated
-from lightning_marl.policies.exploration import Boltzmann, Deterministic, EpsilonGreedy, Head, OrnsteinUhlenbeck
+from lightning_marl.policies.categorical import SoftmaxPolicy
+from lightning_marl.policies.exploration import OrnsteinUhlenbeck
 from lightning_marl.policies.policy import Policy
 
 
@@ -41,11 +43,9 @@ class MADDPG(OffPolicy):
         ou_reset: clear it between episodes.
     """
 
-    action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete, Box)
+    action_kinds = (Discrete, Box)
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
-    masks_absent_agents = True
-    predicts_others = False  # It is true in a subclass that predicts the others' next actions with a model.
-    actor_extra = 0  # How many numbers `actor_inputs` adds to an observation.
+    masks_absent_agents = reads_next_actions = True
 
     @validated
     def __init__(
@@ -70,37 +70,23 @@ class MADDPG(OffPolicy):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        self.lr, self.critic_lr = lr, critic_lr
-        self.central, self._sees_state = critic != "own", critic == "all"
-        self.other_actions, self.logit_coef, self.policy_delay = other_actions, logit_coef, policy_delay
-        self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
-        self.gumbel_temperature = gumbel_temperature
-        self.noise, self.ou_theta, self.ou_sigma, self.ou_reset = noise, ou_theta, ou_sigma, ou_reset
-
         if game.discrete and (target_noise or not target_networks):
             raise ConfigError("madpg and matd3 need continuous actions, and this game's are discrete. Use maddpg.")
-        self.require_bounded_actions()
-        if self.central and not self.predicts_others:
-            self.read_next_actions()
+        if critic != "own":
+            self.require_replayable_opponents()
+        self.lr, self.critic_lr, self.noise = self.per_seat(lr), self.per_seat(critic_lr), self.per_seat(noise)
+        self.logit_coef, self.process = self.per_seat(logit_coef), OrnsteinUhlenbeck(ou_theta, ou_sigma, ou_reset)
+        self.central, self.other_actions, self.policy_delay = critic != "own", other_actions, policy_delay
+        self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
+        self.gumbel_temperature = gumbel_temperature
 
-        largest = max([game.action_size, *(opponent.noise_size for opponent in self.opponents)])
-        self._bootstrap_noise = largest if target_noise or self.opponents else 0
-        self.critics_each = 1 + twin_critics
-        critic_inputs = self.features * (game.num_agents if self._sees_state else 1)
-        critic_inputs += game.action_size * (game.num_agents if self.central else 1)
-        last_bound = None if game.discrete else 0.003
-        self.actor = self.network("actor", self.features + self.actor_extra, game.action_size, last_bound=last_bound)
-        self.critic = self.network("critic", critic_inputs, 1, self.critics_each * len(self.seats))
-        self.actor_optimizer, self.critic_optimizer = adam(self.actor.parameters()), adam(self.critic.parameters())
-        self.target_actor = target_of(self.actor) if target_networks else None
-        self.target_critic = target_of(self.critic) if target_networks else None
-        if not target_networks:
-            self.target_normaliser = None
-        own_seat = torch.tensor(self.seats)[:, None] == torch.arange(game.num_agents)
-        self.own_seat: Tensor = nn.Buffer(own_seat[:, None, :, None], persistent=False)
-        existing = game.existing_actions[list(self.seats), :, None]
-        self._existing: Tensor = nn.Buffer(existing, persistent=False)
-        self._action_sizes: Tensor = nn.Buffer(existing.sum(1), persistent=False)
+        last_bound = None if game.discrete else NEAR_ZERO
+        self.actor = self.networks.policy("actor", game.action_size, len(self.seats), last_bound=last_bound)
+        self.critic = self.q_critics(sees=critic, copies=1 + twin_critics)
+        self.target_actor = frozen_copy(self.actor) if target_networks else None
+        self.target_critic = frozen_copy(self.critic) if target_networks else None
+        self.actor_optimizer = Optimizer(self.actor, clip=self.grad_clip)
+        self.critic_optimizer = CriticOptimizer(self.critic, self.grad_clip)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
@@ -116,117 +102,64 @@ class MADDPG(OffPolicy):
             unused["tau"] = "target_networks is off"
         return unused
 
-    @property
-    def noise_size(self) -> int:
-        # The target actions take their noise first. A discrete actor takes the rest for its Gumbel sample.
-        if self.game.discrete:
-            return self._bootstrap_noise + self.game.action_size
-        return self._bootstrap_noise
-
-    def actor_inputs(self, observation: Tensor) -> Tensor:
-        """The actors' inputs, given the learned seats' observations."""
-        return observation
-
-    def fit_models(self) -> Metrics:
-        """A subclass trains its own models here, after the critics and before the actors."""
-        return {}
-
     def check_rounds(self, rounds: int) -> None:
         if rounds < self.policy_delay:
             problem = f"is above the run's {rounds:,} rounds, so no actor would learn. Lower it, or train for longer."
             raise OptionError("policy_delay", problem)
 
     def policy(self, greedy: bool | None = None) -> Policy:
-        head = self._actor_head()
         if self.game.discrete:
-            return Boltzmann(head, self.seats) if greedy is False else EpsilonGreedy(head, self.seats, 0)
-        if greedy is False:
-            raise OptionError("greedy", "cannot be false: a deterministic policy has nothing to sample.")
-        return Deterministic(head, self.seats, self.game)
+            return SoftmaxPolicy(self.actor, self.seats, greedy is not False)
+        return super().policy(greedy)
 
     def exploring_policy(self) -> Policy:
-        if self.game.discrete:
-            return self.policy(greedy=False)
-        noise = OrnsteinUhlenbeck(self.ou_theta, self.ou_sigma, self.noise, self.ou_reset)
-        return Deterministic(self._actor_head(), self.seats, self.game, noise)
+        return self.policy(greedy=False) if self.game.discrete else self.box_policy(False, (self.process, self.noise))
 
-    def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        bootstrap_noise, actor_noise = noise.tensor_split([self._bootstrap_noise], -1)
-        observation = self.normalised(steps.observation)
-        target = self.per_critic(self.critic_target(steps, bootstrap_noise))
-        inputs = self.per_critic(self._critic_inputs(observation, steps.action))
-        squared_errors = mse_loss(self.trained(self.critic, inputs).squeeze(-1), target, reduction="none")
-        critic_loss = self.where_present(squared_errors, steps).mean(-1)
-        self.descend(self.critic_optimizer, critic_loss, self.critic_lr)
-        metrics = {"loss/critic": self.over_critics(torch.add, critic_loss)} | self.fit_models()
-        if round_number % self.policy_delay == 0:
-            actor_metrics = self.actor_loss(steps, observation, actor_noise)
-            self.descend(self.actor_optimizer, actor_metrics["loss/actor"], self.lr)
-            self.update_targets()
-            metrics |= actor_metrics
-        return metrics
+    def act(self, step: Step, noise: Tensor) -> Tensor:
+        return self.mode(self.actor(step), step)
 
-    @torch.no_grad()
-    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
-        inputs = self.actor_inputs(self.own(self.normalised(steps.next_observation, by_target=True)))
-        action = self._greedy((self.target_actor or self.actor)(inputs), steps.next_legal)
+    def mode(self, outputs: Tensor, step: Step) -> Tensor:
+        """μ(o), from an actor's outputs: the best legal action as a one-hot vector, or else their tanh."""
+        return greedy_one_hot(mask_logits(outputs, step.legal)) if self.game.discrete else step.masked(outputs.tanh())
+
+    def target_action(self, next_step: Step, stream: Stream) -> Tensor:
+        """a′ = μ′(o′), to which MATD3 adds clipped noise."""
+        action = self.mode((self.target_actor or self.actor)(next_step), next_step)
         if not self.target_noise:
             return action
-        smoothing = self.target_noise * normal(self.own(noise)[..., : self.game.action_size])
-        limit = self.target_noise_clip
-        return self._masked((action + smoothing.clamp(-limit, limit)).clamp(-1, 1), steps.next_legal)
+        noise = self.target_noise * normal(next_step.uniform(stream, self.own_size))
+        return next_step.masked(smoothed(action, noise, self.target_noise_clip))
 
-    def bootstrap_inputs(self, steps: Transitions, next_action: Tensor) -> Tensor:
-        return self._critic_inputs(self.normalised(steps.next_observation, by_target=True), next_action)
+    def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
+        step, next_step = batch.now, batch.next  # The next step holds every agent's `target_action`.
 
-    @torch.no_grad()
-    def critic_target(self, steps: Transitions, noise: Tensor) -> Tensor:
-        next_action = steps.next_action
-        if next_action is None:
-            next_action = self.with_opponents(self.target_action(steps, noise), steps, noise)
-        inputs = self.bootstrap_inputs(steps, next_action)
-        values = (self.target_critic or self.critic)(self.per_critic(inputs))[..., 0]
-        return td_target(steps.reward, self.over_critics(torch.minimum, values), self.own_terminated(steps), self.gamma)
+        # Equation 6: y = r + γ Q′(x′, a′₁, …, a′ₙ). Of twin critics, the lesser counts.
+        with torch.no_grad():
+            next_q = (self.target_critic or self.critic)(next_step, next_step.action, next_step.others).amin(0)
+            y = td_target(batch.reward, next_q, batch.terminated, self.gamma)
+        self.critic.rescale(y, batch)
+        critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
+        self.critic_optimizer.minimize(critic_loss, self.critic_lr)
+        metrics = {"loss/critic": critic_loss}
+        if update % self.policy_delay:
+            return metrics
 
-    def actor_loss(self, steps: Transitions, observation: Tensor, noise: Tensor) -> Metrics:
-        inputs = self.actor_inputs(self.own(observation))
-        raw, metrics = self.trained(self.actor, inputs), {}
+        # Equation 5: ascend Q(x, a₁, …, μᵢ(oᵢ), …, aₙ) through one's own action.
+        outputs, others = self.actor(step), step.others
         if self.game.discrete:
-            logits = mask_logits(raw, None if steps.legal is None else self.own(steps.legal))
-            action = straight_through_gumbel(logits, self.own(noise), self.gumbel_temperature)
+            logits = mask_logits(outputs, step.legal)
+            action = straight_through_gumbel(logits, step.uniform(stream, self.own_size), self.gumbel_temperature)
             metrics["train/entropy"] = torch.special.entr(logits.detach().mT.softmax(2)).sum(2).mean(-1)
         else:
-            action = self._masked(raw.tanh(), steps.legal)
-        others = steps.action
+            action = self.mode(outputs, step)
         if self.central and self.other_actions == "policy":
-            with torch.no_grad():
-                undropped = self.actor(inputs) if self.dropout else raw
-                others = self.seated(self._greedy(undropped, steps.legal), steps.action)
-        first_critics = self.critic.weights.detach()[:, : len(self.seats)]
-        value = self.critic.first_order(self._critic_inputs(observation, others, action), first_critics).squeeze(-1)
-        penalty = (raw.mT.square() * self._existing).sum(2) / self._action_sizes
-        return metrics | {"loss/actor": self.where_present(self.logit_coef * penalty - value, steps).mean(-1)}
+            current = self.actor.frozen(step) if self.dropout else outputs.detach()
+            others = step.with_action(self.mode(current, step)).others
+        q = self.critic.frozen(step, action, others)[0]
+        penalty = (outputs.mT.square() * self.own_exists.mT).sum(2) / self.own_exists.sum(-1)
+        metrics["loss/actor"] = batch.mean(self.logit_coef * penalty - q)
+        self.actor_optimizer.minimize(metrics["loss/actor"], self.lr)
 
-    def _critic_inputs(self, observation: Tensor, action: Tensor, own_action: Tensor | None = None) -> Tensor:
-        """The inputs `[seed, seat, sample, input]`. `own_action` replaces a seat's action for its own critic only."""
-        if not self.central:
-            return torch.cat([self.own(observation), self.own(action) if own_action is None else own_action], -1)
-        actions = action.transpose(1, 2)[:, None]
-        if own_action is not None:
-            actions = torch.where(self.own_seat, own_action[:, :, :, None], actions)
-        if not self._sees_state:
-            return torch.cat([self.own(observation), actions.flatten(3).expand(-1, len(self.seats), -1, -1)], -1)
-        observations = observation.transpose(1, 2)[:, None]
-        inputs = torch.cat([observations.flatten(3).expand(-1, actions.shape[1], -1, -1), actions.flatten(3)], -1)
-        return inputs.expand(-1, len(self.seats), -1, -1)
-
-    def _greedy(self, raw: Tensor, legal: Tensor | None) -> Tensor:
-        if self.game.discrete:
-            return greedy_one_hot(mask_logits(raw, None if legal is None else self.own(legal)))
-        return self._masked(raw.tanh(), legal)
-
-    def _masked(self, action: Tensor, legal: Tensor | None) -> Tensor:
-        return action if legal is None else action * self.own(legal)
-
-    def _actor_head(self) -> Head:
-        return self.head(lambda observation: self.actor.forward(self.actor_inputs(observation)))
+        soft_update(self.target_actor, self.actor, self.tau)  # θ′ ← τ θ + (1 − τ) θ′
+        soft_update(self.target_critic, self.critic, self.tau)
+        return metrics

@@ -1,29 +1,38 @@
-"""Policy gradients that anticipate or shape the other agents' learning."""
+"""Policy gradients that anticipate or shape the other agents' learning.
+
+Agent i steps by its learning rate times yᵢ. With Jⁱ its objective, η the learning rate that agents expect of each
+other, gᵢ = ∇ᵢJⁱ, (Hv)ᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJⁱ vⱼ and χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ ηⱼ ∇ⱼJⁱ, the rules are:
+
+    gda        y = g
+    lookahead  y = g + Hηg
+    lola       y = g + χ              Foerster et al. 2018
+    lola_full  y = g + Hηg + χ        Letcher et al. 2019
+    sos        y = g + Hηg + p χ      Letcher et al. 2019
+    cgd, rcgd  y = g + Hηy            Schäfer and Anandkumar 2019; Ma et al. 2021 for more than two agents
+"""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Any, Literal
 
 import torch
 from numpy.typing import NDArray
-from pydantic import Field
 from tensordict import TensorDictBase
-from torch import Tensor, nn
+from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.correction import MaxCorrection, bound_correction, correction_limit
+from lightning_marl.algorithms.parts import second_order
+from lightning_marl.algorithms.parts.second_order import MaxCorrection, SolverIterations, bound_correction
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.differentiable import ExactDerivatives
 from lightning_marl.functional.estimators import SampledDerivatives
-from lightning_marl.functional.rules import SOLVING, Derivatives, Direction, Rule, Rules, rms_scale
+from lightning_marl.functional.rules import Derivatives, stable_share
 from lightning_marl.functional.solvers import Tolerance
 from lightning_marl.options import Decay, Fraction, NonNegative, per_agent, validated
 
-UNSOLVED = (
-    "CGD's solve missed solver_rtol and used its best iterate; see optim/solver_residual. "
-    "Lower lookahead_lr or raise solver_max_iterations."
-)
+Rule = Literal["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
+SOLVING, LOOKING_AHEAD, SHAPING = {"cgd", "rcgd"}, {"lookahead", "lola_full", "sos"}, {"lola", "lola_full", "sos"}
 
 
 class MAVPG(PolicyGradient):
@@ -38,7 +47,6 @@ class MAVPG(PolicyGradient):
             the published method, and `auto` is 0.5 for a network and null for a table or a linear policy.
         rms: scale every weight's learning rates by its gradient's running root mean square; by default for a
             network. Rule `rcgd` always does.
-        rms_decay: the smoothing constant of that mean.
         sos_a: the fraction of the look-ahead step that SOS lets shaping cancel.
         sos_b: the gradient norm below which SOS fades shaping out.
         solver_rtol: the relative residual at which CGD's linear solve stops.
@@ -47,8 +55,6 @@ class MAVPG(PolicyGradient):
     """
 
     schedulable = (*PolicyGradient.schedulable, "lookahead_lr")
-    mean_square: Tensor | None
-    last_solution: Tensor | None
 
     @validated
     def __init__(
@@ -59,95 +65,95 @@ class MAVPG(PolicyGradient):
         lookahead_lr: NonNegative | None = None,
         max_correction: MaxCorrection = "auto",
         rms: bool | None = None,
-        rms_decay: Decay = 0.99,
         sos_a: Fraction = 0.5,
         sos_b: Fraction = 0.1,
         solver_rtol: Decay = 0.01,
-        solver_max_iterations: Annotated[int, Field(ge=1, le=1000)] = 10,
+        solver_max_iterations: SolverIterations = 10,
         solver_reuse: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(game, **kwargs)
-        names: list[Rule] = per_agent("rule", rule, len(self.seats))
-        if rms is False and set(names) == {"rcgd"}:
+        super().__init__(game, optimizer="sgd", **kwargs)
+        self.rules: list[Rule] = per_agent("rule", rule, len(self.seats))
+        if rms is False and set(self.rules) == {"rcgd"}:
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
             raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
+        has_term = len(self.seats) > 1 and set(self.rules) != {"gda"}
+        self.lookahead_lr = self.per_seat(lookahead_lr) if has_term and lookahead_lr is not None else None
+        self.max_correction = second_order.correction_limit(max_correction, self.has_network) if has_term else None
+        self.sos_a, self.sos_b = sos_a, sos_b
+        scaled = [name == "rcgd" or (self.has_network if rms is None else rms) for name in self.rules]
+        self.scale = second_order.RMSScale(self.actor.weights, scaled, self.rms_decay)
         # Agents that come and go average over different steps, so their objectives no longer cancel.
         zero_sum = self.objective == "zero_sum" and not game.agents_leave
-        self.rules = Rules(names, zero_sum, Tolerance(solver_rtol, solver_max_iterations), sos_a, sos_b)
-        self.rms_decay = rms_decay
-        has_term = len(self.seats) > 1 and set(names) != {"gda"}
-        self.lookahead_lr = lookahead_lr if has_term else None
-        self.max_correction = correction_limit(max_correction, self.has_network) if has_term else None
-
-        if rms is None:
-            rms = self.has_network
-        scaled = [rms or name == "rcgd" for name in names]
-        reuses = solver_reuse and has_term and SOLVING.intersection(names)
-        zeros = torch.zeros_like(self.actor.weights)
-        self.register_buffer("mean_square", zeros.clone() if any(scaled) else None)
-        self.register_buffer("last_solution", zeros.flatten(1) if reuses else None)
-        self._scaled: Tensor = nn.Buffer(torch.tensor(scaled).view(1, -1, 1), persistent=False)
+        reuse = solver_reuse and has_term and bool(SOLVING.intersection(self.rules))
+        tolerance = Tolerance(solver_rtol, solver_max_iterations)
+        self.solver = second_order.Solver(self.actor.weights, zero_sum, tolerance, reuse)
 
     def unused_options(self) -> dict[str, str]:
-        unused, rules = super().unused_options(), set(self.rules.names)
+        unused, rules = super().unused_options() | {"rms_decay": "rms is off, and no rule is 'rcgd'"}, set(self.rules)
         of_term, of_sos = ("lookahead_lr", "max_correction"), ("sos_a", "sos_b")
-        of_solver = "solver_rtol", "solver_max_iterations", "solver_reuse"
-        if self.mean_square is None:
-            unused["rms_decay"] = "rms is off, and no rule is 'rcgd'"
+        if self.scale.is_on:
+            del unused["rms_decay"]
         if rules == {"gda"}:
             unused |= dict.fromkeys(of_term, "rule 'gda' has no second-order term")
         if "sos" not in rules:
             unused |= dict.fromkeys(of_sos, "no rule is 'sos'")
         if not rules & SOLVING:
-            unused |= dict.fromkeys(of_solver, "no rule is 'cgd' or 'rcgd'")
+            unused |= dict.fromkeys(second_order.SOLVER_OPTIONS, "no rule is 'cgd' or 'rcgd'")
         if len(self.seats) == 1:
-            unused |= dict.fromkeys((*of_term, *of_sos, *of_solver), "no other agent learns")
+            unused |= dict.fromkeys((*of_term, *of_sos, *second_order.SOLVER_OPTIONS), "no other agent learns")
         return unused
 
-    def update(self, batch: TensorDictBase) -> Metrics:
-        game, metrics = self._derivatives(batch)
-        scale = self._scale(game.gradient)
-        lr = scale * self.learning_rates()
-        eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
-        direction = self.rules.direction(game, eta, self.last_solution)
-        if self.last_solution is not None and direction.solution is not None:
-            self.last_solution.copy_(direction.solution.x)
-        value, correction = bound_correction(game.gradient, direction.value, self.max_correction, lr)
-        return metrics | correction | self.take_step(game.gradient, lr * value) | self._describe(direction, lr)
-
-    def _derivatives(self, batch: TensorDictBase) -> tuple[Derivatives, Metrics]:
-        if self.exact is not None:
-            return ExactDerivatives(self.exact_objectives, self.actor.weights), {}
-        rollout = self.observe(batch)
-        advantage, _, critic_metrics = self.fit_critic(rollout)
-        log_prob, coefficients, bonus, metrics = self.objective_terms(rollout, advantage)
-        game = SampledDerivatives(log_prob, coefficients, self.actor.weights, rollout.episodes, bonus, self.processes)
-        return game, critic_metrics | metrics
-
-    def _scale(self, gradient: Tensor) -> Tensor:
-        """The factor on each weight's learning rates."""
-        if self.mean_square is None:
-            return gradient.new_ones(1, 1, 1)
-        mean_square, scale = rms_scale(self.mean_square, gradient, self.iteration + 1, self.rms_decay, eps=1e-8)
-        self.mean_square.copy_(mean_square)
-        return torch.where(self._scaled, scale, 1)
-
-    def _describe(self, direction: Direction, lr: Tensor) -> Metrics:
-        metrics = {f"optim/{name}": value for name, value in direction.metrics.items()}
-        if self.mean_square is not None:
-            metrics["optim/max_rate"] = lr.amax(-1)
-        if (solution := direction.solution) is not None:
-            metrics["optim/solver_iterations"] = solution.iterations
-            metrics["optim/solver_residual"] = solution.residual
-            metrics["optim/solver_rhs_norm"] = solution.rhs_norm
-        return metrics
-
     def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
-        if self.max_correction is not None or "optim/solver_residual" not in metrics:
-            return []
-        missed = metrics["optim/solver_residual"] > self.rules.tolerance.rtol
-        if (missed & ~self.diverged.cpu().numpy()).any():
-            return [UNSOLVED]
-        return []
+        return self.solver.remarks(metrics, self.diverged) if self.max_correction is None else []
+
+    def update(self, batch: TensorDictBase) -> Metrics:
+        derivatives: Derivatives
+        metrics: Metrics = {}
+        if self.exact is not None:
+            derivatives = ExactDerivatives(self.exact_objectives, self.actor.weights)
+        else:
+            rollout = self.observe(batch)
+            advantage, target, metrics = self.advantages(rollout)
+            self.fit_critic(rollout, target)  # one step of Adam on (V − target)²
+
+            # Jⁱ is estimated by Σₜ Aⁱₜ log π(aₜ | oₜ). Only g includes the entropy bonus.
+            weight, (log_prob, entropy) = self.step_weights(rollout), rollout.scores(self.actor)
+            advantage, bonus = self.objective_advantage(rollout, advantage), self.entropy_bonus(weight, entropy)
+            derivatives = SampledDerivatives(
+                log_prob, weight * advantage, self.actor.weights, rollout.episodes, bonus.sum(), self.processes
+            )
+            metrics["train/entropy"] = rollout.mean(entropy)
+
+        g = derivatives.gradient
+        scale = self.scale(g, self.iteration + 1)  # 1 / RMS(g) for each weight, or else 1
+        lr = scale * self.lr
+        eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
+        y, terms = self.direction(derivatives, eta)
+        y, correction = bound_correction(g, y, self.max_correction, lr)
+        step = self.optimizer.ascend(y, lr)  # θ ← θ + lr y
+
+        if self.scale.is_on:
+            metrics["optim/max_rate"] = lr.amax(-1)
+        return metrics | terms | correction | self.norms(g, step)
+
+    def direction(self, derivatives: Derivatives, eta: Tensor) -> tuple[Tensor, Metrics]:
+        """y, `[seed, agent, weight]`. Each agent takes the direction that it would if all followed its rule."""
+        g, used = derivatives.gradient, set(self.rules)
+        y, metrics = {"gda": g}, Metrics()
+        if used & LOOKING_AHEAD:
+            lookahead = derivatives.mixed(eta * g)  # Hηg
+            y["lookahead"], metrics["optim/lookahead_norm"] = g + lookahead, lookahead.norm(dim=-1)
+        if used & SHAPING:
+            shaping = derivatives.shaping(eta)  # χ
+            y["lola"], metrics["optim/shaping_norm"] = g + shaping, shaping.norm(dim=-1)
+        if "lola_full" in used:
+            y["lola_full"] = g + lookahead + shaping
+        if "sos" in used:
+            p = metrics["optim/sos_p"] = stable_share(g, g + lookahead, shaping, self.sos_a, self.sos_b)
+            y["sos"] = g + lookahead + p[:, None, None] * shaping
+        if used & SOLVING:
+            y["cgd"], solve = self.solver(derivatives, eta)  # y = (I − Hη)⁻¹ g
+            y["rcgd"], metrics = y["cgd"], metrics | solve
+        return torch.stack([y[rule][:, agent] for agent, rule in enumerate(self.rules)], 1), metrics

@@ -1,34 +1,36 @@
-"""What the replay methods share: the buffer, the warm-up, reward modes, curiosity and rounds of updates."""
+"""What the replay methods share: the buffer, the warm-up, rewards and their bonus, and rounds of updates."""
 
 import math
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
 from tensordict import TensorDictBase
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.bonus import CuriosityKind, Novelty
-from lightning_marl.algorithms.parts.optimisation import adam, descend, soft_update, target_of
+from lightning_marl.algorithms.parts.critic import Critic, QCritics, soft_update
+from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
-from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards
-from lightning_marl.data.replay_buffer import ReplayBuffer, Rows, Transitions
+from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, standardising
+from lightning_marl.algorithms.parts.transitions import Transitions
+from lightning_marl.data.replay_buffer import ReplayBuffer
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, OptionError
-from lightning_marl.functional.seats import take_seats
+from lightning_marl.functional.seats import seated
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.architectures import mlp
-from lightning_marl.networks.layers import Activation, Dropout
-from lightning_marl.networks.network import Network
-from lightning_marl.networks.normaliser import Normaliser
+from lightning_marl.networks.architectures import Kind, Networks
+from lightning_marl.networks.custom import NetworkOption
+from lightning_marl.networks.dense import MLP, Activation
+from lightning_marl.networks.steps import Step, observed
 from lightning_marl.options import (
     Count,
     CountOrZero,
@@ -41,23 +43,32 @@ from lightning_marl.options import (
     validated,
 )
 from lightning_marl.policies.combined import Colleagues
-from lightning_marl.policies.exploration import Prefill
+from lightning_marl.policies.exploration import BoxPolicy, OrnsteinUhlenbeck, Prefill
 from lightning_marl.policies.policy import Policy
 
 CURIOSITY_CLIP = 0.5
 MAX_BUFFER = 2**24  # Rows are sampled with float32 noise, which cannot tell more of them apart.
+NEAR_ZERO = 0.003  # A last layer that starts within this bound favours no part of the box.
+ONE_SHOT = "a one-shot game has no next state to bootstrap from"
 
 
 class OffPolicy(Algorithm):
     """Stores each batch, then runs rounds of `learn` on uniform samples of the buffer.
 
+    A method implements `learn`, and either `act` for continuous actions or `policy` and `target_action`.
+
     Args:
         gamma: the discount; by default the game's own.
         tau: the fraction of the way that target networks move in each round's soft update.
-        hidden: the sizes of every network's hidden layers.
+        policy: the built-in network of actors, Q-functions and models of the others; the `conv` kinds need planes.
+        network: a module of your own in its place, such as my.py:Net.
+        critic_network: a module of your own for the critics, or a built-in kind; by default as suits the policy.
+        hidden: the sizes of the built-in hidden layers; the last is the recurrent layer's, if there is one.
         activation: of the hidden layers.
-        dropout: the fraction of hidden units dropped when a network is trained.
-        input_norm: `batch` standardises observations by running statistics of the sampled batches.
+        conv_filters: the number of 3×3 filters.
+        sequence_length: recurrent networks learn from sequences of so many steps, and so remember as far back.
+        dropout: the fraction of an `mlp`'s hidden units that is dropped when it is trained.
+        input_norm: `batch` standardises each observed number that is not binary, by its running mean and deviation.
         grad_clip: the largest norm of each network's gradient; null for no limit.
         num_envs: parallel environments per seed, over all processes.
         rollout_steps: steps per environment and iteration.
@@ -81,7 +92,9 @@ class OffPolicy(Algorithm):
         count_decay: the score is 1 / max(1, this × √visits).
     """
 
-    glorot = False  # Whether `network` starts from Glorot's weights.
+    glorot = False  # Whether built-in networks start from Glorot's weights, which give a sampler a wide spread.
+    reads_next_actions = False  # Whether `learn` needs every agent's target action in `batch.next`.
+    noise_size = 0  # How many uniform numbers `act` takes for each seat and sample.
 
     @validated
     def __init__(
@@ -93,8 +106,13 @@ class OffPolicy(Algorithm):
         opponents: Sequence[Policy] = (),
         gamma: Fraction | None = None,
         tau: Fraction = 0.01,
+        policy: Kind = "mlp",
+        network: NetworkOption = None,
+        critic_network: NetworkOption = None,
         hidden: Sequence[LayerSize] = (64, 64),
         activation: Activation = "relu",
+        conv_filters: LayerSize = 8,
+        sequence_length: Count = 25,
         dropout: Decay = 0.0,
         input_norm: Literal["none", "batch"] = "none",
         grad_clip: Positive | None = 0.5,
@@ -119,45 +137,45 @@ class OffPolicy(Algorithm):
         count_decay: Positive = 1.0,
     ) -> None:
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
-        self.gamma = game.discount if gamma is None else gamma
-        self.tau, self.grad_clip = tau, grad_clip
-        self.hidden, self.activation, self.dropout = tuple(hidden), activation, dropout
+        if not all(space.bounded for space in game.action_spaces if isinstance(space, Box)):
+            raise ConfigError(f"{type(self).__name__} needs bounded actions.")
+        self.gamma, self.tau = game.discount if gamma is None else gamma, self.per_seat(tau)
+        self.grad_clip, self.dropout, self.sequence_length = grad_clip, dropout, sequence_length
         self.updates_per_step, self.batch_size, self.buffer_size = updates_per_step, batch_size, buffer_size
         self.standardize_rewards, self.reward_scale = standardize_rewards, reward_scale
-        self.curiosity, self.curiosity_coef, self.curiosity_lr = curiosity, curiosity_coef, curiosity_lr
-        # Whether the bootstrap needs to know what the other agents would do next.
-        self.reads_next_actions = False
-        self.critics_each = 1
-        self.features = math.prod(game.observation_shape)
+        self.one_shot = game.horizon == 1 and game.terminal_horizon
+        options = policy, network, critic_network, hidden, activation, conv_filters, input_norm == "batch"
+        self.networks = Networks(game.observation_shape, self.initial_stream, *options, glorot=self.glorot)
+        # These are 0 in the components that pad a smaller agent's action, and else 1.
+        existing = Step(torch.empty(0), self.seats, actions=game.existing_actions[None, :, None].to(game.dtype))
+        self.own_exists: Tensor = nn.Buffer(existing.action[0], persistent=False)
+        self.others_exist: Tensor = nn.Buffer(existing.others[0], persistent=False)
+        self.own_size, self.others_size = game.action_size, game.action_size * (game.num_agents - 1)
 
-        self._frames_per_step = num_envs * rollout_steps
-        if buffer_size < (least := max(batch_size, self._frames_per_step)):
+        self.frames_per_step = num_envs * rollout_steps
+        if buffer_size < (least := max(batch_size, self.frames_per_step)):
             problem = f"must be at least {least:,}, to hold a batch and an iteration's frames; got {buffer_size:,}."
             raise OptionError("buffer_size", problem)
-        self.buffer = ReplayBuffer(Rows(game), buffer_size)
-        self.stored_rewards = StoredRewards(reward_mode, sparse_every)
+        self.buffer, self.stored_rewards = ReplayBuffer(buffer_size), StoredRewards(reward_mode, sparse_every)
         self.warmup_policy, self._warmup_steps = warmup_policy, 0
         if warmup_frames:
-            self._warmup_steps = math.ceil(max(warmup_frames, batch_size) / self._frames_per_step)
+            self._warmup_steps = math.ceil(max(warmup_frames, batch_size) / self.frames_per_step)
+        self._first_update = max(self._warmup_steps, math.ceil(batch_size / self.frames_per_step) - 1)
 
-        self.novelty: Novelty | None = None
-        self.curiosity_optimizer: torch.optim.Optimizer | None = None
+        self.curiosity, self.novelty, self.curiosity_optimizer = curiosity, None, None
+        self.curiosity_coef, self.curiosity_lr = self.per_seat(curiosity_coef), self.per_seat(curiosity_lr)
         if curiosity != "none":
             sizes = curiosity_hidden, curiosity_features, count_bits
             self.novelty = Novelty(self, curiosity, joint_curiosity, sizes, count_decay)
             if curiosity != "count":
-                self.curiosity_optimizer = adam(self.novelty.parameters())
-        # The scores of the latest sampled batch, for callbacks.
-        self.latest_novelty: Tensor | None = None
-
-        self.normaliser = Normaliser(seeds, game.num_agents, self.features) if input_norm == "batch" else None
-        self.target_normaliser = self.normaliser and target_of(self.normaliser)
-        self._dropout: Dropout | None = None
+                self.curiosity_optimizer = Optimizer(self.novelty, clip=CURIOSITY_CLIP)
 
     def unused_options(self) -> dict[str, str]:
-        unused = super().unused_options()
-        if not self.hidden:
-            unused |= dict.fromkeys(("activation", "dropout"), "there are no hidden layers")
+        unused = super().unused_options() | self.networks.unused_options()
+        if not any(isinstance(each, MLP) and self.networks.hidden for each in self.networks):
+            unused["dropout"] = "no network is an 'mlp' with hidden layers"
+        if not self.is_recurrent:
+            unused["sequence_length"] = "no network is recurrent"
         if not self._warmup_steps:
             unused["warmup_policy"] = "warmup_frames is 0"
         if self.stored_rewards.mode != "sparse":
@@ -172,42 +190,135 @@ class OffPolicy(Algorithm):
         return unused
 
     @abstractmethod
-    def learn(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        """One round on all agents' `steps`. `noise` is uniform, `[seed, agent, sample, noise_size]`."""
+    def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
+        """One round of updates, the `update`-th of the run. All its noise comes from `stream`."""
 
-    @property
-    def noise_size(self) -> int:
-        return 0
+    def act(self, step: Step, noise: Tensor) -> Tensor:
+        """The seats' continuous actions in [−1, 1], from `noise_size` uniform numbers for each."""
+        raise NotImplementedError
+
+    def target_action(self, next_step: Step, stream: Stream) -> Tensor:
+        """The actions that critics bootstrap from, one-hot if discrete."""
+        return next_step.masked(self.act(next_step, next_step.uniform(stream, self.noise_size)))
+
+    def policy(self, greedy: bool | None = None) -> Policy:
+        if greedy is False and not self.noise_size:
+            raise OptionError("greedy", "cannot be false: a deterministic policy has nothing to sample.")
+        return self.box_policy(bool(greedy) or not self.noise_size)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        rows = self.buffer.rows.pack(batch, self.stored_rewards(batch))
-        self.buffer.add(rows)
-        if self.novelty:
-            self.novelty.visit(self.buffer.rows.unpack(rows), self.processes)
         if self.iteration == 0 and isinstance(self.game, ExternalGame):
             self.check_game(batch)
-        first_update = self._first_update
-        if self.iteration < first_update:
+        self.buffer.add(batch, self.stored_rewards(batch), self.is_recurrent)
+        self.observe(batch)
+        if self.iteration < self._first_update:
             return {}
-        replay, rounds = self.stream("replay"), defaultdict(list)
-        self.start_rounds()
-        scaled = self._reward_scaling()
-        for k in range(self.updates_per_step):
-            steps, noise = self.draw(replay)
-            steps, metrics = self._with_bonus(steps, scaled(steps.reward))
-            metrics |= self.take_round(steps, noise, (self.iteration - first_update) * self.updates_per_step + k + 1)
+        stream, rounds = self.stream("replay"), defaultdict(list)
+        scaled = standardising(self.buffer, self.processes) if self.standardize_rewards else torch.positive
+        for learner in self.learners:
+            learner.networks.use_dropout(learner.dropout, stream)
+        for k in range(1, self.updates_per_step + 1):
+            sample = Transitions.of(self.buffer.sample(stream, *self.sample_shape), self)
+            sample.rewards, metrics = self._with_bonus(sample, scaled(sample.rewards))
+            if self.reads_next_actions:
+                sample.next_actions = self._target_actions(sample, stream)
+            metrics |= self.learn(sample, stream, (self.iteration - self._first_update) * self.updates_per_step + k)
             for name, value in metrics.items():
                 rounds[name].append(value.detach())
         return {name: torch.stack(values).mean(0) for name, values in rounds.items()}
+
+    def observe(self, batch: TensorDictBase) -> None:
+        """Add a collected batch to the statistics of the networks' inputs, and to any counts."""
+        steps = Transitions.of(batch, self)
+        visits = torch.ones_like(steps.rewards) if steps.weights is None else steps.weights.to(steps.rewards.dtype)
+        for learner in self.learners:
+            own = replace(steps, seats=learner.seats)
+            learner.networks.track(own.now, own.own(visits), self.processes)
+        if self.novelty is not None:
+            self.novelty.visit(steps)
+
+    @property
+    def learners(self) -> Sequence["OffPolicy"]:
+        """Those whose networks learn from this buffer."""
+        return [self]
+
+    @property
+    def is_recurrent(self) -> bool:
+        return any(each.state_size for learner in self.learners for each in learner.networks)
+
+    @property
+    def sample_shape(self) -> tuple[int, int]:
+        """How many sequences this process samples for a round, and how long they are."""
+        samples = self.batch_size // self.processes.size
+        longest = min(self.sequence_length, self.game.horizon, max(1, samples // self.game.num_agents))
+        length = min(longest, self.buffer.stored_steps) if self.is_recurrent else 1
+        return samples // length, length
+
+    # Pieces for the methods.
+
+    def recent(self) -> Transitions:
+        """This process's part of the newest `batch_size` rows."""
+        return Transitions.of(self.buffer.newest(*self.sample_shape), self)
+
+    def q_critic(self) -> Critic:
+        """Q(o, a, b): of a seat's observation, its own action and the others'."""
+        extra = self.own_size + self.others_size
+        return Critic(self.networks.critic(len(self.seats), follows_memory=True, extra=extra))
+
+    def q_critics(self, sees: Literal["all", "actions", "own"], copies: int) -> QCritics:
+        """Critics of `all` agents' observations and actions, of all `actions`, or of a seat's `own` alone."""
+        views, view = self.game.num_agents if sees == "all" else 1, partial(observed, central=sees == "all")
+        extra = self.own_size if sees == "own" else self.own_size + self.others_size
+        layout = {"views": views, "view": view, "extra": extra, "copies": copies}
+        return QCritics(self.networks.critic(len(self.seats), follows_memory=True, **layout))
+
+    def box_policy(self, greedy: bool, exploration: tuple[OrnsteinUhlenbeck, Tensor] | None = None) -> Policy:
+        return BoxPolicy(self.act, self.noise_size, self.networks.policies, self.seats, self.game, greedy, exploration)
+
+    def require_others(self) -> None:
+        if self.game.num_agents < 2:
+            raise ConfigError(f"{type(self).__name__} models the other agents, and this game has only one.")
+
+    def require_replayable_opponents(self) -> None:
+        if any(opponent.initial_memory(1, 1) for opponent in self.opponents):
+            raise OptionError("critic", "must replay the opponents' policies, and one has memory. Use 'own'.")
+
+    # The base class's hooks.
+
+    def collecting_policy(self) -> Policy:
+        policy = self.exploring_policy()
+        if self.iteration < self._warmup_steps and self.warmup_policy != "policy":
+            return Prefill(policy, self.game, uniform=self.warmup_policy == "random")
+        return policy
+
+    @torch.no_grad()
+    def policy_metrics(self) -> Metrics:
+        metrics: Metrics = {}
+        if not self.game.discrete:
+            actions = self.act(*fixed_inputs(self, self.noise_size))
+            for seat, action in zip(self.seats, actions.unbind(1), strict=True):
+                metrics |= mean_actions(f"policy/{self.game.agents[seat]}/action", self.game, [seat], action)
+        return metrics
+
+    def initial_stream(self, network: str) -> Stream:
+        if any(isinstance(each, Colleagues) for each in self.opponents):  # Members of a line-up must start unlike.
+            network = f"{network}/{self.seats[0]}"
+        return super().initial_stream(network)
+
+    def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
+        loaded = super().load_weights(source, rows)
+        for name, child in self.named_children():
+            soft_update(getattr(self, f"target_{name}", None), child, 1)  # type: ignore[type-var]
+        return loaded
 
     def check_length(self, max_steps: int) -> None:
         """Refuse a run that would end before its first update."""
         if 0 < max_steps <= self._first_update:
             problem = (
-                f"leaves no update in {max_steps:,} steps of {self._frames_per_step:,} frames. "
+                f"leaves no update in {max_steps:,} steps of {self.frames_per_step:,} frames. "
                 f"Lower it, or raise trainer.max_steps above {self._first_update:,}."
             )
-            if self.batch_size > max_steps * self._frames_per_step:
+            if self.batch_size > max_steps * self.frames_per_step:
                 raise OptionError("batch_size", problem)
             raise OptionError("warmup_frames", problem)
         if max_steps > 0:
@@ -218,148 +329,6 @@ class OffPolicy(Algorithm):
 
     def check_game(self, batch: TensorDictBase | None = None) -> None:
         """Refuse a game that the method would learn wrongly. An external game is judged by `batch`."""
-
-    def start_rounds(self) -> None:
-        if self.dropout and self.hidden:
-            self._dropout = Dropout(self.dropout, self.stream("dropout"))
-
-    def take_round(self, steps: Transitions, noise: Tensor, round_number: int) -> Metrics:
-        if self.normaliser:
-            self.normaliser.track(steps.observation, self.processes)
-        if self.reward_scale != 1:
-            steps = replace(steps, reward=self.reward_scale * steps.reward)
-        return self.learn(steps, noise, round_number)
-
-    @torch.no_grad()
-    def target_action(self, steps: Transitions, noise: Tensor) -> Tensor:
-        """The learned seats' actions on the next observation, for bootstraps. `noise` is all agents'."""
-        return self._replayed(self.policy(), steps, noise)
-
-    @property
-    def target_action_noise_size(self) -> int:
-        """How many random numbers `target_action` and `with_opponents` need for each agent and sample."""
-        return max(policy.noise_size for policy in (self.policy(), *self.opponents))
-
-    def draw(self, stream: Stream) -> tuple[Transitions, Tensor]:
-        """This process's part of one round's rows and noise."""
-        samples = self.batch_size // self.processes.size
-        steps = self.buffer.sample(stream.uniform(samples))
-        return steps, stream.uniform(self.game.num_agents, samples, self.noise_size)
-
-    def collecting_policy(self) -> Policy:
-        policy = self.exploring_policy()
-        if self.iteration < self._warmup_steps and self.warmup_policy != "policy":
-            return Prefill(policy, self.game, uniform=self.warmup_policy == "random")
-        return policy
-
-    @torch.no_grad()
-    def policy_metrics(self) -> Metrics:
-        if self.game.discrete:
-            return {}
-        game, policy = self.game, self.policy()
-        metrics: Metrics = {}
-        action = self._played_by(policy, *fixed_inputs(game, self.seeds, policy.noise_size), None)
-        for seat, own in zip(self.seats, action.unbind(1), strict=True):
-            metrics |= mean_actions(f"policy/{game.agents[seat]}/action", game, [seat], own)
-        return metrics
-
-    # Pieces for the methods.
-
-    def require_bounded_actions(self) -> None:
-        if not all(space.bounded for space in self.game.action_spaces if isinstance(space, Box)):
-            raise ConfigError(f"{type(self).__name__} needs bounded actions.")
-
-    def require_others(self) -> None:
-        if self.game.num_agents < 2:
-            raise ConfigError(f"{type(self).__name__} models the other agents, and this game has only one.")
-
-    def read_next_actions(self) -> None:
-        """Declare that the critic's bootstrap takes the other agents' next actions."""
-        if any(opponent.initial_memory(1, 1) for opponent in self.opponents):
-            raise OptionError("critic", "must replay the opponents' policies, and one has memory. Use 'own'.")
-        self.reads_next_actions = True
-
-    def with_opponents(self, own: Tensor, steps: Transitions, noise: Tensor) -> Tensor:
-        """Every agent's next action, given the learned seats'. Opponents are asked only if `reads_next_actions`."""
-        joint = self.seated(own, steps.action)
-        for opponent in self.opponents if self.reads_next_actions else ():
-            joint[:, list(opponent.seats)] = self._replayed(opponent, steps, noise)
-        return joint
-
-    def seated(self, own: Tensor, rest: Tensor) -> Tensor:
-        """The learned seats' actions, among the other agents' from `rest`."""
-        if not self.opponents:
-            return own
-        joint = rest.clone()
-        joint[:, list(self.seats)] = own
-        return joint
-
-    def recent(self) -> Transitions:
-        """This process's part of the newest `batch_size` rows."""
-        return self.buffer.newest(self.batch_size // self.processes.size)
-
-    def network(self, name: str, inputs: int, outputs: int, count: int = 0, last_bound: float | None = None) -> Network:
-        """`count` networks, or else one for each learned seat."""
-        count, stream = count or len(self.seats), self.initial_stream(name)
-        return mlp(inputs, self.hidden, outputs, count, stream, self.activation, last_bound, self.glorot)
-
-    def per_critic(self, x: Tensor) -> Tensor:
-        """Repeat the seat axis for each of a seat's critics. Every seat's first critic comes before any second one."""
-        return x if self.critics_each == 1 else torch.cat([x] * self.critics_each, 1)
-
-    def over_critics(self, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
-        return reduce(combine, x.chunk(self.critics_each, 1))
-
-    def own(self, x: Tensor) -> Tensor:
-        return take_seats(x, self.seats, axis=1)
-
-    def own_terminated(self, steps: Transitions) -> Tensor:
-        """Whether each learned seat's episode has terminated, `[seed, seat or 1, sample]`."""
-        return steps.terminated if steps.present is None else self.own(steps.terminated)
-
-    def where_present(self, x: Tensor, steps: Transitions) -> Tensor:
-        """Clear the samples of `[seed, network, sample]` at which a network's seat was absent."""
-        if steps.present is None:
-            return x
-        return x * self.own(steps.present).repeat(1, x.shape[1] // len(self.seats), 1)
-
-    def normalised(self, observation: Tensor, by_target: bool = False) -> Tensor:
-        """All agents' observations as networks take them."""
-        normaliser = (by_target and self.target_normaliser) or self.normaliser
-        return observation if normaliser is None else normaliser.forward(observation)
-
-    def head(self, network: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        """The network on the learned seats' raw observations and any noise, for acting."""
-        if self.normaliser is None:
-            return network
-        normalise = partial(self.normaliser.forward, agents=list(self.seats))
-        return lambda observation, *noise: network(normalise(observation), *noise)
-
-    def trained(self, network: Network, x: Tensor) -> Tensor:
-        """A forward pass of the network that is about to be stepped."""
-        return network.first_order(x) if self._dropout is None else network.forward(x, dropout=self._dropout)
-
-    def descend(self, optimizer: torch.optim.Optimizer, loss: Tensor, lr: float) -> None:
-        descend(optimizer, loss, lr, self.grad_clip, self.processes)
-
-    def update_targets(self, tau: float | None = None) -> None:
-        """The soft update of every child `target_NAME` towards the child `NAME`."""
-        for name, target in self.named_children():
-            if name.startswith("target_"):
-                soft_update(target, getattr(self, name.removeprefix("target_")), self.tau if tau is None else tau)
-
-    # The base class's hooks.
-
-    def initial_stream(self, network: str) -> Stream:
-        return super().initial_stream(self._among_colleagues(network))
-
-    def stream(self, purpose: str) -> Stream:
-        return super().stream(self._among_colleagues(purpose))
-
-    def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
-        loaded = super().load_weights(source, rows)
-        self.update_targets(tau=1)
-        return loaded
 
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
@@ -383,7 +352,7 @@ class OffPolicy(Algorithm):
         self.stored_rewards.unpaid = None if self.collector.external else state["unpaid"]
 
     def mark_process_state(self) -> Callable[[], None]:
-        take_back, unpaid = self.buffer.mark(self._frames_per_step // self.processes.size), self.stored_rewards.unpaid
+        take_back, unpaid = self.buffer.mark(self.frames_per_step // self.processes.size), self.stored_rewards.unpaid
 
         def restore() -> None:
             take_back()
@@ -393,50 +362,32 @@ class OffPolicy(Algorithm):
             return super().mark_process_state()
         return restore
 
-    @property
-    def _first_update(self) -> int:
-        return max(self._warmup_steps, math.ceil(self.batch_size / self._frames_per_step) - 1)
+    @torch.no_grad()
+    def _target_actions(self, batch: Transitions, stream: Stream) -> Tensor:
+        """Every agent's next action. That of an opponent with memory cannot be replayed, and no critic reads it."""
+        joint = batch.actions
+        for learner in self.learners:
+            action = learner.target_action(replace(batch, seats=learner.seats).next, stream)
+            joint = seated(joint, action, learner.seats)
+        for opponent in (each for each in self.opponents if not each.initial_memory(1, 1)):
+            step = replace(batch, seats=opponent.seats).next
+            observation = step.observation.unflatten(-1, self.game.observation_shape).transpose(1, 2)
+            legal = None if step.legal is None else step.legal.transpose(1, 2)
+            action = opponent.act(observation, legal, {}, step.uniform(stream, opponent.noise_size).transpose(1, 2))[0]
+            if self.game.discrete:
+                action = one_hot(action, self.game.action_size).to(joint.dtype)
+            joint = seated(joint, action.transpose(1, 2), opponent.seats)
+        return joint
 
-    def _among_colleagues(self, key: str) -> str:
-        """Two members of a line-up must not draw the same numbers."""
-        if any(isinstance(each, Colleagues) for each in self.opponents):
-            return f"{key}/{self.seats[0]}"
-        return key
-
-    def _replayed(self, policy: Policy, steps: Transitions, noise: Tensor) -> Tensor:
-        return self._played_by(policy, steps.next_observation, noise, steps.next_legal)
-
-    def _played_by(self, policy: Policy, observation: Tensor, noise: Tensor, legal: Tensor | None) -> Tensor:
-        """A memoryless policy's action vectors, with all tensors laid out as transitions are."""
-
-        def its(x: Tensor) -> Tensor:
-            return take_seats(x, policy.seats, axis=1).transpose(1, 2)
-
-        inputs = its(observation).unflatten(-1, self.game.observation_shape)
-        played = policy.act(inputs, None if legal is None else its(legal), {}, its(noise))[0].transpose(1, 2)
-        return one_hot(played, self.game.action_size).to(observation) if self.game.discrete else played
-
-    def _reward_scaling(self) -> Callable[[Tensor], Tensor]:
-        if not self.standardize_rewards:
-            return lambda reward: reward
-        mean, square = (self.processes.sum(self.buffer.reward_moments()) / self.processes.size)[..., None]
-        deviation = (square - mean.square()).clamp_min(0).sqrt()
-        # Rewards that are all alike become 0; dividing their rounding error by 1e-8 would not give that.
-        scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / (deviation + 1e-8), 0)
-        mean, scale = mean.to(self.game.dtype), scale.to(self.game.dtype)
-        return lambda reward: (reward - mean) * scale
-
-    def _with_bonus(self, steps: Transitions, reward: Tensor) -> tuple[Transitions, Metrics]:
-        """The steps with only the learned seats' rewards, bonus included. The module scores before it learns."""
-        reward = self.own(reward)
-        if self.novelty is None:
-            return replace(steps, reward=reward), {}
-        self.latest_novelty, losses = self.novelty.forward(steps)
-        if self.curiosity_optimizer:
-            total = torch.stack(list(losses.values())).sum(0)
-            descend(self.curiosity_optimizer, total, self.curiosity_lr, CURIOSITY_CLIP, self.processes)
-        bonus = self.curiosity_coef * self.latest_novelty
-        if steps.present is not None:
-            bonus = bonus * self.own(steps.present)
-        metrics = {"train/bonus": bonus.mean(-1), "train/abs_reward": reward.abs().mean(-1)}
-        return replace(steps, reward=reward + bonus), metrics | {f"loss/{name}": loss for name, loss in losses.items()}
+    def _with_bonus(self, batch: Transitions, rewards: Tensor) -> tuple[Tensor, Metrics]:
+        """All agents' rewards as they are learned from. The module of curiosity scores before it learns."""
+        metrics: Metrics = {}
+        if self.novelty is not None:
+            score, losses = self.novelty.forward(batch)
+            if self.curiosity_optimizer is not None:
+                self.curiosity_optimizer.minimize(torch.stack(list(losses.values())).sum(0), self.curiosity_lr)
+            self.novelty.latest, bonus = score, (self.curiosity_coef * score).expand_as(batch.reward)
+            metrics = {"train/bonus": batch.mean(bonus), "train/abs_reward": batch.own(rewards).abs().mean(-1)}
+            metrics |= {f"loss/{name}": loss for name, loss in losses.items()}
+            rewards = rewards.index_add(1, torch.tensor(self.seats, device=bonus.device), bonus)
+        return rewards if self.reward_scale == 1 else self.reward_scale * rewards, metrics

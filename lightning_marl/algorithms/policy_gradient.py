@@ -1,7 +1,8 @@
 """What the gradient methods share: a policy and a critic per agent, advantages and objectives."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from functools import partial
+from typing import Annotated, Any, Literal
 
 import torch
 from pydantic import Field
@@ -9,20 +10,22 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm, Metrics
-from lightning_marl.algorithms.parts.critic import ADAM_EPS, Critic
+from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer
 from lightning_marl.algorithms.parts.exact import ExactValues
-from lightning_marl.algorithms.parts.optimisation import adam, apply_gradients
-from lightning_marl.algorithms.parts.rollout import ExtraInputs, Rollout
+from lightning_marl.algorithms.parts.optimisation import Method, Optimizer
+from lightning_marl.algorithms.parts.rollout import Rollout, every_state
+from lightning_marl.data.batches import memory_key
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.envs.game import Box, Discrete, Game
-from lightning_marl.envs.table import state_table
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.returns import gae, td_errors
-from lightning_marl.functional.rules import clip_norm
-from lightning_marl.networks.architectures import Architecture, Kind
-from lightning_marl.networks.layers import KERNEL, Activation
+from lightning_marl.networks.architectures import Networks
+from lightning_marl.networks.custom import NetworkOption
+from lightning_marl.networks.dense import Activation
+from lightning_marl.networks.steps import observed
 from lightning_marl.options import (
     Count,
+    Decay,
     Fraction,
     LayerSize,
     LearningRate,
@@ -32,21 +35,21 @@ from lightning_marl.options import (
     per_agent,
     validated,
 )
-from lightning_marl.policies.categorical import SoftmaxPolicy
+from lightning_marl.policies.categorical import SoftmaxPolicy, TracingPolicy
 from lightning_marl.policies.gaussian import GaussianPolicy, LinearGaussianPolicy
 from lightning_marl.policies.policy import Policy, Seating
-from lightning_marl.policies.traces import RewardTracePolicy
-from lightning_marl.upgrade import upgrade_gradient_state
 
 Objective = Literal["general", "zero_sum", "team"]
 FIRST_TABLE_SWEEPS = 20
 
 
 class PolicyGradient(Algorithm):
-    """Plays a batch, fits the critics, and steps the policies on it.
+    """A policy and a critic for each agent. A method's `update` plays on the pieces below.
 
     Args:
         lr: the policy's learning rate, or a list with one per agent; 0 freezes an agent.
+        optimizer: how each agent turns its gradient into a step.
+        rms_decay: the smoothing constant of a gradient's running mean square.
         critic_lr: the critics' learning rate, under Adam.
         gamma: the discount; by default the game's own.
         gae_lambda: GAE's λ.
@@ -67,10 +70,12 @@ class PolicyGradient(Algorithm):
         standardize_observations: networks standardise each input that is not binary, by its running mean and
             deviation. Tables and `linear` policies read theirs raw.
         max_step_norm: clip the norm of all agents' joint step.
-        policy: the network. A `table` needs one-hot observations, and its critic is a table set to each state's
-            mean target. The `conv` kinds need planes. The `lstm` kinds have a feed-forward critic.
-            `linear` is a matrix from observations to mean actions, with the critic of `mlp`.
-        hidden: the hidden layer sizes; the last is the LSTM's, if there is one.
+        policy: the built-in network. A `table` needs one-hot observations, and its critic is a table set to each
+            state's mean target. The `conv` kinds need planes. `linear` is a matrix from observations to mean actions.
+        network: a module of your own in its place, such as my.py:Net.
+        critic_network: a module of your own for the critics, or a built-in kind; by default `mlp`, or `conv` beside
+            a convolutional policy.
+        hidden: the hidden layer sizes; the last is the recurrent layer's, if there is one.
         activation: the hidden layers' activation function.
         conv_filters: the number of 3×3 filters.
         table_std: the standard deviation of a table's initial logits.
@@ -97,6 +102,8 @@ class PolicyGradient(Algorithm):
         seeds: int = 1,
         opponents: Sequence[Policy] = (),
         lr: NonNegative | list[NonNegative] = 0.003,
+        optimizer: Method = "adam",
+        rms_decay: Decay = 0.99,
         critic_lr: LearningRate = 0.01,
         gamma: Fraction | None = None,
         gae_lambda: Fraction = 0.95,
@@ -112,7 +119,9 @@ class PolicyGradient(Algorithm):
         standardize_advantages: bool | None = None,
         standardize_observations: bool = True,
         max_step_norm: Positive | None = None,
-        policy: Kind = "mlp",
+        policy: Literal["mlp", "table", "conv", "lstm", "gru", "conv_lstm", "linear"] = "mlp",
+        network: NetworkOption = None,
+        critic_network: NetworkOption = None,
         hidden: Sequence[LayerSize] = (64, 32),
         activation: Activation = "relu",
         conv_filters: LayerSize = 8,
@@ -126,6 +135,8 @@ class PolicyGradient(Algorithm):
         tabulate: bool | None = None,
     ) -> None:
         # Options that cannot act are switched off first. `unused_options` gives the reasons.
+        if network is not None:
+            policy = "mlp"
         if exact:
             reduction = "steps"
         if exact or policy == "table":
@@ -135,56 +146,63 @@ class PolicyGradient(Algorithm):
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
         if self.opponents:
             objective = "general"
-        if not game.discrete or policy not in ("mlp", "conv"):
+        if not game.discrete or policy == "table":
             trace_decay = None
-
-        learners = len(self.seats)
-        if len(set(per_agent("lr", lr, learners))) > 1 and share_weights:
+        _require_fit(policy, game)
+        if len(set(rates := per_agent("lr", lr, len(self.seats)))) > 1 and share_weights:
             raise OptionError("lr", "cannot differ between agents that share weights.")
-        self.lr, self.critic_lr, self.entropy_coef = lr, critic_lr, entropy_coef
-        self.gamma, self.gae_lambda = game.discount if gamma is None else gamma, gae_lambda
+        self.lr, self.critic_lr = self.per_seat(rates[0] if share_weights else lr), self.per_seat(critic_lr)
+        self.entropy_coef, self.gae_lambda = self.per_seat(entropy_coef), self.per_seat(gae_lambda)
+        self.gamma = game.discount if gamma is None else gamma
         self.objective, self.reduction, self.critic_target = objective, reduction, critic_target
         self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
-        self.share_weights, self.max_step_norm, self.trace_decay = share_weights, max_step_norm, trace_decay
+        self.share_weights, self.trace_decay, self.rms_decay = share_weights, trace_decay, rms_decay
+        self.has_network = policy not in ("table", "linear")
         self._mixing = self._objective_mixing(objective_weights)
 
-        shape, standardised = game.observation_shape, standardize_observations and not game.one_hot_observations
-        self.architecture = Architecture(
-            policy, shape, tuple(hidden), activation, conv_filters, table_std, standardised=standardised
-        )
-        self._require_policy_fits_game()
-        self.extra_inputs = ExtraInputs(critic == "all", critic_clock, trace_decay is not None)
-        networks = 1 if share_weights else learners
-        traces = game.num_agents if self.extra_inputs.traces else 0
-        log_std = None if game.discrete else initial_log_std
-        self.actor = self.architecture.policy(game.action_size, networks, self.initial_stream("actor"), log_std, traces)
+        standardised = standardize_observations and not game.one_hot_observations
+        options = policy, network, critic_network, hidden, activation, conv_filters, standardised
+        self.networks = Networks(game.observation_shape, self.initial_stream, *options, table_std=table_std)
+        agents, traces = 1 if share_weights else len(self.seats), 0 if trace_decay is None else game.num_agents
+        self.actor = self.networks.policy("actor", game.action_size, agents, context=traces)
         self._gains_conflict = False
         if policy == "linear" and initial_gain is not None:
             self._set_gains(initial_gain)
-        self.exact = None
+        if not game.discrete:
+            self.actor.add_log_std(game.action_size, initial_log_std)
+        self.optimizer = Optimizer(self.actor, method=optimizer, rms_decay=rms_decay, max_step_norm=max_step_norm)
+        self.exact, self.critic_optimizer = None, None
+        self._critic_state: Tensor | None = None  # that of a recurrent critic, after the last batch
         if exact:
-            self.exact = ExactValues(game, self.actor, self._players(), self.gamma)
-            self._track_every_state()
+            self.exact = ExactValues(game, self.actor, self.players(), self.gamma)
+            states = every_state(
+                game, self.seats, seeds
+            )  # Exact gradients read no batch, so these give the statistics.
+            self.networks.track(states, torch.ones_like(states.observation[..., 0]), self.processes)
         else:
             views = game.num_agents if critic == "all" else 1
-            network = self.architecture.critic(networks, self.initial_stream("critic"), views, traces + critic_clock)
-            self.critic = Critic(network, std=float(policy == "table"))
-        self.critic_optimizer = None if exact or policy == "table" else adam(self.critic.parameters(), ADAM_EPS)
+            view = partial(observed, central=critic == "all", clock=critic_clock)
+            layers = self.networks.critic(agents, views=views, context=traces + critic_clock, view=view)
+            self.critic = Critic(layers, std=float(policy == "table"))
+            if policy != "table":
+                self.critic_optimizer = CriticOptimizer(self.critic)
 
-        if tabulate and critic_clock:
-            raise OptionError("tabulate", "cannot be true: the critics see the clock. Leave it unset.")
-        seating = Seating(self._players(), game.num_agents)
-        can_tabulate = not (critic_clock or tabulate is False or why_not_tabulated(game, seating))
+        needs_steps = critic_clock or any(each.state_size for each in self.networks.others)
+        if tabulate and needs_steps:
+            raise OptionError("tabulate", "cannot be true: the critics see the clock or have memory. Leave it unset.")
+        seating = Seating(self.players(), game.num_agents)
+        can_tabulate = not (needs_steps or tabulate is False or why_not_tabulated(game, seating))
         self._can_balance = can_tabulate and not exact and reduction == "steps"
         self.state_balance = state_balance if self._can_balance else 0.0
         if self.state_balance:
             tabulate = True
         frames = self.collector.frames_per_batch
-        self.collector.tabulate = decide_tabulation(tabulate, game, seating, frames) and not critic_clock
-        self.register_load_state_dict_pre_hook(upgrade_gradient_state)  # type: ignore[no-untyped-call]
+        self.collector.tabulate = decide_tabulation(tabulate, game, seating, frames) and not needs_steps
 
     def unused_options(self) -> dict[str, str]:
-        unused, kind = super().unused_options(), self.architecture.kind
+        unused, kind = super().unused_options() | self.networks.unused_options(), self.networks.kind
+        if self.optimizer.method != "rmsprop":
+            unused["rms_decay"] = "the optimizer is not 'rmsprop'"
         if self.objective == "general":
             unused["objective_weights"] = "the objective is 'general'"
         if self.opponents:
@@ -194,20 +212,16 @@ class PolicyGradient(Algorithm):
             unused["rollout_steps"] = "reduction 'episodes' needs whole episodes, and only 'steps' can cut them"
         if not self._can_balance:
             unused["state_balance"] = "it needs sampled gradients, tabulation and reduction 'steps'"
-        if not self.game.discrete or kind not in ("mlp", "conv"):
-            unused["trace_decay"] = "it needs discrete actions and policy 'mlp' or 'conv'"
+        if not self.game.discrete or kind == "table":
+            unused["trace_decay"] = "it needs discrete actions and a network"
         if self.game.discrete:
             unused["initial_log_std"] = "the actions are discrete"
         if kind != "linear":
             unused["initial_gain"] = "the policy is not 'linear'"
         elif self._gains_conflict:
             unused["initial_gain"] = "it cannot differ between agents that share weights"
-        if not self.architecture.convolutional:
-            unused["conv_filters"] = "the policy has no convolution"
-            if not self.architecture.hidden:
-                unused["activation"] = "there are no hidden layers"
         if kind == "table":
-            names = "hidden", "activation", "critic", "critic_clock", "critic_lr"
+            names = "hidden", "activation", "critic", "critic_network", "critic_clock", "critic_lr"
             unused |= dict.fromkeys(names, "the policy and its critic are tables")
         else:
             unused["table_std"] = "the policy is not a table"
@@ -217,32 +231,48 @@ class PolicyGradient(Algorithm):
             unused |= dict.fromkeys((*of_critics, *of_batches), "exact gradients use no critic and no batch")
         return unused
 
-    def policy(self, greedy: bool | None = None) -> Policy:
-        return self.policy_with(None, bool(greedy))
-
-    def policy_with(self, weights: Tensor | None, greedy: bool = False) -> Policy:
-        """The policy under other weights, or under its own if None."""
+    def policy(self, greedy: bool | None = None, weights: Tensor | None = None) -> Policy:
+        """The policy under its own weights, or under others."""
         if self.trace_decay is not None:
-            return RewardTracePolicy(self.actor, self.seats, greedy, weights, self.game.num_agents, self.trace_decay)
+            return TracingPolicy(self.game.num_agents, self.trace_decay, self.actor, self.seats, bool(greedy), weights)
         if self.game.discrete:
-            return SoftmaxPolicy(self.actor, self.seats, greedy, weights)
-        kind = LinearGaussianPolicy if self.architecture.kind == "linear" else GaussianPolicy
-        return kind(self.actor, self.seats, self.game, greedy, weights)
+            return SoftmaxPolicy(self.actor, self.seats, bool(greedy), weights)
+        kind = LinearGaussianPolicy if self.networks.kind == "linear" else GaussianPolicy
+        return kind(self.actor, self.seats, self.game, bool(greedy), weights)
+
+    # Pieces for the methods. Tensors are `[seed, seat, env, time]`.
 
     def rollout(self, batch: TensorDictBase) -> Rollout:
-        rollout = Rollout(batch, self, extra=self.extra_inputs)
+        rollout = Rollout(batch, self)
         if self.state_balance:
             rollout.balance_states(self.state_balance)
         return rollout
 
     def observe(self, batch: TensorDictBase) -> Rollout:
         """The batch as a rollout, once the networks have added its observations to their statistics."""
+        network = self.critic.network
+        if self._critic_state is not None:
+            state = self._critic_state.to(network.weights.device)[:, :, None].expand(*batch.shape, -1, -1)
+            batch = batch.copy().set((*memory_key(self.seats), network.name), state)
         rollout = self.rollout(batch)
-        inputs = {self.actor: rollout.now.inputs, self.critic.network: rollout.critic_inputs(rollout.now)}
-        for network, x in inputs.items():
-            if network.standardiser is not None:
-                network.standardiser.track(x.flatten(3), rollout.visits, self.processes)
+        self.networks.track(rollout.now, rollout.visits, self.processes)
+        if network.state_size and rollout.next.memory is not None:
+            states = rollout.read(rollout.next.memory(network, network.weights.detach()))
+            self._critic_state = states[:, :, :, -1].transpose(1, 2).clone()
         return rollout
+
+    def advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
+        """The advantages by GAE, and the critics' targets. The critics first take on the rewards' level and scale."""
+        if self.critic_optimizer is None:
+            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
+            for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
+                value, advantage, error = self.estimate(rollout)
+                self._fill_table(rollout, error)
+        else:
+            value, advantage, error = self.estimate(rollout, recentre=True)
+            self.critic.rescale(value + error, rollout)
+        metrics = {"loss/critic": rollout.mean(error.square()), "train/advantage": rollout.mean(advantage)}
+        return advantage, value + error, metrics
 
     def estimate(self, rollout: Rollout, recentre: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The values, the advantages and the critics' errors. `recentre` first shifts the mean error to 0."""
@@ -252,29 +282,15 @@ class PolicyGradient(Algorithm):
         if recentre:
             # Raising all values by 1 lowers each TD error by 1 − γ, or by 1 where nothing is bootstrapped.
             slopes = self._accumulated(rollout, 1 - self.gamma * (~rollout.terminated).to(value.dtype))
-            shift = self.critic.recentre(error, slopes[1], rollout.overall_mean)[..., None]
+            shift = self.critic.recentre(error, slopes[1], rollout)[..., None]
             value, advantage, error = value + shift, advantage - shift * slopes[0], error - shift * slopes[1]
         return value, rollout.fill_absence(advantage, value, self.gamma), error
 
-    def fit_critic(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
-        """Step the critics. Returns the advantages and the critics' targets, both from before the step."""
-        if self.critic_optimizer is None:
-            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
-            for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
-                value, advantage, error = self.estimate(rollout)
-                self._fill_table(rollout, error)
-        else:
-            value, advantage, error = self.estimate(rollout, recentre=True)
-            self.critic.rescale(value + error, rollout.overall_mean)
-            self.step_critic(rollout, value + error)
-        metrics = {"loss/critic": rollout.mean(error.square()), "train/advantage": rollout.mean(advantage)}
-        return advantage, value + error, metrics
-
-    def step_critic(self, rollout: Rollout, target: Tensor) -> None:
-        assert self.critic_optimizer is not None
-        loss = rollout.sample_weight * self.critic.loss(rollout.value(self.critic), target)
-        gradient = self.processes.gradient(loss.sum(), self.critic.network.weights)
-        apply_gradients(self.critic_optimizer, [gradient], self.critic_lr)
+    def fit_critic(self, rollout: Rollout, target: Tensor) -> None:
+        """One step of Adam on (V − target)². A table has already been set to its targets."""
+        if self.critic_optimizer is not None:
+            loss = rollout.mean((rollout.read(self.critic(rollout.now)) - target).square())
+            self.critic_optimizer.minimize(loss, self.critic_lr)
 
     def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Each agent's advantage in its own objective."""
@@ -284,29 +300,17 @@ class PolicyGradient(Algorithm):
             return advantage
         if self.critic_optimizer is None:  # A table does not track the size of its values.
             return rollout.standardised(advantage)
-        worlds = len(advantage) // len(self.seeds)  # LOLA-DiCE lays several side by side.
-        return rollout.standardised(advantage, self.critic.resolution.repeat(worlds, 1, 1)[..., None])
+        return rollout.standardised(advantage, self.critic.resolution[..., None])
 
     def step_weights(self, rollout: Rollout) -> Tensor:
-        """Each step's weight under the `reduction`."""
+        """Each step's weight in the objective. Summed over steps and processes, it gives the `reduction`."""
         if self.reduction == "steps":
             return rollout.weight_with_absence
         return rollout.played * self.gamma ** rollout.step_count.to(rollout.sample_weight.dtype) / self.num_envs
 
-    def objective_terms(
-        self, rollout: Rollout, advantage: Tensor, weights: Tensor | None = None, entropy_of: Tensor | None = None
-    ) -> tuple[Tensor, Tensor, Tensor, Metrics]:
-        """The terms of the surrogate objective Σ log-probabilities · coefficients + entropy bonus, and metrics.
-
-        `entropy_of` is a mask of the agents whose entropy counts.
-        """
-        weight = self.step_weights(rollout)
-        coefficients = weight * self.objective_advantage(rollout, advantage)
-        log_prob, entropy = rollout.scores(self.actor, weights)
-        if entropy_of is not None:
-            weight = weight * entropy_of
-        bonus = self.entropy_coef * (weight * entropy).sum()
-        return log_prob, coefficients, bonus, {"train/entropy": rollout.mean(entropy)}
+    def entropy_bonus(self, weight: Tensor, entropy: Tensor) -> Tensor:
+        """This process's part of each agent's bonus, `[seed, seat]`."""
+        return self.entropy_coef[..., 0] * (weight * entropy).sum((2, 3))
 
     def exact_objectives(self, weights: Tensor) -> Tensor:
         """The true objectives `[copy, seed, agent]` under weights `[copy, seed, agent, weight]`."""
@@ -314,41 +318,28 @@ class PolicyGradient(Algorithm):
         values = self.exact(weights)
         return values if self._mixing is None else values @ values.new_tensor(self._mixing).T
 
-    def learning_rates(self) -> Tensor:
-        """`lr` as a tensor that broadcasts against the weights."""
-        weights = self.actor.weights
-        return weights.new_tensor(self.lr).view(1, -1, 1)[:, : weights.shape[1]]
-
-    def take_step(self, gradient: Tensor, step: Tensor) -> Metrics:
-        if self.max_step_norm is not None:
-            step = clip_norm(step, self.max_step_norm)
-        with torch.no_grad():
-            self.actor.weights.add_(step)
+    @staticmethod
+    def norms(gradient: Tensor, step: Tensor) -> Metrics:
         return {"optim/grad_norm": gradient.norm(dim=-1), "optim/step_norm": step.norm(dim=-1)}
 
-    @property
-    def has_network(self) -> bool:
-        return self.architecture.kind not in ("table", "linear")
+    def process_state(self) -> dict[str, Any]:
+        return {} if self._critic_state is None else {"critic_state": self._critic_state}
+
+    def load_process_state(self, state: dict[str, Any]) -> None:
+        self._critic_state = state.get("critic_state")
 
     def _accumulated(self, rollout: Rollout, errors: Tensor) -> tuple[Tensor, Tensor]:
         """Turn one-step TD errors into advantages, and into the errors that the critics learn from."""
         errors = errors.masked_fill(~rollout.valid, 0)
-        advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda)
+        advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda[..., None])
         return advantage, advantage if self.critic_target == "gae" else errors
 
     def _fill_table(self, rollout: Rollout, error: Tensor) -> None:
         """Set each state's value to its mean target."""
-        value, table = rollout.value(self.critic), self.critic.network.weights
+        value, table = rollout.read(self.critic(rollout.now)), self.critic.network.weights
         total = self.processes.gradient(value, table, rollout.sample_weight * error)
         visits = self.processes.gradient(value, table, rollout.sample_weight.expand_as(value))
         table.data += torch.where(visits > 0, total / visits, 0)
-
-    def _track_every_state(self) -> None:
-        """Exact gradients read no batch, so the statistics are those of the game's states."""
-        if self.actor.standardiser is not None:
-            inputs = state_table(self.game).observations[:, list(self.seats)].flatten(2).transpose(0, 1)
-            inputs = inputs.expand(len(self.seeds), *inputs.shape).to(self.actor.weights)
-            self.actor.standardiser.track(inputs, inputs.new_ones(inputs.shape[:3]), self.processes)
 
     def _objective_mixing(self, weights: list[float] | None) -> list[list[float]] | None:
         """Row i holds the weights of all advantages in agent i's objective."""
@@ -370,20 +361,13 @@ class PolicyGradient(Algorithm):
         self._gains_conflict = self.share_weights and len(set(gains)) > 1
         if not self._gains_conflict:
             weights = self.actor.weights.data
-            weights[..., : -self.game.action_size] = weights.new_tensor(gains[: weights.shape[1]])[:, None]
+            weights[:] = weights.new_tensor(gains[: weights.shape[1]])[:, None]
 
-    def _require_policy_fits_game(self) -> None:
-        architecture, kind, shape = self.architecture, self.architecture.kind, self.game.observation_shape
-        if kind == "table" and not self.game.discrete:
-            raise OptionError("policy", "'table' needs discrete actions. Use 'mlp'.")
-        if kind == "table" and not self.game.one_hot_observations:
-            raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
-        if kind == "linear" and self.game.discrete:
-            raise OptionError("policy", "'linear' needs continuous actions. Use 'mlp', with hidden [] for no layers.")
-        if architecture.recurrent and not architecture.hidden:
-            raise OptionError("hidden", "needs at least the LSTM's size.")
-        if architecture.convolutional and (len(shape) != 3 or min(shape[1:]) < KERNEL):
-            instead = "lstm" if architecture.recurrent else "mlp"
-            raise OptionError(
-                "policy", f"'{kind}' needs planes of 3×3 or more; the game shows {shape}. Use '{instead}'."
-            )
+
+def _require_fit(policy: str, game: Game) -> None:
+    if policy == "table" and not game.discrete:
+        raise OptionError("policy", "'table' needs discrete actions. Use 'mlp'.")
+    if policy == "table" and not game.one_hot_observations:
+        raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
+    if policy == "linear" and game.discrete:
+        raise OptionError("policy", "'linear' needs continuous actions. Use 'mlp', with hidden [] for no layers.")

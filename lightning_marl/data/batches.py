@@ -8,7 +8,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from lightning_marl.envs.episodes import align
-from lightning_marl.envs.parallel import Position, Step
+from lightning_marl.envs.parallel import Position, StepResult
 from lightning_marl.functional.returns import running_sum
 from lightning_marl.policies.policy import Memory, Seating
 
@@ -31,7 +31,7 @@ def memory_columns(seating: Seating, memory: Memory, prefix: Key = ()) -> Column
     }
 
 
-def step_columns(now: Position, step: Step, tabulated: bool, keep_states: bool) -> Columns:
+def step_columns(now: Position, step: StepResult, tabulated: bool, keep_states: bool) -> Columns:
     """One step under its keys in the batch."""
     transition, outcome = step.transition, step.transition.outcome
     columns: Columns = {

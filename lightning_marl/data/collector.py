@@ -17,7 +17,7 @@ from lightning_marl.data.batches import Columns, add_episode_rewards, memory_col
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.data.torchrl_policy import TorchRLPolicy
 from lightning_marl.envs.game import Game, State
-from lightning_marl.envs.parallel import BLOCK_STEPS, ParallelEnvs, Plan, Position, Step, TensorEnvs
+from lightning_marl.envs.parallel import BLOCK_STEPS, ParallelEnvs, Plan, Position, StepResult, TensorEnvs
 from lightning_marl.envs.table import state_table
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.streams import Stream
@@ -26,7 +26,7 @@ from lightning_marl.policies.policy import Memory, Policy, Seating
 
 def play_step(
     envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, action_noise: Tensor, step_noise: Tensor
-) -> tuple[Position, Memory, Step]:
+) -> tuple[Position, Memory, StepResult]:
     """Act and step. On a tensor game this is a pure function, which reads no tensor on the host."""
     action, memory = seating.act(now.view.observation, now.view.legal, memory, action_noise)
     memory = seating.remember(memory, now.view.observation, action)

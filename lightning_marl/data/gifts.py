@@ -12,10 +12,10 @@ from lightning_marl.data.tabulation import observations
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable
 from lightning_marl.functional.seats import take_seats
+from lightning_marl.policies.categorical import GIFT_TOTALS
 from lightning_marl.policies.policy import Giver, Policy
 
 MAX_PAIRED_AGENTS = 8  # with more, only each agent's totals are reported
-TOTALS = "given"
 # How the names of `gift_metrics` begin.
 GIFT_METRICS = ["given", "received", "return_with_gifts", "given_per_step", "received_per_step"]
 GIFT_METRICS += ["reward_with_gifts_per_step", "received_for", "given_at", "paid_for"]
@@ -35,7 +35,7 @@ def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy
     gifts = observed.new_zeros(*action.shape, game.num_agents)
     for giver in givers:
         before, after = (dict(step.get(memory_key(giver.seats), {})) for step in (batch, batch["next"]))
-        memory = after | {name: value for name, value in before.items() if name == TOTALS}
+        memory = after | {name: value for name, value in before.items() if name == GIFT_TOTALS}
         seats = torch.tensor(giver.seats, device=action.device)
         for t in range(batch.shape[2]):  # all steps at once could take gigabytes of convolution patches
             now = {name: value[:, :, t] for name, value in memory.items()}

@@ -7,7 +7,6 @@ from torch import Tensor
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import StateTable, state_bound, why_no_table, why_table_is_costly
 from lightning_marl.errors import OptionError
-from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import sample, thresholds
 from lightning_marl.policies.policy import Memory, Policy, Seating
 
@@ -53,46 +52,6 @@ class TabulatedPolicy(Policy):
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         rows = (observation[..., 0] + self._first_row).flatten()
         return sample(self._cumulative.index_select(0, rows).unflatten(0, noise.shape[:2]), noise), memory
-
-
-class Samples:
-    """The observations of a batch as network inputs, whether or not it was tabulated.
-
-    Args:
-        step: a batch, or its "next" part.
-
-    Attributes:
-        inputs: `[seed, seat, input, *observation_shape]`: one input per state, or else one per sample.
-        legal: `[seed, seat, input, action]`, or None.
-    """
-
-    def __init__(self, step: TensorDictBase, seats: tuple[int, ...], table: StateTable | None) -> None:
-        seeds, envs, steps = step.batch_size
-        self.shape = (seeds, len(seats), envs, steps)
-        self._rows: Tensor | None = None
-        if table is None:
-            inputs, legal = (step["agents", "observation"].flatten(1, 2), step.get(("agents", "action_mask"), None))
-            legal = None if legal is None else legal.flatten(1, 2)
-        else:
-            inputs = _per_seed(table.observations, seeds)
-            legal = None if table.legal is None else _per_seed(table.legal, seeds)
-            self._rows = step["table_row"].reshape(seeds, 1, -1).expand(-1, len(seats), -1)
-        self.inputs: Tensor = take_seats(inputs, seats).transpose(1, 2)
-        self.legal: Tensor | None = None if legal is None else take_seats(legal, seats).transpose(1, 2)
-
-    def per_sample(self) -> Tensor:
-        """One input for each sample, even if tabulated."""
-        return self.inputs if self._rows is None else self.inputs.flatten(3).take_along_dim(self._rows[..., None], 2)
-
-    def read(self, values: Tensor) -> Tensor:
-        """Each sample's value: `[seed, seat, input]` to `[seed, seat, env, time]`."""
-        return (values if self._rows is None else values.gather(2, self._rows)).view(self.shape)
-
-    def read_action(self, values: Tensor, action: Tensor) -> Tensor:
-        """Each sample's value at its action: `[seed, seat, action, input]` to `[seed, seat, env, time]`."""
-        inputs = values.shape[3]
-        rows = torch.arange(inputs, device=values.device) if self._rows is None else self._rows
-        return values.flatten(2).gather(2, action.flatten(2) * inputs + rows).view(self.shape)
 
 
 def observations(step: TensorDictBase, table: StateTable | None) -> Tensor:

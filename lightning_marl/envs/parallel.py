@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     sampler_period: int | None
 
 
-class View(NamedTuple):
+class AgentInputs(NamedTuple):
     """What the agents are shown, `[seed, env, agent, ...]`. None means that all actions are legal, or all act."""
 
     observation: Tensor
@@ -48,7 +48,7 @@ class Position(NamedTuple):
     """
 
     state: State
-    view: View
+    view: AgentInputs
     step_count: Tensor
     episodes: Tensor
     ended: Tensor | None
@@ -62,12 +62,12 @@ class Endings(NamedTuple):
     counted: Tensor
 
 
-class Step(NamedTuple):
+class StepResult(NamedTuple):
     """The `action` as it was played, its result, and the `final` view to bootstrap from."""
 
     action: Tensor
     transition: Transition
-    final: View
+    final: AgentInputs
     endings: Endings | None = None
 
 
@@ -93,11 +93,11 @@ class ParallelEnvs(ABC):
         """Start an episode in every environment."""
 
     @abstractmethod
-    def view(self, state: State) -> View:
+    def view(self, state: State) -> AgentInputs:
         """What the agents act on in that state."""
 
     @abstractmethod
-    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, Step]:
+    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         """Play the joint action. No environment restarts."""
 
     @abstractmethod
@@ -125,10 +125,10 @@ class TensorEnvs(ParallelEnvs):
             period = self._plan.batch // self.game.sampler.interval
         return self.game.reset(noise) | self._tuned_values(("start", period or 0))
 
-    def view(self, state: State) -> View:
-        return View(self.game.observe(state), legal_actions(self.game, state, self._shape))
+    def view(self, state: State) -> AgentInputs:
+        return AgentInputs(self.game.observe(state), legal_actions(self.game, state, self._shape))
 
-    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, Step]:
+    def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         transition = advance(self.game, now.state, now.step_count, action, noise)
         state, ended = transition.outcome.state, now.ended
         view = self.view(state)
@@ -136,7 +136,7 @@ class TensorEnvs(ParallelEnvs):
             # An environment that has ended replays its last state, so no game ever steps a terminal one.
             ended = ended | transition.done
             state = select(ended, now.state, state)
-        return Position(state, view, transition.step_count, now.episodes, ended), Step(action, transition, view)
+        return Position(state, view, transition.step_count, now.episodes, ended), StepResult(action, transition, view)
 
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
         state = restart(self.game, now.state, done, noise)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.algorithms.lineup import LineupLearner
+from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.linear_quadratic import LinearQuadratic
@@ -159,7 +159,7 @@ def mode_of(policy: Policy) -> str:
 
 def _learners(algorithm: Algorithm) -> Sequence[Algorithm]:
     """The members of a line-up, or else the algorithm itself."""
-    return algorithm.members if isinstance(algorithm, LineupLearner) else [algorithm]
+    return algorithm.members if isinstance(algorithm, Lineup) else [algorithm]
 
 
 def _one_shot(game: Game) -> bool:

@@ -69,10 +69,10 @@ def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Ten
     return td_target(reward, next_value, terminated, gamma) - value
 
 
-def gae(errors: Tensor, done: Tensor, gamma: float, gae_lambda: float) -> Tensor:
+def gae(errors: Tensor, done: Tensor, gamma: float, gae_lambda: Tensor | float) -> Tensor:
     """A_t = δ_t + γλ (1 − done_t) A_{t+1}, without gradient (Schulman et al. 2016)."""
     advantage = errors.detach().movedim(-1, 0).clone(memory_format=torch.contiguous_format)
-    carry = (~done).movedim(-1, 0).contiguous().to(errors.dtype) * (gamma * gae_lambda)
+    carry = ((~done).to(errors.dtype) * (gamma * gae_lambda)).movedim(-1, 0).contiguous()
     steps, carries = advantage.unbind(), carry.unbind()
     for t in reversed(range(len(steps) - 1)):
         steps[t].addcmul_(carries[t], steps[t + 1])

@@ -35,3 +35,17 @@ def own_first(x: Tensor, seats: Sequence[int], axis: int, skip_own: bool = False
 def side_by_side(x: Tensor) -> Tensor:
     """`[seed, agent, sample, k]` to `[seed, 1, sample, agent × k]`."""
     return x.transpose(1, 2).flatten(2)[:, None]
+
+
+def repeated(x: Tensor, samples: int) -> Tensor:
+    """Repeat each sample of `[seed, agent, sample, k]` equally often, so that there are `samples` in all."""
+    if x.shape[2] == samples:
+        return x
+    return x[:, :, :, None].expand(-1, -1, -1, samples // x.shape[2], -1).flatten(2, 3)
+
+
+def seated(joint: Tensor, own: Tensor, seats: Sequence[int]) -> Tensor:
+    """`joint` `[seed, agent, ...]`, with `own` in the place of those seats."""
+    if len(seats) == joint.shape[1]:
+        return own
+    return joint.index_copy(1, torch.tensor(seats, device=own.device), own)

@@ -9,6 +9,7 @@ from torch.distributions import TanhTransform
 LOG_SCALE_RANGE = -20.0, 2.0
 MIN_SCALE = 0.01
 EDGE = 1 - 1e-6
+PENALTY_COEF = 1e-3  # the usual weight of `SquashedGaussian.penalty` in a loss
 
 
 def unsquash(action: Tensor) -> Tensor:
@@ -43,12 +44,12 @@ class SquashedGaussian:
         return ((self.mean.square() + self.log_scale.square()) * self.exists).sum(-1) / (2 * self.exists.sum(-1))
 
 
-def soft_maximum(values: Tensor, alpha: float) -> Tensor:
+def soft_maximum(values: Tensor, alpha: Tensor) -> Tensor:
     """α log mean exp(values / α) over the last axis: the maximum as α → 0, and the mean as α → ∞."""
-    return alpha * (torch.logsumexp(values / alpha, -1) - math.log(values.shape[-1]))
+    return alpha * (torch.logsumexp(values / alpha[..., None], -1) - math.log(values.shape[-1]))
 
 
-def soft_value(values: Tensor, alpha: float, dimensions: Tensor | int) -> Tensor:
+def soft_value(values: Tensor, alpha: Tensor, dimensions: Tensor | int) -> Tensor:
     """α log ∫ exp(f / α) over the box, from f at uniform points along the last axis (Haarnoja et al. 2017)."""
     return soft_maximum(values, alpha) + alpha * math.log(2) * dimensions
 

@@ -66,9 +66,9 @@ def mask_logits(logits: Tensor, legal: Tensor | None) -> Tensor:
     return logits if legal is None else logits.masked_fill(~legal, ILLEGAL_LOGIT)
 
 
-def mix_uniform(probabilities: Tensor, legal: Tensor | None, epsilon: float) -> Tensor:
+def mix_uniform(probabilities: Tensor, legal: Tensor | None, epsilon: Tensor | float | None) -> Tensor:
     """With probability `epsilon`, play a uniform legal action instead."""
-    if not epsilon:
+    if epsilon is None:
         return probabilities
     if legal is None:
         return (1 - epsilon) * probabilities + epsilon / probabilities.shape[-1]

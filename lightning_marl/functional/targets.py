@@ -18,10 +18,18 @@ def best_value(values: Tensor, legal: Tensor | None, chooser: Tensor | None = No
     return values.gather(-1, mask_logits(chooser, legal).argmax(-1, keepdim=True))[..., 0]
 
 
-def shared_experience_loss(errors: Tensor, own: Tensor, weight: float) -> Tensor:
-    """Mean squared error on own samples, plus `weight` times that on the others' (Christianos et al. 2020)."""
-    squares = errors.square()
-    return (squares * own).sum(-1) / own.sum(-1) + weight * (squares * ~own).sum(-1) / (~own).sum(-1)
+def shared_experience_weights(own: Tensor, coef: float) -> Tensor:
+    """Weights under which a mean is that over own samples, plus `coef` times that over the others'.
+
+    `own` is 1 on an agent's own samples, and else 0 (Christianos et al. 2020).
+    """
+    share = own.mean(-1, keepdim=True)
+    return own / share + coef * (1 - own) / (1 - share)
+
+
+def smoothed(action: Tensor, noise: Tensor, limit: float) -> Tensor:
+    """A target action with clipped noise, within [−1, 1] (Fujimoto et al. 2018)."""
+    return (action + noise.clamp(-limit, limit)).clamp(-1, 1)
 
 
 def greedy_one_hot(scores: Tensor) -> Tensor:

@@ -1,126 +1,234 @@
-"""The named architectures of policies and critics."""
+"""Building an algorithm's networks from its options."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from itertools import pairwise
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Literal, get_args
 
+import torch
+from torch import Tensor, nn
+
+from lightning_marl.errors import OptionError
+from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.layers import (
-    KERNEL,
-    Activation,
-    Bypass,
-    Convolution,
-    Dense,
-    Layer,
-    LookupTable,
-    LSTMCell,
-    WithDeviations,
-)
-from lightning_marl.networks.network import Network, RecurrentNetwork
+from lightning_marl.networks.custom import CustomModule, NetworkOption
+from lightning_marl.networks.dense import MLP, Activation, Dropout, gaussian, glorot, like_linear, within
+from lightning_marl.networks.modules import ACTIVATIONS, Gain, LSTMCell, Recurrent, hidden_layers
+from lightning_marl.networks.network import Network
+from lightning_marl.networks.stacked import Body, Stacked
 from lightning_marl.networks.standardiser import Standardiser
+from lightning_marl.networks.steps import Step, View, observed
 
-Kind = Literal["mlp", "table", "conv", "lstm", "conv_lstm", "linear"]
-
-
-def mlp(
-    inputs: int,
-    hidden: Sequence[int],
-    outputs: int,
-    agents: int,
-    stream: Stream,
-    activation: Activation = "relu",
-    last_bound: float | None = None,
-    glorot: bool = False,
-) -> Network:
-    sizes = (inputs, *hidden)
-    layers = [Dense(before, after, activation, glorot=glorot) for before, after in pairwise(sizes)]
-    last = Dense(sizes[-1], outputs, bound=last_bound, glorot=glorot and not last_bound)
-    return Network([*layers, last], agents, stream)
+Kind = Literal["mlp", "conv", "lstm", "gru", "conv_lstm"]
+CONVOLUTIONAL, RECURRENT = ("conv", "conv_lstm"), ("lstm", "gru", "conv_lstm")
+KERNEL = 3
+FEATURES = 64  # the outputs of a user's module, where a method has further inputs to join them with
 
 
 @dataclass(frozen=True)
-class Architecture:
-    kind: Kind
+class Layout:
+    """What one kind of network takes and gives.
+
+    Attributes:
+        views: how many agents' observations it sees side by side.
+        context: how many numbers it sees after them.
+        extra: how many further inputs it takes, which are not standardised.
+        last_bound: the largest initial weight of a built-in network's last layer.
+        gives_values: whether a `Critic` will rescale its outputs.
+    """
+
+    outputs: int
+    agents: int
+    views: int = 1
+    context: int = 0
+    extra: int = 0
+    copies: int = 1
+    view: View = observed
+    hidden: Sequence[int] | None = None
+    last_bound: float | None = None
+    last_bias: bool = True
+    gives_values: bool = False
+
+
+@dataclass
+class Networks:
+    """Builds networks of the kinds that the options name, and keeps a list of them.
+
+    Args:
+        streams: gives the noise for the initial weights of a network, by its name.
+        padded: whether a convolution keeps the size of its planes.
+    """
+
     observation_shape: tuple[int, ...]
-    hidden: tuple[int, ...]
+    streams: Callable[[str], Stream]
+    kind: str
+    network: NetworkOption
+    critic_network: NetworkOption
+    hidden: Sequence[int]
     activation: Activation
     filters: int
-    table_std: float = 0.0
+    standardised: bool
     glorot: bool = False
-    padded: bool = False  # a convolution keeps the size of its planes
-    standardised: bool = False  # whether networks standardise their inputs, but for tables and linear policies
+    padded: bool = False
+    table_std: float = 0.0
+    policies: list[Network] = field(default_factory=list)
+    others: list[Network] = field(default_factory=list)
+    _used: set[str] = field(default_factory=set)
+
+    def __post_init__(self) -> None:
+        self._policy: str | CustomModule = self.kind
+        if self.network is not None:
+            self._policy = _named("network", self.network)
+            self.kind = self._policy if isinstance(self._policy, str) else "mlp"
+
+    def policy(self, name: str, outputs: int, agents: int, **layout: Any) -> Network:
+        """A network of the kind that `network` or `policy` names."""
+        option = "policy" if self.network is None else "network"
+        self.policies.append(self._build(option, self._policy, name, Layout(outputs, agents, **layout)))
+        return self.policies[-1]
+
+    def critic(self, agents: int, follows_memory: bool = False, **layout: Any) -> Network:
+        """Of the kind that `critic_network` names. By default it has memory only if it `follows_memory` of a policy."""
+        kind: str | CustomModule = "table" if self.kind == "table" else self._feed_forward
+        if self.critic_network is not None and kind != "table":
+            kind = _named("critic_network", self.critic_network)
+        elif follows_memory and any(each.state_size for each in self.policies):
+            kind = self.kind if self.kind in RECURRENT else "gru"
+        self._used.add("critic_network")
+        self.others.append(
+            self._build("critic_network", kind, "critic", Layout(1, agents, gives_values=True, **layout))
+        )
+        return self.others[-1]
+
+    def built_in(self, name: str, outputs: int, agents: int, **layout: Any) -> Network:
+        """A feed-forward network for another purpose, which has a convolution if the policies have."""
+        self.others.append(self._build("policy", self._feed_forward, name, Layout(outputs, agents, **layout)))
+        return self.others[-1]
+
+    def __iter__(self) -> Iterator[Network]:
+        return iter(self.policies + self.others)
+
+    def track(self, step: Step, visits: Tensor, processes: Processes) -> None:
+        """Add these steps to every network's statistics. Each counts `visits` `[seed, seat or 1, sample]` times."""
+        for network in self:
+            if network.standardiser is not None:
+                x = network.view(step)
+                network.standardiser.track(x, visits[:, : x.shape[1]], processes)
+
+    def use_dropout(self, probability: float, stream: Stream) -> None:
+        for network in self if probability else ():
+            if isinstance(network, MLP):
+                network.dropout = Dropout(probability, stream)
+
+    def unused_options(self) -> dict[str, str]:
+        reasons = {
+            "hidden": "no network has built-in hidden layers",
+            "activation": "there are no built-in hidden layers",
+            "conv_filters": "no built-in network has a convolution",
+            "critic_network": "there is no critic",
+        }
+        unused = {name: reason for name, reason in reasons.items() if name not in self._used}
+        if self.network is not None:
+            unused["policy"] = "network takes its place"
+        return unused
 
     @property
-    def convolutional(self) -> bool:
-        return self.kind in ("conv", "conv_lstm")
+    def _feed_forward(self) -> str:
+        return "conv" if self.kind in CONVOLUTIONAL else "mlp"
 
-    @property
-    def recurrent(self) -> bool:
-        return self.kind in ("lstm", "conv_lstm")
-
-    def policy(
-        self, actions: int, agents: int, stream: Stream, log_std: float | None = None, extra: int = 0
-    ) -> Network:
-        """Logits, or given a `log_std` to start from, means and log deviations."""
-
-        def head(layer: Layer) -> Layer:
-            return layer if log_std is None else WithDeviations(layer, actions, log_std)
-
-        if self.kind == "table":
-            return Network([head(LookupTable(self.observation_shape[0], actions, self.table_std))], agents, stream)
-        if self.kind == "linear":
-            return Network([head(Dense(math.prod(self.observation_shape), actions, bias=False))], agents, stream)
-        if not self.recurrent:
-            encoder, size = self._encoder(self.hidden, extra)
-            network = Network([*encoder, head(Dense(size, actions, glorot=self.glorot))], agents, stream)
-            return self._standardising(network, extra)
-        encoder, size = self._encoder(() if self.convolutional else self.hidden[:-1])
-        cell = LSTMCell(size, self.hidden[-1])
-        return self._standardising(RecurrentNetwork(encoder, cell, head(Dense(cell.size, actions)), agents, stream))
-
-    def critic(self, agents: int, stream: Stream, views: int = 1, extra: int = 0) -> Network:
-        """It reads the observations of `views` agents, then `extra` numbers."""
-        if self.kind == "table":
-            return Network([LookupTable(self.observation_shape[0], 1)], agents, stream)
+    def _build(self, option: str, kind: str | CustomModule, name: str, layout: Layout) -> Network:
+        stream, rows = self.streams(name), layout.agents * layout.copies
         first, *rest = self.observation_shape
-        return replace(self, observation_shape=(views * first, *rest)).feed_forward(1, agents, stream, extra)
-
-    def feed_forward(
-        self, outputs: int, agents: int, stream: Stream, extra: int = 0, last_bias: bool = True
-    ) -> Network:
-        """`extra` inputs follow the observation. With a convolution they join after the first hidden layer."""
-        encoder, size = self._encoder(self.hidden, extra)
-        network = Network([*encoder, Dense(size, outputs, bias=last_bias, glorot=self.glorot)], agents, stream)
-        return self._standardising(network, extra)
-
-    def _standardising(self, network: Network, extra: int = 0) -> Network:
-        if self.standardised:
-            shape = self.observation_shape
-            planes = (shape[0], math.prod(shape[1:])) if self.convolutional else None
-            seeds, agents, _ = network.weights.shape
-            network.standardiser = Standardiser(seeds, agents, math.prod(shape) + extra, planes)
+        shape, planes = (layout.views * first, *rest), None
+        seen = math.prod(shape) + layout.context
+        hidden = self.hidden if layout.hidden is None else layout.hidden
+        network: Network
+        if kind == "table":
+            initialiser = gaussian(0 if layout.gives_values else self.table_std)
+            network = MLP([seen, layout.outputs], rows, stream, initialiser=initialiser, last_bias=False)
+        elif kind == "linear":
+            network = MLP([seen, layout.outputs], rows, stream, last_bias=False)
+        elif kind == "mlp":
+            self._use_layers(hidden, layout)
+            last = None if layout.last_bound is None else within(layout.last_bound)
+            sizes, initialiser = [seen + layout.extra, *hidden, layout.outputs], glorot if self.glorot else like_linear
+            network = MLP(sizes, rows, stream, self.activation, initialiser, last, layout.last_bias)
+        elif isinstance(kind, str):
+            self._require_fit(option, kind, hidden)
+            network = Stacked(partial(self._built_in_body, kind, shape, hidden, layout), rows, stream)
+        elif option == "critic_network":
+            network = Stacked(
+                lambda: Body(kind((seen + layout.extra,), 1), (seen + layout.extra,), Gain()), rows, stream
+            )
+        else:
+            network = Stacked(partial(self._custom_body, kind, shape, layout), rows, stream)
+        network.name, network.view, network.extra, network.copies = name, layout.view, layout.extra, layout.copies
+        if isinstance(network, Stacked) and len(network.body.shape or ()) == 3 and kind not in ("lstm", "gru"):
+            channels = shape[0] if isinstance(kind, str) or shape[0] <= shape[2] else 1  # They may come last.
+            planes = channels, math.prod(shape) // channels
+        if self.standardised and kind not in ("table", "linear"):
+            network.standardiser = Standardiser(stream.size, layout.agents, seen, planes)
         return network
 
-    def _encoder(self, hidden: tuple[int, ...], extra: int = 0) -> tuple[list[Layer], int]:
-        """The layers up to the last hidden one, and the size that they end with."""
-        layers: list[Layer] = []
-        size = math.prod(self.observation_shape)
-        if self.convolutional:
-            channels, rows, columns = self.observation_shape
-            convolution = Convolution(
-                channels * KERNEL**2,
-                self.filters,
-                self.activation,
-                glorot=self.glorot,
-                plane=(rows, columns),
-                padded=self.padded,
-            )
-            layers, size = [convolution], convolution.size
-            if hidden:
-                layers.append(Dense(size, hidden[0], self.activation, glorot=self.glorot))
-                size, hidden = hidden[0], hidden[1:]
-        layers = [Bypass(layer, extra) if extra else layer for layer in layers]
-        sizes = (size + extra, *hidden)
-        return [*layers, *(Dense(*pair, self.activation, glorot=self.glorot) for pair in pairwise(sizes))], sizes[-1]
+    def _built_in_body(self, kind: str, shape: tuple[int, ...], hidden: Sequence[int], layout: Layout) -> Body:
+        """Context and extra inputs join after the cell, or else after the first dense layer."""
+        layers: list[nn.Module] = [nn.Flatten()]
+        size, joining = math.prod(shape), layout.context + layout.extra
+        if kind in CONVOLUTIONAL:
+            self._used |= {"conv_filters", "activation"}
+            convolution = nn.Conv2d(shape[0], self.filters, KERNEL, padding=int(self.padded))
+            layers = [convolution, ACTIVATIONS[self.activation](), *layers]
+            size = convolution(torch.zeros(shape)).numel()
+        before, after = {"conv": (hidden[:1], hidden[1:]), "conv_lstm": ((), ())}.get(kind, (hidden[:-1], ()))
+        encoder = self._initialised(*layers, *hidden_layers([size, *before], self.activation))
+        size = [size, *before][-1]
+        if kind in RECURRENT:
+            encoder = Recurrent(encoder, (nn.GRUCell if kind == "gru" else LSTMCell)(size, hidden[-1]))
+            size, after = hidden[-1], hidden[-1:] if joining else ()
+        self._use_layers([*before, *after], layout)
+        return Body(encoder, shape, self._head(size + joining, after, layout))
+
+    def _custom_body(self, custom: CustomModule, shape: tuple[int, ...], layout: Layout) -> Body:
+        """A user's module reads observations alone. Where a method has more inputs, dense layers join them with it."""
+        if joining := layout.context + layout.extra:
+            self._use_layers(self.hidden, layout)
+            return Body(custom(shape, FEATURES), shape, self._head(FEATURES + joining, self.hidden, layout))
+        return Body(custom(shape, layout.outputs), shape, Gain() if layout.gives_values else None)
+
+    def _head(self, inputs: int, hidden: Sequence[int], layout: Layout) -> nn.Module:
+        last = nn.Linear([inputs, *hidden][-1], layout.outputs, layout.last_bias)
+        head = self._initialised(*hidden_layers([inputs, *hidden], self.activation), last)
+        if layout.last_bound is not None:
+            for parameter in last.parameters():
+                nn.init.uniform_(parameter, -layout.last_bound, layout.last_bound)
+        return head
+
+    def _initialised(self, *layers: nn.Module) -> nn.Module:
+        module = nn.Sequential(*layers)
+        for parameter in module.parameters() if self.glorot else ():
+            (nn.init.xavier_uniform_ if parameter.ndim > 1 else nn.init.zeros_)(parameter)
+        return module
+
+    def _use_layers(self, hidden: Sequence[int], layout: Layout) -> None:
+        if layout.hidden is None:
+            self._used.add("hidden")
+        if hidden:
+            self._used.add("activation")
+
+    def _require_fit(self, option: str, kind: str, hidden: Sequence[int]) -> None:
+        shape = self.observation_shape
+        if kind in RECURRENT and not hidden:
+            raise OptionError("hidden", "needs at least the size of the recurrent layer.")
+        if kind in CONVOLUTIONAL and (len(shape) != 3 or (min(shape[1:]) < KERNEL and not self.padded)):
+            instead = "lstm" if kind in RECURRENT else "mlp"
+            raise OptionError(option, f"'{kind}' needs planes of 3×3 or more; the game shows {shape}. Use '{instead}'.")
+
+
+def _named(option: str, value: NetworkOption) -> str | CustomModule:
+    if isinstance(value, str) and not {":", "."} & set(value):
+        if value not in get_args(Kind):
+            kinds = ", ".join(get_args(Kind))
+            raise OptionError(option, f"takes {kinds}, or a module of your own such as my.py:Net; got {value!r}.")
+        return value
+    return CustomModule.named_by(option, value)

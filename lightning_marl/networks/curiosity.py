@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream, mask_logits, normal
-from lightning_marl.networks.architectures import mlp
+from lightning_marl.networks.dense import mlp
 
 # A count-min sketch: a key's count is the least of its entries in tables of these prime sizes.
 PRIMES = (999931, 999953, 999959, 999961, 999979, 999983)

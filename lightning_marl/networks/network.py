@@ -1,131 +1,114 @@
 """Independent networks for every seed and agent, evaluated together."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
-from lightning_marl.functional.capacity import require_memory
-from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.backpropagation import DenseChain, is_dense_chain
-from lightning_marl.networks.layers import Dropout, Layer, LSTMCell
+from lightning_marl.functional.seats import repeated
 from lightning_marl.networks.standardiser import Standardiser
+from lightning_marl.networks.steps import Step, View, observed
 
-Matrices = list[list[Tensor]]
 
+class Network(nn.Module, ABC):
+    """Maps a `Step`, or inputs `[seed, agent, sample, ...]`, to outputs `[seed, agent, sample, output]`.
 
-class Network(nn.Module):
-    """Maps `[seed, agent, sample, *features]` to `[seed, agent, sample, outputs]`.
-
-    All weights sit in one tensor `[seed, agent, weight]`, so an update rule sees plain vectors, and weights
-    that are not yet the network's own can be passed to `forward`. With `agents=1` all agents share them.
+    All weights sit in one tensor `[seed, agent, weight]`, so an update rule sees plain vectors, and weights that are
+    not yet the network's own can be passed in. If its agent axis has length 1, all agents share them.
 
     Attributes:
-        standardiser: if set, inputs pass through it first.
+        name: under which a policy keeps the network's state.
+        view: what it sees of a `Step`.
+        standardiser: if set, what it sees passes through that first.
+        extra: how many further inputs it takes, such as actions or noise.
+        copies: how many networks each agent has. Every agent's first comes before any second one.
+        state_size: above 0 if it is recurrent. Every episode starts with a state of zeros.
+        head_size: how many of the last weights its outputs are proportional to.
     """
 
-    def __init__(self, layers: Sequence[Layer], agents: int, stream: Stream) -> None:
+    name, extra, copies, state_size, head_size = "actor", 0, 1, 0, 0
+
+    def __init__(self, weights: Tensor, shapes: Sequence[Sequence[int]], description: str) -> None:
         super().__init__()
-        self.layers = tuple(layers)
-        self._sizes = [rows * columns for layer in layers for rows, columns in layer.shapes]
-        counts = [sum(rows * columns for rows, columns in layer.shapes) for layer in layers]
-        require_memory("cpu", 4, weights=stream.size * agents * sum(counts))
-        parts = [layer.initial(stream.uniform(agents, count)) for layer, count in zip(layers, counts, strict=True)]
-        self.weights = nn.Parameter(torch.cat(parts, -1))
+        self.weights = nn.Parameter(weights)
+        self.shapes, self.description = list(shapes), description
+        self.sizes = [math.prod(shape) for shape in shapes]
+        self.view: View = observed
         self.standardiser: Standardiser | None = None
-        self._views: Matrices | None = None
-        self._dense = is_dense_chain(layers)
 
-    def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
-        seeds, agents, samples = x.shape[:3]
-        y = self._inputs(x).reshape(seeds * agents, samples, -1).mT
-        for layer, matrices in zip(self.layers, self._matrices(agents, weights), strict=True):
-            y = layer(y if dropout is None or layer is self.layers[0] else dropout(y), *matrices)
-        return y.view(seeds, agents, -1, samples).mT
+    @abstractmethod
+    def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The outputs and the next state, for inputs that are ready."""
 
-    def first_order(self, x: Tensor, weights: Tensor | None = None) -> Tensor:
-        """A faster `forward`, for a result that is differentiated only once."""
-        if not self._dense:
-            return self.forward(x, weights)
-        with torch.no_grad():
-            matrices = self._matrices(x.shape[1], weights)
-        flat = self.weights if weights is None else weights
-        return DenseChain.apply(self._inputs(x), flat, self.layers, matrices)  # type: ignore[no-any-return, no-untyped-call]
+    def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor) -> Tensor:
+        """The state after each step of `x` `[seed, agent, env, time, input]`. `keep` is 0 where it starts anew."""
+        raise TypeError("a feed-forward network has no state")
 
-    def head_weights(self) -> Tensor:
-        """The last layer's part of `weights`, as a view without gradient."""
-        return self.weights.data[..., -sum(rows * columns for rows, columns in self.layers[-1].shapes) :]
+    def forward(self, x: Tensor | Step, *extra: Tensor, weights: Tensor | None = None) -> Tensor:
+        """An `extra` input may hold several particles for each sample, and the other inputs are then repeated."""
+        weights, state = self.weights if weights is None else weights, None
+        if isinstance(x, Step):
+            if self.state_size and x.memory is not None:
+                state = x.memory(self, weights)
+            x = self.view(x)
+        return self.step(x, state, extra, weights)[0]
 
-    def start_from(self, source: "Network", rows: list[int]) -> bool:
-        """Act as those seeds of `source` do, if this network can. Returns whether it can."""
-        ours, theirs = self.standardiser, source.standardiser
-        if self.extra_repr() != source.extra_repr() or self.weights.shape[1:] != source.weights.shape[1:]:
-            return False
-        if ours is None:
-            if theirs is not None and not theirs.is_identity:
-                return False
-        elif theirs is None:
-            ours.freeze_as_identity()
-        else:
-            ours.load_state_dict({name: value[rows] for name, value in theirs.state_dict().items()})
-        self.weights.data.copy_(source.weights.data[rows])
-        return True
+    def frozen(self, x: Tensor | Step, *extra: Tensor) -> Tensor:
+        """Like `forward`, but only the inputs get a gradient."""
+        return self.forward(x, *extra, weights=self.weights.detach())
 
-    def _inputs(self, x: Tensor) -> Tensor:
-        return x if self.standardiser is None else self.standardiser.forward(x.flatten(3))
+    def step(
+        self, x: Tensor, state: Tensor | None, extra: Sequence[Tensor] = (), weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The outputs and the next state. A state follows what the network sees, with any `extra` inputs at 0."""
+        x = self._inputs(x, extra)
+        if self.state_size and state is None:
+            state = x.new_zeros(*x.shape[:3], self.state_size)
+        if state is not None:
+            state = repeated(state, x.shape[2])
+        return self.run(x, state, self.weights if weights is None else weights)
 
-    def _matrices(self, agents: int, weights: Tensor | None) -> Matrices:
-        if weights is not None:
-            return self._unpack(weights, agents)
-        own = self.weights
-        if (own.requires_grad and torch.is_grad_enabled()) or own.shape[1] != agents:
-            return self._unpack(own, agents)
-        # Making the views costs as much as a small product. They follow every change made in place.
-        if self._views is None or self._views[0][0].data_ptr() != own.data_ptr():
-            with torch.inference_mode(False):
-                self._views = self._unpack(own.detach(), agents)
-        return self._views
+    def states(self, step: Step, first: Tensor, weights: Tensor, start: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The states before and after each sample of `step`, whose samples are sequences of consecutive steps.
 
-    def _unpack(self, flat: Tensor, agents: int) -> Matrices:
-        stacked = flat if flat.shape[1] == agents else flat.expand(-1, agents, -1)
-        parts = iter(stacked.flatten(0, 1).split_with_sizes(self._sizes, -1))
-        return [[next(parts).view(-1, *shape) for shape in layer.shapes] for layer in self.layers]
+        Args:
+            first: `[seed, 1, sequence, time]`, true where an episode begins.
+            start: the state before each sequence, `[seed, agent, sequence, state]`; by default zeros.
+        """
+        x = self._inputs(self.view(step), ()).unflatten(2, first.shape[2:])
+        if start is None:
+            start = x.new_zeros(*x.shape[:3], self.state_size)
+        keep = (~first).to(x.dtype).expand(x.shape[:4])[..., None]
+        after = self.unroll(x, start, keep, weights)
+        before = keep * torch.cat([start[:, :, :, None], after[:, :, :, :-1]], 3)
+        return before.flatten(2, 3), after.flatten(2, 3)
+
+    def add_log_std(self, size: int, initial: float) -> None:
+        """Append the log deviations of a Gaussian policy. They are learned, but do not depend on the input."""
+        self.weights = nn.Parameter(pad(self.weights.data, (0, size), value=initial))
+        self.sizes.append(size)
+
+    def log_std(self, weights: Tensor | None = None) -> Tensor:
+        """`[seed, agent, action]`."""
+        return (self.weights if weights is None else weights)[..., -self.sizes[-1] :]
+
+    def unpack(self, weights: Tensor, agents: int) -> list[Tensor]:
+        """Each parameter as a view `[seed × agent, *shape]`."""
+        parts = weights.expand(-1, agents, -1).flatten(0, 1).split_with_sizes(self.sizes, -1)
+        return [part.view(len(part), *shape) for part, shape in zip(parts, self.shapes, strict=False)]
 
     def extra_repr(self) -> str:
-        return ", ".join(map(repr, self.layers))
+        return self.description
 
-
-class RecurrentNetwork(Network):
-    """An encoder, an LSTM and an output layer. Its memory is the hidden and cell states side by side."""
-
-    def __init__(self, encoder: Sequence[Layer], cell: LSTMCell, head: Layer, agents: int, stream: Stream) -> None:
-        super().__init__([*encoder, cell, head], agents, stream)
-        self.cell = cell
-        self.memory_size = 2 * cell.size
-
-    def forward(self, x: Tensor, weights: Tensor | None = None, dropout: Dropout | None = None) -> Tensor:
-        raise TypeError("a recurrent network needs its memory: call unroll")
-
-    def unroll(
-        self, x: Tensor, memory: Tensor, done: Tensor | None = None, weights: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """Run over `x` `[seed, agent, env, time, *features]` from `memory` `[seed, agent, env, memory_size]`.
-
-        Memory is cleared after each step where `done` `[seed, 1, env, time]` holds. Returns the outputs and
-        the final memory.
-        """
-        seeds, agents, envs, steps = x.shape[:4]
-        *front, head_weights = self._matrices(agents, weights)
-        y = self._inputs(x.transpose(2, 3).flatten(2, 3)).reshape(seeds * agents, steps * envs, -1).mT
-        for layer, matrices in zip(self.layers, front, strict=False):
-            y = layer(y, *matrices)
-        hidden, cell = memory.flatten(0, 1).mT.chunk(2, 1)
-        keep = None if done is None else ~done.expand(x.shape[:4]).flatten(0, 1)[:, None]
-        outputs = []
-        for t, gates in enumerate(y.split(envs, 2)):
-            hidden, cell = self.cell.advance(gates, hidden, cell, *front[-1])
-            outputs.append(hidden)
-            if keep is not None:
-                hidden, cell = hidden * keep[..., t], cell * keep[..., t]
-        y = self.layers[-1](torch.cat(outputs, 2), *head_weights).view(seeds, agents, -1, steps, envs)
-        return y.transpose(2, 4), torch.cat([hidden, cell], 1).mT.reshape(memory.shape)
+    def _inputs(self, x: Tensor, extra: Sequence[Tensor]) -> Tensor:
+        if self.standardiser is not None:
+            x = self.standardiser.forward(x.flatten(3))
+        if extra:
+            samples = max(each.shape[2] for each in (x, *extra))
+            x = torch.cat([repeated(each, samples) for each in (x.flatten(3), *extra)], -1)
+        elif self.extra:
+            x = pad(x.flatten(3), (0, self.extra))
+        return x if self.copies == 1 else torch.cat([x] * self.copies, 1)

@@ -1,6 +1,5 @@
-"""The policies of the off-policy algorithms, with their exploration noise."""
+"""The continuous policies of the off-policy methods, with their exploration noise, and the warm-up's policy."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -8,104 +7,67 @@ import torch
 from torch import Tensor
 
 from lightning_marl.envs.game import Box, Game
-from lightning_marl.functional.streams import mask_logits, mix_uniform, normal
-from lightning_marl.functional.targets import greedy_one_hot
-from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy
-
-# From observations to one output per action, both `[seed, seat, sample, ...]`.
-Head = Callable[[Tensor], Tensor]
-# From observations and uniform noise to actions, likewise.
-Draw = Callable[[Tensor, Tensor], Tensor]
-
-
-def _outputs(head: Head, observation: Tensor) -> Tensor:
-    return head(observation.flatten(3).transpose(1, 2)).transpose(1, 2)
-
-
-class EpsilonGreedy(DiscretePolicy):
-    """A uniform legal action with probability `epsilon`, else the first of the best."""
-
-    def __init__(self, head: Head, seats: Sequence[int], epsilon: float) -> None:
-        super().__init__(seats)
-        self.head, self.epsilon, self.greedy = head, epsilon, not epsilon
-
-    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
-        greedy = greedy_one_hot(mask_logits(_outputs(self.head, observation), legal))
-        return mix_uniform(greedy, legal, self.epsilon), memory
-
-
-class Boltzmann(DiscretePolicy):
-    """Samples from the softmax of the outputs."""
-
-    def __init__(self, head: Head, seats: Sequence[int]) -> None:
-        super().__init__(seats)
-        self.head = head
-
-    def probabilities(self, observation: Tensor, legal: Tensor | None, memory: Memory) -> tuple[Tensor, Memory]:
-        return mask_logits(_outputs(self.head, observation), legal).softmax(-1), memory
+from lightning_marl.functional.streams import mask_logits, normal
+from lightning_marl.networks.network import Network
+from lightning_marl.networks.steps import Step
+from lightning_marl.policies.categorical import initial_states
+from lightning_marl.policies.policy import Memory, Policy
 
 
 @dataclass(frozen=True)
 class OrnsteinUhlenbeck:
-    """The process x ← (1 − theta) x + sigma ξ, added to actions times `scale`, and cleared at each `reset`."""
+    """The process x ← (1 − theta) x + sigma ξ, which is cleared between episodes if `reset`."""
 
     theta: float
     sigma: float
-    scale: float
-    reset: bool = True
+    reset: bool
 
 
 class BoxPolicy(Policy):
-    """Plays what `choose` gives, plus exploration noise, which has a state per environment, seat and component."""
+    """Plays the action that `choose` makes of a step and `size` uniform numbers. If `greedy`, each is its median, ½.
 
-    def __init__(self, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None) -> None:
-        super().__init__(seats)
-        self.game, self.process = game, noise
-        self.noise_size = game.action_size
-        self.lasting = ("noise",) if noise and not noise.reset else ()
-
-    @abstractmethod
-    def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
-        """The first `game.action_size` numbers of `noise` are kept for the process."""
-
-    def initial_memory(self, seeds: int, envs: int) -> Memory:
-        shape = seeds, envs, len(self.seats), self.game.action_size
-        return {"noise": torch.zeros(shape, device=self.game.device, dtype=self.game.dtype)} if self.process else {}
-
-    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        action = self.choose(observation, noise)
-        if self.process:
-            state = normal(noise[..., : self.game.action_size]).mul_(self.process.sigma)
-            memory = {"noise": state.add_(memory["noise"], alpha=1 - self.process.theta)}
-            action = action.add(state, alpha=self.process.scale).clamp_(-1, 1)
-        return action if legal is None else action * legal, memory
-
-
-class Deterministic(BoxPolicy):
-    """Plays tanh of the outputs."""
-
-    def __init__(self, head: Head, seats: Sequence[int], game: Game, noise: OrnsteinUhlenbeck | None = None) -> None:
-        super().__init__(seats, game, noise)
-        self.head, self.greedy = head, noise is None
-
-    def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
-        return _outputs(self.head, observation).tanh()
-
-
-class Sampled(BoxPolicy):
-    """Plays what `draw` makes of `size` uniform numbers. If `greedy`, each of them is its median, ½."""
+    Args:
+        networks: those that `choose` runs.
+        exploration: a process to add to the actions, and its scale `[seed, 1, 1]`.
+    """
 
     def __init__(
-        self, draw: Draw, size: int, seats: Sequence[int], game: Game, greedy: bool, noise: OrnsteinUhlenbeck | None
+        self,
+        choose: Callable[[Step, Tensor], Tensor],
+        size: int,
+        networks: Sequence[Network],
+        seats: Sequence[int],
+        game: Game,
+        greedy: bool = False,
+        exploration: tuple[OrnsteinUhlenbeck, Tensor] | None = None,
     ) -> None:
-        super().__init__(seats, game, noise)
-        self.draw, self.greedy = draw, greedy
-        self.noise_size += size
+        super().__init__(seats)
+        self.choose, self.game, self.greedy, self.exploration = choose, game, greedy, exploration
+        self.recurrent = [each for each in networks if each.state_size]
+        self.noise_size = game.action_size + size
+        self.lasting = ("noise",) if exploration and not exploration[0].reset else ()
 
-    def choose(self, observation: Tensor, noise: Tensor) -> Tensor:
-        uniform = noise[..., self.game.action_size : self.noise_size].transpose(1, 2)
-        uniform = torch.full_like(uniform, 0.5) if self.greedy else uniform
-        return _outputs(lambda observed: self.draw(observed, uniform), observation)
+    def initial_memory(self, seeds: int, envs: int) -> Memory:
+        memory, shape = initial_states(self.recurrent, seeds, envs, len(self.seats)), (seeds, envs, len(self.seats))
+        if self.exploration:
+            memory["noise"] = torch.zeros(*shape, self.game.action_size, device=self.game.device, dtype=self.game.dtype)
+        return memory
+
+    def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
+        size, following = self.game.action_size, {}
+        step = Step(observation.flatten(3).transpose(1, 2), tuple(range(len(self.seats))))
+        # A team's one central network keeps its state in the first seat's place.
+        step.memory = lambda network, weights: memory[network.name].transpose(1, 2)[:, : weights.shape[1]]
+        uniform = noise[..., size : self.noise_size].transpose(1, 2)
+        action = self.choose(step, torch.full_like(uniform, 0.5) if self.greedy else uniform).transpose(1, 2)
+        for network in self.recurrent:
+            state = network.step(network.view(step), step.memory(network, network.weights))[1]
+            following[network.name] = state.transpose(1, 2).expand_as(memory[network.name])  # type: ignore[union-attr]
+        if self.exploration:
+            process, scale = self.exploration
+            state = normal(noise[..., :size]).mul_(process.sigma).add_(memory["noise"], alpha=1 - process.theta)
+            action, following["noise"] = action.addcmul(scale[..., None], state).clamp_(-1, 1), state
+        return action if legal is None else action * legal, following
 
 
 class Prefill(Policy):

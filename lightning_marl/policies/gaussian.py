@@ -30,10 +30,9 @@ class GaussianPolicy(NetworkPolicy):
         self.noise_size, self._limits = game.action_size, action_limits(game, seats)
 
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        outputs, memory = self.outputs(observation, memory)
-        action, log_std = outputs.chunk(2, -1)
+        action, memory = self.outputs(observation, memory)
         if not self.greedy:
-            action = action + log_std.exp() * normal(noise[..., : self.noise_size])
+            action = action + self.network.log_std(self.weights).exp()[:, None] * normal(noise[..., : self.noise_size])
         action = action.clamp(-self._limits, self._limits)
         return action if legal is None else action * legal, memory
 
@@ -52,6 +51,6 @@ class LinearPolicy(Policy):
 
 class LinearGaussianPolicy(GaussianPolicy, LinearPolicy):
     def law(self, seeds: int) -> tuple[Tensor, Tensor]:
-        outputs, _ = self.outputs(self.network.weights.new_ones(seeds, 1, len(self.seats), 1), {})
-        gain, log_std = outputs[:, 0].unbind(-1)
-        return gain, torch.zeros_like(gain) if self.greedy else log_std.exp()
+        gain = self.outputs(self.network.weights.new_ones(seeds, 1, len(self.seats), 1), {})[0][:, 0, :, 0]
+        std = self.network.log_std(self.weights).exp()[..., 0].expand_as(gain)
+        return gain, torch.zeros_like(gain) if self.greedy else std

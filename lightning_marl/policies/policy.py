@@ -67,11 +67,6 @@ class DiscretePolicy(Policy):
         return sample(thresholds(probabilities), noise[..., :1]), memory
 
 
-def inputs_of(seats: Sequence[int], observation: Tensor, legal: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """What those seats observe, and their legal actions."""
-    return take_seats(observation, seats), None if legal is None else take_seats(legal, seats)
-
-
 class Giver(Policy):
     """A policy whose seats pay each other once all have acted."""
 

@@ -14,6 +14,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
@@ -109,7 +110,7 @@ class SettingsCLI(LightningCLI):
         parser.add_class_arguments(self.trainer_class, "trainer", skip=skipped, instantiate=False, fail_untyped=False)
 
     def _shipped(self) -> list[Source]:
-        if not issubclass(self.algorithm_class, lineup.Lineup):
+        if not issubclass(self.algorithm_class, Lineup):
             return self.shipped_for(self.request.algorithm, self.chosen)
         actions = lineup.kind_of_actions(self.chosen.get("model.methods"), self.shipped_for)
         return [*self.shipped_for(self.request.algorithm, merged(actions) | self.chosen), *actions]
@@ -170,10 +171,10 @@ class Setup(SettingsCLI):
         if not values["trainer.enable_checkpointing"]:
             unused |= {f"checkpoint.{name}": "checkpointing is off" for name in options.section("checkpoint")}
         self._drop(unused)
-        if isinstance(self.model, lineup.Lineup):
+        if isinstance(self.model, Lineup):
             self._add_members(self.model)
 
-        used = [*options.sources.values(), *getattr(self.model, "member_sources", ())]
+        used = [*options.sources.values(), *(self.model.entries.sources if isinstance(self.model, Lineup) else ())]
         self.presets = sorted({each.name.removeprefix(PRESET) for each in used if each.name.startswith(PRESET)})
         names = {"format": FORMAT, "algorithm": self.request.algorithm, "game": self.request.game}
         unset = [key for key in values if key.split(".")[0] in (OPPONENTS, CALLBACKS) and not values[key]]
@@ -230,7 +231,7 @@ class Setup(SettingsCLI):
         names = {agent: name for agent, name in self.options.section(OPPONENTS).items() if name is not None}
         seeds, dtype = range(values["seed"], values["seed"] + values["seeds"]), float_type(values["trainer.precision"])
         arguments |= {"seed": seeds[0], "seeds": len(seeds), OPPONENTS: fixed_seats(game, names, seeds, dtype, find)}
-        if issubclass(self.algorithm_class, lineup.Lineup):
+        if issubclass(self.algorithm_class, Lineup):
             arguments["shipped"] = self._shipped_for_member
         model: Algorithm = construct(self.algorithm_class, game, **arguments)
         if isinstance(model, OffPolicy) and self.is_new:  # a run that has begun must stay resumable
@@ -262,12 +263,12 @@ class Setup(SettingsCLI):
         sources = self.shipped_for(method, played)
         return [replace(each, values={k: x for k, x in each.values.items() if k not in common}) for each in sources]
 
-    def _add_members(self, model: lineup.Lineup) -> None:
+    def _add_members(self, model: Lineup) -> None:
         schedules = model.schedules(self.options.values[BUDGET])
         self.callbacks[len(self.schedules) : len(self.schedules)] = schedules
         self.schedules += schedules
         if self.is_new or not self.options.came_from("model.methods", "saved"):
-            self.options.values["model.methods"] = model.methods
+            self.options.values["model.methods"] = model.entries.methods
 
     def _origin(self) -> Flat:
         values, found = self.options.values, self.code_digests()

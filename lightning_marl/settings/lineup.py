@@ -5,9 +5,8 @@ from typing import Any
 
 from lightning.pytorch import Callback
 
-from lightning_marl.algorithms.lineup import LineupLearner
+from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
-from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError, naming
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat
@@ -21,45 +20,34 @@ from lightning_marl.signatures import construct, signature
 NAMING = "method", "seats"
 
 
-class Lineup(LineupLearner):
-    """A replay method for each agent. Agents with equal entries learn together, as one tensor.
+class Entries:
+    """Seats a line-up's members, by the entries of its option `methods`.
 
-    The options of collection and replay are common. Those of the networks, `gamma`, `tau` and `reward_scale` hold
-    for every method whose entry does not set them.
-
-    Args:
-        methods: one for all, one per agent, or two: the second for the adversaries, or else for all but agent 0.
-            Each is a name, or an entry such as {method: gr2, k: 3, noise.end: 0}, which may list its `seats`.
-            PR2AC2_MADDPG is a short form.
+    Attributes:
+        methods: each member's seats, and the value of every option that acts.
+        sources: where those values came from.
+        unused: the options that cannot act, with reasons.
     """
 
     def __init__(
-        self,
-        game: Game,
-        *,
-        methods: Sequence[str | dict[str, object]] = ("maddpg", "ddpg"),
-        shipped: Callable[[str], list[Source]] | None = None,
-        **kwargs: Any,
+        self, lineup: Lineup, methods: Sequence[str | dict[str, object]], shipped: Callable[[str], list[Source]] | None
     ) -> None:
-        super().__init__(game, **kwargs)
-        self.methods: list[MethodEntry] = []  # Each has its seats, and the value of every option that acts.
-        self.member_sources: list[Source] = []
+        self.methods: list[MethodEntry] = []
+        self.sources: list[Source] = []
+        self.unused = dict.fromkeys(lineup.inherited, "none of these methods takes it from the line-up")
         self._scheduled: list[tuple[str, MethodEntry]] = []
-        self._unused = dict.fromkeys(self.inherited, "none of these methods takes it from the line-up")
-        fixed = [seat for opponent in self.opponents for seat in opponent.seats]
-        for entry in seat_methods(methods, game, fixed):
-            if seats := [seat for seat in entry["seats"] if seat in self.seats]:
+        fixed = [seat for opponent in lineup.opponents for seat in opponent.seats]
+        for entry in seat_methods(methods, lineup.game, fixed):
+            if seats := [seat for seat in entry["seats"] if seat in lineup.seats]:
                 name = entry["method"]
                 try:
-                    self._add(entry, seats, shipped(name) if shipped else shipped_sources(name, None, {}, False))
+                    self._add(
+                        lineup, entry, seats, shipped(name) if shipped else shipped_sources(name, None, {}, False)
+                    )
                 except ConfigError as error:
                     raise OptionError("methods", f"cannot seat {name}: {str(error).replace('model.', '')}") from error
 
-    def unused_options(self) -> dict[str, str]:
-        common = {name: reason for name, reason in super().unused_options().items() if name not in self.inherited}
-        return common | self._unused
-
-    def schedules(self, max_steps: int | None = None) -> list[Callback]:
+    def schedules(self, lineup: Lineup, max_steps: int | None) -> list[Callback]:
         """The callbacks that the entries ask for. One without `steps` is fixed at `max_steps`."""
         callbacks = []
         for attribute, entry in self._scheduled:
@@ -68,28 +56,28 @@ class Lineup(LineupLearner):
             options = {key.removeprefix(prefix): value for key, value in entry.items() if key.startswith(prefix)}
             try:
                 callbacks.append(construct(schedule_class(), attribute, **options))
-                callbacks[-1].attach(self)
+                callbacks[-1].attach(lineup)
             except OptionError as error:
                 raise ConfigError(f"model.methods cannot seat {entry['method']}: {prefix}{error}") from error
         return callbacks
 
-    def _add(self, entry: MethodEntry, seats: list[int], shipped: list[Source]) -> None:
+    def _add(self, lineup: Lineup, entry: MethodEntry, seats: list[int], shipped: list[Source]) -> None:
         """Seat one method. Its entry wins over its presets, and those over the line-up's values."""
         kind, table = catalogue.algorithm(entry["method"]).load(), OptionTable()
-        common = signature(OffPolicy).options.keys() - self.inherited.keys()
+        common = signature(OffPolicy).options.keys() - lineup.inherited.keys()
         table.add_class("model", kind, skip=common | SUPPLIED)
         add_schedules(table, kind)
         if misplaced := sorted(entry.keys() & common):
             raise ConfigError(f"{misplaced[0]} is common to the line-up. Set it beside methods.")
         own = {key if "." in key else f"model.{key}": value for key, value in entry.items() if key not in NAMING}
-        inherited = Source("the line-up", "shipped", catalogue.flatten({"model": self.inherited}))
+        inherited = Source("the line-up", "shipped", catalogue.flatten({"model": lineup.inherited}))
         settings = Settings(table, [inherited, *shipped, Source("its entry", "file", own)]).resolve()
-        member = self.add_member(kind, seats, settings.section("model"))
+        member = lineup.add_member(kind, seats, settings.section("model"))
         schedules, unused = build_schedules(settings, member, None)
         unused |= {f"model.{name}": reason for name, reason in member.unused_options().items()}
         for key in unused.keys() & own.keys():
             if own[key] is not None:
-                self._unused[f"methods.{key.removeprefix('model.')}"] = f"for {entry['method']}, {unused[key]}"
+                self.unused[f"methods.{key.removeprefix('model.')}"] = f"for {entry['method']}, {unused[key]}"
 
         resolved = {key: entry[key] for key in NAMING}
         for key, value in settings.values.items():
@@ -99,13 +87,13 @@ class Lineup(LineupLearner):
                     resolved[key] = None
             elif section != "model":
                 resolved[key] = value
-            elif name in self.inherited and value == self.inherited[name]:
+            elif name in lineup.inherited and value == lineup.inherited[name]:
                 # It is left out of the entry, so that a saved config's common value can still be changed.
-                self._unused.pop(name, None)
+                self.unused.pop(name, None)
             else:
                 resolved[name] = value
         self.methods.append(resolved)
-        self.member_sources += [source for key, source in settings.sources.items() if key not in unused]
+        self.sources += [source for key, source in settings.sources.items() if key not in unused]
         self._scheduled += [(f"{each.attribute}/seat_{seats[0]}", resolved) for each in schedules]
 
 

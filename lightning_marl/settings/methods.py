@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from lightning_marl.algorithms.lineup import LineupLearner
+from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError, suggestion
@@ -89,4 +89,4 @@ def _plain(name: str) -> str:
 
 def _can_join(name: str) -> bool:
     kind = catalogue.algorithm(name).load()
-    return issubclass(kind, OffPolicy) and not issubclass(kind, LineupLearner)
+    return issubclass(kind, OffPolicy) and not issubclass(kind, Lineup)

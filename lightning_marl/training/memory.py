@@ -26,7 +26,8 @@ def require_run_fits(setup: Setup) -> None:
     shares = trainer["num_nodes"] * (trainer["devices"] if setup.device_type == "cuda" else 1)
     observed = 0 if model.collector.tabulate else math.prod(game.observation_shape)
     batch = model.num_envs * (model.collector.rollout_steps or game.horizon) * frame_size(game.num_agents, observed)
-    buffer = model.buffer.capacity * model.buffer.rows.width if isinstance(model, OffPolicy) else 0
+    row = game.num_agents * (2 * math.prod(game.observation_shape) + 2)
+    buffer = model.buffer.capacity * row if isinstance(model, OffPolicy) else 0
     weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)
     require_memory(
         setup.device_type, trainer["precision"] // 8, weights, seeds * batch // shares, seeds * buffer // shares

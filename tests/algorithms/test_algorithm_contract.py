@@ -139,8 +139,6 @@ def test_two_processes_match_one_on_the_pooled_data(case, two_processes):
     single = toy_algorithm(case, seeds=2)
     with replaying([first["tape"], second["tape"]]):
         logged = train_and_log(single, STEPS)
-    for *_, noise in first["tape"]["draws"]:
-        assert 2 * noise.shape[2] == single.batch_size
     assert_close(single.state_dict(), first["state"], rtol=1e-7, atol=1e-9)
     for name, values in logged.items():
         if not name.startswith("time/") and not values.isnan().all():

@@ -19,7 +19,7 @@ FAMILIES = {
     "reasoning": {"trainer.max_steps": 45, "model.batch_size": 32, "model.rollout_steps": 4},
 }
 BASES = {
-    "gradient": (lm.GDA, lm.MAVPG),
+    "gradient": (lm.GDA, lm.MAVPG, lm.CoPG, lm.PPO, lm.LOLADiCE, lm.AdvantageAlignment),
     "incentives": (lm.Reinforce, lm.LIO, lm.DiscreteGifts, lm.ContinuousGifts, lm.InequityAversion),
     "reasoning": (lm.DDPGOM, lm.GR2, lm.MASAC, lm.MASQL, lm.ROMMEO, lm.SteinTeam),
     "replay": lm.Algorithm,

@@ -6,8 +6,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.data.replay_buffer import Transitions
-from lightning_marl.functional.processes import Processes
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.functional.seats import side_by_side, take_seats
 from lightning_marl.networks.curiosity import ICM, RND, Curiosity, HashCounts, Losses
 
@@ -15,7 +14,11 @@ CuriosityKind = Literal["none", "icm", "rnd", "count"]
 
 
 class Novelty(nn.Module):
-    """One curiosity module per learned seat, or if `joint` a single one on all agents' data."""
+    """One curiosity module per learned seat, or if `joint` a single one on all agents' data.
+
+    Attributes:
+        latest: the scores of the latest sampled batch, for callbacks.
+    """
 
     def __init__(
         self, learner: Algorithm, kind: CuriosityKind, joint: bool, sizes: tuple[int, int, int], count_decay: float
@@ -23,6 +26,7 @@ class Novelty(nn.Module):
         super().__init__()
         game, seats, stream = learner.game, learner.seats, learner.initial_stream("curiosity")
         self.kind, self._seats, self._joint = kind, seats, joint
+        self.latest: Tensor | None = None
         hidden, representation, bits = sizes
         features = math.prod(game.observation_shape) * (game.num_agents if joint else 1)
         existing = game.existing_actions
@@ -37,12 +41,12 @@ class Novelty(nn.Module):
 
     def forward(self, steps: Transitions) -> tuple[Tensor, Losses]:
         """Scores `[seed, seat or 1, sample]`, and the module's losses."""
-        x, u, next_x = map(self._inputs, (steps.observation, steps.action, steps.next_observation))
-        present = None if steps.present is None else self._inputs(steps.present[..., None]).any(-1)
+        x, u, next_x = map(self._inputs, (steps.observations, steps.actions, steps.next_observations))
+        present = None if steps.weights is None else self._inputs(steps.weights[..., None]).any(-1)
         return self.module.forward(x, u, next_x, present)
 
-    def visit(self, steps: Transitions, processes: Processes) -> None:
-        self.module.visit(self._inputs(steps.observation), processes)
+    def visit(self, steps: Transitions) -> None:
+        self.module.visit(self._inputs(steps.observations), steps.processes)
 
     def _inputs(self, x: Tensor) -> Tensor:
         return side_by_side(x) if self._joint else take_seats(x, self._seats, axis=1)

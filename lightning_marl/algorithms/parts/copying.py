@@ -3,7 +3,6 @@
 import copy
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from lightning_marl.networks.network import Network
@@ -26,13 +25,34 @@ def copied(state: Any) -> Any:
 
 
 def copy_rows(source: nn.Module, target: nn.Module, rows: list[int]) -> bool:
-    """Whether the source fits, and was copied."""
-    if isinstance(source, Network) and isinstance(target, Network):
-        return target.start_from(source, rows)
-    if fits := bool(target.state_dict()) and _layout(target) == _layout(source):
-        target.load_state_dict({key: value[rows] for key, value in source.state_dict().items()})
-    return fits
+    """Make `target` act as those seeds of `source` do, if it can. Returns whether it can."""
+    if getattr(target, "starts_afresh", False) or not target.state_dict() or _layout(target) != _layout(source):
+        return False
+    networks = zip(_networks(target), _networks(source), strict=True)
+    standardisers = [(ours.standardiser, theirs.standardiser) for ours, theirs in networks]
+    if any(ours is None and theirs is not None and not theirs.is_identity for ours, theirs in standardisers):
+        return False
+    for ours, theirs in standardisers:
+        if ours is not None and theirs is None:
+            ours.freeze_as_identity()
+    target.load_state_dict({name: value[rows] for name, value in source.state_dict().items()}, strict=False)
+    return True
 
 
-def _layout(module: nn.Module) -> tuple[str, list[torch.Size]]:
-    return repr(module), [value.shape[1:] for value in module.state_dict().values()]
+def describe(module: nn.Module | None) -> str:
+    if module is None:
+        return "missing"
+    texts = []
+    for network in _networks(module):
+        inputs = "raw" if network.standardiser is None else "standardised"
+        texts.append(f"{network.weights.shape[1]} × ({network.description}) on {inputs} inputs")
+    return "; ".join(texts) or repr(module)
+
+
+def _networks(module: nn.Module) -> list[Network]:
+    return [each for each in module.modules() if isinstance(each, Network)]
+
+
+def _layout(module: nn.Module) -> tuple[object, ...]:
+    shapes = {name: value.shape[1:] for name, value in module.state_dict().items() if "standardiser." not in name}
+    return [each.description for each in _networks(module)] or repr(module), shapes

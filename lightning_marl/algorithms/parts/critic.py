@@ -1,25 +1,35 @@
-"""A critic that learns alike in any units of reward."""
+"""A critic that learns alike in any units of reward, and target networks."""
 
-from collections.abc import Callable
+import copy
+from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from lightning_marl.algorithms.parts.optimisation import Optimizer
+from lightning_marl.envs.episodes import align
 from lightning_marl.networks.network import Network
 from lightning_marl.networks.standardiser import RESOLUTION
+from lightning_marl.networks.steps import Step
 
-# A function from values per sample to their mean over all processes' samples, `[seed, seat, 1]`.
-Mean = Callable[[Tensor], Tensor]
 MOMENTUM = 0.05
 MAX_HEAD_WEIGHT = 10.0
 # After recentring, some gradients are 0 up to rounding. Under Adam's usual 1e-8 that noise would make whole steps.
 ADAM_EPS = 1e-5
 
 
-class Critic(nn.Module):
-    """Values are `mean` + `std` × the network's output, with both statistics kept per seed and seat.
+class Batch(Protocol):
+    """What a critic needs of a rollout or of replayed transitions."""
 
-    It maps `[seed, seat, sample, ...]` to `[seed, seat, sample]`.
+    def mean(self, x: Tensor) -> Tensor:
+        """This process's mean over the samples, `[seed, seat]`, weighted so that processes average to the whole."""
+
+    def overall_mean(self, x: Tensor) -> Tensor:
+        """The mean over all processes' samples, `[seed, seat, 1]`."""
+
+
+class Critic(nn.Module):
+    """Values `[seed, seat, sample]` are `mean` + `std` × the network's output. Both are kept per seed and seat.
 
     Args:
         std: the initial `std`. At 0 every value is 0 until rewards show their scale.
@@ -28,26 +38,40 @@ class Critic(nn.Module):
     def __init__(self, network: Network, std: float = 0.0) -> None:
         super().__init__()
         self.network = network
-        zeros = torch.zeros(*network.weights.shape[:2], 1)
+        zeros = torch.zeros(len(network.weights), network.weights.shape[1] // network.copies, 1)
         self.mean: Tensor = nn.Buffer(zeros.clone())
         self.std: Tensor = nn.Buffer(zeros + std)
         self.curvature: Tensor = nn.Buffer(zeros.clone())
 
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.addcmul(self.mean, self.std, self.network.first_order(x)[..., 0])
+    def forward(self, step: Step, *actions: Tensor, weights: Tensor | None = None) -> Tensor:
+        return torch.addcmul(self.mean, self.std, self.network.forward(step, *actions, weights=weights).squeeze(-1))
+
+    def frozen(self, step: Step, *actions: Tensor) -> Tensor:
+        """Like `forward`, but only the actions get a gradient."""
+        return self.forward(step, *actions, weights=self.network.weights.detach())
+
+    def per_action(self, step: Step) -> Tensor:
+        """The values `[seed, seat, sample, action]` of a network with an output for each action."""
+        return torch.addcmul(self.mean[..., None], self.std[..., None], self.network.forward(step))
 
     @property
     def resolution(self) -> Tensor:
         """The difference between two values below which they differ only by rounding."""
         return RESOLUTION * (self.mean.abs() + self.std)
 
-    def loss(self, value: Tensor, target: Tensor) -> Tensor:
-        """Each sample's squared error in standard units. `value` and `target` start `[seed, seat]`."""
-        std = self.std.view(*self.std.shape[:2], *[1] * (value.ndim - 2))
-        return ((value - target) / torch.where(std > 0, std, 1)).square()
+    def loss(self, value: Tensor, target: Tensor, batch: Batch) -> Tensor:
+        """The mean squared error `[seed, seat]`, summed over any copies along a first axis of `value`.
+
+        `mean` takes up the mean error at once, and so the network learns only the rest.
+        """
+        error = (value - target).view(-1, *target.shape)
+        shift = batch.overall_mean(error.detach().mean(0))
+        self.mean.sub_(shift)
+        shift = align(shift[..., 0], target)
+        return batch.mean(((error - shift).square() + shift.square()).sum(0))
 
     @torch.no_grad()
-    def recentre(self, error: Tensor, slope: Tensor, mean: Mean) -> Tensor:
+    def recentre(self, error: Tensor, slope: Tensor, batch: Batch) -> Tensor:
         """Move all values by the amount that makes the mean TD error 0, and return that amount.
 
         Bootstrapping alone would take about 1 / (1 − γ) updates to get there, and mislead the policy on the way.
@@ -56,7 +80,7 @@ class Critic(nn.Module):
             error: each sample's target minus its value.
             slope: how far that error falls when all values rise by 1.
         """
-        mean_error, mean_slope = self._pooled(mean(error)), self._pooled(mean(slope))
+        mean_error, mean_slope = self._pooled(batch.overall_mean(error)), self._pooled(batch.overall_mean(slope))
         # A batch in which few episodes end says less about the level of the values than the usual one does.
         self.curvature.lerp_(mean_slope.square(), MOMENTUM)
         curvature = self.curvature.maximum(mean_slope.square())
@@ -65,17 +89,70 @@ class Critic(nn.Module):
         return shift
 
     @torch.no_grad()
-    def rescale(self, target: Tensor, mean: Mean) -> None:
+    def rescale(self, target: Tensor, batch: Batch) -> None:
         """Let `std` follow the targets without moving any value (PopArt; van Hasselt et al. 2016)."""
-        centre = self._pooled(mean(target))
-        variance = self._pooled(mean((target - centre.view(*centre.shape[:2], *[1] * (target.ndim - 2))).square()))
+        centre = self._pooled(batch.overall_mean(target))
+        variance = self._pooled(batch.overall_mean((target - align(centre[..., 0], target)).square()))
         std = torch.where(self.std > 0, self.std.square().lerp(variance, MOMENTUM), variance).sqrt()
         # Constant targets would otherwise shrink it for ever, and the last layer would overflow.
-        head = self.network.head_weights()
-        std = std.maximum(self.std * head.abs().amax(-1, keepdim=True) / MAX_HEAD_WEIGHT)
-        head *= torch.where(std > 0, self.std / std, 1)
+        self.set_std(std.maximum(self.std * self._head.abs().amax((1, 3))[..., None] / MAX_HEAD_WEIGHT))
+
+    def set_std(self, std: Tensor) -> None:
+        """Change the unit of the network's outputs, and its last layer against that."""
+        changes = std > 0
+        if self.network.head_size == 1:  # A lone gain would be slow to grow back from 0.
+            changes = self.std > 0
+        self._head.mul_(torch.where(changes, self.std / std, 1)[:, None])
         self.std.copy_(std)
+
+    @property
+    def _head(self) -> Tensor:
+        """The last layer's weights, as a view `[seed, copy, seat, weight]`."""
+        head = self.network.weights.data[..., -self.network.head_size :]
+        return torch.unflatten(head, 1, (self.network.copies, -1))
 
     def _pooled(self, x: Tensor) -> Tensor:
         """Seats that share weights share their statistics too."""
         return x if x.shape[1] == self.mean.shape[1] else x.mean(1, keepdim=True)
+
+
+class QCritics(Critic):
+    """Each seat's critics of its own and the others' actions. Values are `[copy, seed, seat, sample]`."""
+
+    def forward(self, step: Step, *actions: Tensor, weights: Tensor | None = None) -> Tensor:
+        if actions[0].shape[-1] == self.network.extra:  # It sees only its own action.
+            actions = actions[:1]
+        outputs = self.network.forward(step, *actions, weights=weights).squeeze(-1)
+        return torch.addcmul(self.mean, self.std, outputs.unflatten(1, (self.network.copies, -1)).transpose(0, 1))
+
+
+class CriticOptimizer(Optimizer):
+    """Adam on a critic's squared error, measured in the critic's standard units."""
+
+    def __init__(self, critic: Critic, clip: float | None = None) -> None:
+        super().__init__(critic, clip=clip, eps=ADAM_EPS)
+        self._critic = [critic]  # In a list it is no child, which a checkpoint would hold twice.
+
+    def gradient(self, loss: Tensor, retain_graph: bool = False) -> Tensor:
+        std = self._critic[0].std[..., 0]
+        return super().gradient(loss / torch.where(std > 0, std, 1).square(), retain_graph)
+
+
+Followed = TypeVar("Followed", bound=Network | Critic)
+
+
+def frozen_copy(online: Followed) -> Followed:
+    """A target network. It shares the statistics of its inputs with the online one."""
+    standardiser = (online.network if isinstance(online, Critic) else online).standardiser
+    return copy.deepcopy(online, {id(standardiser): standardiser}).requires_grad_(False)  # type: ignore[return-value]
+
+
+@torch.no_grad()
+def soft_update(target: Followed | None, online: Followed, tau: Tensor | float) -> None:
+    """θ̄ ← (1 − τ) θ̄ + τ θ, if there is a target network."""
+    if isinstance(target, Critic) and isinstance(online, Critic):
+        target.set_std(online.std)
+        target.mean.lerp_(online.mean, tau)
+        target.network.weights.lerp_(online.network.weights, tau)
+    elif isinstance(target, Network) and isinstance(online, Network):
+        target.weights.lerp_(online.weights, tau)

@@ -40,7 +40,7 @@ class ExactValues:
         """The values `[copy, seed, seat]` under weights `[copy, seed, seat or 1, weight]`."""
         (copies, seeds), (learner, *opponents) = weights.shape[:2], self._players
         observations, legal = self._every_state(learner, copies * seeds)
-        logits = self._actor(observations.transpose(1, 2), weights.flatten(0, 1)).transpose(1, 2)
+        logits = self._actor(observations.transpose(1, 2), weights=weights.flatten(0, 1)).transpose(1, 2)
         parts = [mask_logits(logits, legal).softmax(-1)]
         for opponent in opponents:
             assert isinstance(opponent, DiscretePolicy)

@@ -1,62 +1,86 @@
-"""Optimiser steps and target networks, for every seed and agent at once."""
+"""Optimiser steps, for every seed and agent at once."""
 
-import copy
-from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 
 from lightning_marl.functional.processes import Processes
+from lightning_marl.functional.rules import clip_norm
 from lightning_marl.functional.targets import clip_rows
-from lightning_marl.networks.network import Network
 
-M = TypeVar("M", bound=nn.Module)
-
-
-def adam(parameters: Iterable[Tensor], eps: float = 1e-8) -> torch.optim.Adam:
-    """Adam is element-wise, so one over stacked networks equals one for each."""
-    return torch.optim.Adam([each for each in parameters if each.requires_grad], eps=eps, fused=True)
+Method = Literal["sgd", "rmsprop", "adam"]
+ADAM_DECAYS = 0.9, 0.999
 
 
-def descend(optimizer: Optimizer, loss: Tensor, lr: float, clip: float | None, processes: Processes) -> None:
-    """One step on this process's mean losses `[seed, network]`. Only the optimiser's own weights move."""
-    local = torch.autograd.grad(loss.sum(), optimizer.param_groups[0]["params"])
-    gradients = local if processes.size == 1 else [processes.sum(each) / processes.size for each in local]
-    apply_gradients(optimizer, gradients if clip is None else [clip_rows(each, clip) for each in gradients], lr)
+class Optimizer(nn.Module):
+    """Steps stacked weights `[seed, row, weight]` as if each row had an optimiser and a learning rate of its own.
 
+    Its moments are buffers, so a checkpoint holds them by name.
 
-def apply_gradients(optimizer: Optimizer, gradients: Sequence[Tensor], lr: float) -> None:
-    """One step, given a gradient for each of the optimiser's tensors."""
-    (group,) = optimizer.param_groups
-    group["lr"] = lr
-    for weights, gradient in zip(group["params"], gradients, strict=True):
-        weights.grad = gradient.contiguous()
-    if not isinstance(optimizer, torch.optim.Adam):
-        optimizer.step()
-        return
-    # Adam's kernel is called directly, because the wrappers of its `step` cost more than the step.
-    options = {name: group[name] for name in ("lr", "eps", "weight_decay", "amsgrad", "maximize")}
-    options["beta1"], options["beta2"] = group["betas"]
-    for weights in group["params"]:
-        if not (state := optimizer.state[weights]):
-            state["step"] = torch.zeros((), dtype=torch.float32, device=weights.device)
-            state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(weights), torch.zeros_like(weights)
-        tensors = [weights.detach()], [weights.grad], [state["exp_avg"]], [state["exp_avg_sq"]]
-        torch._fused_adam_(*tensors, [], [state["step"].add_(1)], **options)
+    Args:
+        networks: their trainable weights are stepped, and must have equally many rows.
+        clip: the largest norm of each network's gradient.
+        rms_decay: RMSprop's smoothing constant.
+        max_step_norm: the largest norm of a seed's whole step.
+    """
 
+    starts_afresh = True
 
-def target_of(module: M) -> M:
-    return copy.deepcopy(module).requires_grad_(False)
+    def __init__(
+        self,
+        *networks: nn.Module,
+        method: Method = "adam",
+        clip: float | None = None,
+        eps: float = 1e-8,
+        rms_decay: float = 0.99,
+        max_step_norm: float | None = None,
+    ) -> None:
+        super().__init__()
+        self.weights = [weights for each in networks for weights in each.parameters() if weights.requires_grad]
+        self.method, self.clip, self.eps, self.max_step_norm = method, clip, eps, max_step_norm
+        self.decays = ADAM_DECAYS if method == "adam" else (0.0, rms_decay)
+        self.processes = Processes()
+        zeros = torch.zeros_like(torch.cat(self.weights, -1))
+        if method != "sgd":
+            self.mean_square: Tensor = nn.Buffer(zeros.clone())
+        if method == "adam":
+            self.mean: Tensor = nn.Buffer(zeros.clone())
+            self.steps: Tensor = nn.Buffer(torch.zeros(len(zeros), 1, 1))
 
+    def minimize(self, loss: Tensor, lr: Tensor) -> None:
+        """One step down this process's mean losses `[seed, row]`. Only the optimiser's own weights move."""
+        self.ascend(self.gradient(loss), -lr)
 
-@torch.no_grad()
-def soft_update(target: nn.Module, online: nn.Module, tau: float) -> None:
-    """θ̄ ← (1 − τ) θ̄ + τ θ, for weights and statistics."""
-    if isinstance(target, Network) and isinstance(online, Network):  # listing its one tensor costs more than moving it
-        target.weights.lerp_(online.weights, tau)
-        return
-    pairs = zip((*target.parameters(), *target.buffers()), (*online.parameters(), *online.buffers()), strict=True)
-    for slow, fast in pairs:
-        slow.lerp_(fast, tau)
+    def gradient(self, loss: Tensor, retain_graph: bool = False) -> Tensor:
+        """The gradient of the losses, averaged over processes and clipped."""
+        parts: Sequence[Tensor] = torch.autograd.grad(loss.sum(), self.weights, retain_graph=retain_graph)
+        if self.processes.size > 1:
+            parts = [self.processes.sum(each) / self.processes.size for each in parts]
+        if self.clip is not None:
+            parts = [clip_rows(each, self.clip) for each in parts]
+        return parts[0] if len(parts) == 1 else torch.cat(list(parts), -1)
+
+    @torch.no_grad()
+    def ascend(self, gradient: Tensor, lr: Tensor) -> Tensor:
+        """One step up a gradient that is already summed over processes. Returns that step."""
+        step = self._step(gradient, lr)
+        if self.max_step_norm is not None:
+            step = clip_norm(step, self.max_step_norm)
+        parts = [step] if len(self.weights) == 1 else step.split([each.shape[-1] for each in self.weights], -1)
+        for weights, part in zip(self.weights, parts, strict=True):
+            weights.add_(part)
+        return step
+
+    def _step(self, gradient: Tensor, lr: Tensor) -> Tensor:
+        if self.method == "sgd":
+            return lr * gradient
+        first, second = self.decays
+        self.mean_square.lerp_(gradient.square(), 1 - second)
+        if self.method == "rmsprop":
+            return lr * gradient / self.mean_square.sqrt().add_(self.eps)
+        self.mean.lerp_(gradient, 1 - first)
+        self.steps.add_(1)
+        deviation = (self.mean_square / (1 - second**self.steps)).sqrt_().add_(self.eps)
+        return (self.mean / deviation).mul_(lr / (1 - first**self.steps))

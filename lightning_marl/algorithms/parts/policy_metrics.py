@@ -5,20 +5,21 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.steps import Step
 
 DRAWS = 256
 
 
-def fixed_inputs(game: Game, seeds: Sequence[int], noise_size: int) -> tuple[Tensor, Tensor]:
-    """One start's flat observations and fixed noise, `[seed, agent, draw, ...]`. Training's streams are not used."""
+def fixed_inputs(learner: Algorithm, noise_size: int) -> tuple[Step, Tensor]:
+    """One start as a step of `DRAWS` samples, and fixed noise for them. Training's streams are not used."""
+    game, seeds = learner.game, learner.seeds
     start = Stream([0], "fixed start", dtype=game.dtype).uniform(game.reset_noise)[0].to(game.device)
-    observation = game.observe(game.reset(start)).flatten(1)[None, :, None].expand(len(seeds), -1, DRAWS, -1)
-    noise = Stream(seeds, "policy metrics", device=game.device, dtype=game.dtype).uniform(
-        game.num_agents, DRAWS, noise_size
-    )
-    return observation, noise
+    observations = game.observe(game.reset(start)).flatten(1)[None, :, None].expand(len(seeds), -1, DRAWS, -1)
+    step = Step(observations, learner.seats)
+    return step, step.uniform(Stream(seeds, "policy metrics", device=game.device, dtype=game.dtype), noise_size)
 
 
 def mean_actions(name: str, game: Game, seats: Sequence[int], action: Tensor) -> dict[str, Tensor]:

@@ -1,11 +1,14 @@
-"""The reward that a replay learner stores, which may say less than the game's."""
+"""The rewards that a replay learner stores and learns from, which may say less than the game's."""
 
+from collections.abc import Callable
 from typing import Literal
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from lightning_marl.data.replay_buffer import ReplayBuffer
+from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.returns import running_sum
 
 RewardMode = Literal["dense", "sparse", "none"]
@@ -39,3 +42,12 @@ class StoredRewards:
         earlier = torch.zeros_like(reward[:, :, 0]) if self.unpaid is None else self.unpaid.to(reward.device)
         owed, self.unpaid = running_sum(reward, pays, earlier)
         return torch.where(pays, owed / self.every, 0)
+
+
+def standardising(buffer: ReplayBuffer, processes: Processes) -> Callable[[Tensor], Tensor]:
+    """A function that gives rewards `[seed, agent, sample]` mean 0 and variance 1 over what the buffer holds."""
+    mean, square = (processes.sum(buffer.reward_moments()) / processes.size)[..., None]
+    deviation = (square - mean.square()).clamp_min(0).sqrt()
+    # Rewards that are all alike become 0; dividing their rounding error by 1e-8 would not give that.
+    scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / (deviation + 1e-8), 0)
+    return lambda rewards: ((rewards - mean) * scale).to(rewards.dtype)

@@ -1,87 +1,69 @@
-"""A batch as the gradient methods read it."""
+"""A batch as the on-policy methods read it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
 
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.data.batches import memory_key
-from lightning_marl.data.tabulation import Samples
+from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
 from lightning_marl.functional.returns import Episodes, gae
-from lightning_marl.functional.seats import own_first, take_seats
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import mask_logits, mix_uniform
-from lightning_marl.networks.network import Network, RecurrentNetwork
+from lightning_marl.networks.network import Network
+from lightning_marl.networks.steps import Step
+from lightning_marl.policies.categorical import context_of
 from lightning_marl.policies.gaussian import action_limits
-from lightning_marl.policies.traces import REWARD_TRACES
 
-# A function from inputs `[seed, seat, input, ...]` to their values `[seed, seat, input]`.
-Values = Callable[[Tensor], Tensor]
-
-
-class ExtraInputs(NamedTuple):
-    """A critic may see `all_agents`' observations and the `clock`; both networks may see reward `traces`."""
-
-    all_agents: bool
-    clock: bool
-    traces: bool
+# A function from a step to a value for each of its samples.
+Values = Callable[[Step], Tensor]
 
 
 class Rollout:
-    """A learner's part of a batch, or that of some `seats`. Tensors are `[seed, seat or 1, env, time]`.
+    """A learner's part of a batch. Tensors are `[seed, seat or 1, env, time]`.
 
     Attributes:
-        sample_weight: each valid step's weight in the mean over all processes' steps; 0 on padding.
+        now, next: the steps before and after acting, as networks read them. If the batch was tabulated, their
+            samples are the game's states.
+        valid: where a seat acted. Elsewhere its scores are 0.
+        sample_weight: each valid step's weight in the mean over all processes' steps.
         played: false on padding. Unlike `valid`, it holds while a seat is away.
-        present: where each seat acted, if agents can leave. Elsewhere its steps are not valid, and its scores are 0.
+        present: `valid`, if agents can be absent; or else None.
         own_done: where a seat's own episode ends; `done` is where everyone's does.
     """
 
-    def __init__(
-        self, batch: TensorDictBase, learner: Algorithm, seats: tuple[int, ...] = (), extra: ExtraInputs | None = None
-    ) -> None:
-        seats, collector, processes = seats or learner.seats, learner.collector, learner.processes
-
-        def per_seat(column: Tensor) -> Tensor:
-            return take_seats(column, seats, axis=3).movedim(3, 1).contiguous()
-
-        def shared(column: Tensor) -> Tensor:
-            return column.movedim(3, 1).contiguous()
-
-        following = batch["next"]
-        self._seats, self._table = seats, state_table(collector.game) if "table_row" in batch else None
-        self.action = per_seat(batch["agents", "action"])
-        self.reward = per_seat(following["agents", "reward"][..., 0])
-        self.done, self.terminated = shared(following["done"]), shared(following["terminated"])
-        self.step_count = shared(batch["step_count"])
-        mask = batch.get(("collector", "mask"), None)
-        self.valid = self.played = torch.ones_like(self.done) if mask is None else shared(mask[..., None])
+    def __init__(self, batch: TensorDictBase, learner: Algorithm) -> None:
+        self.batch, self.seats, self.processes, self.game = batch, learner.seats, learner.processes, learner.game
+        following, unpadded = batch["next"], batch.get(("collector", "mask"), None)
+        self._whole_episodes = unpadded is not None and learner.collector.rollout_steps is None
+        self.action = self._per_seat(batch["agents", "action"])
+        self.reward = self._per_seat(following["agents", "reward"][..., 0])
+        self.done, self.terminated = (following[name][:, None, ..., 0] for name in ("done", "terminated"))
+        self.step_count = batch["step_count"][:, None, ..., 0]
+        self.valid = self.played = torch.ones_like(self.done) if unpadded is None else unpadded[:, None]
         self.own_done, self.present = self.done, None
-        if collector.game.agents_leave:
-            self.own_done, self.terminated = (per_seat(following["agents", x][..., 0]) for x in ("done", "terminated"))
-            self.valid = self.present = per_seat(batch["agents", "mask"])
-        self._steps = processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
+        if (present := batch.get(("agents", "mask"), None)) is not None:
+            self.own_done = self._per_seat(following["agents", "done"][..., 0])
+            self.terminated = self._per_seat(following["agents", "terminated"][..., 0])
+            self.valid = self.present = self._per_seat(present)
+        self._steps = self.processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
         self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
-        self._whole_episodes = mask is not None and collector.rollout_steps is None
-        self._memory = batch.get(memory_key(seats), None)
-        self._processes, self._game, self._extra = processes, collector.game, extra
-        self._limits = None if collector.game.discrete else action_limits(collector.game, seats)[..., None]
-        self._critic_inputs: dict[Samples, Tensor] = {}  # where they differ from the policy's
-        self.batch = batch
+        self._tabulated = "table_row" in batch
 
     @cached_property
-    def now(self) -> Samples:
-        return self._samples(self.batch)
+    def now(self) -> Step:
+        return self._step(self.batch, 0)
 
     @cached_property
-    def next(self) -> Samples:
-        """The next observations. They are made on demand, as PPO's minibatches never read it."""
-        return self._samples(self.batch["next"])
+    def next(self) -> Step:
+        return self._step(self.batch["next"], 1)
 
     @cached_property
     def episodes(self) -> Episodes:
@@ -89,30 +71,84 @@ class Rollout:
 
     @cached_property
     def visits(self) -> Tensor:
-        """How many of this process's valid steps each of `now.inputs` stands for, `[seed, seat or 1, input]`."""
-        valid = self.valid.flatten(2).to(self.sample_weight.dtype)
-        if self._table is None:
+        """How many of this process's valid steps each sample of `now` stands for, `[seed, seat or 1, sample]`."""
+        valid = self.valid.flatten(2).to(self.reward.dtype)
+        if not self._tabulated:
             return valid
-        rows = self.batch["table_row"].reshape(valid.shape)
-        return valid.new_zeros(*valid.shape[:2], self.now.inputs.shape[2]).scatter_add_(2, rows, valid)
+        return valid.new_zeros(len(valid), 1, self.now.observations.shape[2]).scatter_add_(2, self._rows(), valid)
 
-    def critic_inputs(self, samples: Samples) -> Tensor:
-        return self._critic_inputs.get(samples, samples.inputs)
+    def memory(self, name: str) -> Tensor:
+        """An entry of the policy's memory after each step, `[seed, seat, env, time, ...]`."""
+        return self.batch["next", *memory_key(self.seats), name].movedim(3, 1)  # type: ignore[no-any-return]
 
-    def balance_states(self, power: float) -> None:
-        """Make each step's weight proportional to its state's count to the power −`power`. Needs a table."""
-        rows, valid = self.batch["table_row"].flatten(1), self.valid.flatten(1)
-        counts = self._processes.sum(self.visits[:, 0])
-        weights = counts.clamp_min(1) ** -power
-        weights /= (weights * counts).sum(1, keepdim=True)
-        self.sample_weight = (weights.gather(1, rows) * valid).view_as(self.sample_weight)
+    # Networks on the batch.
+
+    def read(self, values: Tensor, following: bool = False) -> Tensor:
+        """Each step's value, from one for each sample of `now`, or of `next` if `following`."""
+        if self._tabulated:
+            values = values.gather(2, self._rows(following).expand(-1, values.shape[1], -1))
+        return torch.unflatten(values, 2, self.done.shape[2:])
+
+    def per_step(self, inputs: Tensor) -> Tensor:
+        """Inputs `[seed, seat, env × time, feature]`, from one for each sample of `now`."""
+        return inputs.take_along_dim(self._rows()[..., None], 2) if self._tabulated else inputs
+
+    @torch.no_grad()
+    def values(self, critic: Values) -> tuple[Tensor, Tensor]:
+        """The critic's values before each step and after it, without gradient."""
+        value = critic(self.now)
+        return self.read(value), self.read(value if self._tabulated else critic(self.next), following=True)
+
+    def scores(
+        self, actor: Network, weights: Tensor | None = None, epsilon: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The log-probability of each action played and the entropy there, with `epsilon` of uniform play mixed in."""
+        # Actions go before samples: a softmax over a short last axis is several times slower.
+        outputs, legal = actor.forward(self.now, weights=weights), self.now.legal
+        if self.game.discrete:
+            log_policy = mask_logits(outputs, legal).mT.log_softmax(2)
+            if epsilon is not None:
+                mixed = mix_uniform(log_policy.exp().mT, legal, epsilon[..., None]).mT
+                log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # An illegal action stays finite.
+            samples = log_policy.shape[3]
+            rows = self._rows() if self._tabulated else torch.arange(samples, device=outputs.device)
+            log_prob = log_policy.flatten(2).gather(2, self.action.flatten(2) * samples + rows).view_as(self.action)
+            entropy = self.read(-(log_policy.exp() * log_policy).sum(2))
+        else:
+            log_std, limits = actor.log_std(weights)[..., None], action_limits(self.game, self.seats)[..., None]
+            density = clipped_log_density(self.action.flatten(2, 3).mT, outputs.mT, log_std, limits)
+            terms = density, gaussian_entropy(log_std).expand_as(density)
+            log_prob, entropy = (self.read((x if legal is None else x * legal.mT).sum(2)) for x in terms)
+        return self.where_present(log_prob), self.where_present(entropy)
+
+    # Means and sums over the batch.
+
+    def mean(self, x: Tensor) -> Tensor:
+        """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the whole."""
+        return (x * self.sample_weight).sum((2, 3)) * self.processes.size
+
+    def overall_mean(self, x: Tensor) -> Tensor:
+        """The mean over all processes' valid steps, `[seed, seat, 1]`."""
+        return self._total(x * self.sample_weight)[..., 0]
+
+    def per_episode(self, x: Tensor) -> Tensor:
+        """This process's mean over whole episodes of a sum over time. It removes the last two axes."""
+        played = self.played.view(len(x), *[1] * (x.ndim - 3), *x.shape[-2:])
+        return (x * played).sum((-2, -1)) / x.shape[-2]
+
+    def where_present(self, x: Tensor) -> Tensor:
+        return x if self.present is None else x * self.present
 
     @property
     def weight_with_absence(self) -> Tensor:
         """Like `sample_weight`, but it also counts a seat's absence, when others can still change its objective."""
-        if self.present is None:
-            return self.sample_weight
-        return self.played.to(self.sample_weight.dtype) / self._steps
+        return self.sample_weight if self.present is None else self.played.to(self.reward.dtype) / self._steps
+
+    def balance_states(self, power: float) -> None:
+        """Make each step's weight proportional to its state's count to the power −`power`. It needs a table."""
+        counts = self.processes.sum(self.visits)
+        weights = counts.clamp_min(1) ** -power
+        self.sample_weight = self.read(weights / (weights * counts).sum(2, keepdim=True)) * self.valid
 
     def fill_absence(self, advantage: Tensor, value: Tensor, gamma: float) -> Tensor:
         """While a seat is away, its advantage is the discounted return that awaits it, less the mean of that."""
@@ -141,80 +177,61 @@ class Rollout:
         variance = variance.clamp_min(least_std**2)
         return torch.where(variance > 0, centred * variance.rsqrt(), 0)
 
-    def mean(self, x: Tensor) -> Tensor:
-        """This process's mean over valid steps, `[seed, seat]`, weighted so that processes average to the total."""
-        return (x.detach() * self.sample_weight).sum((2, 3)) * self._processes.size
+    def less_baseline(self, x: Tensor) -> Tensor:
+        """Subtract the mean over the other episodes that are still running at that step. It stays differentiable."""
+        x, running = x * self.valid, self.valid.to(x.dtype)
+        return x - (self._over_episodes(x) - x) / (self._over_episodes(running) - 1).clamp_min(1)
 
-    def overall_mean(self, x: Tensor) -> Tensor:
-        """The mean over all processes' valid steps, `[seed, seat, 1]`."""
-        return self._total(x * self.sample_weight)[..., 0]
-
-    def scores(
-        self, actor: Network, weights: Tensor | None = None, epsilon: float = 0.0, first_order: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """The log-probability of each action played and the entropy there, with `epsilon` of uniform play mixed in."""
-        if isinstance(actor, RecurrentNetwork):
-            x, memory = self.now.inputs.unflatten(2, self.done.shape[2:]), self._memory["lstm"][:, :, 0]
-            logits = actor.unroll(x, memory.transpose(1, 2), self.done, weights)[0].flatten(2, 3)
-        else:
-            logits = (actor.first_order if first_order else actor.forward)(self.now.inputs, weights)
-        if self._limits is None:
-            log_prob, entropy = self._discrete_scores(logits, epsilon)
-        else:
-            log_prob, entropy = self._gaussian_scores(logits, self._limits)
-        return self.where_present(log_prob), self.where_present(entropy)
-
-    def where_present(self, x: Tensor) -> Tensor:
-        return x if self.present is None else x * self.present
-
-    def value(self, critic: Values) -> Tensor:
-        """The critic's values before each step."""
-        return self.now.read(critic(self.critic_inputs(self.now)))
-
-    @torch.no_grad()
-    def values(self, critic: Values) -> tuple[Tensor, Tensor]:
-        """The critic's values before each step and after it, without gradient."""
-        value = critic(self.critic_inputs(self.now))
-        following = critic(self.critic_inputs(self.next)) if self._table is None else value
-        return self.now.read(value), self.next.read(following)
-
-    def _samples(self, step: TensorDictBase) -> Samples:
-        """The networks' inputs at these steps, with any `ExtraInputs`."""
-        samples, seats, extra = Samples(step, self._seats, self._table), self._seats, self._extra
-        if extra is None:
-            return samples
-        observed, columns = samples.inputs, []
-        if extra.all_agents:
-            everyone = Samples(step, tuple(range(self._game.num_agents)), self._table)
-            observed = own_first(everyone.inputs.transpose(1, 2), seats, 2).transpose(1, 2).flatten(3)
-        if extra.traces:
-            columns.append(step[(*memory_key(seats), REWARD_TRACES)].flatten(1, 2).transpose(1, 2))
-            samples.inputs = torch.cat([samples.inputs.flatten(3), *columns], -1)
-        if extra.clock:
-            elapsed = step["step_count"].flatten(1, 2)[:, None].to(observed.dtype) / self._game.horizon
-            columns.append((2 * elapsed - 1).expand(-1, len(seats), -1, -1))
-        if extra.all_agents or extra.clock:
-            self._critic_inputs[samples] = torch.cat([observed.flatten(3), *columns], -1) if columns else observed
-        return samples
+    def _over_episodes(self, x: Tensor) -> Tensor:
+        local, steps = x.sum(2, keepdim=True), x.shape[-1]
+        if self.processes.size == 1:
+            return local
+        # Another process's episodes may have lasted longer.
+        longest = int(self.processes.concatenate(torch.tensor([steps], device=x.device), 0).max())
+        return self.processes.linked_sum(pad(local, (0, longest - steps)))[..., :steps]
 
     def _total(self, x: Tensor) -> Tensor:
-        return self._processes.sum(x.sum((2, 3), keepdim=True))
+        return self.processes.sum(x.sum((2, 3), keepdim=True))
 
     def _mean_over(self, steps: Tensor, x: Tensor) -> Tensor:
         return self._total(x * steps) / self._total(steps).clamp_min(1)
 
-    def _discrete_scores(self, logits: Tensor, epsilon: float) -> tuple[Tensor, Tensor]:
-        # Actions go before inputs: a softmax over a short last axis is several times slower.
-        log_policy = mask_logits(logits, self.now.legal).mT.log_softmax(2)
-        if epsilon:
-            mixed = mix_uniform(log_policy.exp().mT, self.now.legal, epsilon).mT
-            log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # an illegal action stays finite
-        entropy = -(log_policy.exp() * log_policy).sum(2)
-        return self.now.read_action(log_policy, self.action), self.now.read(entropy)
+    def _per_seat(self, column: Tensor) -> Tensor:
+        return take_seats(column, self.seats, axis=3).movedim(3, 1).contiguous()
 
-    def _gaussian_scores(self, outputs: Tensor, limits: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_std = outputs.mT.chunk(2, 2)
-        terms = clipped_log_density(self.action.flatten(2, 3).mT, mean, log_std, limits), gaussian_entropy(log_std)
-        legal = self.now.legal
-        log_prob, entropy = (self.now.read((x if legal is None else x * legal.mT).sum(2)) for x in terms)
-        return log_prob, entropy
+    def _rows(self, following: bool = False) -> Tensor:
+        rows: Tensor = self.batch["next", "table_row"] if following else self.batch["table_row"]
+        return rows.reshape(len(rows), 1, -1)
+
+    def _step(self, part: TensorDictBase, when: int) -> Step:
+        if self._tabulated:
+            return every_state(self.game, self.seats, len(part))
+
+        def by_agent(column: Tensor) -> Tensor:
+            return column.flatten(1, 2).flatten(3).transpose(1, 2)
+
+        step = Step(by_agent(part["agents", "observation"]), self.seats)
+        if (legal := part.get(("agents", "action_mask"), None)) is not None:
+            step.legal = take_seats(by_agent(legal), self.seats, 1)
+        if (context := context_of(part.get(memory_key(self.seats), {}))) is not None:
+            step.context = by_agent(context)
+        step.clock = 2 * part["step_count"].flatten(1, 2)[:, None].to(self.reward.dtype) / self.game.horizon - 1
+        # The function must not refer to this rollout or its step, or a cycle would keep the batch in memory.
+        history, first = replace(self.now if when else step), self.step_count == 0
+        memory = self.batch.get(memory_key(self.seats), {})
+
+        def recall(network: Network, weights: Tensor) -> Tensor:
+            start = memory[network.name][:, :, 0].transpose(1, 2) if network.name in memory else None
+            return network.states(history, first, weights, start)[when]
+
+        step.memory = recall
+        return step
+
+
+def every_state(game: Game, seats: tuple[int, ...], seeds: int) -> Step:
+    """The states of a finite game as the samples of a step."""
+    table = state_table(game)
+    step = Step(table.observations.flatten(2).transpose(0, 1).expand(seeds, -1, -1, -1), seats)
+    if table.legal is not None:
+        step.legal = take_seats(table.legal.transpose(0, 1).expand(seeds, -1, -1, -1), seats, 1)
+    return step

@@ -1,29 +1,19 @@
-"""Brings what earlier releases saved up to today's format. No other module knows the past."""
+"""Brings what earlier releases saved up to today's format. No other package knows the past.
+
+This module handles settings and summaries, and imports no PyTorch. `weights` handles tensors.
+"""
 
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:  # reading a config must not import PyTorch
-    from torch import Tensor, nn
+from typing import Any
 
 FORMAT = 2
 CHECKPOINT_KEY = "lightning_marl"
 Settings = dict[str, Any]
 _EXPLOITABILITY = {"exact/nash_conv": "NashConv", "exact/equilibrium_distance": "equilibrium distance"}
 
-# Format 1's gradient methods worked in raw units, which these statistics leave as they are. No batch moves a
-# standardiser with so high a count. The high curvature decays, so a critic's recentring sets in gradually.
-_NEW_STATE = {
-    "standardiser.count": 1e30,
-    "standardiser.limit": 1e30,
-    "standardiser.mean": 0.0,
-    "standardiser.std": 1.0,
-    "critic.mean": 0.0,
-    "critic.std": 1.0,
-    "critic.curvature": 1e6,
-    "mean_square": 0.0,
-}
+# This key marks weights that are still laid out as in format 1. Only the model that loads them can rearrange them.
+OLD_WEIGHTS = "format_1"
 
 
 def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
@@ -33,29 +23,22 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     settings = settings | {"format": 2}
     settings |= {key: _public_name(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
     if isinstance(model := settings.get("model"), dict):
-        settings["model"] = _gradient_options(model)
+        settings["model"] = _replay_options(_gradient_options(model))
+        if settings.get("algorithm") in ("copg", "lightning_marl:CoPG"):
+            settings |= _copg(settings["model"])
     return settings
 
 
 def upgrade_checkpoint(checkpoint: dict[str, Any]) -> None:
     """Upgrade its settings in place, and those of the runs that it holds as opponents."""
     saved = checkpoint[CHECKPOINT_KEY]
+    if saved["format"] == 1:
+        for state in (checkpoint["state_dict"], *(run["state"] for run in saved.get("opponents", {}).values())):
+            state[OLD_WEIGHTS] = state["diverged"]
     for run in (saved, *saved.get("opponents", {}).values()):
         if (settings := run["settings"]) is not None and settings["format"] == 1:
             run["settings"] = upgrade_settings(_keep_time_limit(settings, run.get("layout")))
     saved["format"] = FORMAT
-
-
-def upgrade_gradient_state(model: "nn.Module", saved: dict[str, "Tensor"], prefix: str, *_: object) -> None:
-    """A hook of `load_state_dict`. It needs the model, as a plain Trainer's checkpoint does not record its options."""
-    wanted = model.state_dict()
-    if f"{prefix}critic.weights" in saved:
-        saved[f"{prefix}critic.network.weights"] = saved.pop(f"{prefix}critic.weights")
-    if "last_solution" not in wanted:
-        saved.pop(f"{prefix}last_solution", None)
-    for name, tensor in wanted.items():
-        if (start := _NEW_STATE.get(".".join(name.split(".")[-2:]))) is not None:
-            saved.setdefault(prefix + name, tensor.new_full(tensor.shape, start))
 
 
 def _public_name(reference: Any) -> Any:
@@ -75,6 +58,22 @@ def _gradient_options(model: dict[str, Any]) -> dict[str, Any]:
         rules = set(rule) if isinstance(rule, list) else {rule}
         if model.get("rms") is None and rules != {"rcgd"}:
             model["rms"] = False
+    return model
+
+
+def _copg(model: dict[str, Any]) -> Settings:
+    """Format 1's CoPG took every rule of MAVPG."""
+    if model.get("rule", "cgd") not in ("cgd", "rcgd"):
+        return {"algorithm": "mavpg", "model": model | {"objective": model.get("objective") or "zero_sum"}}
+    return {"model": {name: value for name, value in model.items() if name not in ("sos_a", "sos_b")}}
+
+
+def _replay_options(model: dict[str, Any]) -> dict[str, Any]:
+    model = dict(model)
+    if "theory_of_mind" in model:  # It never had discrete actions.
+        model.pop("gumbel_temperature", None)
+    if isinstance(entries := model.get("methods"), list):
+        model["methods"] = [_replay_options(each) if isinstance(each, dict) else each for each in entries]
     return model
 
 
@@ -129,7 +128,7 @@ def _mode(settings: Settings) -> str:
         return "greedy" if greedy else "sampled"
     model = settings.get("model", {})
     greedy_members = [
-        member.get("eval_epsilon") == 0 or "gumbel_temperature" in member or ("aux" in member and member["k"] == 0)
+        member.get("eval_epsilon") == 0 or "logit_coef" in member or ("aux" in member and member["k"] == 0)
         for member in (model["methods"] if {"methods", "buffer_size"} <= model.keys() else [model])
     ]
     return "greedy" if all(greedy_members) else "mixed" if any(greedy_members) else "sampled"

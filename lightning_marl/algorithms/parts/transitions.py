@@ -1,0 +1,109 @@
+"""A batch as the off-policy methods read it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tensordict import TensorDictBase
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.functional.processes import Processes
+from lightning_marl.functional.seats import take_seats
+from lightning_marl.networks.steps import Step
+
+
+@dataclass
+class Transitions:
+    """Joint steps as a learner's `seats` see them. The fields are `[seed, agent, sample, ...]`, over all agents.
+
+    Attributes:
+        actions: one-hot if discrete.
+        next_actions: what all agents would play next, for the methods that read them.
+        weights: each sample's weight in a loss, which is 0 where an agent did not act; None if all are 1.
+        first: true where an episode begins, if the samples are sequences of `length` consecutive steps.
+    """
+
+    seats: tuple[int, ...]
+    processes: Processes
+    observations: Tensor
+    actions: Tensor
+    rewards: Tensor
+    next_observations: Tensor
+    terminations: Tensor
+    legal: Tensor | None = None
+    next_legal: Tensor | None = None
+    next_actions: Tensor | None = None
+    weights: Tensor | None = None
+    first: Tensor | None = None
+    length: int = 1
+
+    @classmethod
+    def of(cls, batch: TensorDictBase, learner: Algorithm) -> "Transitions":
+        """From a TensorDict `[seed, env, time]`, as the collector and the replay buffer give it."""
+
+        def by_agent(column: Tensor) -> Tensor:
+            return column.flatten(1, 2).transpose(1, 2)
+
+        game, now, following = learner.game, batch["agents"], batch["next", "agents"]
+        observations, actions = by_agent(now["observation"]).flatten(3), by_agent(now["action"])
+        if game.discrete:
+            actions = one_hot(actions, game.action_size).to(observations.dtype)
+        rewards, next_observations = (
+            by_agent(following["reward"])[..., 0],
+            by_agent(following["observation"]).flatten(3),
+        )
+        terminations = by_agent(batch["next", "terminated"]).expand_as(rewards)
+        steps = cls(learner.seats, learner.processes, observations, actions, rewards, next_observations, terminations)
+        if (legal := now.get("action_mask", None)) is not None:
+            steps.legal, steps.next_legal = by_agent(legal), by_agent(following["action_mask"])
+        if (present := now.get("mask", None)) is not None:
+            steps.weights, steps.terminations = by_agent(present), by_agent(following["terminated"])[..., 0]
+        if (step_count := batch.get("step_count", None)) is not None:
+            steps.first, steps.length = by_agent(step_count == 0).expand_as(rewards), batch.shape[2]
+        return steps
+
+    @cached_property
+    def now(self) -> Step:
+        return self._step(self.observations, self.legal, self.actions, 0)
+
+    @cached_property
+    def next(self) -> Step:
+        return self._step(self.next_observations, self.next_legal, self.next_actions, 1)
+
+    @property
+    def reward(self) -> Tensor:
+        return self.own(self.rewards)
+
+    @property
+    def terminated(self) -> Tensor:
+        return self.own(self.terminations)
+
+    def own(self, x: Tensor) -> Tensor:
+        return take_seats(x, self.seats, axis=1)
+
+    def mean(self, x: Tensor) -> Tensor:
+        """This process's weighted mean over the samples, `[seed, seat]`."""
+        return (x if self.weights is None else x * self.own(self.weights)).mean(-1)
+
+    def overall_mean(self, x: Tensor) -> Tensor:
+        """The mean over all processes' samples at which a seat acted, `[seed, seat, 1]`."""
+        if self.weights is None:
+            mean = x.mean(-1, keepdim=True)
+            return mean if self.processes.size == 1 else self.processes.sum(mean) / self.processes.size
+        weights = self.own(self.weights).to(x.dtype)
+        total, weight = (self.processes.sum(each.sum(-1, keepdim=True)) for each in (x * weights, weights))
+        return total / weight.where(weight > 0, 1)
+
+    def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Transitions":
+        """The seats' own part, with `change` applied to each tensor `[seed, seat, sample, ...]`."""
+        tensors = {name: change(self.own(x)) for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, seats=tuple(range(len(self.seats))), **tensors)  # type: ignore[arg-type]
+
+    def _step(self, observations: Tensor, legal: Tensor | None, actions: Tensor | None, when: int) -> Step:
+        step = Step(observations, self.seats, None if legal is None else self.own(legal), actions)
+        if self.first is not None:
+            first, now = self.first[:, :1].unflatten(2, (-1, self.length)), Step(self.observations, self.seats)
+            step.memory = lambda network, weights: network.states(now, first, weights)[when]
+        return step

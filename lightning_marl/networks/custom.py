@@ -1,0 +1,118 @@
+"""A user's own module: finding it by name, and naming its faults before training starts."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.func import vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from lightning_marl import imports
+from lightning_marl.errors import ConfigError, OptionError
+
+# A reference such as my.py:Net, the same as {class_path: ..., init_args: {...}}, or in Python a class or a factory.
+NetworkOption = str | dict[str, Any] | Callable[..., nn.Module] | None
+DROPOUTS = nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout, nn.FeatureAlphaDropout
+BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d, nn.SyncBatchNorm
+ONE_STEP = "A recurrent module takes one step in forward(observation, state), and has initial_state(batch)."
+REMEDIES: dict[Any, str] = {
+    (nn.LSTM, nn.LSTMCell): f"Use lightning_marl.LSTMCell. {ONE_STEP}",
+    (nn.GRU, nn.RNN): f"Use nn.GRUCell. {ONE_STEP}",
+    DROPOUTS: "A policy must give the same outputs when it acts and when it learns. Remove it, or set its p to 0.",
+    BATCH_NORMS: "Its outputs depend on the rest of the batch. Use nn.LayerNorm or nn.GroupNorm.",
+}
+UNDER_VMAP = " under torch.vmap, which allows no branch on a value, .item(), NumPy, randomness or change of a buffer"
+BATCH = 7  # It is unlike the usual sizes, so that a message shows which axis is the batch.
+
+
+@dataclass
+class CustomModule:
+    """Builds the module that an option names, and tries out the first of each size."""
+
+    option: str
+    factory: Callable[..., nn.Module]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    _checked: set[tuple[tuple[int, ...], int]] = field(default_factory=set)
+
+    @classmethod
+    def named_by(cls, option: str, value: Any) -> "CustomModule":
+        arguments = {}
+        if isinstance(value, Mapping):
+            if "class_path" not in value or value.keys() - {"class_path", "init_args"}:
+                raise OptionError(option, f"takes a mapping of class_path and init_args; got the keys {list(value)}.")
+            value, arguments = value["class_path"], value.get("init_args") or {}
+        if isinstance(value, str):
+            value = imports.load(value)
+        if isinstance(value, nn.Module) or not callable(value):
+            problem = f"takes a class, or a function of observation_shape and outputs, not a {type(value).__name__}."
+            raise OptionError(option, f"{problem} Each seed and agent needs a module of its own.")
+        return cls(option, value, arguments)
+
+    def __call__(self, shape: tuple[int, ...], outputs: int) -> nn.Module:
+        with self._explaining(f"could not be built with observation_shape {shape} and outputs {outputs}"):
+            module = self.factory(shape, outputs, **self.arguments)
+        require_stackable(self.option, module)
+        # A lazy layer makes its weights on its first input.
+        if (shape, outputs) not in self._checked or any(map(nn.parameter.is_lazy, module.parameters())):
+            self._check(
+                module.float(), torch.linspace(0, 1, BATCH * torch.Size(shape).numel()).view(-1, *shape), outputs
+            )
+            self._checked.add((shape, outputs))
+        return module
+
+    @torch.no_grad()
+    def _check(self, module: nn.Module, observation: Tensor, outputs: int) -> None:
+        whole, alone = self._outputs(module, observation, outputs), self._outputs(module, observation[:1], outputs)
+        if not torch.allclose(whole[:1], alone, rtol=1e-3, atol=1e-4):
+            problem = "must give one observation the same finite outputs in any batch, and draw no random numbers."
+            raise OptionError(self.option, problem)
+        with sdpa_kernel(SDPBackend.MATH):
+            vmap(lambda x: self._outputs(module, x, outputs, UNDER_VMAP))(observation[None])
+
+    def _outputs(self, module: Any, observation: Tensor, outputs: int, how: str = "") -> Tensor:
+        batch, given = len(observation), f"observations of shape {list(observation.shape)}"
+        with self._explaining(f"failed on {given}{how}"):
+            if not hasattr(module, "initial_state"):
+                y: Tensor = module(observation)
+            else:
+                state = module.initial_state(batch)
+                self._require("initial_state", state, (batch, *getattr(state, "shape", ())[1:]), f"a batch of {batch}")
+                result = module(observation, state + 0 * observation.sum())  # Under vmap a state is batched too.
+                if not (isinstance(result, tuple) and len(result) == 2):
+                    raise OptionError(self.option, "has initial_state, so forward must return outputs and the state.")
+                y = result[0]
+                self._require("next state", result[1], state.shape, given)
+        self._require("output", y, (batch, outputs), given)
+        return y
+
+    def _require(self, what: str, found: object, shape: tuple[int, ...], given: str) -> None:
+        if not isinstance(found, Tensor):
+            raise OptionError(self.option, f"must give one tensor as its {what}, not a {type(found).__name__}.")
+        if found.shape != shape:
+            problem = f"must give the shape {list(shape)} as its {what} for {given}, but gives {list(found.shape)}."
+            raise OptionError(self.option, problem)
+
+    @contextmanager
+    def _explaining(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise OptionError(self.option, f"{problem}:\n{imports.describe(error)}") from error
+
+
+def require_stackable(option: str, module: object) -> nn.Module:
+    """Refuse the layers that cannot run for many seeds at once, with the remedy."""
+    if not isinstance(module, nn.Module):
+        raise OptionError(option, f"must give an nn.Module, not a {type(module).__name__}.")
+    for layer in module.modules():
+        for kinds, remedy in REMEDIES.items():
+            if isinstance(layer, kinds) and getattr(layer, "p", True):
+                raise OptionError(option, f"cannot hold an nn.{type(layer).__name__}. {remedy}")
+    if not any(each.requires_grad for each in module.parameters()):
+        raise OptionError(option, "has no parameter to train. Keep its layers in attributes, or in an nn.ModuleList.")
+    return module

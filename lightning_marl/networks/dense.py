@@ -1,0 +1,114 @@
+"""Dense layers as batched matrix products, which is the fast path for the usual networks."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from lightning_marl.functional.capacity import require_memory
+from lightning_marl.functional.streams import Stream, normal
+from lightning_marl.networks.network import Network
+
+Activation = Literal["relu", "tanh"]
+# From uniform noise and a layer's numbers of inputs and outputs, to its matrix and then its bias.
+Initialiser = Callable[[Tensor, int, int], Tensor]
+
+
+def like_linear(noise: Tensor, inputs: int, outputs: int) -> Tensor:
+    """As `torch.nn.Linear` starts."""
+    return (2 * noise - 1) * (1 / math.sqrt(inputs))
+
+
+def glorot(noise: Tensor, inputs: int, outputs: int) -> Tensor:
+    weights = (2 * noise - 1) * math.sqrt(6 / (inputs + outputs))
+    weights[..., inputs * outputs :] = 0
+    return weights
+
+
+def within(bound: float) -> Initialiser:
+    return lambda noise, *_: bound * (2 * noise - 1)
+
+
+def gaussian(std: float) -> Initialiser:
+    return lambda noise, *_: std * normal(noise)
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Drops each unit with `probability`, on each seed's own noise."""
+
+    probability: float
+    stream: Stream
+
+    def __call__(self, x: Tensor) -> Tensor:
+        noise = self.stream.uniform(x.numel() // self.stream.size).view_as(x)
+        return x * (noise >= self.probability) / (1 - self.probability)
+
+
+class MLP(Network):
+    """Dense layers between `sizes`, with an activation after all but the last.
+
+    Attributes:
+        dropout: if set, it acts on the hidden layers whenever the weights get a gradient.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        agents: int,
+        stream: Stream,
+        activation: Activation = "relu",
+        initialiser: Initialiser = like_linear,
+        last_initialiser: Initialiser | None = None,
+        last_bias: bool = True,
+    ) -> None:
+        require_memory("cpu", 4, weights=stream.size * agents * sum((a + 1) * b for a, b in pairwise(sizes)))
+        shapes, parts = [], []
+        for layer, (inputs, outputs) in enumerate(pairwise(sizes), 2):
+            bias, initial = True, initialiser
+            if layer == len(sizes):
+                bias, initial = last_bias, last_initialiser or initialiser
+            shapes += [(inputs, outputs), (outputs, 1)][: 1 + bias]
+            parts.append(initial(stream.uniform(agents, (inputs + bias) * outputs), inputs, outputs))
+        description = " → ".join(map(str, sizes)) + (f", {activation}" if len(sizes) > 2 else "")
+        super().__init__(torch.cat(parts, -1), shapes, description)
+        self.head_size = parts[-1].shape[-1]
+        self.dropout: Dropout | None = None
+        self._activation = {"relu": torch.relu_, "tanh": torch.tanh_}[activation]
+        self._views: list[Tensor] = []
+
+    def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, None]:
+        seeds, agents, samples = x.shape[:3]
+        is_trained = weights.requires_grad and torch.is_grad_enabled()
+        parameters = self.unpack(weights, agents) if is_trained else self._constant(weights, agents)
+        # Samples go last, as products, softmaxes and maxima are several times slower along a short last axis.
+        y = x.reshape(seeds * agents, samples, -1).mT
+        for layer in range(0, len(parameters), 2):
+            if layer:
+                y = self._activation(y)
+                if is_trained and self.dropout is not None:
+                    y = self.dropout(y)
+            matrix, *bias = parameters[layer : layer + 2]
+            y = torch.baddbmm(bias[0], matrix.mT, y) if bias else torch.bmm(matrix.mT, y)
+        return y.view(seeds, agents, -1, samples).mT, None
+
+    def _constant(self, weights: Tensor, agents: int) -> list[Tensor]:
+        """Making the views costs as much as a small product, so those of its own weights are kept."""
+        own = self.weights
+        if weights.data_ptr() != own.data_ptr() or weights.shape != own.shape or own.shape[1] != agents:
+            return self.unpack(weights, agents)
+        if not self._views or self._views[0].data_ptr() != own.data_ptr():
+            with torch.inference_mode(False):
+                self._views = self.unpack(own.detach(), agents)
+        return self._views
+
+
+def mlp(
+    inputs: int, hidden: Sequence[int], outputs: int, agents: int, stream: Stream, activation: Activation = "relu"
+) -> Network:
+    """Dense layers for every seed of `stream` and each of `agents`."""
+    return MLP([inputs, *hidden, outputs], agents, stream, activation)

@@ -1,0 +1,132 @@
+"""An ordinary `nn.Module`, run for every seed and agent at once."""
+
+import math
+import random
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor, nn
+from torch.func import functional_call, vmap
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from lightning_marl.functional.capacity import require_memory
+from lightning_marl.functional.streams import Stream, choose
+from lightning_marl.networks.custom import require_stackable
+from lightning_marl.networks.network import Network
+
+
+class Body(nn.Module):
+    """One agent's network: a module on the observation, and perhaps a `head` on its outputs and any further inputs.
+
+    States are flat, and are kept as their difference from the module's initial state, which may be learned.
+
+    Args:
+        shape: that of the observation, which leads a flat input. If None, the module gets the input as it is.
+    """
+
+    def __init__(self, module: nn.Module, shape: tuple[int, ...] | None = None, head: nn.Module | None = None) -> None:
+        super().__init__()
+        self.module: Any = module
+        self.shape, self.head = shape, head
+
+    def forward(self, x: Tensor, state: Tensor | None = None, keep: Tensor | None = None) -> tuple[Tensor, ...]:
+        """The outputs and any next state. Given `keep`, the state after each step of `[batch, time, input]`."""
+        observation, rest = x, x[..., :0]
+        if self.shape is not None:
+            observation, rest = x.tensor_split([math.prod(self.shape)], -1)
+            observation = torch.unflatten(observation, -1, self.shape)
+        if state is None:
+            return (self._finish(self.module(observation), rest),)
+        initial = self.module.initial_state(len(x)).to(x)
+        if keep is None:
+            y, following = self.module(observation, initial + state.view_as(initial))
+            return self._finish(y, rest), (following - initial).reshape(state.shape)
+        states = [state]
+        for now, kept in zip(observation.unbind(1), keep.unbind(1), strict=True):
+            following = self.module(now, initial + (kept * states[-1]).view_as(initial))[1]
+            states.append((following - initial).reshape(state.shape))
+        return (torch.stack(states[1:], 1),)
+
+    def train(self, mode: bool = True) -> Self:
+        """A policy must act as it learns, so the module stays in one mode."""
+        return self
+
+    def _finish(self, y: Tensor, rest: Tensor) -> Tensor:
+        return y if self.head is None else self.head(torch.cat([y, rest], -1))
+
+
+class Stacked(Network):
+    """Runs views of the flat `weights` through one `Body`, by `functional_call` under `vmap`.
+
+    Buffers and frozen parameters are the same for all seeds and agents.
+    """
+
+    def __init__(self, make: Callable[[], Body], agents: int, stream: Stream) -> None:
+        seeds = choose(stream.uniform(agents, 2), 2**16) @ torch.tensor([2**16, 1])
+        with isolate_rng(include_cuda=False):
+            body = _seeded(make, 0)
+            parameters = _trainable(body)
+            require_memory("cpu", 4, weights=seeds.numel() * sum(each.numel() for each in parameters))
+            bodies = (_seeded(make, seed) for seed in seeds.flatten().tolist())
+            rows = [torch.cat([each.flatten() for each in _trainable(body)]) for body in bodies]
+        weights = torch.stack(rows).detach().float().view(*seeds.shape, -1)
+        super().__init__(weights, [each.shape for each in parameters], " ".join(repr(body).split()))
+        if hasattr(body.module, "initial_state"):
+            self.state_size = body.module.initial_state(1).numel()
+        if body.head is not None:
+            self.head_size = sum(each.numel() for each in list(body.head.modules())[-1].parameters())
+        # Tied weights have several names. The body keeps no parameter of its own, so that none is trained or saved.
+        places = {id(each): place for place, each in enumerate(parameters)}
+        named = [*body.named_parameters(remove_duplicate=False), *body.named_buffers(remove_duplicate=False)]
+        self._places = {name: places[id(tensor)] for name, tensor in named if id(tensor) in places}
+        for name, tensor in named:
+            owner, _, attribute = name.rpartition(".")
+            delattr(body.get_submodule(owner), attribute)
+            body.get_submodule(owner).register_buffer(attribute, tensor.detach(), persistent=False)
+        self.body = body.float()
+
+    def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
+        if self.body.shape is not None:
+            x = x.flatten(3)
+        if state is None:
+            return self._call(weights, x)[0], None
+        y, state = self._call(weights, x, state)
+        return y, state
+
+    def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor) -> Tensor:
+        return self._call(weights, x, state, keep)[0]
+
+    def __repr__(self) -> str:
+        return self.description
+
+    def _call(self, weights: Tensor, *inputs: Tensor) -> list[Tensor]:
+        def one(parameters: list[Tensor], *own: Tensor) -> Any:
+            named = {name: parameters[place] for name, place in self._places.items()}
+            return functional_call(self.body, named, own, tie_weights=False)
+
+        leading = inputs[0].shape[:2]
+        with sdpa_kernel(SDPBackend.MATH):  # The fused attention kernels have no second derivative.
+            outputs = vmap(one)(self.unpack(weights, leading[1]), *(each.flatten(0, 1) for each in inputs))
+        return [each.unflatten(0, leading) for each in outputs]
+
+
+def stack(module_factory: Callable[[], nn.Module], agents: int, stream: Stream) -> Network:
+    """One module for every seed of `stream` and each of `agents`, as a network whose one parameter is `weights`.
+
+    It maps `[seed, agent, sample, ...]` to `[seed, agent, sample, outputs]`, where a module maps `[batch, ...]`.
+    """
+    return Stacked(lambda: Body(require_stackable("module_factory", module_factory())), agents, stream)
+
+
+def _seeded(make: Callable[[], Body], seed: int) -> Body:
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+    return make()
+
+
+def _trainable(module: nn.Module) -> list[Tensor]:
+    return [each for each in module.parameters() if each.requires_grad]

@@ -1,0 +1,95 @@
+"""What networks read: the agents' observations and actions at some steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from lightning_marl.functional.seats import own_first, seated, take_seats
+from lightning_marl.functional.streams import Stream
+
+if TYPE_CHECKING:
+    from lightning_marl.networks.network import Network
+
+
+@dataclass
+class Step:
+    """Some steps as a learner's `seats` see them. Tensors are `[seed, agent or seat, sample, feature]`.
+
+    Attributes:
+        observations: every agent's, flat.
+        legal: the seats' legal actions, or None if all are.
+        actions: every agent's, one-hot if discrete.
+        context: what the seats see beside their observations, such as traces of the rewards.
+        clock: the share of the horizon that has passed, from −1 to 1.
+        memory: gives the state in which a recurrent network with some weights meets these steps. None is a new episode.
+    """
+
+    observations: Tensor
+    seats: tuple[int, ...]
+    legal: Tensor | None = None
+    actions: Tensor | None = None
+    context: Tensor | None = None
+    clock: Tensor | None = None
+    memory: Callable[["Network", Tensor], Tensor] | None = None
+
+    @cached_property
+    def observation(self) -> Tensor:
+        return self._with_context(take_seats(self.observations, self.seats, 1))
+
+    @cached_property
+    def central(self) -> Tensor:
+        """Every agent's observation side by side: each seat's own, then the following agents' in a circle."""
+        return self._with_context(self._in_a_circle(self.observations, skip_own=False))
+
+    @property
+    def action(self) -> Tensor:
+        assert self.actions is not None
+        return take_seats(self.actions, self.seats, 1)
+
+    @cached_property
+    def others(self) -> Tensor:
+        """The other agents' actions side by side, in the order of `central`."""
+        assert self.actions is not None
+        return self._in_a_circle(self.actions, skip_own=True)
+
+    def with_action(self, action: Tensor) -> "Step":
+        """These steps, had the seats played `action`."""
+        assert self.actions is not None
+        return replace(self, actions=seated(self.actions, action, self.seats))
+
+    def masked(self, action: Tensor) -> Tensor:
+        """Continuous actions, with 0 in the components that a seat cannot play."""
+        return action if self.legal is None else action * self.legal
+
+    def uniform(self, stream: Stream, size: int, count: int = 1) -> Tensor:
+        """`count` vectors of noise for each seat and sample. A sample's vectors follow each other on its axis."""
+        return stream.uniform(len(self.seats), self.observations.shape[2] * count, size)
+
+    def select(self, samples: slice) -> "Step":
+        tensors = {name: getattr(self, name) for name in ("observations", "legal", "actions", "context", "clock")}
+        step = replace(self, **{name: x[:, :, samples] for name, x in tensors.items() if x is not None})
+        if (memory := self.memory) is not None:
+            step.memory = lambda network, weights: memory(network, weights)[:, :, samples]
+        return step
+
+    def _in_a_circle(self, x: Tensor, skip_own: bool) -> Tensor:
+        return own_first(x.transpose(1, 2), self.seats, 2, skip_own).flatten(3).transpose(1, 2)
+
+    def _with_context(self, x: Tensor) -> Tensor:
+        return x if self.context is None else torch.cat([x, self.context], -1)
+
+
+# What a network sees of a step.
+View = Callable[[Step], Tensor]
+
+
+def observed(step: Step, central: bool = False, clock: bool = False) -> Tensor:
+    """The usual view: a seat's own observation or every agent's, and perhaps the clock."""
+    x = step.central if central else step.observation
+    if clock and step.clock is not None:
+        return torch.cat([x, step.clock.expand(*x.shape[:3], 1)], -1)
+    return x

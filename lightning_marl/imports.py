@@ -1,7 +1,7 @@
 """Importing code by name, and the consent that it takes. Nothing here imports PyTorch.
 
 A reference is `path/file.py:name`, `package.module:name`, `package.module.Name`, or a file or module alone.
-A class from a notebook or a function has no such name, and gets a reference that holds in this process only.
+A class or a network's factory from a notebook or a function has no such name, and its reference holds in one process.
 Consent is kept in an environment variable, so that child processes inherit it.
 """
 
@@ -13,7 +13,7 @@ import secrets
 import shlex
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from importlib import import_module, invalidate_caches
@@ -34,18 +34,18 @@ _under_way = ContextVar("under_way", default="")
 _used: set[str] = set()
 _module_names: dict[Path, str] = {}
 LOCAL = "_local_"  # begins the made-up module of a class that cannot be imported
-_local_classes: dict[str, type] = {}  # by reference, or by name for those that `allow` was given
+_local_classes: dict[str, Callable[..., Any]] = {}  # by reference, or by name for those that `allow` was given
 
 
-def allow(*targets: str | os.PathLike[str] | type) -> None:
+def allow(*targets: str | os.PathLike[str] | Callable[..., Any]) -> None:
     """Let config files and saved runs use these files, modules or programs, in this process and its children.
 
-    A package's name covers its modules. A class stands in for a run's class of that name from a notebook or a function.
+    A package's name covers its modules. A class or a function stands in for a run's local one of that name.
     """
     allowed = _allowed()
     for target in targets:
-        if isinstance(target, type):
-            _local_classes[target.__name__], target = target, named(target)
+        if callable(target):
+            _local_classes[_local_name(target)], target = target, named(target, any_callable=True)
         if not isinstance(target, str | os.PathLike) or not os.fspath(target) or "\0" in os.fspath(target):
             raise ConfigError(f"allow takes a class, or the name of a file, a module or a program; got {target!r}.")
         place = _split(os.fspath(target))[0]
@@ -65,9 +65,13 @@ def consent_scope() -> Iterator[None]:
         _used.clear()
 
 
-def named(target: str | Callable[..., Any]) -> str:
-    """Take the user's own naming of code as consent. Returns a reference that holds from any folder."""
-    allow(reference := absolute(target) if isinstance(target, str) else _reference_to(target, local=True))
+def named(target: str | Callable[..., Any], any_callable: bool = False) -> str:
+    """Take the user's own naming of code as consent. Returns a reference that holds from any folder.
+
+    Code that cannot be imported must be a class, unless `any_callable` is set.
+    """
+    local = any_callable or isinstance(target, type)
+    allow(reference := absolute(target) if isinstance(target, str) else _reference_to(target, local))
     return reference
 
 
@@ -80,11 +84,15 @@ def used() -> list[str]:
     return sorted(_used)
 
 
-def require_consent(*targets: str | Path) -> None:
-    """Refuse the references that are neither allowlisted nor allowed, all at once. Give a program as a `Path`."""
+def require_consent(*targets: str | Path, factories: Iterable[str] = ()) -> None:
+    """Refuse the references that are neither allowlisted nor allowed, all at once. Give a program as a `Path`.
+
+    The allowlist does not cover `factories`, which are called whatever they turn out to be.
+    """
     references = [each for each in targets if isinstance(each, str)]
     listed = [each for each in references if is_local(each) or _within(_dotted(each), ALLOWLIST, public=True)]
-    _use_consent([each if isinstance(each, Path) else _relocated(each) for each in targets if each not in listed])
+    needed = [each for each in targets if each not in listed] + [each for each in factories if not is_local(each)]
+    _use_consent([each if isinstance(each, Path) else _relocated(each) for each in needed])
 
 
 def require_consent_to(option: str, value: object, typed: bool, effect: str) -> None:
@@ -112,7 +120,7 @@ def load(reference: str, kind: type | None = None, advice: str = "") -> Any:
     if not (is_file(place) or _is_module(place)) or not (name is None or name.isidentifier()):
         raise ConfigError(f"{reference!r} does not name code. Write path/file.py:Name or package.module:Name.")
     if is_local(reference):
-        return _local_class(reference, kind or object)
+        return _local_class(reference, kind)
     reference = _relocated(reference)
     require_consent(reference)
     module, name = (_import_file(_resolved(_split(reference)[0])), name) if is_file(place) else _import(place, name)
@@ -196,32 +204,37 @@ def refuse_during_import() -> None:
 
 
 def _reference_to(code: Callable[..., Any], local: bool = False) -> str:
-    module, name = sys.modules.get(code.__module__), getattr(code, "__qualname__", repr(code))
+    module, name = sys.modules.get(getattr(code, "__module__", "")), getattr(code, "__qualname__", repr(code))
     if name in lightning_marl.__all__ and getattr(lightning_marl, name) is code:  # its module may move
         return f"lightning_marl:{name}"
     file = getattr(module, "__file__", None) or ""
     if getattr(module, name, None) is not code or not (file.endswith(".py") and Path(file).is_file()):
-        if not (local and isinstance(code, type) and code.__name__.isidentifier()):
+        if not (local and _local_name(code).isidentifier()):
             raise ConfigError(
                 f"a saved run could not find {name} again. "
                 "Define it at the top level of a file, or train it with a Trainer of your own."
             )
         # Each class gets a reference of its own, so that runs of two versions of it are never taken for alike.
         known = (key for key, each in _local_classes.items() if each is code and is_local(key))
-        reference = next(known, f"{LOCAL}{secrets.token_hex(6)}:{code.__name__}")
+        reference = next(known, f"{LOCAL}{secrets.token_hex(6)}:{_local_name(code)}")
         _local_classes[reference] = code
         return reference
     in_package = code.__module__ != "__main__" and getattr(module, "__package__", None)
     return f"{code.__module__ if in_package else _resolved(file)}:{name}"
 
 
-def _local_class(reference: str, kind: type) -> type:
+def _local_name(code: Callable[..., Any]) -> str:
+    return str(getattr(code, "__name__", type(code).__name__)).strip("<>")
+
+
+def _local_class(reference: str, kind: type | None) -> Callable[..., Any]:
     name = label(reference)
     found = _local_classes.get(reference) or _local_classes.get(name)
-    if found is None or not issubclass(found, kind):
+    if found is None or (kind is not None and not (isinstance(found, type) and issubclass(found, kind))):
+        what, argument = ("function", "...") if name in ("lambda", "partial") else ("class", name)
         raise ConfigError(
-            f"the class {name} was defined in a notebook or inside a function, so this process cannot import it. "
-            f"In Python, define or import it again and call lightning_marl.allow({name}) first."
+            f"the {what} {name} was defined in a notebook or inside a function, so this process cannot import it. "
+            f"In Python, define or import it again and call lightning_marl.allow({argument}) first."
         )
     return found
 

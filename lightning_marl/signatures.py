@@ -95,15 +95,21 @@ def options_of(instance: Configurable) -> dict[str, Any]:
 
 
 def construct(kind: type[T], /, *args: Any, **options: Any) -> T:
-    """An instance from settings, which hold lists and text where a constructor may declare tuples and paths."""
+    """An instance from settings."""
+    instance = kind(*args, **as_declared(kind, options))
+    vars(instance)["_from_settings"] = True  # it may hold presets that do not act, which `refuse_unused` then accepts
+    return instance
+
+
+def as_declared(kind: type, settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings hold lists and text where a constructor may declare tuples and paths."""
+    options = dict(settings)
     for name, option in signature(kind).options.items():
         if name in options and _is_plain(options[name]) and options[name] is not None:
             is_usual = options[name] == option.default and not isinstance(option.default, str | list)
             value = options[name] if is_usual else checked(name, options[name], option.hint)
             options[name] = value.expanduser() if isinstance(value, Path) else value
-    instance = kind(*args, **options)
-    vars(instance)["_from_settings"] = True  # it may hold presets that do not act, which `refuse_unused` then accepts
-    return instance
+    return options
 
 
 def refuse_unused(instance: Configurable, among: Collection[str] | None = None) -> None:
@@ -114,7 +120,7 @@ def refuse_unused(instance: Configurable, among: Collection[str] | None = None) 
     for name, reason in instance.unused_options().items():
         option = name.partition(".")[0]
         is_set = option in (given if among is None else among) and given[option] is not None
-        if is_set and plain(option, given[option]) != options[option].default:
+        if is_set and (callable(given[option]) or plain(option, given[option]) != options[option].default):
             raise OptionError(name, f"has no effect: {reason}.")
 
 

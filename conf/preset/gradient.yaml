@@ -28,7 +28,7 @@ algorithms: [advantage_alignment]
 games: [matrix, stag_hunt, ipd, ipd_lio]
 unless:
   env.horizon: [null, 1]
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     num_envs: 256
@@ -62,7 +62,7 @@ name: gda-matrices
 algorithms: [gda, lola_dice, advantage_alignment]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 unless:
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     optimizer: sgd
@@ -72,7 +72,7 @@ name: gradient-chicken
 algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [chicken]
 unless:
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     lr: 0.05
@@ -228,7 +228,7 @@ algorithms: [lola_dice]
 games: [matrix, stag_hunt, ipd, ipd_lio]
 unless:
   env.horizon: [null, 1]
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     num_envs: 256
@@ -254,7 +254,7 @@ name: networks-matrices
 algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 unless:
   model.rms: [false]
 settings:
@@ -342,7 +342,7 @@ games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
   model.rule: [null, rcgd]
 unless:
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     lr: 0.02
@@ -367,7 +367,7 @@ when:
   model.rms: [null, false]
 unless:
   env.horizon: [null, 1]
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     lookahead_lr: 2.0
@@ -378,7 +378,7 @@ algorithms: [mavpg, cgd, lola, sos]
 games: [matrix, stag_hunt, ipd, ipd_lio]
 when:
   model.rule: [lola, lola_full, sos]
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 unless:
   env.horizon: [null, 1]
   model.rms: [false]
@@ -413,7 +413,7 @@ when:
 unless:
   model.rule: [null, rcgd]
   model.rms: [true]
-  model.policy: [mlp, lstm]
+  model.policy: [mlp]
 settings:
   model:
     lookahead_lr: 2.0

@@ -33,6 +33,8 @@ Any option may also be written as NAME=VALUE, and a whole section as --model '{l
                    fix that seat: uniform, a strategy of the game such as tit_for_tat, or a saved run
   --callback CLASS add one of Lightning's callbacks, such as EarlyStopping, or your own, such as my.py:MyCallback.
                    Its options are --CLASS.NAME; may be repeated
+  --model.network CLASS, --model.critic_network CLASS
+                   use an nn.Module of your own, such as my.py:Net. Its options are --model.network.NAME
   --print_config   print every resolved setting with its source, and stop"""
 SWITCHES, PATHS = ("print_config", "auto_resume"), ("config", "out", "resume", "callback")
 

@@ -1,5 +1,6 @@
 """A user's own module: finding it by name, and naming its faults before training starts."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lightning_marl import imports
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.signatures import as_declared
 
 # A reference such as my.py:Net, the same as {class_path: ..., init_args: {...}}, or in Python a class or a factory.
 NetworkOption = str | dict[str, Any] | Callable[..., nn.Module] | None
@@ -45,11 +47,15 @@ class CustomModule:
                 raise OptionError(option, f"takes a mapping of class_path and init_args; got the keys {list(value)}.")
             value, arguments = value["class_path"], value.get("init_args") or {}
         if isinstance(value, str):
+            imports.require_consent(factories=[value])
             value = imports.load(value)
         if isinstance(value, nn.Module) or not callable(value):
             problem = f"takes a class, or a function of observation_shape and outputs, not a {type(value).__name__}."
             raise OptionError(option, f"{problem} Each seed and agent needs a module of its own.")
-        return cls(option, value, arguments)
+        try:
+            return cls(option, value, as_declared(value, arguments) if arguments and has_options(value) else arguments)
+        except OptionError as error:
+            raise OptionError(f"{option}.{error.option}", error.problem) from error
 
     def __call__(self, shape: tuple[int, ...], outputs: int) -> nn.Module:
         with self._explaining(f"could not be built with observation_shape {shape} and outputs {outputs}"):
@@ -103,6 +109,11 @@ class CustomModule:
             raise
         except Exception as error:
             raise OptionError(self.option, f"{problem}:\n{imports.describe(error)}") from error
+
+
+def has_options(factory: object) -> bool:
+    """Whether its further arguments can have types, which those of a lambda or a partial cannot."""
+    return inspect.isclass(factory) or (inspect.isfunction(factory) and factory.__name__ != "<lambda>")
 
 
 def require_stackable(option: str, module: object) -> nn.Module:

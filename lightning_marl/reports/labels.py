@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_marl import imports
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 
 Names = str | Sequence[str]
 Labels = Names | Mapping[str, str] | None
@@ -36,7 +36,10 @@ def distinguish(
             if name_key in present and (digest := DIGEST.search(full[place])):
                 version = digest[0]
                 present.remove(name_key)
-            parts = [f"{key if short[_short(key)] > 1 else _short(key)}={_cut(rivals[place][key])}" for key in present]
+            values = {
+                key: _brief(key, rivals[place][key], [rivals[each].get(key) for each in places]) for key in present
+            }
+            parts = [f"{key if short[_short(key)] > 1 else _short(key)}={value}" for key, value in values.items()]
             labels[place] = " ".join([name + version, *parts])
     counts, seen = Counter(labels), Counter[str]()
     for place, label in enumerate(labels):  # long values can be cut to the same text
@@ -85,6 +88,16 @@ def _telling_keys(rivals: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def _short(key: str) -> str:
     return key.partition(".")[2] if key.startswith(OBVIOUS_SECTIONS) else key
+
+
+def _brief(key: str, value: object, rivals: Sequence[object]) -> str:
+    """A network goes by its class's name, unless other code has that name too."""
+
+    def name(network: object) -> str:
+        return imports.label(str(network)).partition("#")[0]
+
+    is_clear = key in networks.KEYS and all(each == value or name(each) != name(value) for each in rivals)
+    return _cut(name(value) if is_clear and isinstance(value, str) else value)
 
 
 def _cut(value: object) -> str:

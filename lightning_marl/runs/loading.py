@@ -11,10 +11,11 @@ from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import ConfigError
 from lightning_marl.runs.run import Run
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.description import UNSAVED, described
 from lightning_marl.settings.games import saved_game
 from lightning_marl.settings.opponents import OPPONENTS, fixed_seats
+from lightning_marl.settings.sources import Source
 from lightning_marl.signatures import construct, refuse_unused, signature
 from lightning_marl.upgrade import CHECKPOINT_KEY, FORMAT
 
@@ -51,18 +52,22 @@ def load_model(kind: type[Algorithm], path: str | Path, strict: bool, given: dic
     if inspect.isabstract(kind):
         kind = catalogue.algorithm(settings["algorithm"]).load()
     accepted = {*signature(kind).options, *signature(kind).others}
-    if foreign := ", ".join(sorted(settings.get("model", {}).keys() - accepted)):
+    if foreign := ", ".join(sorted(networks.gathered(settings.get("model", {})).keys() - accepted)):
         raise ConfigError(f"{path} holds {settings['algorithm']}, and {kind.__name__} does not take its {foreign}.")
 
-    arguments = dict(given)
+    # A network that is passed again keeps its saved options.
+    passed = dict(networks.spread(((f"model.{name}", value) for name, value in given.items()), networks.typed))
+    trained = catalogue.flatten({"model": settings.get("model", {})})
+    [kept] = networks.without_replaced([Source(str(path), "saved", trained)], trained | passed)
+    arguments = catalogue.nest(kept.values | passed).get("model", {})
     if (game := arguments.pop("game", None)) is None:
-        # The caller has named the algorithm's class, so only the game's needs consent.
-        game = saved_game(settings | {"algorithm": ""}, {}, saved.get("layout"))
+        # The caller has named the algorithm's class, so that needs no consent.
+        game = saved_game(settings | {"algorithm": "", "model": arguments}, {}, saved.get("layout"))
     dtype = torch.float64 if any(each.dtype == torch.float64 for each in state.values()) else torch.float32
     if OPPONENTS not in given and (names := settings.get(OPPONENTS)):
         arguments[OPPONENTS] = fixed_seats(game, names, seeds, dtype, run._held_opponent)
     usual = {name: value for name, value in (("seed", seeds[0]), ("seeds", len(seeds))) if name in accepted}
-    model = construct(kind, game, **settings.get("model", {}) | usual | arguments)
+    model = construct(kind, game, **usual | networks.gathered(arguments))
     refuse_unused(model, among=given.keys() & signature(kind).options.keys())
     model.run_info.evaluation |= {key: value for key, value in settings.get("evaluation", {}).items() if key != "every"}
     model.to(dtype).on_load_checkpoint(checkpoint)

@@ -23,7 +23,7 @@ from lightning_marl.runs.folder import RunFolder
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.description import UNSAVED
 from lightning_marl.settings.files import read_yaml
-from lightning_marl.settings.games import saved_game
+from lightning_marl.settings.games import require_code_consent, saved_game
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.upgrade import CHECKPOINT_KEY, upgrade_config, upgrade_summary
@@ -127,6 +127,7 @@ class Run:
             held = f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"only seed {seeds[0]}"
             raise ConfigError(f"this run has {held}, not {seed!r}.")
         rows = list(range(len(seeds))) if every_seed else [0 if seed is None else seeds.index(seed)]
+        require_code_consent(settings, *(each["settings"] for each in self._held_opponents.values()))
         game = saved_game(settings, split_opponents(catalogue.flatten(dict(overrides or {})))[1], snapshot["layout"])
         names, dtype = settings.get(OPPONENTS, {}), float_type(settings["trainer"]["precision"])
         opponents = fixed_seats(game, names, [seeds[row] for row in rows], dtype, self._held_opponent)

@@ -32,7 +32,8 @@ class Begun:
     def _kept(self, request: dict[str, str]) -> Flat:
         """The saved values of the options that the user set neither then nor now."""
         # An entry, such as env.arguments.N, stands for its whole option.
-        chosen = {".".join(key.split(".")[:2]) for key in (*self.request, *request)} | {*NEVER_KEPT_TRAINER}
+        chosen = {".".join(key.split(".")[:2]) for key in (*self.request, *request)}
+        chosen |= {*self.request, *request, *NEVER_KEPT_TRAINER}
         kept = {
             key: value
             for key, value in self.settings.items()

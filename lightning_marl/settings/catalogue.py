@@ -47,8 +47,8 @@ def flatten(settings: dict[str, Any]) -> Flat:
 def nest(flat: Flat) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
+        section, dot, name = key.partition(".")
+        (nested.setdefault(section, {}) if dot else nested)[name if dot else key] = value
     return nested
 
 

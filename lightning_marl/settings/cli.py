@@ -20,7 +20,7 @@ from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, naming
 from lightning_marl.files import expanded
-from lightning_marl.settings import catalogue, lineup, trainer
+from lightning_marl.settings import catalogue, lineup, networks, trainer
 from lightning_marl.settings.begun import Begun, request_digests
 from lightning_marl.settings.budget import BUDGET, carry_over, fit_short_run
 from lightning_marl.settings.catalogue import Flat, nest
@@ -178,7 +178,7 @@ class Setup(SettingsCLI):
         self.presets = sorted({each.name.removeprefix(PRESET) for each in used if each.name.startswith(PRESET)})
         names = {"format": FORMAT, "algorithm": self.request.algorithm, "game": self.request.game}
         unset = [key for key in values if key.split(".")[0] in (OPPONENTS, CALLBACKS) and not values[key]]
-        saved = {key: value for key, value in values.items() if key not in unset}
+        saved = {key: value for key, value in networks.without_orphans(values).items() if key not in unset}
         self.model.run_info.settings = self.settings = nest(names | saved | self._origin())
         self.model.run_info.held_opponents = self._held
 
@@ -205,6 +205,7 @@ class Setup(SettingsCLI):
         names = {"algorithm": self.request.algorithm, "game": self.request.game}
         named = {key: name for key, name in names.items() if catalogue.is_reference(name)}
         named |= {key: self.options.values[key] for key in sorted(code_keys(type(self.model.game)))}
+        named |= networks.references(self.options.values)
         own_callbacks = list(filter(catalogue.is_reference, self.request.callbacks))
         return code_digests(named | {CALLBACKS: own_callbacks}, named, on_disk)
 
@@ -227,7 +228,7 @@ class Setup(SettingsCLI):
                 self._held[name] = self._find_run(name)
             return self._held[name]
 
-        values, arguments = self.options.values, self.options.section("model")
+        values, arguments = self.options.values, networks.gathered(self.options.section("model"))
         names = {agent: name for agent, name in self.options.section(OPPONENTS).items() if name is not None}
         seeds, dtype = range(values["seed"], values["seed"] + values["seeds"]), float_type(values["trainer.precision"])
         arguments |= {"seed": seeds[0], "seeds": len(seeds), OPPONENTS: fixed_seats(game, names, seeds, dtype, find)}

@@ -1,12 +1,15 @@
 """How an algorithm was built in Python, in plain values that a checkpoint can hold."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
 
 from lightning_marl import imports
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.signatures import Configurable, plain, plain_options, signature
+from lightning_marl.errors import OptionError
+from lightning_marl.settings import networks
+from lightning_marl.signatures import Configurable, options_of, plain, plain_options, signature
 from lightning_marl.upgrade import FORMAT
 
 # Only a plain Trainer's settings have this key. It lists the arguments that were objects, and so could not be saved.
@@ -21,7 +24,7 @@ def hyperparameters(model: Algorithm) -> dict[str, Any]:
 
 def described(model: Algorithm) -> dict[str, Any]:
     """The part of a run's settings that it takes to build the model and its game again."""
-    game, options, env = model.game, hyperparameters(model), plain_options(model.game)
+    game, options, env = model.game, hyperparameters(model) | _networks(model), plain_options(model.game)
     scripts = {game.agents[each.seats[0]]: getattr(each, "script_name", None) for each in model.opponents}
     unsaved = [name for name in _objects(model, options) if name not in ("game", "opponents")]
     if _objects(game, env):
@@ -42,6 +45,15 @@ def described(model: Algorithm) -> dict[str, Any]:
         "evaluation": model.run_info.evaluation,
         UNSAVED: unsaved,
     }
+
+
+def _networks(model: Algorithm) -> dict[str, Any]:
+    """The options that may name a user's networks, with references in place of classes."""
+    given, options = options_of(model), {}
+    for name in given.keys() & {*networks.NAMES, "methods"} - model.unused_options().keys():
+        with suppress(OptionError):  # It holds another object, and is listed as unsaved.
+            options |= plain(name, dict(networks.spread([(f"model.{name}", given[name])], networks.passed)))
+    return {key.removeprefix("model."): value for key, value in options.items()}
 
 
 def _objects(instance: Configurable, saved: dict[str, Any]) -> list[str]:

@@ -92,6 +92,7 @@ def parse_flags(parser: ArgumentParser, table: OptionTable, arguments: list[str]
             as_setting(key, parse_yaml(typed[key], f"--{key}"), table[key].hint)  # its message is the clearer one
         raise explained(error) from error
     named = {".".join(re.split(r"[+=.]", argument.removeprefix("--"))[:2]) for argument in arguments}
+    named = {key for key in named if takes_class(table, key)}
     named |= {argument.removeprefix("--").partition("=")[0] for argument in arguments}
     return {key: _unwrapped(parsed[key]) for key in table if key in named}
 

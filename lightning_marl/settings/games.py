@@ -10,7 +10,7 @@ from lightning_marl.envs.game import Game
 from lightning_marl.envs.torchrl_env import GameEnv
 from lightning_marl.errors import ConfigError, OptionError, naming, require_choice
 from lightning_marl.options import checked
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.catalogue import Flat, flatten, nest
 from lightning_marl.settings.flags import Overrides, as_pairs, read_flags
 from lightning_marl.settings.samplers import attach_sampler, gather_sampler
@@ -94,13 +94,21 @@ def changed_game(kind: type[Game], settings: Settings) -> Game:
     return game
 
 
+def require_code_consent(*runs: Mapping[str, Any], more: Sequence[str] = ()) -> None:
+    """For the algorithm, the game and the networks in each run's settings, and for `more` classes, all at once."""
+    classes = [*(run[key] for run in runs for key in ("algorithm", "game")), *more]
+    models = [{**run, **flatten({"model": run.get("model")})} for run in runs]
+    factories = [each for model in models for each in networks.references(model).values()]
+    imports.require_consent(*filter(catalogue.is_reference, classes), factories=factories)
+
+
 def saved_game(
     settings: Mapping[str, Any], overrides: Mapping[str, Any], layout: Mapping[str, Any] | None = None
 ) -> Game:
     """A run's game, with changes that its policies can still play. Its `layout` saves starting an external one."""
     changes = gather_sampler(dict(as_pairs(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
-    imports.require_consent(*filter(catalogue.is_reference, (settings["algorithm"], settings["game"])))
+    require_code_consent(settings)
     kind = catalogue.game(settings["game"]).load()
     with known_layout(layout):
         trained = build_game(kind, settings["env"])

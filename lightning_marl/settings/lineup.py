@@ -8,9 +8,10 @@ from lightning.pytorch import Callback
 from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.errors import ConfigError, OptionError, naming
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.methods import MethodEntry, read_methods, seat_methods
+from lightning_marl.settings.network_options import add_networks
 from lightning_marl.settings.opponents import SUPPLIED
 from lightning_marl.settings.presets import shipped_sources
 from lightning_marl.settings.schedules import add_schedules, build_schedules, schedule_class
@@ -18,6 +19,7 @@ from lightning_marl.settings.sources import OptionTable, Settings, Source
 from lightning_marl.signatures import construct, signature
 
 NAMING = "method", "seats"
+OF_NETWORKS = tuple(f"{name}." for name in networks.NAMES)
 
 
 class Entries:
@@ -69,10 +71,14 @@ class Entries:
         add_schedules(table, kind)
         if misplaced := sorted(entry.keys() & common):
             raise ConfigError(f"{misplaced[0]} is common to the line-up. Set it beside methods.")
-        own = {key if "." in key else f"model.{key}": value for key, value in entry.items() if key not in NAMING}
-        inherited = Source("the line-up", "shipped", catalogue.flatten({"model": lineup.inherited}))
+        own, usual = (
+            _as_settings({key: x for key, x in entry.items() if key not in NAMING}),
+            _as_settings(lineup.inherited),
+        )
+        [inherited] = networks.without_replaced([Source("the line-up", "shipped", usual)], usual | own)
+        add_networks(table, usual | own)
         settings = Settings(table, [inherited, *shipped, Source("its entry", "file", own)]).resolve()
-        member = lineup.add_member(kind, seats, settings.section("model"))
+        member = lineup.add_member(kind, seats, networks.gathered(settings.section("model")))
         schedules, unused = build_schedules(settings, member, None)
         unused |= {f"model.{name}": reason for name, reason in member.unused_options().items()}
         for key in unused.keys() & own.keys():
@@ -80,14 +86,15 @@ class Entries:
                 self.unused[f"methods.{key.removeprefix('model.')}"] = f"for {entry['method']}, {unused[key]}"
 
         resolved = {key: entry[key] for key in NAMING}
-        for key, value in settings.values.items():
+        acting = settings.values | dict.fromkeys(unused)
+        for key, value in networks.without_orphans(acting).items():
             section, _, name = key.partition(".")
             if key in unused:
                 if name == "end":  # It is saved as null, so that no shipped schedule comes back on.
                     resolved[key] = None
             elif section != "model":
                 resolved[key] = value
-            elif name in lineup.inherited and value == lineup.inherited[name]:
+            elif key in inherited.values and value == inherited.values[key]:
                 # It is left out of the entry, so that a saved config's common value can still be changed.
                 self.unused.pop(name, None)
             else:
@@ -95,6 +102,12 @@ class Entries:
         self.methods.append(resolved)
         self.sources += [source for key, source in settings.sources.items() if key not in unused]
         self._scheduled += [(f"{each.attribute}/seat_{seats[0]}", resolved) for each in schedules]
+
+
+def _as_settings(options: dict[str, Any]) -> Flat:
+    """Dotted names belong to schedules, but for a network's own options."""
+    pairs = networks.spread(options.items(), networks.passed, "")
+    return {key if "." in key and not key.startswith(OF_NETWORKS) else f"model.{key}": value for key, value in pairs}
 
 
 def kind_of_actions(methods: Any, shipped: Callable[[str, Flat], list[Source]]) -> list[Source]:

@@ -12,7 +12,7 @@ from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.policies.combined import excerpt
 from lightning_marl.policies.fixed import UNIFORM, script_names, scripted
 from lightning_marl.policies.policy import Policy
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.games import interface, saved_game
 from lightning_marl.settings.origin import changed_code
@@ -37,12 +37,16 @@ def rebuild(snapshot: Snapshot, game: Game, rows: list[int], opponents: Sequence
     options = {name: value for name, value in settings["model"].items() if name not in ("tabulate", "state_balance")}
     if options.get("gamma", 0) is None and game.discount != settings["env"].get("discount", game.discount):
         options["gamma"] = settings["env"]["discount"]  # a policy may depend on it
+    options |= {"seed": snapshot["seeds"][rows[0]], "seeds": len(rows), OPPONENTS: opponents}
+    algorithm: Algorithm = construct(kind, game, **networks.gathered(options))
+    # A network's module is imported only now, and its code cannot be found before that.
     if changed := changed_code(catalogue.flatten(settings) | {"callbacks": ()}):
         warnings.warn(f"The code of this run's {', '.join(changed)} has been edited since it trained.", stacklevel=2)
-    options |= {"seed": snapshot["seeds"][rows[0]], "seeds": len(rows), OPPONENTS: opponents}
-    algorithm: Algorithm = construct(kind, game, **options)
     algorithm.to(float_type(settings["trainer"]["precision"]))
-    algorithm.load_state_dict({name: value[rows] for name, value in snapshot["state"].items()})
+    try:
+        algorithm.load_state_dict({name: value[rows] for name, value in snapshot["state"].items()})
+    except RuntimeError as error:
+        raise ConfigError(f"this run's weights need the code that they trained with. {error}") from error
     return algorithm
 
 

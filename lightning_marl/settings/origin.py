@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from lightning_marl import imports
+from lightning_marl.settings import networks
 from lightning_marl.settings.source_digest import source_digest
 
 ORIGIN = "origin"
@@ -33,6 +34,11 @@ def by_content(settings: Settings, like: Settings | None = None) -> dict[str, An
     content = {key: token(key, value) for key, value in settings.items() if not is_origin(key)}
     if isinstance(callbacks := settings.get("callbacks"), list):
         content["callbacks"] = [token(_callback_key(each), each) for each in callbacks]
+    for key, path in networks.references(settings).items():
+        if key not in networks.KEYS:
+            place, name = key.split(".")[2:]
+            methods = content[networks.METHODS] = list(content[networks.METHODS])
+            methods[int(place)] = methods[int(place)] | {name: token(key, path)}
     if edits := settings.get(EDITED):
         content["edited"] = ", ".join(map(str, edits))
     return content
@@ -45,7 +51,8 @@ def digests(settings: Settings) -> dict[str, str]:
 
 def code_digests(settings: Settings, keys: Iterable[str], on_disk: bool = False) -> dict[str, str]:
     """Those of the user's callbacks, and of the user's code that the settings `keys` name."""
-    references = {key: settings.get(key) for key in keys}
+    named = {**settings, **networks.references(settings)}
+    references = {key: named.get(key) for key in keys}
     references |= {_callback_key(each): each for each in settings.get("callbacks", ())}
     found = {key: source_digest(each, on_disk) for key, each in references.items() if isinstance(each, str)}
     return {key: digest for key, digest in found.items() if digest is not None}

@@ -53,6 +53,8 @@ def shipped_sources(algorithm: str, game: str | None, chosen: Flat, take_presets
     tried: list[list[Source]] = [[]]
     while True:
         values = defaults | merged([*sources, *tried[-1], *own]) | chosen
+        if values.get("model.network") is not None or values.get("model.policy") not in (None, "table", "linear"):
+            values["model.policy"] = "mlp"  # To a condition, this stands for every neural network.
         applied = [
             Source(PRESET + name, "shipped", flatten(preset["settings"]))
             for name, preset in offered.items()

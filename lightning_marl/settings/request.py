@@ -1,6 +1,6 @@
 """What the user asked for: the classes that it names, its files and its flags."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,11 +10,11 @@ from lightning.pytorch import Callback, callbacks
 from lightning_marl import imports
 from lightning_marl.errors import ConfigError, suggestion
 from lightning_marl.files import expanded
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.files import read_config
 from lightning_marl.settings.flags import Flag, Overrides, as_pairs
-from lightning_marl.settings.games import code_keys
+from lightning_marl.settings.games import code_keys, require_code_consent
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.settings.sources import NULLS, Source
 from lightning_marl.upgrade import FORMAT
@@ -30,17 +30,25 @@ class Request:
 
     Naming code in the first two arguments or in `overrides` is consent to import it. A file gives none.
 
+    Args:
+        held: the settings of the saved runs in its fixed seats, so that one message asks for all the consent.
+
     Attributes:
         sources: the files, and last those of the `overrides` that are read first.
         flags: the other `overrides`.
     """
 
     def __init__(
-        self, algorithm: str | type | None, game: str | type | None, config: Paths, overrides: Overrides | Source
+        self,
+        algorithm: str | type | None,
+        game: str | type | None,
+        config: Paths,
+        overrides: Overrides | Source,
+        held: Iterable[Mapping[str, Any]] = (),
     ) -> None:
         imports.refuse_during_import()
         given: list[str | Path | Source] = [config] if isinstance(config, str | Path) else list(config or ())
-        pairs = [] if isinstance(overrides, Source) else as_pairs(overrides)
+        pairs = [] if isinstance(overrides, Source) else networks.spread(as_pairs(overrides), networks.typed)
         self.flags = [(key, value) for key, value in pairs if key.partition(".")[0] not in READ_FIRST]
         first = {key: value for key, value in pairs if key.partition(".")[0] in READ_FIRST}
         given.append(overrides if isinstance(overrides, Source) else Source("flag", "flag", first))
@@ -52,7 +60,8 @@ class Request:
         self.game = _name("game", game, self._take("game"))
         listed = [source.values[CALLBACKS] for source in self.sources if CALLBACKS in source.values]
         self.callbacks: list[str] = listed[-1] if listed else []
-        imports.require_consent(*filter(catalogue.is_reference, (self.algorithm, self.game, *self.callbacks)))
+        self.sources = networks.without_replaced(self.sources, written := self.as_written())
+        require_code_consent(written | {"algorithm": self.algorithm, "game": self.game}, *held, more=self.callbacks)
 
         # A callback that is left out takes its saved options with it.
         gone = {imports.label(name) for names in listed for name in names} - {*map(imports.label, self.callbacks)}
@@ -87,7 +96,8 @@ def _read(path: Path) -> Source:
 
 def located(source: Source) -> Source:
     """A copy that holds its sampler itself, and whose references hold from any folder."""
-    values = gather_sampler(source.values, source.folder)
+    find = networks.typed if source.kind == "flag" else lambda code: imports.reference_to(code, source.folder)
+    values = dict(networks.spread(gather_sampler(source.values, source.folder).items(), find))
     for key in values.keys() & {"algorithm", "game"}:
         values[key] = _class_reference(values[key], source)
     if CALLBACKS in values:

@@ -10,6 +10,8 @@ from lightning_marl.algorithms.base import MAX_SEEDS
 from lightning_marl.errors import ConfigError
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.games import add_game
+from lightning_marl.settings.network_options import add_networks
+from lightning_marl.settings.networks import KEYS, references
 from lightning_marl.settings.opponents import OPPONENTS, SUPPLIED
 from lightning_marl.settings.origin import ORIGIN
 from lightning_marl.settings.request import CALLBACKS, Request, callback_class
@@ -58,11 +60,14 @@ def list_options(request: Request, callbacks: dict[str, Any]) -> OptionTable:
             f"the constructor of {algorithm.__name__} must take game first, and then seed, seeds and opponents, "
             "by name or in **kwargs that it passes to its base class."
         )
-    names = shlex.join([request.algorithm, request.game, *(f"--callback={each}" for each in request.callbacks)])
+    flags = [f"--callback={each}" for each in request.callbacks]
+    flags += [f"--{key}={each}" for key, each in references(request.as_written()).items() if key in KEYS]
+    names = shlex.join([request.algorithm, request.game, *flags])
     table = OptionTable(f"\nList them with: lightning-marl fit {names} --help")
     table |= OF_THE_RUN
     table.refused |= ELSEWHERE
     table.add_class("model", algorithm, skip=SUPPLIED)
+    add_networks(table, request.as_written())
     if request.game:
         add_game(table, catalogue.game(request.game).load())
     add_trainer(table)

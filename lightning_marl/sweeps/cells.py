@@ -14,7 +14,7 @@ from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.summary import budget_of
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.begun import Begun
 from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.settings.cli import Setup
@@ -133,7 +133,8 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
         raise ConfigError("a cell trains on one node, so trainer.num_nodes must be 1.")
     code = given.keys() & code_keys(type(setup.model.game))
     given |= {key: settings[key] for key in code}  # a worker needs their full paths
-    point = {key: _grid_value(key, value, settings) for key, value in request.point.items()}
+    axes = networks.spread(request.point.items(), lambda network: getattr(network, "__name__", network))
+    point = {key: _grid_value(key, value, settings) for key, value in axes}
     name = cell_name(catalogue.algorithm(given["algorithm"]).name, catalogue.game(given["game"]).name, point)
     path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
     if RunFolder(path).config.exists() and _digest((earlier := begun(Run(path))).settings) != _digest(settings):
@@ -145,7 +146,8 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
     in_wandb = {key: value for key, value in in_wandb.items() if settings[key] is None}
     changes = {key: value for key, value in settings.items() if key.startswith(CHANGEABLE)} | in_wandb
     # Code that has moved is found in its new place.
-    changes |= {key: settings[key] for key in ("algorithm", "game", CALLBACKS, *code) if _names_code(key, settings)}
+    movable = "algorithm", "game", CALLBACKS, *code, *networks.KEYS, networks.METHODS
+    changes |= {key: settings[key] for key in movable if _names_code(key, settings)}
     cell = Cell(
         Task(given | in_wandb, changes, devices, path, log), settings, point, plan.labels.get(request.algorithm)
     )

@@ -12,6 +12,7 @@ from lightning_marl.evaluation.scoring import Scoring
 from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.cli import Setup
+from lightning_marl.settings.networks import references
 from lightning_marl.training.checks import EVALUATED, check_trainer, monitors
 from lightning_marl.training.cluster import RankGroup
 from lightning_marl.training.memory import require_run_fits
@@ -41,7 +42,8 @@ def _check_launch(job: RankGroup, setup: Setup, callbacks: Sequence[Callback], l
             "callbacks and loggers cannot be sent to other processes. "
             'Name their classes in overrides={"callbacks": [...]}, or start this script with torchrun.'
         )
-    classes = setup.settings["algorithm"], setup.settings["game"], *setup.request.callbacks
+    networks = references(flatten(setup.settings)).values()
+    classes = setup.settings["algorithm"], setup.settings["game"], *setup.request.callbacks, *networks
     if trainer["devices"] * trainer["num_nodes"] > 1 and (local := next(filter(imports.is_local, classes), None)):
         raise ConfigError(f"other processes could not import {imports.label(local)}. Define it at a file's top level.")
     for extra in (*checked("callbacks", callbacks, Sequence[Callback]), *checked("loggers", loggers, Sequence[Logger])):

@@ -25,7 +25,8 @@ def setup_from(
     begun: Begun | None = None,
 ) -> Setup:
     """`saved` are the whole settings of a run that goes on, and take the place of `config`."""
-    request = Request(algorithm, game, config if saved is None else [Source("the run", "saved", saved)], overrides)
+    sources = config if saved is None else [Source("the run", "saved", saved)]
+    request = Request(algorithm, game, sources, overrides, [each["settings"] for each in (held or {}).values()])
     setup = Setup(request, lambda path: Run(path)._snapshot, held, resumed=saved is not None, begun=begun)
     trainer = build_trainer(setup, Path())
     with naming("model"):

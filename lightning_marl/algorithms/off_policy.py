@@ -389,5 +389,6 @@ class OffPolicy(Algorithm):
             self.novelty.latest, bonus = score, (self.curiosity_coef * score).expand_as(batch.reward)
             metrics = {"train/bonus": batch.mean(bonus), "train/abs_reward": batch.own(rewards).abs().mean(-1)}
             metrics |= {f"loss/{name}": loss for name, loss in losses.items()}
-            rewards = rewards.index_add(1, torch.tensor(self.seats, device=bonus.device), bonus)
+            # A clone keeps the memory layout, so sums round as they do without a bonus.
+            rewards = rewards.clone().index_add_(1, torch.tensor(self.seats, device=bonus.device), bonus)
         return rewards if self.reward_scale == 1 else self.reward_scale * rewards, metrics

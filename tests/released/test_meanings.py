@@ -65,11 +65,16 @@ class Endless(Relay):
 def test_an_endless_environment_keeps_its_cut_at_1000_steps():
     options = {"env.task": Endless, "env.horizon": 1000, "model.rollout_steps": 2, "evaluation.episodes": 1}
     folder = toy_fit("iql", "pettingzoo", options | {"trainer.max_steps": 1, "seeds": 1}).path
-    # Format 1 saved this run with no horizon.
+    # Format 1 saved this run with no horizon, and with its own layout of the weights, the optimiser and the buffer.
     checkpoint = torch.load(folder / "checkpoints/last.ckpt", weights_only=True)
     saved = checkpoint[CHECKPOINT_KEY]
     saved["format"] = saved["settings"]["format"] = 1
     saved["settings"]["env"]["horizon"] = None
+    state = checkpoint["state_dict"]
+    weights = {f"{name}.weights": state[f"{name}.network.weights"] for name in ("q", "target_q")}
+    checkpoint["state_dict"] = weights | {"diverged": state["diverged"]}
+    checkpoint["optimizer_states"].append({"state": {}})
+    saved["ranks"][0]["algorithm"]["buffer"] = {"written": 0, "filled": None, "reward_sums": None}
     torch.save(checkpoint, folder / "checkpoints/last.ckpt")
     (folder / "config.yaml").write_text(yaml.safe_dump(saved["settings"]))
 

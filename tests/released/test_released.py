@@ -18,7 +18,12 @@ from tests.toys import plain_trainer
 
 RELEASES = sorted(Path(__file__).parent.glob("format_*"))
 # Runs whose next step is meant to differ from the one that their release took, each with the reason.
-TRAINS_OTHERWISE = {}
+REPLAY_RUNS = ["iql_icm", "iql_count", "maddpg_rnd", "ddpg_tom", "masac", "masql", "gr2", "rommeo", "agpf", "lineup"]
+TRAINS_OTHERWISE = {
+    # test_replay_state.py checks what they resume from.
+    f"format_1-{name}": "critics learn in standard units, noise is drawn use by use, and rows count from the oldest"
+    for name in (*REPLAY_RUNS, "two_processes")
+}
 
 
 def every(kind, system=()):
@@ -75,6 +80,11 @@ def test_a_run_opens_and_acts_as_it_did(release, name, record):
     assert_same(run_behaviour(run), record["behaviour"])
     assert_same(exact_values(run), record["exact"])
     assert_keeps_rows(run, release / "folders" / name)
+
+
+@every("three_agents")
+def test_so_does_a_replay_run_of_three_agents(release, name, record):
+    assert_same(run_behaviour(lm.load(release / f"three_agents/{name}.ckpt")), record["behaviour"])
 
 
 @every("folders", system=["two_processes"])

@@ -100,6 +100,17 @@ RUNS = {
     "stopped": ("gda", GOODS, SMALL, {"trainer.max_steps": STEPS + 1, "lr.end": 0.001, "trainer.precision": 64}),
     "two_processes": ("maddpg", "ipd", REPLAY, {"trainer.devices": 2}),
 }
+# Only with three agents does it matter in which order a network lists the others. Just the checkpoints are kept.
+NORMALISED = {"input_norm": "batch"}
+THREE_AGENTS = {
+    "matd3": REPLAY | NORMALISED,
+    "ddpg_tom": REPLAY,
+    "masac": REPLAY,
+    "masql": STEIN,
+    "gr2": STEIN,
+    "rommeo": REPLAY,
+    "lineup": REPLAY | NORMALISED | {"methods": ["maddpg", "ddpg_tom", "rommeo"]},
+}
 # Checkpoints of a plain Trainer: the class, the game and the model's options.
 PLAIN = {
     "GDA_defaults": ("GDA", GOODS, {}),
@@ -139,6 +150,14 @@ def write_run(name, algorithm, game, model, others=None):
         continued = latest_step(lm.resume(name, out=scratch, overrides={"trainer.max_steps": STEPS + 1}))
     request = {"algorithm": algorithm, "game": game, "overrides": overrides}
     return {"request": request, "behaviour": run_behaviour(run), "exact": exact_values(run), "continued": continued}
+
+
+def write_three_agents(name, model):
+    others = {"env": GAMES["spread"] | {"num_agents": 3}, "seeds": 1, "model.warmup_frames": 0}
+    record = write_run(name, name, "spread", model, others)
+    Path(name, "checkpoints/last.ckpt").rename(f"{name}.ckpt")
+    shutil.rmtree(name)
+    return {key: record[key] for key in ("request", "behaviour")}
 
 
 def write_plain(name, kind, game, options):
@@ -190,7 +209,7 @@ def tidy(folder):
 
 def main(folder):
     os.environ["WANDB_MODE"] = "disabled"
-    for part in ("own_code", "folders", "plain"):
+    for part in ("own_code", "folders", "plain", "three_agents"):
         (folder / part).mkdir(parents=True)
     # A run names a file by its full path, but a package's module by its name.
     for name in ("my_game.py", "my_algorithm.py", "my_callback.py"):
@@ -201,8 +220,10 @@ def main(folder):
         runs = {name: write_run(name, *request) for name, request in RUNS.items()}
     with contextlib.chdir(folder / "plain"):
         plain = {name: write_plain(name, *request) for name, request in PLAIN.items()}
+    with contextlib.chdir(folder / "three_agents"):
+        three = {name: write_three_agents(name, model) for name, model in THREE_AGENTS.items()}
     with contextlib.chdir(folder):
-        for name, records in {"folders": runs, "plain": plain, "sweep": write_sweep()}.items():
+        for name, records in {"folders": runs, "plain": plain, "three_agents": three, "sweep": write_sweep()}.items():
             write_records(name, records)
     write_manual(folder)
     tidy(folder)

@@ -6,9 +6,10 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.adapters.pettingzoo import PettingZooGame
-from lightning_marl.algorithms.parts.critic import Critic
 from lightning_marl.algorithms.parts.rewards import StoredRewards
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.evaluation.metrics import sampled_metrics
+from lightning_marl.functional.targets import td_target
 from tests.adapters.parts import Relay, learner, played, relay, uniform_collector
 from tests.toys import ALGORITHMS, algorithm_class, train
 
@@ -88,9 +89,11 @@ def test_targets_bootstrap_from_each_agents_own_final_observation_unless_it_term
         return rewards + 0.5 * value_of(final).flatten() * torch.tensor([each == "truncated" for each in how])
 
     model = learner("iql", relay(how=how), gamma=0.5, num_envs=1)
-    batch, rows = model.collector.collect(), model.buffer.rows
-    targets = model.target(rows.unpack(rows.pack(batch, batch["next", "agents", "reward"][..., 0])))
-    assert_close(targets[0, [0, 1], [1, 3]], expected(batch, lambda final: model.target_q(final).amax(-1)))
+    model.target_q.std.fill_(1)
+    batch = model.collector.collect()
+    steps = Transitions.of(batch, model)
+    targets = td_target(steps.reward, model.next_value(steps), steps.terminated, 0.5)
+    assert_close(targets[0, [0, 1], [1, 3]], expected(batch, lambda final: model.target_q.per_action(final).amax(-1)))
 
     model = learner("ippo", relay(how=how), gamma=0.5, num_envs=1)
     batch = model.collector.collect()
@@ -120,23 +123,22 @@ def test_shared_experience_ignores_the_steps_of_the_absent():
             for key in (("agents", "observation"), ("next", "agents", "reward")):
                 batch[key][~batch["agents", "mask"]] = blank
             model.iterate(batch)
-        return model.q.weights
+        return model.q.network.weights
 
     assert torch.equal(trained(0), trained(7))
 
 
 @pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in ("seql", "pg", "copg")])
 def test_no_critic_looks_past_its_agents_termination(algorithm):
-    def gradient(gamma):
+    def level(gamma):
+        """A critic's mean alone takes up a constant return. Its first targets bootstrap from values of 0."""
         model = on_relay(algorithm, {"gamma": gamma}, early=1)
-        model.updates_per_step, network = 1, model.q if algorithm == "iql" else model.critic
-        if isinstance(network, Critic):  # its mean alone takes up a constant return
-            return train(model, 1).critic.mean
-        while network.weights.grad is None:
-            train(model, 1)
-        return network.weights.grad
+        batch = model.collector.collect()
+        for _ in range(2):
+            model.iterate(batch)
+        return (model.q if algorithm == "iql" else model.critic).mean
 
-    near, far = gradient(0.1), gradient(0.9)
+    near, far = level(0.1), level(0.9)
     assert torch.equal(near[:, 0::2], far[:, 0::2])
     assert near[:, 0].any()
     assert not torch.equal(near[:, 1], far[:, 1])

@@ -7,13 +7,15 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.data.replay_buffer import Transitions
+from lightning_marl.algorithms.parts.critic import Critic
+from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.errors import OptionError
 from lightning_marl.signatures import refuse_unused
 from tests.toys import TOY
 
 SMALL = {"hidden": (6, 5), "num_envs": 4, "rollout_steps": 5, "updates_per_step": 2, "batch_size": 12}
 SMALL_RUN = TOY | {f"model.{name}": value for name, value in SMALL.items()}
+RAW = {"input_norm": "none", "reward_scale": 1}  # Observations and rewards are learned as the game gives them.
 
 
 class Scramble(lm.Game):
@@ -59,17 +61,38 @@ class Wage(lm.Game):
         return state["one"][..., None, None].expand(*state["one"].shape, 2, 1)
 
 
+def record(model):
+    """Returns a list that gains, for each round, its transitions and its noise `[seed, seat, ...]` use by use."""
+    rounds, draws, learn, make_stream = [], [], model.learn, model.stream
+
+    def recorded_stream(purpose):
+        stream = make_stream(purpose)
+        uniform = stream.uniform
+
+        def recorded_uniform(*shape):
+            noise = uniform(*shape)
+            if len(shape) == 3:  # The other draws pick rows or drop units.
+                draws.append(noise.clone())
+            return noise
+
+        stream.uniform = recorded_uniform
+        return stream
+
+    def recorded_learn(steps, stream, update):
+        kept = replace(steps, **{name: x.clone() for name, x in vars(steps).items() if torch.is_tensor(x)})
+        metrics = learn(steps, stream, update)
+        rounds.append((kept, draws.copy()))
+        draws.clear()
+        return metrics
+
+    model.learn, model.stream = recorded_learn, recorded_stream
+    return rounds
+
+
 def learner(kind, game=None, **options):
-    """A small learner in float64. `rounds` keeps the steps and the noise that each `learn` was given."""
-
-    class Recording(kind):
-        def learn(self, steps, noise, round_number):
-            copies = {name: value.clone() for name, value in vars(steps).items() if value is not None}
-            self.rounds.append((replace(steps, **copies), noise.clone()))
-            return super().learn(steps, noise, round_number)
-
-    model = Recording(game or Scramble(), **SMALL | options).double()
-    model.rounds = []
+    """A small learner in float64, which records its `rounds`."""
+    model = kind(game or Scramble(), **SMALL | RAW | options).double()
+    model.rounds = record(model)
     return model
 
 
@@ -86,23 +109,28 @@ def advance(model, iterations=1):
 def sources(batch, steps):
     """For each sample of seed 0, the collected step with its observations."""
     collected = batch[0].flatten()
-    matches = (collected["agents", "observation"] == steps.observation[0].transpose(0, 1)[:, None]).flatten(2).all(-1)
+    matches = (collected["agents", "observation"] == steps.observations[0].transpose(0, 1)[:, None]).flatten(2).all(-1)
     assert (matches.sum(1) == 1).all()
     return collected[matches.long().argmax(1)]
 
 
 def set_outputs(network, outputs):
     """Make each of a seed's networks give fixed outputs, whatever it sees."""
+    if isinstance(network, Critic):
+        network.mean.zero_()
+        network.std.fill_(1)
+        network = network.network
     outputs = torch.tensor(outputs, dtype=network.weights.dtype)
     network.weights.data.zero_()[..., -outputs.shape[-1] :] = outputs
 
 
-def fixed_steps(game, reward, action, terminated=False):
+def fixed_steps(model, reward, action, terminated=False):
     """Transitions of one seed from rewards `[agent, sample]`; every agent's action is that one vector."""
     reward = torch.tensor(reward, dtype=torch.float64)[None]
-    seen = reward.new_ones(*reward.shape, *game.observation_shape)
+    seen = reward.new_ones(*reward.shape, *model.game.observation_shape)
     action = reward.new_tensor(action).expand(*reward.shape, -1)
-    return Transitions(seen, action, reward, seen, torch.full_like(reward[:, :1], terminated).bool(), None, None)
+    ended = torch.full_like(reward, terminated).bool()
+    return Transitions(model.seats, model.processes, seen, action, reward, seen, ended, next_actions=action)
 
 
 def small_fit(algorithm="iql", game="spread", overrides=None, **arguments):

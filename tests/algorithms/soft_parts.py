@@ -5,8 +5,9 @@ import copy
 import torch
 
 import lightning_marl as lm
-from lightning_marl.functional.streams import Stream, normal
-from tests.algorithms.replay_parts import Scramble
+from lightning_marl.algorithms.parts.critic import Critic
+from lightning_marl.functional.streams import normal
+from tests.algorithms.replay_parts import RAW, Scramble, record
 
 SMALL = {"hidden": (6, 5), "activation": "tanh", "num_envs": 4, "rollout_steps": 5, "batch_size": 12, "seeds": 2}
 FEW = {"particles": 6, "value_particles": 3, "particle_stride": 3}
@@ -30,37 +31,46 @@ def uneven_game():
 
 def build(name, game=None, **options):
     kind, usual = METHODS[name]
-    return kind(game or uneven_game(), **SMALL | usual | options).double()
+    return kind(game or uneven_game(), **SMALL | RAW | usual | options).double()
 
 
-def ready(name, game=None, **options):
-    """A learner whose networks all differ, with one round's steps and noise."""
-    model = build(name, game, **options)
-    generator = torch.Generator().manual_seed(0)
+def scrambled(name, game=None, **options):
+    """A learner whose networks all differ, as do the units of its critics."""
+    model, generator = build(name, game, **options), torch.Generator().manual_seed(0)
     for weights in model.parameters():
         weights.data += 0.3 * torch.randn(weights.shape, generator=generator)
-    batch = model.collector.collect()
-    model.buffer.add(model.buffer.rows.pack(batch, model.stored_rewards(batch)))
-    return model, *model.draw(Stream(model.seeds, "test", dtype=torch.float64))
+    for critic in (each for each in model.children() if isinstance(each, Critic)):
+        critic.mean.normal_(generator=generator)
+        critic.std.uniform_(0.5, 2, generator=generator)
+    return model
 
 
 def one_round(name, **options):
-    """The learner before and after a round, and that round's steps, noise and metrics."""
-    model, steps, noise = ready(name, **options)
-    before = copy.deepcopy(model)
-    return before, model, steps, noise, model.learn(steps, noise, 1)
+    """The learner before and after its first round, and that round's steps, noise and metrics."""
+    model = scrambled(name, updates_per_step=1, **options)
+    before, rounds = copy.deepcopy(model), record(model)
+    metrics = model.update(model.collector.collect())
+    return before, model, *rounds[0], metrics
+
+
+def first_gradient(optimizer):
+    """That of Adam's only step so far."""
+    return optimizer.mean / 0.1
 
 
 def alone(network, row, seed=1):
     """One network of a stack as a function of vectors, computed without the stack's own code."""
+    if isinstance(network, Critic):
+        seat, output = row % network.mean.shape[1], alone(network.network, row, seed)
+        return lambda *inputs: network.mean[seed, seat] + network.std[seed, seat] * output(*inputs)
 
     def forward(*inputs):
         x, rest = torch.cat(inputs), network.weights[seed, row]
-        for layer in network.layers:
-            matrix, offset, rest = rest.tensor_split([size := layer.inputs * layer.outputs, size + layer.outputs])
-            x = x @ matrix.view(layer.inputs, layer.outputs) + offset
-            x = x.tanh() if layer.activation else x
-        return x
+        for outputs in SMALL["hidden"]:
+            matrix, offset, rest = rest.tensor_split([size := len(x) * outputs, size + outputs])
+            x = (x @ matrix.view(len(x), outputs) + offset).tanh()
+        last = rest.view(len(x) + 1, -1)
+        return x @ last[:-1] + last[-1]
 
     return forward
 
@@ -70,7 +80,7 @@ def exists(*seats):
 
 
 def others_of(seat):
-    return [other for other in range(len(WIDTHS)) if other != seat]
+    return [[1, 2], [2, 0], [0, 1]][seat]
 
 
 class Head:

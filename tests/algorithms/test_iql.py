@@ -9,6 +9,7 @@ from torchrl.objectives import DQNLoss
 
 import lightning_marl as lm
 from tests.algorithms.replay_parts import (
+    SMALL,
     Scramble,
     Wage,
     advance,
@@ -18,16 +19,23 @@ from tests.algorithms.replay_parts import (
     learner,
     set_outputs,
 )
-from tests.algorithms.replay_reference import PlainIQL, as_sequential, assert_same_networks, by_agent
+from tests.algorithms.replay_reference import (
+    PlainIQL,
+    as_sequential,
+    assert_same_networks,
+    assert_same_units,
+    by_agent,
+    in_raw_units,
+    observe,
+)
 
 RULES = ["simple", "double", "our-double", "our-clipped"]
 DEFAULTS = {"tau": 0.01, "grad_clip": 0.5, "input_norm": "none", "shared_experience": False}
-NO_NOISE = torch.zeros(1, 2, 1, 0)
 
 
 def plain_networks(model, seed, name="q"):
-    game, widths = model.game, (model.features, *model.hidden, model.game.action_size)
-    rows = zip(getattr(model, name).weights[seed], game.seen, game.action_spaces, strict=True)
+    game, widths = model.game, (*model.game.observation_shape, *SMALL["hidden"], model.game.action_size)
+    rows = zip(getattr(model, name).network.weights[seed], game.seen, game.action_spaces, strict=True)
     return [as_sequential(row, widths, inputs=seen, outputs=space.size) for row, seen, space in rows]
 
 
@@ -37,11 +45,13 @@ def compare_with_plain(game, targets, **options):
     model = learner(lm.IQL, game, seeds=2, updates_per_step=1, **options)
     plain = PlainIQL(plain_networks(model, seed=1), DEFAULTS | options)
     for _ in range(5):
-        losses = advance(model)[1]["loss/q"][1].tolist()
-        assert losses == pytest.approx(plain.round(by_agent(game, *model.rounds[-1], seed=1)), rel=1e-9)
-    assert_same_networks(plain_networks(model, 1), [q.online for q in plain.qs])
-    if has_targets:
-        assert_same_networks(plain_networks(model, 1, "target_q"), [q.target for q in plain.qs])
+        batch, metrics = advance(model)
+        observe(plain, game, batch, seed=1)
+        losses = plain.round(by_agent(game, *model.rounds[-1], seed=1))
+        assert metrics["loss/q"][1].tolist() == pytest.approx(losses, rel=1e-9)
+    for name, which in [("q", "online"), ("target_q", "target")][: 1 + has_targets]:
+        assert_same_networks(plain_networks(model, 1, name), [getattr(q.twins[0], which) for q in plain.qs])
+        assert_same_units(getattr(model, name), 1, plain.qs, which)
 
 
 @pytest.mark.parametrize("input_norm", ["none", "batch"])
@@ -70,7 +80,7 @@ def test_known_targets(targets, expected, terminated):
     if model.target_q is not None:
         set_outputs(model.target_q, [4, 0, 5])
     # Q is 1 for the action that is played, and no target is below that.
-    loss = model.learn(fixed_steps(model.game, [[1], [1]], [1, 0, 0], terminated), NO_NOISE, 1)["loss/q"]
+    loss = model.learn(fixed_steps(model, [[1], [1]], [1, 0, 0], terminated), model.stream("test"), 1)["loss/q"]
     assert 1 + loss[0, 0].sqrt().item() == pytest.approx(1 if terminated else expected)
 
 
@@ -85,8 +95,10 @@ def test_a_time_limit_bootstraps_and_termination_does_not(terminal, target):
 def test_known_shared_loss():
     model = learner(lm.IQL, Wage(), shared_experience=True, shared_coef=0.5)
     set_outputs(model.q, [0, 0, 0])
-    steps = fixed_steps(model.game, [[1, 99, 3, 99], [99, 2, 99, 4]], [1, 0, 0], terminated=True)
-    assert model.learn(steps, NO_NOISE, 1)["loss/q"][0].tolist() == pytest.approx([5 + 0.5 * 10, 10 + 0.5 * 5])
+    steps = fixed_steps(model, [[1, 99, 3, 99], [99, 2, 99, 4]], [1, 0, 0], terminated=True)
+    assert model.learn(steps, model.stream("test"), 1)["loss/q"][0].tolist() == pytest.approx(
+        [5 + 0.5 * 10, 10 + 0.5 * 5]
+    )
 
 
 @pytest.mark.filterwarnings("ignore:No target network updater")
@@ -98,7 +110,10 @@ def test_the_loss_is_torchrls(targets):
 
     model = learner(lm.IQL, Unmasked(), targets=targets, lr=0.2, updates_per_step=1)
     advance(model, 3)
-    online, slow = plain_networks(model, 0), plain_networks(model, 0, "target_q")
+    online, slow = (
+        [in_raw_units(network, getattr(model, name), 0, i) for i, network in enumerate(plain_networks(model, 0, name))]
+        for name in ("q", "target_q")
+    )
     _, metrics = advance(model)
     for i, agent in enumerate(by_agent(model.game, *model.rounds[-1], seed=0)):
         loss = DQNLoss(QValueActor(online[i], spec=OneHot(4)), double_dqn=targets == "double")
@@ -111,7 +126,7 @@ def test_the_loss_is_torchrls(targets):
 
 
 def test_agents_start_with_different_weights():
-    first = learner(lm.IQL, seeds=2).q.weights[..., 0]
+    first = learner(lm.IQL, seeds=2).q.network.weights[..., 0]
     assert len(first.unique()) == first.numel()
 
 
@@ -121,7 +136,7 @@ def test_evaluation_is_greedy_unless_told_otherwise(eval_epsilon, greedy, strays
     set_outputs(model.q, [0, 1, 0])
     actions = model.collector.collect([model.policy(greedy)])["agents", "action"]
     assert (actions != 1).double().mean().item() == pytest.approx(strays, rel=0.1)
-    assert model.epsilon == 1
+    assert model.option("epsilon") == 1
 
 
 @pytest.mark.parametrize(

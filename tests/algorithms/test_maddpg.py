@@ -19,7 +19,15 @@ from tests.algorithms.replay_parts import (
     learner,
     set_outputs,
 )
-from tests.algorithms.replay_reference import PlainMADDPG, as_sequential, assert_same_networks, by_agent
+from tests.algorithms.replay_reference import (
+    PlainMADDPG,
+    as_sequential,
+    assert_same_networks,
+    assert_same_units,
+    by_agent,
+    in_raw_units,
+    observe,
+)
 from tests.toys import Fixed, train
 
 COMMON = {"lr": 0.05, "critic_lr": 0.03, "gamma": 0.8, "logit_coef": 0.1, "updates_per_step": 1}
@@ -52,17 +60,24 @@ CASES = {
 
 def plain_networks(model, seed, prefix=""):
     """Each agent's actor, and each agent's list of critics."""
-    game, activation = model.game, {"relu": nn.ReLU, "tanh": nn.Tanh}[model.activation]
-    actors, critics = (getattr(model, prefix + name).weights[seed] for name in ("actor", "critic"))
+    game, hidden, activation = (
+        model.game,
+        SMALL["hidden"],
+        {"relu": nn.ReLU, "tanh": nn.Tanh}[model.networks.activation],
+    )
+    actors, critics = getattr(model, f"{prefix}actor").weights, getattr(model, f"{prefix}critic").network.weights
     seen, existing = game.seen, game.existing_actions
 
     def actor(i):
-        widths = model.features, *model.hidden, game.action_size
-        return as_sequential(actors[i], widths, activation, seen[i], game.action_spaces[i].size)
+        widths = *game.observation_shape, *hidden, game.action_size
+        return as_sequential(actors[seed, i], widths, activation, seen[i], game.action_spaces[i].size)
 
     def twins(i):
-        inputs = torch.cat([seen.flatten(), existing.flatten()] if model.central else [seen[i], existing[i]])
-        return [as_sequential(row, (len(inputs), *model.hidden, 1), activation, inputs) for row in critics[i::3]]
+        """Ours list the agents in a circle from i, and the plain ones by their seats."""
+        circle = [i, (i + 1) % 3, (i + 2) % 3] if model.central else [i]
+        names = [(kind, j, k) for kind, x in enumerate((seen, existing)) for j in circle for k in range(x.shape[1])]
+        inputs = [names.index((kind, j, k)) for kind, j, k in sorted(names) if (seen, existing)[kind][j, k]]
+        return [as_sequential(row, (len(names), *hidden, 1), activation, inputs) for row in critics[seed, i::3]]
 
     return [actor(i) for i in range(3)], [twins(i) for i in range(3)]
 
@@ -74,30 +89,34 @@ def test_rounds_of_updates_equal_a_plain_implementation(case, sizes):
     model = learner(lm.MADDPG, Scramble(*sizes, discrete), seeds=2, **COMMON | options)
     plain = PlainMADDPG(model.game, *plain_networks(model, seed=1), DEFAULTS | COMMON | options)
     for _ in range(5):
-        _, metrics = advance(model)
+        batch, metrics = advance(model)
+        observe(plain, model.game, batch, seed=1)
         critic_losses, actor_losses = plain.round(by_agent(model.game, *model.rounds[-1], seed=1))
         assert metrics["loss/critic"][1].tolist() == pytest.approx(critic_losses, rel=1e-9)
         assert (metrics["loss/actor"][1].tolist() if "loss/actor" in metrics else None) == pytest.approx(actor_losses)
     for prefix, which in [("", "online"), ("target_", "target")][: 1 + plain.options.target_networks]:
         actors, critics = plain_networks(model, 1, prefix)
         assert_same_networks(actors, [getattr(each, which) for each in plain.actors])
-        for ours, twins in zip(critics, plain.critics, strict=True):
-            assert_same_networks(ours, [getattr(each, which) for each in twins])
+        for ours, theirs in zip(critics, plain.critics, strict=True):
+            assert_same_networks(ours, [getattr(each, which) for each in theirs.twins])
+        assert_same_units(getattr(model, f"{prefix}critic"), 1, plain.critics, which)
 
 
 @pytest.mark.filterwarnings("ignore:No target network updater")
 def test_the_critics_loss_is_torchrls():
-    model = learner(lm.MADDPG, Scramble(discrete=False), critic="own", updates_per_step=1)
+    model = learner(lm.MADDPG, Scramble(discrete=False), critic="own", updates_per_step=1, tau=1, critic_lr=0.1)
+    advance(model, 3)
     actors, critics = plain_networks(model, 0)
+    critics = [in_raw_units(twins[0], model.critic, 0, i) for i, twins in enumerate(critics)]
     _, metrics = advance(model)
-    for i, agent in enumerate(by_agent(model.game, *model.rounds[0], seed=0)):
+    for i, agent in enumerate(by_agent(model.game, *model.rounds[-1], seed=0)):
 
         class Critic(nn.Sequential):
             def forward(self, observation, action):
                 return super().forward(torch.cat([observation, action], -1))
 
         actor = TensorDictModule(nn.Sequential(actors[i], nn.Tanh()), ["observation"], ["action"])
-        loss = DDPGLoss(actor, ValueOperator(Critic(*critics[i][0]), ["observation", "action"]), delay_actor=True)
+        loss = DDPGLoss(actor, ValueOperator(Critic(*critics[i]), ["observation", "action"]), delay_actor=True)
         loss.make_value_estimator(gamma=0.9)
         ended = agent.ended[:, None]
         following = {"observation": agent.next_o, "reward": agent.r[:, None], "terminated": ended, "done": ended}
@@ -109,20 +128,20 @@ def test_matd3_bootstraps_from_the_lesser_target_critic():
     model = learner(lm.MADDPG, Wage(actions=lm.Box(1)), **MATD3)
     set_outputs(model.critic, [0])
     set_outputs(model.target_critic, [[2], [3], [3], [2]])
-    steps = fixed_steps(model.game, [[1], [1]], [0])
-    losses = model.learn(steps, model.stream("test").uniform(2, 1, model.noise_size), 1)["loss/critic"]
+    steps = fixed_steps(model, [[1], [1]], [0])
+    losses = model.learn(steps, model.stream("test"), 1)["loss/critic"]
     assert losses[0].tolist() == pytest.approx([2 * 2.8**2] * 2)
 
 
 def test_a_critic_reaches_values_far_outside_the_unit_range():
     model = learner(lm.MADDPG, Wage(wage=30, horizon=1, actions=lm.Box(1), terminal=True), updates_per_step=1)
     set_outputs(model.critic, [28])
-    assert advance(model)[1]["loss/critic"].tolist() == [[4, 4]]
+    assert advance(model)[1]["loss/critic"][0].tolist() == pytest.approx([4, 4])
 
 
 def test_all_networks_start_different_and_continuous_actors_near_zero():
     model = learner(lm.MADDPG, Scramble(discrete=False), seeds=2, twin_critics=True)
-    for network in (model.actor, model.critic):
+    for network in (model.actor, model.critic.network):
         assert len(network.weights[..., 0].unique()) == network.weights[..., 0].numel()
     last_layer = model.actor.weights[..., -(5 * 4 + 4) :]
     assert 0.0025 < last_layer.abs().max() <= 0.003
@@ -162,8 +181,8 @@ def test_a_critic_bootstraps_from_what_a_fixed_opponent_would_play():
     second = Fixed([0], lambda seen: torch.tensor([0.0, 1, 0]).expand(*seen.shape[:-1], 3))
     model = learner(lm.MADDPG, Wage(), opponents=[second], hidden=(), updates_per_step=1)
     set_outputs(model.critic, [0])
-    # Inputs: two observations, then two one-hot actions. Only the opponent's second action is worth anything.
-    set_outputs(model.target_critic, [0, 0, 0, 5, 0, 0, 0, 0, 0])
+    # Inputs: two observations, then its own one-hot action and the opponent's, whose second alone pays.
+    set_outputs(model.target_critic, [0, 0, 0, 0, 0, 0, 5, 0, 0])
     assert advance(model)[1]["loss/critic"].item() == pytest.approx((1 + 0.9 * 5) ** 2)
 
 

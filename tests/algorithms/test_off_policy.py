@@ -1,5 +1,7 @@
 """What reaches `learn`: which rows, from when on, and with which rewards."""
 
+import copy
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -33,10 +35,10 @@ def test_a_sample_is_one_whole_joint_step_as_it_was_played(kind, discrete):
     assert played["next", "truncated"].any()
     action = played["agents", "action"]
     expected = {
-        "action": torch.nn.functional.one_hot(action, 4) if discrete else action,
-        "reward": played["next", "agents", "reward"][..., 0],
-        "next_observation": played["next", "agents", "observation"],
-        "terminated": played["next", "terminated"],
+        "actions": torch.nn.functional.one_hot(action, 4) if discrete else action,
+        "rewards": played["next", "agents", "reward"][..., 0],
+        "next_observations": played["next", "agents", "observation"],
+        "terminations": played["next", "terminated"].expand(-1, 3),
         "legal": played["agents", "action_mask"],
         "next_legal": played["next", "agents", "action_mask"],
     }
@@ -47,7 +49,7 @@ def test_a_sample_is_one_whole_joint_step_as_it_was_played(kind, discrete):
 def test_pixels_are_flattened_whole():
     model = learner(lm.MADDPG, Painters(), curiosity="rnd")
     batch, _ = advance(model)
-    observations = model.rounds[-1][0].observation[0].transpose(0, 1)
+    observations = model.rounds[-1][0].observations[0].transpose(0, 1)
     assert observations.shape == (12, 2, 3 * 5 * 5)
     assert (observations[:, None] == batch["agents", "observation"].view(20, 2, -1)).flatten(2).all(-1).any(1).all()
 
@@ -56,8 +58,8 @@ def test_an_episodes_last_row_holds_its_own_last_observation():
     model = learner(lm.IQL, Corridor(horizon=2), epsilon=1, batch_size=60)
     advance(model, 3)
     steps, _ = model.rounds[-1]
-    assert steps.next_observation[0, 0].max() == 2
-    assert torch.equal(steps.next_observation[0, 0, :, 0], steps.observation[0, 0, :, 0] + steps.action[0, 0, :, 1])
+    assert steps.next_observations[0, 0].max() == 2
+    assert torch.equal(steps.next_observations[0, 0, :, 0], steps.observations[0, 0, :, 0] + steps.actions[0, 0, :, 1])
 
 
 @pytest.mark.parametrize(
@@ -162,14 +164,40 @@ def test_dropout_changes_training_and_never_acting(kind):
     assert all((ours[name] != theirs[name]).all() for name in ours)
 
 
-def test_acting_uses_the_input_statistics_and_leaves_them_alone():
+def test_acting_uses_the_statistics_of_the_collected_frames_and_leaves_them_alone():
     model = learner(lm.IQL, input_norm="batch", hidden=(), num_envs=30)
-    advance(model, 2)
-    mean, variance = model.normaliser.mean.clone(), model.normaliser.variance.clone()
-    played = model.collector.collect([model.policy()])["agents"].flatten(1, 2).transpose(1, 2)
-    values = model.q.forward((played["observation"] - mean) / (variance + 1e-5).sqrt())
+    seen = advance(model, 2)[0]["agents", "observation"][0].flatten(0, 1)
+    before = copy.deepcopy(model.state_dict())
+    played = model.collector.collect([model.policy()])["agents"][0].flatten(0, 1)
+    x, weights = (played["observation"] - seen.mean(0)) / seen.std(0, correction=0), model.q.network.weights[0]
+    values = torch.einsum("sai,aio->sao", x, weights[:, :12].view(3, 3, 4)) + weights[:, 12:]
     assert torch.equal(played["action"], values.masked_fill(~played["action_mask"], -np.inf).argmax(-1))
-    assert torch.equal(model.normaliser.mean, mean)
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [(lm.MADDPG, {"policy": "lstm"}), (lm.DDPGOM, {"policy": "gru", "theory_of_mind": True})]
+)
+def test_a_recurrent_network_replays_the_states_that_it_acted_in(kind, options):
+    sizes = {"batch_size": 48, "buffer_size": 50, "updates_per_step": 1, "seeds": 2}
+    model = learner(kind, Scramble(discrete=False, horizon=4), lr=0, noise=0, **sizes | options)
+    advance(model, 4)
+    steps, _ = model.rounds[-1]
+
+    def by_time(x):
+        return x.unflatten(2, (-1, 4))
+
+    def replayed(step):
+        return by_time(model.act(step, torch.empty(0)).detach())
+
+    first, played = by_time(steps.first), by_time(steps.actions)
+    known = first.cummax(3).values  # A sequence at an end of the buffer may lack the start of its first episode.
+    goes_on = known[..., :-1] & ~first[..., 1:]
+    assert first[..., 1:].any()
+    assert goes_on.double().mean() > 0.3
+    assert_close(replayed(steps.now)[known], played[known], rtol=0, atol=1e-12)
+    assert_close(replayed(steps.next)[:, :, :, :-1][goes_on], played[:, :, :, 1:][goes_on], rtol=0, atol=1e-12)
+    assert (replayed(replace(steps.now, memory=None)) - played)[known].abs().max() > 1e-5
 
 
 def test_a_run_resumed_amid_sparse_sums_after_the_warmup_equals_the_unbroken_one():
@@ -209,6 +237,7 @@ def test_a_batch_must_divide_among_the_processes():
         ({"hidden": ()}, "activation", "tanh"),
         ({}, "warmup_policy", "noop"),
         ({}, "sparse_every", 2),
+        ({}, "sequence_length", 2),
         ({}, "curiosity_coef", 0.1),
         ({}, "joint_curiosity", True),
         ({"curiosity": "rnd"}, "count_bits", 8),

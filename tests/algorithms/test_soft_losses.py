@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from lightning_marl.functional.stein import sampler_loss
 from lightning_marl.functional.streams import normal
-from tests.algorithms.soft_parts import Head, alone, exists, one_round, others_of
+from tests.algorithms.soft_parts import Head, alone, exists, first_gradient, one_round, others_of
 
 every_seat = pytest.mark.parametrize("seat", [0, 1])
 ALPHA, GAMMA, ROWS, STRIDE = 0.7, 0.9, 12, 3
@@ -16,12 +16,20 @@ ALPHA, GAMMA, ROWS, STRIDE = 0.7, 0.9, 12, 3
 
 def rows_of(steps, seat):
     """Seed 1's samples as one agent sees them."""
-    for k in range(steps.action.shape[2]):
-        now, following, action = (x[1, :, k] for x in (steps.observation, steps.next_observation, steps.action))
-        row = SimpleNamespace(k=k, o=now[seat], o2=following[seat], s=now.flatten(), s2=following.flatten())
+    circle = [seat, *others_of(seat)]
+    for k in range(steps.actions.shape[2]):
+        now, following, action = (x[1, :, k] for x in (steps.observations, steps.next_observations, steps.actions))
+        row = SimpleNamespace(
+            k=k, o=now[seat], o2=following[seat], s=now[circle].flatten(), s2=following[circle].flatten()
+        )
         row.a, row.b, row.joint = action[seat], action[others_of(seat)].flatten(), action.flatten()
-        row.rewards, row.goes_on = steps.reward[1, :, k], 1 - steps.terminated[1, 0, k].item()
+        row.rewards, row.goes_on = steps.rewards[1, :, k], 1 - steps.terminations[1, 0, k].item()
         yield row
+
+
+def by_use(noise, seat, *uses):
+    """Seed 1's noise for one seat."""
+    return {use: x[1, seat] for use, x in zip(uses, noise, strict=True)}
 
 
 def mean(values):
@@ -40,9 +48,22 @@ def soft_value(values, mask):
     return ALPHA * (mean((value / ALPHA).exp() for value in values) * 2 ** mask.sum()).log()
 
 
-def thinned(noise, row, count, width):
-    """The vectors that a thinned row makes of its own and its followers' noise."""
-    return noise[row.k : row.k + STRIDE].flatten()[: count * width].view(count, width)
+def thinned(rows):
+    """The rows that a sampler learns from in the first round."""
+    return list(rows)[1::STRIDE]
+
+
+def vectors(noise, row, count):
+    """A thinned row's part of the noise."""
+    return noise.unflatten(0, (-1, count))[row.k // STRIDE]
+
+
+def check_step(found, losses, network, optimizer, seat):
+    """The loss that a network reported, and the gradient that it followed."""
+    losses = list(losses)
+    check(found[1, seat], losses)
+    (gradient,) = torch.autograd.grad(mean(losses), network.weights)
+    assert_close(first_gradient(optimizer)[1, seat], gradient[1, seat])
 
 
 def stein(particles, q, mask):
@@ -55,14 +76,16 @@ def stein(particles, q, mask):
 @every_seat
 @pytest.mark.parametrize("critic", ["all", "own"])
 def test_masac(seat, critic):
-    old, new, steps, noise, found = one_round("masac", alpha=ALPHA, critic=critic)
+    old, new, steps, noise, found = one_round("masac", alpha=ALPHA, critic=critic, grad_clip=None)
+    *for_others, for_next, for_actor = (x[1] for x in noise)
+    assert len(for_others) == (critic == "all")
 
     def twins(network, state, seen, a, b):
         return [alone(network, row)(*((state, a, b) if critic == "all" else (seen, a))) for row in (seat, seat + 3)]
 
     def critic_loss(row):
-        heads = [Head(alone(old.actor, i)(steps.next_observation[1, i, row.k]), exists(i)) for i in range(3)]
-        drawn = torch.stack([head.draw(noise[1, i, row.k, :2]) for i, head in enumerate(heads)])
+        heads = [Head(alone(old.actor, i)(steps.next_observations[1, i, row.k]), exists(i)) for i in range(3)]
+        drawn = torch.stack([heads[i].draw((for_next if i == seat else noise[0][1])[i, row.k]) for i in range(3)])
         least = min(twins(old.target_critic, row.s2, row.o2, drawn[seat], drawn[others_of(seat)].flatten()))[0]
         value = least - ALPHA * heads[seat].log(drawn[seat])
         return sum(
@@ -71,30 +94,30 @@ def test_masac(seat, critic):
 
     def actor_loss(row):
         head = Head(alone(old.actor, seat)(row.o), exists(seat))
-        a = head.draw(old.split(noise)["actor"][1, seat, row.k])
+        a = head.draw(for_actor[seat, row.k])
         return ALPHA * head.log(a) - min(twins(new.critic, row.s, row.o, a, row.b))[0] + 1e-3 * head.penalty
 
-    assert 0 < steps.terminated[1].sum() < ROWS
+    assert 0 < steps.terminations[1, 0].sum() < ROWS
     check(found["loss/critic"][1, seat], map(critic_loss, rows_of(steps, seat)))
-    check(found["loss/actor"][1, seat], map(actor_loss, rows_of(steps, seat)))
+    check_step(found["loss/actor"], map(actor_loss, rows_of(steps, seat)), old.actor, new.actor_optimizer, seat)
 
 
 @every_seat
 def test_masql(seat):
-    old, new, steps, noise, found = one_round("masql", alpha=ALPHA)
-    noise, mask = {use: x[1, seat] for use, x in old.split(noise).items()}, exists(seat, *others_of(seat))
+    old, new, steps, noise, found = one_round("masql", alpha=ALPHA, grad_clip=None)
+    noise, mask = by_use(noise, seat, "bootstrap", "sampler"), exists(seat, *others_of(seat))
 
     def critic_loss(row):
-        points = (2 * noise["bootstrap"][row.k].view(3, 6) - 1) * mask
+        points = (2 * noise["bootstrap"].view(ROWS, 3, 6)[row.k] - 1) * mask
         value = soft_value([alone(old.target_critic, seat)(row.o2, point) for point in points], mask)
         return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, value)
 
     def sampler(row):
-        particles = [alone(old.actor, seat)(row.o, normal(xi)) * mask for xi in thinned(noise["sampler"], row, 6, 6)]
+        particles = [alone(old.actor, seat)(row.o, normal(xi)) * mask for xi in vectors(noise["sampler"], row, 6)]
         return stein(particles, lambda joint: alone(new.critic, seat)(row.o, joint), mask)
 
     check(found["loss/critic"][1, seat], map(critic_loss, rows_of(steps, seat)))
-    check(found["loss/sampler"][1, seat], map(sampler, list(rows_of(steps, seat))[::STRIDE]))
+    check_step(found["loss/sampler"], map(sampler, thinned(rows_of(steps, seat))), old.actor, new.actor_optimizer, seat)
 
 
 def plain_chains(actor, model, seat, o, noise, depths):
@@ -130,7 +153,10 @@ def plain_chains(actor, model, seat, o, noise, depths):
 )
 def test_gr2(seat, options, weights):
     old, new, steps, noise, found = one_round("gr2", alpha=ALPHA, grad_clip=None, **options)
-    noise, mask = {use: x[1, seat] for use, x in old.split(noise).items()}, exists(*others_of(seat))
+    noise, mask = (
+        by_use(noise, seat, "next_action", "bootstrap", "model", "action", "replies"),
+        exists(*others_of(seat)),
+    )
     q, rows = alone(new.critic, seat), list(rows_of(steps, seat))
 
     def decide(actor, model, o, chance):
@@ -139,38 +165,39 @@ def test_gr2(seat, options, weights):
 
     def critic_loss(row):
         a, _ = decide(old.target_actor, old.opponent_model, row.o2, noise["next_action"][row.k])
-        points = (2 * noise["bootstrap"][row.k].view(3, 4) - 1) * mask
+        points = (2 * noise["bootstrap"].view(ROWS, 3, 4)[row.k] - 1) * mask
         value = soft_value([alone(old.target_critic, seat)(row.o2, a, b) for b in points], mask)
         return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, value)
 
     def model_loss(row):
-        xis = thinned(noise["model"], row, 6, 4)
+        xis = vectors(noise["model"], row, 6)
         particles = [alone(old.opponent_model, seat)(row.o, row.a, normal(xi)) * mask for xi in xis]
         return stein(particles, lambda b: q(row.o, row.a, b), mask)
 
     def actor_losses(row):
-        a, c = decide(old.actor, new.opponent_model, row.o, noise["action"][row.k : row.k + STRIDE].flatten())
-        asked, xis = row.a if "rho_input" in options else a, thinned(noise["replies"], row, 3, 4)
+        a, c = decide(old.actor, new.opponent_model, row.o, noise["action"][row.k // STRIDE])
+        asked, xis = row.a if "rho_input" in options else a, vectors(noise["replies"], row, 3)
         replies = [(alone(new.opponent_model, seat)(row.o, asked, normal(xi)).tanh() * mask).detach() for xi in xis]
         pairs = {3: [(1, 2, 3)], 4: [(0, 1, 2), (2, 3, 4)]}.get(options["k"], [])
         aux = sum(q(row.o, c[low], c[reply]).detach() - q(row.o, c[high], c[reply]) for low, reply, high in pairs)
         return -ALPHA * mean((q(row.o, a, b) / ALPHA).exp() for b in replies).log(), aux + 0 * a[:1]
 
     check(found["loss/critic"][1, seat], map(critic_loss, rows))
-    check(found["loss/opponent_model"][1, seat], map(model_loss, rows[::STRIDE]))
-    main, aux = zip(*map(actor_losses, rows[::STRIDE]), strict=True)
+    model_losses = map(model_loss, thinned(rows))
+    check_step(found["loss/opponent_model"], model_losses, old.opponent_model, new.model_optimizer, seat)
+    main, aux = zip(*map(actor_losses, thinned(rows)), strict=True)
     check(found["loss/actor"][1, seat], main)
     assert ("loss/aux" in found) == (options["k"] >= 2)
     if "loss/aux" in found:
         check(found["loss/aux"][1, seat], aux)
     (gradient,) = torch.autograd.grad(mean(main) + mean(aux), old.actor.weights)
-    assert_close(new.actor.weights.grad[1, seat], gradient[1, seat])
+    assert_close(first_gradient(new.actor_optimizer)[1, seat], gradient[1, seat])
 
 
 @every_seat
 def test_rommeo(seat):
     old, new, steps, noise, found = one_round("rommeo", alpha=ALPHA, prior_coef=0.4, grad_clip=None)
-    noise, mask = {use: x[1, seat] for use, x in old.split(noise).items()}, exists(*others_of(seat))
+    noise, mask = by_use(noise, seat, "bootstrap", "model", "actor"), exists(*others_of(seat))
 
     def terms(prior, model, critic, o, chance):
         rho = Head(alone(model, seat)(o), mask)
@@ -199,37 +226,38 @@ def test_rommeo(seat):
         return 1e-3 * penalty - soft_q
 
     check(found["loss/critic"][1, seat], map(critic_loss, rows_of(steps, seat)))
-    check(found["loss/prior"][1, seat], map(prior_loss, rows_of(old.buffer.newest(ROWS), seat)))
-    for name, loss in (("opponent_model", model_loss), ("actor", actor_loss)):
-        losses = list(map(loss, rows_of(steps, seat)))
-        check(found[f"loss/{name}"][1, seat], losses)
-        (gradient,) = torch.autograd.grad(mean(losses), getattr(old, name).weights)
-        assert_close(getattr(new, name).weights.grad[1, seat], gradient[1, seat])
+    rows, recent = list(rows_of(steps, seat)), rows_of(new.recent(), seat)
+    check_step(found["loss/prior"], map(prior_loss, recent), old.prior, new.prior_optimizer, seat)
+    check_step(found["loss/opponent_model"], map(model_loss, rows), old.opponent_model, new.model_optimizer, seat)
+    check_step(found["loss/actor"], map(actor_loss, rows), old.actor, new.actor_optimizer, seat)
 
 
 @every_seat
 @pytest.mark.parametrize("name", ["ddpg_om", "ddpg_tom"])
 def test_ddpg_with_a_model(name, seat):
-    old, new, steps, _, found = one_round(name, logit_coef=0.0)
-    mask = exists(0, 1, 2) * (torch.arange(6) // 2 != seat)
+    old, new, steps, _, found = one_round(name, logit_coef=0.1, grad_clip=None)
+    own, mask = exists(seat), exists(*others_of(seat))
 
     def predicted(model, o):
         return alone(model.opponent_model, seat)(o).tanh() * mask
 
-    def joint(actor, model, o, rest):
-        a = alone(actor, seat)(o, *[predicted(model, o)] * (name == "ddpg_tom")).tanh() * exists(seat)
-        return torch.cat([rest[: 2 * seat], a, rest[2 * seat + 2 :]])
+    def outputs(actor, model, o):
+        return alone(actor, seat)(o, *[predicted(model, o)] * (name == "ddpg_tom"))
 
     def critic_loss(row):
-        value = alone(old.target_critic, seat)(row.o2, joint(old.target_actor, old, row.o2, predicted(old, row.o2)))
-        return squared_error(alone(old.critic, seat)(row.o, row.joint), row.rewards[seat], row, value)
+        a = outputs(old.target_actor, old, row.o2).tanh() * own
+        value = alone(old.target_critic, seat)(row.o2, a, predicted(old, row.o2))
+        return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, value)
 
-    rows, recent = list(rows_of(steps, seat)), rows_of(old.buffer.newest(ROWS), seat)
+    def actor_loss(row):
+        z = outputs(old.actor, new, row.o)
+        return 0.1 * z[own > 0].square().mean() - alone(new.critic, seat)(row.o, z.tanh() * own, row.b)
+
+    rows = list(rows_of(steps, seat))
+    errors = ((predicted(old, row.o) - row.b)[mask > 0] ** 2 for row in rows_of(new.recent(), seat))
     check(found["loss/critic"][1, seat], map(critic_loss, rows))
-    check(found["loss/opponent_model"][1, seat], ((predicted(old, r.o) - r.joint)[mask > 0] ** 2 for r in recent))
-    check(
-        found["loss/actor"][1, seat], (-alone(new.critic, seat)(r.o, joint(old.actor, new, r.o, r.joint)) for r in rows)
-    )
+    check_step(found["loss/opponent_model"], errors, old.opponent_model, new.model_optimizer, seat)
+    check_step(found["loss/actor"], map(actor_loss, rows), old.actor, new.actor_optimizer, seat)
 
 
 def plain_team(model, o, xi):
@@ -269,22 +297,21 @@ def plain_team(model, o, xi):
 )
 def test_stein_teams(name, options):
     old, new, steps, noise, found = one_round(name, alpha=ALPHA, grad_clip=None, **options)
-    noise, mask, rows = old.split(noise), exists(0, 1, 2), list(rows_of(steps, 0))
-    width = options.get("noise_dim", 1) if name == "gpf" else 2
+    (for_bootstrap, for_sampler), mask, rows = noise, exists(0, 1, 2), list(rows_of(steps, 0))
+    assert for_sampler.shape[-1] == (options.get("noise_dim", 1) if name == "gpf" else 2)
 
     def critic_loss(row):
-        points = (2 * noise["bootstrap"][1, :, row.k].view(3, 3, 2).transpose(0, 1).flatten(1) - 1) * mask
+        points = (2 * for_bootstrap[1].view(3, ROWS, 3, 2)[:, row.k].transpose(0, 1).flatten(1) - 1) * mask
         value = soft_value([alone(old.target_critic, 0)(row.s2, point) for point in points], mask)
         return squared_error(alone(old.critic, 0)(row.s, row.joint), row.rewards.mean(), row, value)
 
     def sampler(row):
-        xis = normal(torch.stack([thinned(each, row, 6, width) for each in noise["sampler"][1]], 1))
+        xis = normal(torch.stack([vectors(each, row, 6) for each in for_sampler[1]], 1))
         particles = [plain_team(old, row.s.view(3, 3), xi) for xi in xis]
         return stein(particles, lambda joint: alone(new.critic, 0)(row.s, joint), mask)
 
     check(found["loss/critic"][1], map(critic_loss, rows))
-    losses = list(map(sampler, rows[::STRIDE]))
+    losses = list(map(sampler, thinned(rows)))
     check(found["loss/sampler"][1], losses)
-    for part in ("actor", *["opening"] * bool(old.opening)):
-        (gradient,) = torch.autograd.grad(mean(losses), getattr(old, part).weights, retain_graph=True)
-        assert_close(getattr(new, part).weights.grad[1], gradient[1])
+    gradients = torch.autograd.grad(mean(losses), [each.weights for each in (old.actor, old.opening) if each])
+    assert_close(first_gradient(new.actor_optimizer)[1], torch.cat(gradients, -1)[1])

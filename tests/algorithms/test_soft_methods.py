@@ -1,7 +1,9 @@
 """What the reasoning methods do beyond their losses: alignment, routing, acting, metrics and refusals."""
 
+import copy
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,33 +11,44 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.functional.streams import Stream
-from tests.algorithms.replay_parts import Scramble, Wage, assert_refused, assert_unused, set_outputs
-from tests.algorithms.soft_parts import METHODS, SMALL, build, one_round, ready, uneven_game
+from lightning_marl.algorithms.parts.critic import Critic
+from lightning_marl.algorithms.parts.optimisation import Optimizer
+from lightning_marl.networks.steps import Step
+from tests.algorithms.replay_parts import RAW, Scramble, Wage, advance, assert_refused, assert_unused, set_outputs
+from tests.algorithms.soft_parts import METHODS, SMALL, build, one_round, scrambled, uneven_game
 from tests.toys import TOY, Uniform, train
 
 every_method = pytest.mark.parametrize("name", METHODS)
 
 
+def in_raw_units(module):
+    """A network's weights. Those of a critic's last layer are multiplied by its deviation."""
+    if not isinstance(module, Critic):
+        return module.weights.detach()
+    body, head = module.network.weights.detach().tensor_split([-(SMALL["hidden"][-1] + 1)], -1)
+    return torch.cat([body, head * module.std.repeat(1, module.network.copies, 1)], -1)
+
+
 @pytest.mark.parametrize("agents", [3, 10])
 def test_a_row_holds_every_other_agent_at_one_time(agents):
     action = (10 * torch.arange(agents)[:, None] + torch.arange(4))[None, :, :, None]
-    found = lm.MASAC(lm.BeautyContest(agents)).others(action)[0]
-    assert found.tolist() == [[[10 * j + t for j in range(agents) if j != i] for t in range(4)] for i in range(agents)]
+    found = Step(action, tuple(range(agents)), actions=action).others[0]
+    circles = [[*range(i + 1, agents), *range(i)] for i in range(agents)]
+    assert found.tolist() == [[[10 * j + t for j in circle] for t in range(4)] for circle in circles]
 
 
 def test_unequal_sizes_keep_their_places():
     model, action = build("masac"), torch.tensor([[1, 2], [3, 0], [5, 6]])[None, :, None]
-    assert model.others(action)[0, :, 0].tolist() == [[3, 0, 5, 6], [1, 2, 5, 6], [1, 2, 3, 0]]
+    found = Step(action, model.seats, actions=action).others
+    assert found[0, :, 0].tolist() == [[3, 0, 5, 6], [5, 6, 1, 2], [1, 2, 3, 0]]
     assert model.others_exist[:, 0].tolist() == [[1, 0, 1, 1], [1, 1, 1, 1], [1, 1, 1, 0]]
 
 
-def test_a_recent_batch_holds_only_written_rows_also_after_the_ring_wraps():
-    buffer = build("rommeo", buffer_size=20).buffer
-    numbered = torch.arange(1.0, 28.0)[None, :, None].expand(2, -1, buffer.rows.width)
-    for start, stop, expected in [(0, 3, [1, 2, 3]), (3, 18, range(7, 19)), (18, 27, range(16, 28))]:
-        buffer.add(numbered[:, start:stop])
-        assert buffer.newest(12).action[1, 2, :, 0].tolist() == list(expected)
+def test_a_recent_batch_holds_the_newest_rows_also_after_the_ring_wraps():
+    model = build("rommeo", buffer_size=25, updates_per_step=1)
+    for _ in range(3):
+        played = advance(model)[0]["agents", "action"].transpose(1, 2).flatten(1, 2)
+        assert torch.equal(model.recent().actions, played[:, -12:].transpose(1, 2))
 
 
 @pytest.mark.parametrize(
@@ -50,18 +63,12 @@ def test_a_recent_batch_holds_only_written_rows_also_after_the_ring_wraps():
 )
 def test_a_learning_rate_moves_only_its_own_networks(name, lr_option, moved):
     old, new, *_ = one_round(name, **{"lr": 0.0, "critic_lr": 0.0, lr_option: 0.01})
-    changed = {key for key, weights in new.named_parameters() if not weights.equal(old.get_parameter(key))}
-    assert {key.partition(".")[0] for key in changed if not key.startswith("target_")} == moved
-
-
-def test_each_loss_of_gr2_reaches_one_network():
-    model, steps, noise = ready("gr2", k=3, mixture=True)
-    parts, rows = model.split(noise), (model.thinned(steps.observation), model.thinned(steps.action))
-    losses = model.actor_losses(*rows, parts) | {"model": model.model_loss(*rows, parts["model"])}
-    networks = {name: getattr(model, name).weights for name in ("actor", "opponent_model", "critic")}
-    for loss, network in (("loss/actor", "actor"), ("loss/aux", "actor"), ("model", "opponent_model")):
-        gradients = torch.autograd.grad(losses[loss].sum(), networks, allow_unused=True, retain_graph=True)
-        assert [name for name, gradient in gradients.items() if gradient is not None] == [network]
+    before, after = (
+        {name: in_raw_units(child) for name, child in model.named_children() if list(child.parameters())}
+        for model in (old, new)
+    )
+    changed = {name for name in after if not torch.allclose(after[name], before[name], rtol=0, atol=1e-12)}
+    assert {name for name in changed if not name.startswith("target_")} == moved
 
 
 @pytest.mark.parametrize(
@@ -75,9 +82,9 @@ def test_each_loss_of_gr2_reaches_one_network():
     ],
 )
 def test_what_each_team_member_needs_of_the_others(name, options, by_noise, by_observation):
-    model, steps, noise = ready(name, **options)
-    inputs = steps.observation[:, :, :1], noise[:, :, :1, : 1 if name == "gpf" else 2]
-    slopes = torch.autograd.functional.jacobian(lambda *x: model.sample(*x)[0, :, 0, 0], inputs)
+    model, generator = scrambled(name, **options), torch.Generator().manual_seed(0)
+    inputs = tuple(torch.rand(2, 3, 1, size, generator=generator).double() for size in (3, model.noise_size))
+    slopes = torch.autograd.functional.jacobian(lambda o, xi: model.sample(Step(o, (0, 1, 2)), xi)[0, :, 0, 0], inputs)
     reads = [" ".join("".join(str(int(cell.any())) for cell in row[0]) for row in each) for each in slopes]
     assert reads == [by_observation, by_noise]
 
@@ -85,14 +92,16 @@ def test_what_each_team_member_needs_of_the_others(name, options, by_noise, by_o
 @every_method
 def test_targets_start_as_copies_and_take_soft_updates(name):
     model = build(name, tau=0.25, updates_per_step=1)
-    before = {key: weights.clone() for key, weights in model.named_parameters()}
-    targets = [key for key in before if key.startswith("target_")]
-    assert len(targets) == (2 if name in ("ddpg_om", "ddpg_tom", "pr2", "gr2") else 1)
+    pairs = [(child, getattr(model, key[7:])) for key, child in model.named_children() if key.startswith("target_")]
+    assert len(pairs) == (2 if name in ("ddpg_om", "ddpg_tom", "pr2", "gr2") else 1)
+    for target, online in pairs:
+        assert_close(target.state_dict(), online.state_dict(), rtol=0, atol=0)
     train(model, 1)
-    for key in targets:
-        online = key.removeprefix("target_")
-        assert before[key].equal(before[online])
-        assert_close(model.get_parameter(key), 0.75 * before[key] + 0.25 * model.get_parameter(online))
+    before = [copy.deepcopy(target) for target, _ in pairs]
+    train(model, 1)
+    for old, (target, online) in zip(before, pairs, strict=True):
+        assert_close(in_raw_units(target), 0.75 * in_raw_units(old) + 0.25 * in_raw_units(online))
+    assert_close(model.target_critic.mean, 0.75 * before[-1].mean + 0.25 * model.critic.mean)
 
 
 @every_method
@@ -109,38 +118,42 @@ def test_padding_is_never_played_and_fixed_opponents_keep_their_seat(name):
 
 @every_method
 def test_a_round_follows_the_device(name):
-    model, steps, noise = ready(name)
-    model.to("meta")
-    model.descend = lambda optimizer, loss, lr: loss.sum().backward()  # fused Adam needs a real device
-    steps = replace(steps, **{key: value.to("meta") for key, value in vars(steps).items() if value is not None})
+    model, _, steps, *_ = one_round(name)
+    names = {weights: name for name, weights in model.named_parameters()}
+    model.to("meta")  # Unlike a move to a GPU, this replaces the parameters.
+    for optimizer in (each for each in model.children() if isinstance(each, Optimizer)):
+        optimizer.weights = [model.get_parameter(names[weights]) for weights in optimizer.weights]
+    steps = replace(steps, **{key: x.to("meta") for key, x in vars(steps).items() if torch.is_tensor(x)})
     model.recent = lambda: steps
-    assert all(value.is_meta for value in model.learn(steps, noise.to("meta"), 1).values())
+    stream = SimpleNamespace(uniform=lambda *shape: steps.rewards.new_empty(2, *shape))  # It has no generator.
+    assert all(value.is_meta for value in model.learn(steps, stream, 1).values())
 
 
 @pytest.mark.parametrize("mixture", [False, True])
 def test_the_trained_opponent_model_shapes_the_action(mixture):
-    model, steps, noise = ready("gr2", mixture=mixture)
-    before = model.target_action(steps, noise)
+    model, _, steps, *_ = one_round("gr2", mixture=mixture)
+    before = model.target_action(steps.next, model.stream("test"))
     model.opponent_model.weights.data.neg_()
-    assert (model.target_action(steps, noise)[..., 0] != before[..., 0]).all()
+    assert (model.target_action(steps.next, model.stream("test"))[..., 0] != before[..., 0]).all()
 
 
 @pytest.mark.parametrize(("obs_value", "learns"), [(1, True), (0, False)])
 def test_the_first_layer_learns_only_from_an_observation_other_than_0(obs_value, learns):
     model = train(build("pr2", lm.BeautyContest(2, obs_value=obs_value), activation="relu", hidden=[16]), 1)
-    assert model.actor.weights.grad[..., :32].any(-1).tolist() == [[learns] * 2] * 2
+    assert model.actor_optimizer.mean[..., :32].any(-1).tolist() == [[learns] * 2] * 2
 
 
 def test_in_a_one_shot_game_the_opponent_model_changes_nothing():
     game = lm.BeautyContest(3)
-    plain = lm.MADDPG(game, critic="actions", other_actions="buffer", **SMALL).double()
+    plain = lm.MADDPG(game, critic="actions", other_actions="buffer", **SMALL | RAW).double()
     assert_close(train(build("ddpg_om", game), 3).actor.weights, train(plain, 3).actor.weights)
 
 
 def test_stored_actions_at_the_bounds_give_a_finite_prior_loss():
-    model, steps, _ = ready("rommeo")
-    steps = replace(steps, action=steps.action.sign().float(), observation=steps.observation.float())
-    assert model.float().prior_loss(steps).isfinite().all()
+    model = scrambled("rommeo", updates_per_step=1).float()
+    batch = model.collector.collect()
+    batch["agents", "action"] = batch["agents", "action"].sign()
+    assert model.update(batch)["loss/prior"].isfinite().all()
 
 
 @pytest.mark.parametrize("kind", [lm.GR2, lm.MADDPG])
@@ -153,7 +166,7 @@ def test_noise_builds_up_over_one_shot_episodes_unless_it_is_reset(kind, reset):
 
 
 def test_rewards_are_scaled_before_they_are_learned():
-    options = SMALL | {"critic_lr": 0.0, "lr": 0.0, "reward_scale": 0.1}
+    options = SMALL | {"critic_lr": 0.0, "lr": 0.0, "reward_scale": 0.1, "updates_per_step": 1}
     model = lm.MASAC(Wage(30.0, horizon=1, actions=lm.Box(1), terminal=True), critic="own", **options)
     set_outputs(model.critic, [1.0])
     assert_close(model.update(model.collector.collect())["loss/critic"], torch.full((2, 2), 2 * (3.0 - 1) ** 2))
@@ -173,8 +186,8 @@ def test_soft_q_learning_finds_the_soft_value_through_truncations():
     """A wage of 1 for ever, plus the entropy of two uniform actions."""
     options = {"alpha": 0.5, "gamma": 0.5, "tau": 0.2, "critic_lr": 0.02, "updates_per_step": 50, "seeds": 1}
     model = train(build("jsql", Wage(1.0, horizon=2, actions=lm.Box(1)), **options), 4)
-    steps, _ = model.draw(Stream([0], "test", dtype=torch.float64))
-    values = model.value(*(x.transpose(1, 3) for x in (steps.observation, steps.action)))
+    steps = model.recent()
+    values = model.critic(steps.now, steps.actions.transpose(1, 3))
     assert values.mean().item() == pytest.approx((1 + 0.5 * 0.5 * 2 * np.log(2)) / (1 - 0.5), rel=0.02)
 
 

@@ -86,7 +86,7 @@ def test_a_quantile_is_taken_for_each_agent_and_waits_for_the_first_update():
     model = watch(InterestingFrames(save=True, quantile=0.5), 6, **options).lightning_module
     assert not names("frames")
     watch(InterestingFrames(save=True, quantile=0.5), 7, **options)
-    scores, sampled = frozen_scores(model).numpy(), model.latest_novelty[0].numpy()
+    scores, sampled = frozen_scores(model).numpy(), model.novelty.latest[0].numpy()
 
     def above(bar):
         return {f"4_{t + 1}" for t in range(2, 7) if (scores[:, t] > bar).any()}

@@ -12,6 +12,7 @@ from lightning_marl.settings.methods import seat_methods
 from lightning_marl.signatures import Option, signature
 from lightning_marl.training.fit import start_from_weights
 from lightning_marl.training.setups import setup_from
+from tests.algorithms.replay_parts import RAW, record
 from tests.algorithms.soft_parts import FEW, SMALL, uneven_game
 from tests.toys import TOY, Uniform, saved_state, train
 
@@ -25,7 +26,7 @@ def setup(methods, game="beauty", **flags):
 
 
 def lineup(methods, game=None, **options):
-    return lm.Lineup(game or uneven_game(), methods=methods, **SMALL | options).double()
+    return lm.Lineup(game or uneven_game(), methods=methods, **SMALL | RAW | options).double()
 
 
 @pytest.mark.parametrize(
@@ -58,9 +59,10 @@ def test_short_names_are_read_whole():
 def test_each_entry_has_its_own_options_and_presets():
     text = "[{method: gr2, k: 3, aux: False, hidden: [4], lr: 1e-2}, DDPG-ToM, MADDPG, ddpg]"
     gr2, tom, maddpg, ddpg = setup(text, **{"env.num_agents": "4", "model.hidden": "7,7"}).model.members
-    assert (gr2.k, gr2.aux, gr2.hidden, gr2.lr, gr2.alpha, gr2.grad_clip) == (3, False, (4,), 0.01, 0.5, None)
-    assert (tom.theory_of_mind, tom.hidden, tom.grad_clip) == (True, (7, 7), 0.5)
-    assert [member.critic.layers[0].inputs for member in (tom, maddpg, ddpg)] == [1 + 4, 4 + 4, 1 + 1]
+    assert [gr2.option(name) for name in ("k", "aux", "lr", "alpha", "grad_clip")] == [3, False, 0.01, 0.5, None]
+    assert (list(gr2.networks.hidden), list(tom.networks.hidden)) == ([4], [7, 7])
+    assert (tom.theory_of_mind, tom.grad_clip) == (True, 0.5)
+    assert [member.critic.network.shapes[0][0] for member in (tom, maddpg, ddpg)] == [1 + 4, 4 + 4, 1 + 1]
     assert setup("gr2,maddpg", **{"model.grad_clip": "0.5"}).model.members[0].grad_clip == 0.5
 
 
@@ -81,7 +83,7 @@ def test_one_method_for_all_is_that_method(method, kind, options):
 def test_members_that_share_out_maddpgs_networks_learn_as_it_does():
     """So each gets its own reward, and the target actions that the others computed before anyone's step."""
     options = {"other_actions": "buffer", "tau": 0.5, "lr": 0.05}
-    whole = lm.MADDPG(uneven_game(), updates_per_step=1, **SMALL | options).double()
+    whole = lm.MADDPG(uneven_game(), updates_per_step=1, **SMALL | RAW | options).double()
     split = lineup([{"method": "maddpg", "seats": seats, **options} for seats in ([0, 2], [1])], updates_per_step=1)
     for member in split.members:
         for name, weights in member.named_parameters():
@@ -101,13 +103,11 @@ def test_members_start_from_different_weights():
 def test_every_method_gives_a_target_action_of_its_own_size_beside_a_fixed_opponent(method):
     game = uneven_game()
     model = lineup(["maddpg", method, "ddpg"], game, opponents=[Uniform(game, [2])], updates_per_step=1)
-    reader, given = model.members[0], []
-    learn = reader.learn
-    reader.learn = lambda steps, *rest: given.append(steps) or learn(steps, *rest)
+    given = record(model.members[0])
     assert not train(model, 1).diverged.any()
-    (steps,) = given
-    assert (steps.next_action != 0).all(2)[0].tolist() == [[True, True], [True, False], [True, True]]
-    assert (steps.next_action[..., 0] != steps.action[..., 0]).all()
+    ((steps, _),) = given
+    assert (steps.next_actions != 0).all(2)[0].tolist() == [[True, True], [True, False], [True, True]]
+    assert (steps.next_actions[..., 0] != steps.actions[..., 0]).all()
 
 
 def test_members_keep_their_own_schedules_and_metrics():
@@ -129,7 +129,7 @@ def test_a_saved_config_repeats_the_seating_and_its_common_values_can_change():
     Path("saved.yaml").write_text(as_yaml(first.settings))
     assert setup_from(None, None, "saved.yaml", {}).settings == first.settings
     members = setup_from(None, None, "saved.yaml", {"model.hidden": [5]}).model.members
-    assert [(member.seats, member.hidden) for member in members] == [((0,), (5,)), ((1,), (5,)), ((2,), (5,))]
+    assert [(member.seats, *member.networks.hidden) for member in members] == [((0,), 5), ((1,), 5), ((2,), 5)]
 
 
 def test_saved_entries_leave_out_what_cannot_act_and_can_be_typed_again():

@@ -7,7 +7,7 @@ import pytest
 
 import lightning_marl as lm
 from lightning_marl.functional import capacity
-from lightning_marl.networks import layers
+from lightning_marl.networks import architectures
 
 FAMILIES = [
     ("mavpg", "coin"),
@@ -89,5 +89,5 @@ def test_stated_limits(game, overrides, words, refusal):
 
 
 def test_weights_that_cannot_fit_are_not_drawn(refusal, monkeypatch):
-    monkeypatch.delattr(layers.Dense, "initial")
+    monkeypatch.setattr(architectures, "like_linear", None)
     assert "model.hidden" in refusal("gda", "coin", {"model.hidden": [4096] * 4})

@@ -20,7 +20,9 @@ ACTIONS = (3, 2, 4)
 
 def inputs(steps, agents):
     """x, u and x′ of seed 0, those agents side by side."""
-    return [torch.cat([x[0, i] for i in agents], 1) for x in (steps.observation, steps.action, steps.next_observation)]
+    return [
+        torch.cat([x[0, i] for i in agents], 1) for x in (steps.observations, steps.actions, steps.next_observations)
+    ]
 
 
 def plain_networks(model, row, agents):
@@ -72,7 +74,7 @@ def test_each_row_is_scored_before_the_module_takes_its_one_step(kind, discrete,
             one_round = icm_round if kind == "icm" else rnd_round
             scores = one_round(networks, *inputs(steps, agents), [ACTIONS[i] for i in agents], discrete)
             assert_close(steps.reward[0, list(agents)], COEF * scores.expand(len(agents), -1))
-        assert_close(metrics["train/bonus"].expand(2, 3), steps.reward.mean(-1))
+        assert_close(metrics["train/bonus"], steps.reward.mean(-1))
     for k, networks in enumerate(plain):
         assert_same_networks(plain_networks(model, k, len(groups[0])), [each.online for each in networks])
 
@@ -99,7 +101,7 @@ def test_known_count_bonuses(decay, bonuses):
     for visits in (1, 4, 100):
         sizes = {"num_envs": visits, "rollout_steps": 1, "batch_size": 1}
         model = learner(lm.IQL, Wage(wage=0), curiosity="count", joint_curiosity=True, count_decay=decay, **sizes)
-        found.append(advance(model)[1]["train/bonus"].item())
+        found.append(advance(model)[1]["train/bonus"].unique().item())
     assert found == pytest.approx(bonuses)
 
 
@@ -109,7 +111,7 @@ def test_the_bonus_is_added_to_the_standardised_reward_and_never_stored():
     raw = batch["next", "agents", "reward"][0, ..., 0].flatten(0, 1)
     steps, _ = curious.rounds[-1]
     reward = ((sources(batch, steps)["next", "agents", "reward"][..., 0] - raw.mean(0)) / raw.std(0, correction=0)).T
-    assert_close(steps.reward[0], reward + 5 * curious.latest_novelty[0])
+    assert_close(steps.reward[0], reward + 5 * curious.novelty.latest[0])
     assert_close(metrics["train/abs_reward"][0], reward.abs().mean(1))
 
 
@@ -120,6 +122,8 @@ def test_a_coefficient_of_zero_reproduces_the_run_without_curiosity(kind, discre
     def weights(**options):
         model = learner(kind, Scramble(discrete=discrete), dropout=0.1, **options).float()
         advance(model, 3)
-        return {name: value for name, value in model.state_dict().items() if not name.startswith("novelty")}
+        return {
+            name: value for name, value in model.state_dict().items() if not name.startswith(("novelty", "curiosity"))
+        }
 
     assert_close(weights(curiosity=curiosity, joint_curiosity=joint, curiosity_coef=0), weights(), rtol=0, atol=0)

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -20,7 +20,7 @@ from lightning_marl.algorithms.parts.bonus import CuriosityKind, Novelty
 from lightning_marl.algorithms.parts.critic import Critic, QCritics, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
-from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, standardising
+from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, standardised
 from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.data.replay_buffer import ReplayBuffer
 from lightning_marl.envs.game import Box, Game
@@ -48,6 +48,8 @@ from lightning_marl.policies.policy import Policy
 
 CURIOSITY_CLIP = 0.5
 MAX_BUFFER = 2**24  # Rows are sampled with float32 noise, which cannot tell more of them apart.
+MAX_DRAW = 2**18  # the most observed numbers that a seed draws from the buffer at once, unless one batch has more
+RESCALE_EVERY = 10  # rounds
 NEAR_ZERO = 0.003  # A last layer that starts within this bound favours no part of the box.
 ONE_SHOT = "a one-shot game has no next state to bootstrap from"
 
@@ -214,16 +216,15 @@ class OffPolicy(Algorithm):
         if self.iteration < self._first_update:
             return {}
         stream, rounds = self.stream("replay"), defaultdict(list)
-        scaled = standardising(self.buffer, self.processes) if self.standardize_rewards else torch.positive
         for learner in self.learners:
             learner.networks.use_dropout(learner.dropout, stream)
-        for k in range(1, self.updates_per_step + 1):
-            sample = Transitions.of(self.buffer.sample(stream, *self.sample_shape), self)
-            sample.rewards, metrics = self._with_bonus(sample, scaled(sample.rewards))
+        done = (self.iteration - self._first_update) * self.updates_per_step
+        for update, sample in enumerate(self._samples(stream), done + 1):
+            sample.rescales = update % RESCALE_EVERY == 1
+            sample.rewards, metrics = self._with_bonus(sample)
             if self.reads_next_actions:
                 sample.next_actions = self._target_actions(sample, stream)
-            metrics |= self.learn(sample, stream, (self.iteration - self._first_update) * self.updates_per_step + k)
-            for name, value in metrics.items():
+            for name, value in (metrics | self.learn(sample, stream, update)).items():
                 rounds[name].append(value.detach())
         return {name: torch.stack(values).mean(0) for name, values in rounds.items()}
 
@@ -362,6 +363,17 @@ class OffPolicy(Algorithm):
             return super().mark_process_state()
         return restore
 
+    def _samples(self, stream: Stream) -> Iterator[Transitions]:
+        """The batches of this iteration's rounds. Several are drawn at once, as each draw has a high fixed cost."""
+        (count, length), size = self.sample_shape, self.batch_size * self.game.num_agents
+        most = max(1, MAX_DRAW // (size * math.prod(self.game.observation_shape)))
+        for start in range(0, self.updates_per_step, most):
+            rounds = min(most, self.updates_per_step - start)
+            drawn = Transitions.of(self.buffer.sample(stream, count * rounds, length), self)
+            if self.standardize_rewards:
+                drawn.rewards = standardised(drawn.rewards, self.buffer, self.processes)
+            yield from drawn.dealt(rounds)
+
     @torch.no_grad()
     def _target_actions(self, batch: Transitions, stream: Stream) -> Tensor:
         """Every agent's next action. That of an opponent with memory cannot be replayed, and no critic reads it."""
@@ -379,9 +391,9 @@ class OffPolicy(Algorithm):
             joint = seated(joint, action.transpose(1, 2), opponent.seats)
         return joint
 
-    def _with_bonus(self, batch: Transitions, rewards: Tensor) -> tuple[Tensor, Metrics]:
+    def _with_bonus(self, batch: Transitions) -> tuple[Tensor, Metrics]:
         """All agents' rewards as they are learned from. The module of curiosity scores before it learns."""
-        metrics: Metrics = {}
+        rewards, metrics = batch.rewards, Metrics()
         if self.novelty is not None:
             score, losses = self.novelty.forward(batch)
             if self.curiosity_optimizer is not None:

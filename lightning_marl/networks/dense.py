@@ -79,12 +79,11 @@ class MLP(Network):
         self.head_size = parts[-1].shape[-1]
         self.dropout: Dropout | None = None
         self._activation = {"relu": torch.relu_, "tanh": torch.tanh_}[activation]
-        self._views: list[Tensor] = []
 
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, None]:
         seeds, agents, samples = x.shape[:3]
         is_trained = weights.requires_grad and torch.is_grad_enabled()
-        parameters = self.unpack(weights, agents) if is_trained else self._constant(weights, agents)
+        parameters = self.unpack(weights, agents)
         # Samples go last, as products, softmaxes and maxima are several times slower along a short last axis.
         y = x.reshape(seeds * agents, samples, -1).mT
         for layer in range(0, len(parameters), 2):
@@ -95,16 +94,6 @@ class MLP(Network):
             matrix, *bias = parameters[layer : layer + 2]
             y = torch.baddbmm(bias[0], matrix.mT, y) if bias else torch.bmm(matrix.mT, y)
         return y.view(seeds, agents, -1, samples).mT, None
-
-    def _constant(self, weights: Tensor, agents: int) -> list[Tensor]:
-        """Making the views costs as much as a small product, so those of its own weights are kept."""
-        own = self.weights
-        if weights.data_ptr() != own.data_ptr() or weights.shape != own.shape or own.shape[1] != agents:
-            return self.unpack(weights, agents)
-        if not self._views or self._views[0].data_ptr() != own.data_ptr():
-            with torch.inference_mode(False):
-                self._views = self.unpack(own.detach(), agents)
-        return self._views
 
 
 def mlp(

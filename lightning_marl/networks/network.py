@@ -38,6 +38,7 @@ class Network(nn.Module, ABC):
         self.sizes = [math.prod(shape) for shape in shapes]
         self.view: View = observed
         self.standardiser: Standardiser | None = None
+        self._views: list[Tensor] = []
 
     @abstractmethod
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -97,11 +98,27 @@ class Network(nn.Module, ABC):
 
     def unpack(self, weights: Tensor, agents: int) -> list[Tensor]:
         """Each parameter as a view `[seed × agent, *shape]`."""
-        parts = weights.expand(-1, agents, -1).flatten(0, 1).split_with_sizes(self.sizes, -1)
-        return [part.view(len(part), *shape) for part, shape in zip(parts, self.shapes, strict=False)]
+        own = self.weights
+        is_constant = not (weights.requires_grad and torch.is_grad_enabled())
+        if (
+            is_constant
+            and weights.data_ptr() == own.data_ptr()
+            and weights.shape == own.shape
+            and own.shape[1] == agents
+        ):
+            # Making the views costs as much as a small product, so those of its own weights are kept.
+            if not self._views or self._views[0].data_ptr() != own.data_ptr():
+                with torch.inference_mode(False):
+                    self._views = self._split(own.detach())
+            return self._views
+        return self._split(weights if weights.shape[1] == agents else weights.expand(-1, agents, -1))
 
     def extra_repr(self) -> str:
         return self.description
+
+    def _split(self, weights: Tensor) -> list[Tensor]:
+        parts = weights.flatten(0, 1).split_with_sizes(self.sizes, -1)
+        return [part.view(-1, *shape) for part, shape in zip(parts, self.shapes, strict=False)]
 
     def _inputs(self, x: Tensor, extra: Sequence[Tensor]) -> Tensor:
         if self.standardiser is not None:

@@ -5,6 +5,7 @@ from typing import Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import mse_loss
 
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.envs.episodes import align
@@ -20,6 +21,8 @@ ADAM_EPS = 1e-5
 
 class Batch(Protocol):
     """What a critic needs of a rollout or of replayed transitions."""
+
+    rescales: bool
 
     def mean(self, x: Tensor) -> Tensor:
         """This process's mean over the samples, `[seed, seat]`, weighted so that processes average to the whole."""
@@ -42,6 +45,7 @@ class Critic(nn.Module):
         self.mean: Tensor = nn.Buffer(zeros.clone())
         self.std: Tensor = nn.Buffer(zeros + std)
         self.curvature: Tensor = nn.Buffer(zeros.clone())
+        self.targets: list[Critic] = []  # Its target networks keep the same `std`.
 
     def forward(self, step: Step, *actions: Tensor, weights: Tensor | None = None) -> Tensor:
         return torch.addcmul(self.mean, self.std, self.network.forward(step, *actions, weights=weights).squeeze(-1))
@@ -64,11 +68,13 @@ class Critic(nn.Module):
 
         `mean` takes up the mean error at once, and so the network learns only the rest.
         """
-        error = (value - target).view(-1, *target.shape)
-        shift = batch.overall_mean(error.detach().mean(0))
-        self.mean.sub_(shift)
-        shift = align(shift[..., 0], target)
-        return batch.mean(((error - shift).square() + shift.square()).sum(0))
+        with torch.no_grad():
+            errors = (value - target).view(-1, *target.shape)
+            shift = batch.overall_mean(errors.mean(0))
+            self.mean.sub_(shift)
+            shift = align(shift[..., 0], target)
+        squares = mse_loss(value, (target + shift).expand_as(value), reduction="none").addcmul(shift, shift)
+        return batch.mean(squares if squares.ndim == target.ndim else squares.sum(0))
 
     @torch.no_grad()
     def recentre(self, error: Tensor, slope: Tensor, batch: Batch) -> Tensor:
@@ -91,19 +97,18 @@ class Critic(nn.Module):
     @torch.no_grad()
     def rescale(self, target: Tensor, batch: Batch) -> None:
         """Let `std` follow the targets without moving any value (PopArt; van Hasselt et al. 2016)."""
+        if not batch.rescales:
+            return
         centre = self._pooled(batch.overall_mean(target))
         variance = self._pooled(batch.overall_mean((target - align(centre[..., 0], target)).square()))
         std = torch.where(self.std > 0, self.std.square().lerp(variance, MOMENTUM), variance).sqrt()
         # Constant targets would otherwise shrink it for ever, and the last layer would overflow.
-        self.set_std(std.maximum(self.std * self._head.abs().amax((1, 3))[..., None] / MAX_HEAD_WEIGHT))
-
-    def set_std(self, std: Tensor) -> None:
-        """Change the unit of the network's outputs, and its last layer against that."""
-        changes = std > 0
-        if self.network.head_size == 1:  # A lone gain would be slow to grow back from 0.
-            changes = self.std > 0
-        self._head.mul_(torch.where(changes, self.std / std, 1)[:, None])
-        self.std.copy_(std)
+        std = std.maximum(self.std * self._head.abs().amax((1, 3))[..., None] / MAX_HEAD_WEIGHT)
+        changes = self.std > 0 if self.network.head_size == 1 else std > 0  # A lone gain is slow to grow back from 0.
+        factor = torch.where(changes, self.std / std, 1)[:, None]
+        for critic in (self, *self.targets):
+            critic._head.mul_(factor)
+            critic.std.copy_(std)
 
     @property
     def _head(self) -> Tensor:
@@ -144,14 +149,18 @@ Followed = TypeVar("Followed", bound=Network | Critic)
 def frozen_copy(online: Followed) -> Followed:
     """A target network. It shares the statistics of its inputs with the online one."""
     standardiser = (online.network if isinstance(online, Critic) else online).standardiser
-    return copy.deepcopy(online, {id(standardiser): standardiser}).requires_grad_(False)  # type: ignore[return-value]
+    target = copy.deepcopy(online, {id(standardiser): standardiser})
+    target.requires_grad_(False)
+    if isinstance(online, Critic) and isinstance(target, Critic):
+        online.targets.append(target)
+    return target
 
 
 @torch.no_grad()
 def soft_update(target: Followed | None, online: Followed, tau: Tensor | float) -> None:
     """θ̄ ← (1 − τ) θ̄ + τ θ, if there is a target network."""
     if isinstance(target, Critic) and isinstance(online, Critic):
-        target.set_std(online.std)
+        target.std.copy_(online.std)
         target.mean.lerp_(online.mean, tau)
         target.network.weights.lerp_(online.network.weights, tau)
     elif isinstance(target, Network) and isinstance(online, Network):

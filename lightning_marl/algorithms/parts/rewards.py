@@ -1,6 +1,5 @@
 """The rewards that a replay learner stores and learns from, which may say less than the game's."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -44,10 +43,10 @@ class StoredRewards:
         return torch.where(pays, owed / self.every, 0)
 
 
-def standardising(buffer: ReplayBuffer, processes: Processes) -> Callable[[Tensor], Tensor]:
-    """A function that gives rewards `[seed, agent, sample]` mean 0 and variance 1 over what the buffer holds."""
+def standardised(rewards: Tensor, buffer: ReplayBuffer, processes: Processes) -> Tensor:
+    """Rewards `[seed, agent, sample]`, shifted and scaled to mean 0 and variance 1 over what the buffer holds."""
     mean, square = (processes.sum(buffer.reward_moments()) / processes.size)[..., None]
     deviation = (square - mean.square()).clamp_min(0).sqrt()
     # Rewards that are all alike become 0; dividing their rounding error by 1e-8 would not give that.
     scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / (deviation + 1e-8), 0)
-    return lambda rewards: ((rewards - mean) * scale).to(rewards.dtype)
+    return ((rewards - mean) * scale).to(rewards.dtype)

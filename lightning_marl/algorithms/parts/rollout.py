@@ -39,6 +39,8 @@ class Rollout:
         own_done: where a seat's own episode ends; `done` is where everyone's does.
     """
 
+    rescales = True
+
     def __init__(self, batch: TensorDictBase, learner: Algorithm) -> None:
         self.batch, self.seats, self.processes, self.game = batch, learner.seats, learner.processes, learner.game
         following, unpadded = batch["next"], batch.get(("collector", "mask"), None)

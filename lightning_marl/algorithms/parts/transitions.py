@@ -23,6 +23,7 @@ class Transitions:
         next_actions: what all agents would play next, for the methods that read them.
         weights: each sample's weight in a loss, which is 0 where an agent did not act; None if all are 1.
         first: true where an episode begins, if the samples are sequences of `length` consecutive steps.
+        rescales: whether critics adapt their scale to this batch, which would be slow in every round.
     """
 
     seats: tuple[int, ...]
@@ -38,6 +39,7 @@ class Transitions:
     weights: Tensor | None = None
     first: Tensor | None = None
     length: int = 1
+    rescales: bool = True
 
     @classmethod
     def of(cls, batch: TensorDictBase, learner: Algorithm) -> "Transitions":
@@ -54,6 +56,7 @@ class Transitions:
             by_agent(following["reward"])[..., 0],
             by_agent(following["observation"]).flatten(3),
         )
+        rewards = rewards.contiguous()
         terminations = by_agent(batch["next", "terminated"]).expand_as(rewards)
         steps = cls(learner.seats, learner.processes, observations, actions, rewards, next_observations, terminations)
         if (legal := now.get("action_mask", None)) is not None:
@@ -95,6 +98,12 @@ class Transitions:
         weights = self.own(self.weights).to(x.dtype)
         total, weight = (self.processes.sum(each.sum(-1, keepdim=True)) for each in (x * weights, weights))
         return total / weight.where(weight > 0, 1)
+
+    def dealt(self, count: int) -> list["Transitions"]:
+        """Its sequences, dealt out in turn to `count` batches."""
+        tensors = {name: x for name, x in vars(self).items() if isinstance(x, Tensor)}
+        hands = (x.unflatten(2, (-1, count, self.length)).movedim(3, 0).flatten(3, 4) for x in tensors.values())
+        return [replace(self, **dict(zip(tensors, hand, strict=True))) for hand in zip(*hands, strict=True)]
 
     def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Transitions":
         """The seats' own part, with `change` applied to each tensor `[seed, seat, sample, ...]`."""

@@ -14,7 +14,7 @@ from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.custom import CustomModule, NetworkOption
 from lightning_marl.networks.dense import MLP, Activation, Dropout, gaussian, glorot, like_linear, within
-from lightning_marl.networks.modules import ACTIVATIONS, Gain, LSTMCell, Recurrent, hidden_layers
+from lightning_marl.networks.modules import ACTIVATIONS, Gain, GRUCell, LSTMCell, hidden_layers
 from lightning_marl.networks.network import Network
 from lightning_marl.networks.stacked import Body, Stacked
 from lightning_marl.networks.standardiser import Standardiser
@@ -183,11 +183,12 @@ class Networks:
         before, after = {"conv": (hidden[:1], hidden[1:]), "conv_lstm": ((), ())}.get(kind, (hidden[:-1], ()))
         encoder = self._initialised(*layers, *hidden_layers([size, *before], self.activation))
         size = [size, *before][-1]
+        cell: nn.Module = nn.Identity()
         if kind in RECURRENT:
-            encoder = Recurrent(encoder, (nn.GRUCell if kind == "gru" else LSTMCell)(size, hidden[-1]))
+            cell = (GRUCell if kind == "gru" else LSTMCell)(size, hidden[-1])
             size, after = hidden[-1], hidden[-1:] if joining else ()
         self._use_layers([*before, *after], layout)
-        return Body(encoder, shape, self._head(size + joining, after, layout))
+        return Body(cell, shape, self._head(size + joining, after, layout), encoder)
 
     def _custom_body(self, custom: CustomModule, shape: tuple[int, ...], layout: Layout) -> Body:
         """A user's module reads observations alone. Where a method has more inputs, dense layers join them with it."""

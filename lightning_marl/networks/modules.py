@@ -41,21 +41,15 @@ class LSTMCell(nn.Module):
         return hidden, torch.cat([hidden, cell], -1)
 
 
-class Recurrent(nn.Module):
-    """An encoder, and then a cell."""
-
-    def __init__(self, encoder: nn.Module, cell: LSTMCell | nn.GRUCell) -> None:
-        super().__init__()
-        self.encoder, self.cell = encoder, cell
+class GRUCell(nn.GRUCell):
+    """PyTorch's cell, with the methods of a recurrent network."""
 
     def initial_state(self, batch: int) -> Tensor:
-        if isinstance(self.cell, LSTMCell):
-            return self.cell.initial_state(batch)
-        return self.cell.weight_hh.new_zeros(batch, self.cell.hidden_size)
+        return self.weight_hh.new_zeros(batch, self.hidden_size)
 
-    def forward(self, observation: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        result = self.cell(self.encoder(observation), state)
-        return (result, result) if isinstance(result, Tensor) else result
+    def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        state = super().forward(x, state)
+        return state, state
 
 
 class Gain(nn.Module):

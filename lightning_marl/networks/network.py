@@ -51,10 +51,8 @@ class Network(nn.Module, ABC):
     def forward(self, x: Tensor | Step, *extra: Tensor, weights: Tensor | None = None) -> Tensor:
         """An `extra` input may hold several particles for each sample, and the other inputs are then repeated."""
         weights, state = self.weights if weights is None else weights, None
-        if isinstance(x, Step):
-            if self.state_size and x.memory is not None:
-                state = x.memory(self, weights)
-            x = self.view(x)
+        if self.state_size and isinstance(x, Step) and x.memory is not None:
+            state = x.memory(self, weights)
         return self.step(x, state, extra, weights)[0]
 
     def frozen(self, x: Tensor | Step, *extra: Tensor) -> Tensor:
@@ -62,7 +60,7 @@ class Network(nn.Module, ABC):
         return self.forward(x, *extra, weights=self.weights.detach())
 
     def step(
-        self, x: Tensor, state: Tensor | None, extra: Sequence[Tensor] = (), weights: Tensor | None = None
+        self, x: Tensor | Step, state: Tensor | None, extra: Sequence[Tensor] = (), weights: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The outputs and the next state. A state follows what the network sees, with any `extra` inputs at 0."""
         x = self._inputs(x, extra)
@@ -79,7 +77,7 @@ class Network(nn.Module, ABC):
             first: `[seed, 1, sequence, time]`, true where an episode begins.
             start: the state before each sequence, `[seed, agent, sequence, state]`; by default zeros.
         """
-        x = self._inputs(self.view(step), ()).unflatten(2, first.shape[2:])
+        x = self._inputs(step, ()).unflatten(2, first.shape[2:])
         if start is None:
             start = x.new_zeros(*x.shape[:3], self.state_size)
         keep = (~first).to(x.dtype).expand(x.shape[:4])[..., None]
@@ -120,9 +118,17 @@ class Network(nn.Module, ABC):
         parts = weights.flatten(0, 1).split_with_sizes(self.sizes, -1)
         return [part.view(-1, *shape) for part, shape in zip(parts, self.shapes, strict=False)]
 
-    def _inputs(self, x: Tensor, extra: Sequence[Tensor]) -> Tensor:
-        if self.standardiser is not None:
-            x = self.standardiser.forward(x.flatten(3))
+    def _seen(self, x: Tensor | Step) -> Tensor:
+        if self.standardiser is None:
+            return self.view(x) if isinstance(x, Step) else x
+        if not isinstance(x, Step):
+            return self.standardiser.forward(x.flatten(3))
+        if self.standardiser not in x.standardised:
+            x.standardised[self.standardiser] = self.standardiser.forward(self.view(x))
+        return x.standardised[self.standardiser]
+
+    def _inputs(self, x: Tensor | Step, extra: Sequence[Tensor]) -> Tensor:
+        x = self._seen(x)
         if extra:
             samples = max(each.shape[2] for each in (x, *extra))
             x = torch.cat([repeated(each, samples) for each in (x.flatten(3), *extra)], -1)

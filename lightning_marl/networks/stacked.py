@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
+from torch.func import vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lightning_marl.functional.capacity import require_memory
@@ -19,47 +19,66 @@ from lightning_marl.networks.network import Network
 
 
 class Body(nn.Module):
-    """One agent's network: a module on the observation, and perhaps a `head` on its outputs and any further inputs.
+    """One agent's network: an `encoder`, then a `module` that may be recurrent, then a `head`.
 
     States are flat, and are kept as their difference from the module's initial state, which may be learned.
 
     Args:
-        shape: that of the observation, which leads a flat input. If None, the module gets the input as it is.
+        shape: that of the observation, which leads a flat input. If None, the input is passed on as it is.
+        head: it also reads the rest of the input.
     """
 
-    def __init__(self, module: nn.Module, shape: tuple[int, ...] | None = None, head: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        shape: tuple[int, ...] | None = None,
+        head: nn.Module | None = None,
+        encoder: nn.Module | None = None,
+    ) -> None:
         super().__init__()
+        self.encoder, self.shape = encoder, shape
         self.module: Any = module
-        self.shape, self.head = shape, head
+        self.head = head
+        initial = self.module.initial_state(1) if hasattr(module, "initial_state") else torch.zeros(1, 0)
+        self.state_shape, self._starts_at_zero = initial.shape[1:], not (initial.requires_grad or initial.any())
 
     def forward(self, x: Tensor, state: Tensor | None = None, keep: Tensor | None = None) -> tuple[Tensor, ...]:
-        """The outputs and any next state. Given `keep`, the state after each step of `[batch, time, input]`."""
-        observation, rest = x, x[..., :0]
-        if self.shape is not None:
-            observation, rest = x.tensor_split([math.prod(self.shape)], -1)
-            observation = torch.unflatten(observation, -1, self.shape)
+        """The outputs and any next state. Given `keep` `[batch, time, 1]`, the state after each step of sequences."""
+        rest = None
+        if self.shape is not None and x.shape[1:] != self.shape:
+            x, rest = x.tensor_split([math.prod(self.shape)], -1)
+            x = torch.unflatten(x, -1, self.shape)
+        if self.encoder is not None:
+            x = self.encoder(x)
         if state is None:
-            return (self._finish(self.module(observation), rest),)
-        initial = self.module.initial_state(len(x)).to(x)
+            return (self._finish(self.module(x), rest),)
         if keep is None:
-            y, following = self.module(observation, initial + state.view_as(initial))
-            return self._finish(y, rest), (following - initial).reshape(state.shape)
+            y, state = self._advance(x, state)
+            return self._finish(y, rest), state
         states = [state]
-        for now, kept in zip(observation.unbind(1), keep.unbind(1), strict=True):
-            following = self.module(now, initial + (kept * states[-1]).view_as(initial))[1]
-            states.append((following - initial).reshape(state.shape))
+        for now, kept in zip(torch.unflatten(x, 0, keep.shape[:2]).unbind(1), keep.unbind(1), strict=True):
+            states.append(self._advance(now, kept * states[-1])[1])
         return (torch.stack(states[1:], 1),)
 
     def train(self, mode: bool = True) -> Self:
         """A policy must act as it learns, so the module stays in one mode."""
         return self
 
-    def _finish(self, y: Tensor, rest: Tensor) -> Tensor:
-        return y if self.head is None else self.head(torch.cat([y, rest], -1))
+    def _advance(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if self._starts_at_zero and len(self.state_shape) == 1:
+            return self.module(x, state)  # type: ignore[no-any-return]
+        initial = self.module.initial_state(len(x)).to(x)
+        y, following = self.module(x, initial + state.view_as(initial))
+        return y, (following - initial).reshape(state.shape)
+
+    def _finish(self, y: Tensor, rest: Tensor | None) -> Tensor:
+        if rest is not None and rest.shape[-1]:
+            y = torch.cat([y, rest], -1)
+        return y if self.head is None else self.head(y)
 
 
 class Stacked(Network):
-    """Runs views of the flat `weights` through one `Body`, by `functional_call` under `vmap`.
+    """Runs views of the flat `weights` through one `Body`, under `vmap`.
 
     Buffers and frozen parameters are the same for all seeds and agents.
     """
@@ -74,18 +93,19 @@ class Stacked(Network):
             rows = [torch.cat([each.flatten() for each in _trainable(body)]) for body in bodies]
         weights = torch.stack(rows).detach().float().view(*seeds.shape, -1)
         super().__init__(weights, [each.shape for each in parameters], " ".join(repr(body).split()))
-        if hasattr(body.module, "initial_state"):
-            self.state_size = body.module.initial_state(1).numel()
+        self.state_size = body.state_shape.numel()
         if body.head is not None:
             self.head_size = sum(each.numel() for each in list(body.head.modules())[-1].parameters())
         # Tied weights have several names. The body keeps no parameter of its own, so that none is trained or saved.
         places = {id(each): place for place, each in enumerate(parameters)}
         named = [*body.named_parameters(remove_duplicate=False), *body.named_buffers(remove_duplicate=False)]
-        self._places = {name: places[id(tensor)] for name, tensor in named if id(tensor) in places}
+        self._slots: list[tuple[nn.Module, str, int]] = []
         for name, tensor in named:
-            owner, _, attribute = name.rpartition(".")
-            delattr(body.get_submodule(owner), attribute)
-            body.get_submodule(owner).register_buffer(attribute, tensor.detach(), persistent=False)
+            path, _, attribute = name.rpartition(".")
+            delattr(owner := body.get_submodule(path), attribute)
+            owner.register_buffer(attribute, tensor.detach(), persistent=False)
+            if id(tensor) in places:
+                self._slots.append((owner, attribute, places[id(tensor)]))
         self.body = body.float()
 
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -97,19 +117,25 @@ class Stacked(Network):
         return y, state
 
     def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor) -> Tensor:
-        return self._call(weights, x, state, keep)[0]
+        return self._call(weights, x.flatten(2, 3), state, keep)[0]
 
     def __repr__(self) -> str:
         return self.description
 
     def _call(self, weights: Tensor, *inputs: Tensor) -> list[Tensor]:
-        def one(parameters: list[Tensor], *own: Tensor) -> Any:
-            named = {name: parameters[place] for name, place in self._places.items()}
-            return functional_call(self.body, named, own, tie_weights=False)
+        def one(*tensors: Tensor) -> tuple[Tensor, ...]:
+            # This does what `torch.func.functional_call` does, in a fraction of its time.
+            for owner, attribute, place in self._slots:
+                vars(owner)[attribute] = tensors[place]
+            try:
+                return self.body.forward(*tensors[len(self.shapes) :])
+            finally:
+                for owner, attribute, _ in self._slots:
+                    vars(owner).pop(attribute, None)
 
         leading = inputs[0].shape[:2]
         with sdpa_kernel(SDPBackend.MATH):  # The fused attention kernels have no second derivative.
-            outputs = vmap(one)(self.unpack(weights, leading[1]), *(each.flatten(0, 1) for each in inputs))
+            outputs = vmap(one)(*self.unpack(weights, leading[1]), *(each.flatten(0, 1) for each in inputs))
         return [each.unflatten(0, leading) for each in outputs]
 
 

@@ -65,7 +65,7 @@ class Standardiser(nn.Module):
             getattr(self, name).fill_(value)
 
     def _standardised(self, x: Tensor) -> Tensor:
-        return ((x - self.mean) / self.std).clamp_(-self.limit, self.limit)
+        return (x - self.mean).div_(self.std).clamp_(-self.limit, self.limit)
 
     def _pooled(self, totals: Tensor) -> Tensor:
         if self.planes is None:

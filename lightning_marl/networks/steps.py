@@ -1,7 +1,7 @@
 """What networks read: the agents' observations and actions at some steps."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -26,6 +26,7 @@ class Step:
         context: what the seats see beside their observations, such as traces of the rewards.
         clock: the share of the horizon that has passed, from −1 to 1.
         memory: gives the state in which a recurrent network with some weights meets these steps. None is a new episode.
+        standardised: what networks have seen of it, by their standardiser. Statistics must not change after that.
     """
 
     observations: Tensor
@@ -35,6 +36,7 @@ class Step:
     context: Tensor | None = None
     clock: Tensor | None = None
     memory: Callable[["Network", Tensor], Tensor] | None = None
+    standardised: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def observation(self) -> Tensor:

@@ -61,7 +61,7 @@ class BoxPolicy(Policy):
         uniform = noise[..., size : self.noise_size].transpose(1, 2)
         action = self.choose(step, torch.full_like(uniform, 0.5) if self.greedy else uniform).transpose(1, 2)
         for network in self.recurrent:
-            state = network.step(network.view(step), step.memory(network, network.weights))[1]
+            state = network.step(step, step.memory(network, network.weights))[1]
             following[network.name] = state.transpose(1, 2).expand_as(memory[network.name])  # type: ignore[union-attr]
         if self.exploration:
             process, scale = self.exploration

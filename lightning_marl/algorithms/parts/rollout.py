@@ -47,9 +47,9 @@ class Rollout:
         self._whole_episodes = unpadded is not None and learner.collector.rollout_steps is None
         self.action = self._per_seat(batch["agents", "action"])
         self.reward = self._per_seat(following["agents", "reward"][..., 0])
-        self.done, self.terminated = (following[name][:, None, ..., 0] for name in ("done", "terminated"))
-        self.step_count = batch["step_count"][:, None, ..., 0]
-        self.valid = self.played = torch.ones_like(self.done) if unpadded is None else unpadded[:, None]
+        shared = following["done"], following["terminated"], batch["step_count"]
+        self.done, self.terminated, self.step_count = (column.movedim(3, 1).contiguous() for column in shared)
+        self.valid = self.played = torch.ones_like(self.done) if unpadded is None else unpadded[:, None].contiguous()
         self.own_done, self.present = self.done, None
         if (present := batch.get(("agents", "mask"), None)) is not None:
             self.own_done = self._per_seat(following["agents", "done"][..., 0])
@@ -58,6 +58,8 @@ class Rollout:
         self._steps = self.processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
         self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
         self._tabulated = "table_row" in batch
+        if self._tabulated:
+            self._rows, self._next_rows = (part["table_row"].reshape(len(batch), 1, -1) for part in (batch, following))
 
     @cached_property
     def now(self) -> Step:
@@ -77,7 +79,7 @@ class Rollout:
         valid = self.valid.flatten(2).to(self.reward.dtype)
         if not self._tabulated:
             return valid
-        return valid.new_zeros(len(valid), 1, self.now.observations.shape[2]).scatter_add_(2, self._rows(), valid)
+        return valid.new_zeros(len(valid), 1, self.now.observations.shape[2]).scatter_add_(2, self._rows, valid)
 
     def memory(self, name: str) -> Tensor:
         """An entry of the policy's memory after each step, `[seed, seat, env, time, ...]`."""
@@ -88,12 +90,12 @@ class Rollout:
     def read(self, values: Tensor, following: bool = False) -> Tensor:
         """Each step's value, from one for each sample of `now`, or of `next` if `following`."""
         if self._tabulated:
-            values = values.gather(2, self._rows(following).expand(-1, values.shape[1], -1))
+            values = values.gather(2, (self._next_rows if following else self._rows).expand(-1, values.shape[1], -1))
         return torch.unflatten(values, 2, self.done.shape[2:])
 
     def per_step(self, inputs: Tensor) -> Tensor:
         """Inputs `[seed, seat, env × time, feature]`, from one for each sample of `now`."""
-        return inputs.take_along_dim(self._rows()[..., None], 2) if self._tabulated else inputs
+        return inputs.take_along_dim(self._rows[..., None], 2) if self._tabulated else inputs
 
     @torch.no_grad()
     def values(self, critic: Values) -> tuple[Tensor, Tensor]:
@@ -113,7 +115,7 @@ class Rollout:
                 mixed = mix_uniform(log_policy.exp().mT, legal, epsilon[..., None]).mT
                 log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # An illegal action stays finite.
             samples = log_policy.shape[3]
-            rows = self._rows() if self._tabulated else torch.arange(samples, device=outputs.device)
+            rows = self._rows if self._tabulated else torch.arange(samples, device=outputs.device)
             log_prob = log_policy.flatten(2).gather(2, self.action.flatten(2) * samples + rows).view_as(self.action)
             entropy = self.read(-(log_policy.exp() * log_policy).sum(2))
         else:
@@ -200,10 +202,6 @@ class Rollout:
 
     def _per_seat(self, column: Tensor) -> Tensor:
         return take_seats(column, self.seats, axis=3).movedim(3, 1).contiguous()
-
-    def _rows(self, following: bool = False) -> Tensor:
-        rows: Tensor = self.batch["next", "table_row"] if following else self.batch["table_row"]
-        return rows.reshape(len(rows), 1, -1)
 
     def _step(self, part: TensorDictBase, when: int) -> Step:
         if self._tabulated:

@@ -92,7 +92,7 @@ def test_list_and_help(capsys):
         *OUTSIDE,
     }
     assert main(["fit", "lola", "ipd", "--help"]) == 0
-    assert "--model.policy {mlp,table,conv,lstm,conv_lstm,linear}  (default: table)" in capsys.readouterr().out
+    assert "--model.policy {mlp,table,conv,lstm,gru,conv_lstm,linear}  (default: table)" in capsys.readouterr().out
 
 
 def test_print_config_writes_nothing(capsys, tmp_path):

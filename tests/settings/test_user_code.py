@@ -191,7 +191,7 @@ class Bold(lm.PPO):
 class Steady(lm.GDA): ...
 """)
     model = setup_from("my.py:Bold", "ipd", (), {"model.nerve": 3, "model.hidden": [4], "lr.end": 0}).model
-    assert (model.entropy_coef, model.architecture.hidden) == (pytest.approx(0.3), (4,))
+    assert (model.option("entropy_coef"), list(model.networks.hidden)) == (pytest.approx(0.3), [4])
     with pytest.raises(lm.ConfigError, match=r"there is no option model\.entropy_coef"):
         setup_from("my.py:Bold", "ipd", (), {"model.entropy_coef": 1})
     assert setup_from("my.py:Steady", "ipd", (), {"model.optimizer": "sgd"}).settings["model"]["optimizer"] == "sgd"

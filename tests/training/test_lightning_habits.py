@@ -180,7 +180,9 @@ def test_an_argument_that_is_an_object_must_be_passed_again():
 def test_checkpoints_of_format_1_load():
     release = ROOT / "tests/released/format_1"
     run = lm.load(release / "folders/two_processes")
-    assert_same_weights(lm.MADDPG.load_from_checkpoint(run.path / "checkpoints/last.ckpt"), saved_state(run))
+    model, old = lm.MADDPG.load_from_checkpoint(run.path / "checkpoints/last.ckpt"), saved_state(run)
+    assert torch.equal(model.actor.weights, old["actor.weights"])
+    assert torch.equal(model.critic.network.weights[:, 0], old["critic.weights"][:, 0])  # the others' inputs move
 
     path, game = release / "plain/MAVPG_table.ckpt", lm.make_game("ipd", horizon=4)
     with pytest.raises(lm.ConfigError, match="game="):

@@ -10,7 +10,7 @@ from lightning_marl.cli import main
 from lightning_marl.training.fit import start_from_weights
 from lightning_marl.training.setups import setup_from
 from tests.algorithms.replay_parts import SMALL_RUN, small_fit
-from tests.toys import saved_state, toy_fit
+from tests.toys import saved_state, toy_fit, train
 
 FROZEN = {"model.lr": 0, "model.critic_lr": 0, "trainer.max_steps": 1}
 
@@ -32,7 +32,7 @@ def test_the_command_loads_a_bare_checkpoint_into_networks_and_targets_and_start
     assert main(["fit", "maddpg", "spread", "--weights=bare.ckpt", "--seed=3", "--seeds=2", "--out=new", *flags]) == 0
     assert "Started from the weights of bare.ckpt: actor, critic" in capsys.readouterr().out
     old, new = saved_state(source), saved_state(lm.load("new"))
-    for name in ("actor.weights", "critic.weights"):
+    for name in ("actor.weights", "critic.network.weights"):
         assert not torch.equal(old[f"target_{name}"], old[name])
         assert torch.equal(new[name], old[name])
         assert torch.equal(new[f"target_{name}"], old[name])
@@ -57,7 +57,7 @@ def test_a_seed_that_diverged_is_refused_and_the_others_are_not(source):
 def test_networks_that_do_not_fit_start_afresh(source):
     model, fresh = started("ddpg", source.path, seed=3), setup_from("ddpg", "spread", (), SMALL_RUN | {"seed": 3}).model
     assert torch.equal(model.actor.weights, saved_state(source)["actor.weights"][:1])
-    assert torch.equal(model.critic.weights, fresh.critic.weights)
+    assert torch.equal(model.critic.network.weights, fresh.critic.network.weights)
     assert "critic" not in model.run_info.notes[-1].rpartition(":")[2]
 
 
@@ -73,20 +73,24 @@ def test_input_statistics_and_curiosity_come_along():
     options = {"model.input_norm": "batch", "model.curiosity": "rnd"}
     old = small_fit(overrides=options)
     new, saved = started("iql", old.path, seed=8, **options).state_dict(), saved_state(old)
-    assert saved["normaliser.mean"].any()
-    for name in new:
+    assert saved["q.standardiser.mean"].any()
+    for name in (name for name in new if "optimizer." not in name):
         assert torch.equal(new[name], saved[name.removeprefix("target_")]), name
-    with pytest.raises(lm.ConfigError, match=r"their normaliser is Normaliser.*this run needs none"):
+    with pytest.raises(lm.ConfigError, match=r"their q is .* on standardised inputs, and this run needs .* on raw"):
         started("iql", old.path)
+
+
+def test_weights_from_raw_inputs_go_on_seeing_raw_inputs(source):
+    model = started("maddpg", source.path, seed=3, **{"model.input_norm": "batch"})
+    assert torch.equal(train(model, 1).actor.standardiser(inputs := 9 * torch.ones(1, 3, 2, 18)), inputs)
 
 
 @pytest.mark.parametrize(
     ("algorithm", "game", "overrides", "message"),
     [
         ("iql", "spread", {}, "their q is missing"),
-        ("maddpg", "spread", {"model.hidden": [6, 4]}, "their actor is .*outputs=5.* needs .*outputs=4"),
-        ("maddpg", "spread", {"model.activation": "tanh"}, "'relu'.* needs .*'tanh'"),
-        ("maddpg", "spread", {"model.input_norm": "batch"}, "their normaliser is missing"),
+        ("maddpg", "spread", {"model.hidden": [6, 4]}, "their actor is .*6 → 5 → 5.* needs .*6 → 4 → 5"),
+        ("maddpg", "spread", {"model.activation": "tanh"}, "relu.* needs .*tanh"),
         ("maddpg", "spread", {"env.actions": "continuous"}, r"actions Discrete\(size=5\), but this game has .*Box"),
         ("maddpg", "tag", {}, "play 3 agents .* has 4 agents"),
         ("maddpg", "spread", {"weights": "nowhere"}, "there is no run at nowhere"),

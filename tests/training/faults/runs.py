@@ -66,10 +66,10 @@ def saved_step(path="run"):
 def learned_state(path):
     """Weights, optimisers, and each rank's games and replay buffer."""
     checkpoint = torch.load(Path(path, "checkpoints/last.ckpt"), weights_only=True)
-    moments = [optimizer["state"] for optimizer in checkpoint["optimizer_states"]]
-    assert any(moments) or checkpoint["lightning_marl"]["settings"]["algorithm"] not in METHODS
+    moments = [value for name, value in checkpoint["state_dict"].items() if name.endswith("optimizer.mean_square")]
+    assert any(each.any() for each in moments) or checkpoint["lightning_marl"]["settings"]["algorithm"] not in METHODS
     ranks = [[rank[part] for part in ("collector", "algorithm")] for rank in checkpoint["lightning_marl"]["ranks"]]
-    return checkpoint["state_dict"], moments, ranks
+    return checkpoint["state_dict"], ranks
 
 
 def assert_nothing_lost(path, unbroken):

@@ -2,7 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+from torch import Tensor
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.runs.folder import RunFolder
@@ -131,11 +133,19 @@ def _carry_origin(run: Run, setup: Setup, trained: Flat, wanted: Flat) -> None:
             raise ConfigError(
                 f"{run.path} finished with other code as its {changed}. Undo the edit, or start a new run."
             )
+        if "model." in changed and _shapes(setup.model.own_state()) != _shapes(run._snapshot["state"]):
+            raise ConfigError(
+                f"the weights no longer fit the code of the {changed}. Undo the edit, or start a new run."
+            )
         edits.append(f"{changed} at step {step}")
         note = f"The code of the {changed} was edited at step {step}, so reports keep this run apart from others."
         setup.model.run_info.notes.append(note)
         warnings.warn(note, stacklevel=2)
     _set_origin(setup, wanted | {DIGESTS: recorded | today, EDITED: edits})
+
+
+def _shapes(state: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(value.shape) for name, value in state.items() if not name.startswith("game.")}
 
 
 def _set_origin(setup: Setup, settings: Flat) -> None:

@@ -59,7 +59,11 @@ def set_up(words, config=(), **overrides):
 
 
 def networks_of(settings):
-    return {key: value for key, value in settings.items() if key.startswith(("network", "critic_network")) and value is not None}
+    return {
+        key: value
+        for key, value in settings.items()
+        if key.startswith(("network", "critic_network")) and value is not None
+    }
 
 
 def written(path, settings):
@@ -163,6 +167,13 @@ def test_a_run_opens_with_consent_and_goes_on_as_if_unbroken(my, monkeypatch):
     with pytest.raises(lm.ConfigError, match=r"model\.network\.width cannot change from 3 to 5"):
         lm.resume("run", overrides={"model.network.width": 5})
     assert_close(saved_state(lm.resume("run", overrides={"trainer.max_steps": 3})), saved_state(whole))
+
+    moved.write_text(CODE.replace("        super()", "        width += 1\n        super()"))
+    monkeypatch.delitem(sys.modules, imports.loaded(moved.resolve()).__name__)
+    with pytest.raises(lm.ConfigError, match=r"no longer fit the code of the model\.network"):
+        lm.resume("run", overrides={"trainer.max_steps": 4})
+    with pytest.warns(UserWarning, match="edited"), pytest.raises(lm.ConfigError, match="the code that they trained"):
+        run.evaluate()
 
 
 def test_edited_code_is_noticed_in_an_entry_too(my, monkeypatch):

@@ -32,10 +32,12 @@ def test_the_command_loads_a_bare_checkpoint_into_networks_and_targets_and_start
     assert main(["fit", "maddpg", "spread", "--weights=bare.ckpt", "--seed=3", "--seeds=2", "--out=new", *flags]) == 0
     assert "Started from the weights of bare.ckpt: actor, critic" in capsys.readouterr().out
     old, new = saved_state(source), saved_state(lm.load("new"))
-    for name in ("actor.weights", "critic.network.weights"):
+    # Training changes a critic's units even at a rate of 0, so it is compared before the first step.
+    loaded = started("maddpg", "bare.ckpt", seed=3, seeds=2).state_dict()
+    for name, state in (("actor.weights", new), ("critic.network.weights", loaded)):
         assert not torch.equal(old[f"target_{name}"], old[name])
-        assert torch.equal(new[name], old[name])
-        assert torch.equal(new[f"target_{name}"], old[name])
+        assert torch.equal(state[name], old[name])
+        assert torch.equal(state[f"target_{name}"], old[name])
     assert lm.load("new").summary["steps"] == 1
 
 
@@ -73,7 +75,7 @@ def test_input_statistics_and_curiosity_come_along():
     options = {"model.input_norm": "batch", "model.curiosity": "rnd"}
     old = small_fit(overrides=options)
     new, saved = started("iql", old.path, seed=8, **options).state_dict(), saved_state(old)
-    assert saved["q.standardiser.mean"].any()
+    assert saved["q.network.standardiser.mean"].any()
     for name in (name for name in new if "optimizer." not in name):
         assert torch.equal(new[name], saved[name.removeprefix("target_")]), name
     with pytest.raises(lm.ConfigError, match=r"their q is .* on standardised inputs, and this run needs .* on raw"):

@@ -34,6 +34,8 @@ def upgrade_training_state(model: Any, checkpoint: dict[str, Any]) -> None:
     checkpoint[OLD_WEIGHTS] = True
     for prefix, learner in _learners(model):
         for name in _old_optimizers(learner):
+            if len(listed) == 1:  # The model has other options than the checkpoint, as loading its weights will say.
+                break
             saved = list(listed.pop(1)["state"].values())  # The first only counts iterations.
             for old, new in (("exp_avg", "mean"), ("exp_avg_sq", "mean_square"), ("square_avg", "mean_square")):
                 if saved and old in saved[0]:

@@ -61,6 +61,28 @@ def test_the_algorithm_keeps_seeds_apart_and_learns_beside_a_fixed_seat():
     assert alone.optimizer.state[alone.actor.weights]["exp_avg"].any()
 
 
+def test_the_networks_train_and_their_runs_open_again():
+    lines = ast.get_docstring(ast.parse(Path("examples/my_network.py").read_text())).splitlines()
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("lightning-marl ")]
+    for words, layer in zip(commands, ("Tanh", "GRUCell"), strict=True):
+        brief = f"--out={layer} --trainer.max_steps=2 --model.num_envs=8 --env.horizon=4"
+        assert main([*words, *f"{QUICK} {brief}".split()]) == 0
+        assert layer in repr(lm.PPO.load_from_checkpoint(f"{layer}/checkpoints/last.ckpt").actor)
+        assert lm.load(layer).evaluate(4)["eval/team_return"].notna().all()
+
+
+def test_the_variant_of_ppo_learns_and_its_option_restrains_its_steps():
+    assert (follow("my_ppo.py", "--seeds=2").iloc[-1] < ALL_KEEP + 1).all()
+    kind, game = imports.load(imports.named("examples/my_ppo.py:PenalisedPPO")), lm.make_game("ipd", horizon=4)
+
+    def moved(beta):
+        model = kind(game, beta=beta, policy="table", optimizer="sgd", lr=1.0, num_envs=32)
+        return train(model, 1).actor.weights.norm()
+
+    assert moved(3) < 0.8 * moved(0)
+    assert len(Path("examples/my_ppo.py").read_text().splitlines()) < 25
+
+
 @pytest.mark.system
 def test_the_particles_learn_to_meet():
     returns = follow("my_scenario.py", "--trainer.max_steps=20").iloc[:, 0]

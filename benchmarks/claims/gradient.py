@@ -12,8 +12,8 @@ import lightning
 import lightning_marl as lm
 from benchmarks.claims import FIRST_SEED, UNSEEN, Check, Claim, Goal, Measure, mean_of, metric
 from benchmarks.results_table import Row, Target
+from lightning_marl.algorithms.mavpg import Rule
 from lightning_marl.evaluation.metrics import exact_metrics
-from lightning_marl.functional.rules import Rule
 from lightning_marl.policies.fixed import scripted
 from lightning_marl.policies.policy import Policy
 from lightning_marl.training.quiet import quiet_lightning

@@ -24,6 +24,7 @@ TOY_GAMES = {
 UNEQUAL = {"game": "speaker_listener", "env.horizon": 6}
 THREE_IN_A_ROOM = {"game": "escape_room", "env.num_agents": 3}
 FORCES = UNEQUAL | {"env.actions": "force"}
+OWN = "tests.networks.own"
 REASONERS = [
     {"method": "masac", "dropout": 0.2},
     {"method": "gr2", "particles": 6, "particle_stride": 2, "noise.end": None},
@@ -68,6 +69,17 @@ VARIANTS = {
         | {"model.adapt_cost_every": 2, "model.adapt_cost_by": 0.25},
     ),
     "lio_pixels": ("lio", {"game": "cleanup", "env.horizon": 6, "model.gift_hidden": [8, 8]}),
+    "own_recurrent_segments": (
+        "ippo",
+        {"model.network": f"{OWN}:Recurrent", "model.critic_network": "gru", "model.rollout_steps": 4},
+    ),
+    "own_lio": ("lio_ac", {"game": "escape_room", "model.network": f"{OWN}:Net"}),
+    "own_recurrent_replay": (
+        "maddpg",
+        UNEQUAL | {"model.network": f"{OWN}:Recurrent", "model.critic_network": f"{OWN}:Recurrent"},
+    ),
+    "gru_shared_experience": ("seql", {"model.policy": "gru"}),
+    "gru_reasoning": ("gr2", FORCES | {"model.policy": "gru", "model.updates_per_step": 1}),
     "sparse_standardized": (
         "matd3",
         {"model.reward_mode": "sparse", "model.sparse_every": 5, "model.standardize_rewards": True},

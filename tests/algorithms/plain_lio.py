@@ -1,19 +1,51 @@
 """The family's mathematics for one seed, one agent, one episode and one step at a time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 
 def forward(network, weights, x):
-    """A ReLU network of Dense layers, from its flat weights."""
-    for layer in network.layers:
-        matrix, weights = weights.split([layer.inputs * layer.outputs, len(weights) - layer.inputs * layer.outputs])
-        x = x @ matrix.view(layer.inputs, layer.outputs)
-        if layer.bias:
-            x, weights = x + weights[: layer.outputs], weights[layer.outputs :]
-        x = x.relu() if layer.activation else x
+    """A dense ReLU network, from its flat weights. Each matrix is followed by its bias, which the last may lack."""
+    parts = weights.split(network.sizes)
+    for place, (part, shape) in enumerate(zip(parts, network.shapes, strict=True)):
+        x = x + part if place % 2 else (x.relu() if place else x) @ part.view(shape)
     return x
+
+
+@dataclass
+class Critic:
+    """One agent's values: `mean` + `std` × a network's output."""
+
+    network: torch.nn.Module
+    weights: torch.Tensor
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __call__(self, x):
+        return self.mean + self.std * forward(self.network, self.weights, x)[0]
+
+    def in_units_of(self, std):
+        """The same values, by a change of the last layer."""
+        early, last = self.weights.tensor_split([sum(self.network.sizes[:-2])])
+        return replace(self, weights=torch.cat([early, last * self.std / std]), std=std)
+
+
+def critic_of(learner, agent, name="critic"):
+    if not learner.actor_critic:
+        return None
+    critic = getattr(learner, name)
+    weights = critic.network.weights.detach()[0, agent]
+    return Critic(critic.network, weights, critic.mean[0, agent, 0], critic.std[0, agent, 0])
+
+
+def with_values(learner):
+    """A new critic values everything at 0, which would hide a wrong use of it. Its target here differs from it."""
+    if learner.actor_critic:
+        for critic, mean, std in ((learner.critic, 0.5, 2.0), (learner.target_critic, -0.25, 1.5)):
+            critic.mean.fill_(mean)
+            critic.std.fill_(std)
+    return learner
 
 
 @dataclass
@@ -31,7 +63,7 @@ class Step:
 def episodes_of(batch, seed=0):
     def inputs(step):
         memory = step.get(("memory", "seat_0"), {})
-        context = [memory[name] for name in ("given", "traces") if name in memory]
+        context = [memory[name] for name in ("given", "reward_traces") if name in memory]
         return torch.cat([step["agents", "observation"].flatten(1), *context], -1)
 
     return [
@@ -71,7 +103,7 @@ def credits(learner, episodes, reward, agent, baseline, critic=None):
         if critic is None:
             table.append([sum(learner.gamma**k * r for k, r in enumerate(rewards[t:])) for t in range(len(episode))])
             continue
-        values = [[forward(learner.critic, critic, x[agent])[0] for x in (s.seen, s.following)] for s in episode]
+        values = [[critic(x[agent]) for x in (s.seen, s.following)] for s in episode]
         steps = zip(episode, rewards, values, strict=True)
         table.append([r + learner.gamma * after * (not s.terminated) - before for s, r, (before, after) in steps])
     if not baseline:
@@ -98,24 +130,34 @@ def objective(learner, weights, episodes, credit, agent, epsilon, entropy_coef=0
 def stepped(learner, weights, episodes, reward, agent, critic=None, **how):
     weights = weights.detach().requires_grad_()
     credit = credits(learner, episodes, reward, agent, learner.inner_baseline, critic)
-    value = objective(learner, weights, episodes, credit, agent, learner.epsilon, learner.entropy_coef, **how)
-    return weights.detach() + learner.lr * torch.autograd.grad(value, weights)[0]
+    epsilon, entropy_coef, lr = map(learner.option, ("epsilon", "entropy_coef", "lr"))
+    value = objective(learner, weights, episodes, credit, agent, epsilon, entropy_coef, **how)
+    return weights.detach() + lr * torch.autograd.grad(value, weights)[0]
 
 
-def adam_stepped(weights, loss, lr):
+def adam_stepped(weights, loss, lr, eps=1e-8):
     """A first Adam step on `loss(weights)`."""
     weights = weights.detach().clone().requires_grad_()
     loss(weights).backward()
-    torch.optim.Adam([weights], lr=lr).step()
+    torch.optim.Adam([weights], lr=lr, eps=eps).step()
     return weights.detach()
 
 
-def fitted_critic(learner, weights, episodes, reward, agent):
-    def loss(online):
-        def error(step):
-            following = forward(learner.critic, weights, step.following[agent])[0] * (not step.terminated)
-            return reward(step) + learner.gamma * following - forward(learner.critic, online, step.seen[agent])[0]
+def fitted_critic(learner, episodes, reward, agent):
+    """The unit follows the targets, the level takes up the mean error, and the network takes a step on the rest."""
+    steps, following = [step for episode in episodes for step in episode], critic_of(learner, agent, "target_critic")
+    target = torch.stack(
+        [reward(s) + learner.gamma * following(s.following[agent]) * (not s.terminated) for s in steps]
+    )
 
-        return torch.stack([error(step) for episode in episodes for step in episode]).square().mean()
+    def errors(critic):
+        return target - torch.stack([critic(step.seen[agent]) for step in steps])
 
-    return adam_stepped(weights, loss, learner.critic_lr)
+    critic = critic_of(learner, agent)
+    critic = critic.in_units_of((0.95 * critic.std**2 + 0.05 * target.var(correction=0)).sqrt())
+    critic = replace(critic, mean=critic.mean + errors(critic).mean())
+
+    def loss(weights):
+        return (errors(replace(critic, weights=weights)) / critic.std).square().mean()
+
+    return replace(critic, weights=adam_stepped(critic.weights, loss, learner.option("critic_lr"), eps=1e-5))

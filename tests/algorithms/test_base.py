@@ -9,7 +9,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
 from lightning_marl.policies.categorical import SoftmaxPolicy
-from tests.toys import Batches, StopAt, plain_trainer, toy_fit, train
+from tests.toys import ALGORITHMS, Batches, StopAt, algorithm_class, plain_trainer, toy_fit, train
 
 
 def pennies(kind=lm.MAVPG, **options):
@@ -196,3 +196,8 @@ def test_an_iteration_makes_no_tensor_on_another_device(options, monkeypatch):
     algorithm.to("meta").iterate(batch)
     assert algorithm.actor.weights.is_meta
     assert algorithm.iteration == 1
+
+
+def test_no_method_is_more_than_two_classes_below_algorithm():
+    for kind in map(algorithm_class, ALGORITHMS):
+        assert kind.__mro__.index(lm.Algorithm) <= 2, kind.__mro__

@@ -13,15 +13,15 @@ SMALL = {"hidden": [6], "num_envs": 6, "lr": 0.3, "epsilon": 0.3, "entropy_coef"
 both_forms = pytest.mark.parametrize("actor_critic", [False, True])
 
 
+def build(kind, game, **options):
+    return kind(game, **options)
+
+
 def updated(kind, game=None, **options):
-    learner = kind(game or lm.EscapeRoom(3, 1, discount=0.9), **SMALL | options).double()
+    learner = plain.with_values(build(kind, game or lm.EscapeRoom(3, 1, discount=0.9), **SMALL | options).double())
     before, batch = copy.deepcopy(learner), learner.collector.collect()
     learner.iterate(batch)
     return before, learner, batch
-
-
-def critic_of(learner, agent):
-    return learner.critic and learner.critic.weights.detach()[0, agent]
 
 
 def assert_policies_stepped(before, after, batch, rewards, **how):
@@ -29,7 +29,7 @@ def assert_policies_stepped(before, after, batch, rewards, **how):
     episodes = plain.episodes_of(batch)
     for agent, weights in enumerate(before.actor.weights[0]):
         expected = plain.stepped(
-            before, weights, episodes, lambda s, j=agent: rewards(s)[j], agent, critic_of(before, agent), **how
+            before, weights, episodes, lambda s, j=agent: rewards(s)[j], agent, plain.critic_of(before, agent), **how
         )
         assert_close(after.actor.weights[0, agent], expected)
 
@@ -37,7 +37,7 @@ def assert_policies_stepped(before, after, batch, rewards, **how):
 @both_forms
 def test_plain_learners_step_on_their_own_reward_and_see_no_gifts(actor_critic):
     before, after, batch = updated(lm.Reinforce, actor_critic=actor_critic, tabulate=False)
-    assert before.actor.layers[0].inputs == 9
+    assert before.actor.shapes[0] == (9, 6)
     assert_policies_stepped(before, after, batch, lambda step: step.reward)
 
 
@@ -52,7 +52,7 @@ def chosen_gifts(step):
 @both_forms
 def test_discrete_gifts_are_bits_above_the_move(actor_critic):
     before, after, batch = updated(lm.DiscreteGifts, gift_size=1.5, cost_coef=0.25, actor_critic=actor_critic)
-    assert before.actor.layers[-1].outputs == 3 * 2**2
+    assert before.actor.shapes[-2] == (6, 3 * 2**2)
     steps = [step for episode in plain.episodes_of(batch) for step in episode]
     for step in steps:
         assert step.action == (step.memory["choice"] % 3).tolist()
@@ -103,7 +103,7 @@ def test_continuous_gifts_are_scored_by_their_normal_density(actor_critic):
     for giver, own in enumerate(weights):
         own, total = own.clone().requires_grad_(), 0
         credit = plain.credits(
-            before, episodes, lambda s, i=giver: rewards(s)[i], giver, True, critic_of(before, giver)
+            before, episodes, lambda s, i=giver: rewards(s)[i], giver, True, plain.critic_of(before, giver)
         )
         for episode, row in zip(episodes, credit, strict=True):
             for step, weight in zip(episode, row, strict=True):
@@ -114,40 +114,41 @@ def test_continuous_gifts_are_scored_by_their_normal_density(actor_critic):
 
 
 def test_continuous_gifts_have_unit_noise_that_greedy_play_drops():
-    learner = lm.ContinuousGifts(lm.EscapeRoom(), num_envs=2000)
+    learner = build(lm.ContinuousGifts, lm.EscapeRoom(), num_envs=2000)
     noisy, greedy = (learner.collector.collect([learner.policy(flag)]) for flag in (False, True))
     assert noisy["next", "memory", "seat_0", "gift_noise"].std().item() == pytest.approx(1, abs=0.02)
     assert not greedy["next", "memory", "seat_0", "gift_noise"].any()
 
 
 def test_inequity_by_hand():
-    suffered = inequity(torch.tensor([4.0, 1.0, 0.0]), envy_coef=2, guilt_coef=0.1)
+    suffered = inequity(torch.tensor([[4.0, 1, 0], [1, 0, 4], [0, 4, 1]]), envy_coef=2, guilt_coef=0.1)
     assert suffered.tolist() == pytest.approx([0.1 * 7 / 2, (2 * 3 + 0.1) / 2, 2 * 5 / 2])
 
 
 def test_inequity_averse_agents_see_earlier_traces_and_suffer_from_the_updated_ones():
     options = {"envy_coef": 0.3, "guilt_coef": 0.1, "trace_lambda": 0.5, "actor_critic": True}
     before, after, batch = updated(lm.InequityAversion, **options)
+    own_first = torch.tensor([[0, 1, 2], [1, 2, 0], [2, 0, 1]])
     for episode in plain.episodes_of(batch):
         traces = torch.zeros(3, dtype=torch.float64)
         for step in episode:
-            assert_close(step.seen[:, 9:], traces.expand(3, 3))
+            assert_close(step.seen[:, 9:], traces[own_first])
             traces = 0.9 * 0.5 * traces + step.reward
-            assert_close(step.following[:, 9:], traces.expand(3, 3))
-    assert_policies_stepped(before, after, batch, lambda s: s.reward - inequity(s.following[0, 9:], 0.3, 0.1))
+            assert_close(step.following[:, 9:], traces[own_first])
+    assert_policies_stepped(before, after, batch, lambda s: s.reward - inequity(s.following[:, 9:], 0.3, 0.1))
 
 
 def test_with_pixels_extra_inputs_join_after_the_first_hidden_layer():
-    learner = lm.InequityAversion(lm.Cleanup(), policy="conv", hidden=[64, 64], actor_critic=True)
-    for network, outputs in ((learner.actor, 6), (learner.critic, 1)):
-        assert [layer.shapes[0] for layer in network.layers] == [(27, 6), (486, 64), (64 + 2, 64), (64, outputs)]
+    learner = build(lm.InequityAversion, lm.Cleanup(), policy="conv", hidden=[64, 64], actor_critic=True)
+    for network, outputs in ((learner.actor, 6), (learner.critic.network, 1)):
+        assert network.shapes[::2] == [(6, 3, 3, 3), (64, 486), (64, 64 + 2), (outputs, 64)]
 
 
 def test_too_many_or_too_few_agents_are_refused():
     with pytest.raises(lm.ConfigError, match="at most 8"):
-        lm.DiscreteGifts(lm.EscapeRoom(9))
+        build(lm.DiscreteGifts, lm.EscapeRoom(9))
     with pytest.raises(lm.ConfigError, match="two or more"):
-        lm.InequityAversion(lm.Cleanup(num_agents=1))
+        build(lm.InequityAversion, lm.Cleanup(num_agents=1))
 
 
 def test_a_run_says_that_a_global_reward_leaves_no_inequity():

@@ -7,9 +7,9 @@ from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.table import state_table
 from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics
-from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.signatures import refuse_unused
 from lightning_marl.training.setups import setup_from
+from tests.algorithms.gradient_parts import step_of, within_update
 from tests.oracles import ExactDerivatives, dense_values
 from tests.toys import Corridor, Fixed, Painters, plain_trainer, train
 
@@ -21,12 +21,6 @@ RULES = ["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
 def rollout_of(algorithm, batch=None):
     batch = algorithm.collector.collect() if batch is None else batch
     return Rollout(batch, algorithm)
-
-
-def step_of(algorithm, batch=None):
-    before = algorithm.actor.weights.detach().clone()
-    algorithm.iterate(algorithm.collector.collect() if batch is None else batch)
-    return algorithm.actor.weights.detach() - before
 
 
 def small_coin(**options):
@@ -41,13 +35,13 @@ def small_coin(**options):
     ],
 )
 def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):
-    sampling = {"num_envs": episodes, "reduction": "episodes", "gae_lambda": 1}
+    sampling = {"num_envs": episodes, "reduction": "episodes", "gae_lambda": 1, "lr": 0}
     algorithm = lm.MAVPG(game(), seed=100, **sampling, **RAW, **options).double()
     table, weights = state_table(algorithm.game), algorithm.actor.weights
     weights.data.normal_(0, 0.7, generator=torch.Generator().manual_seed(0))
 
     def values(weights):
-        policy = algorithm.actor(table.observations.transpose(0, 1)[None], weights).softmax(-1)
+        policy = algorithm.actor(table.observations.transpose(0, 1)[None], weights=weights).softmax(-1)
         return dense_values(table.markov_game, policy[0].transpose(0, 1))[None]
 
     exact = ExactDerivatives(values, weights)
@@ -57,12 +51,8 @@ def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):
     def terms(derivatives):
         return torch.stack([derivatives.gradient, derivatives.mixed(vector), derivatives.shaping(torch.ones(1))])
 
-    def estimate():
-        rollout = rollout_of(algorithm)
-        log_prob, coefficients, bonus, _ = algorithm.objective_terms(rollout, algorithm.fit_critic(rollout)[0])
-        return terms(SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, algorithm.processes))
-
-    truth, estimates = terms(exact).flatten(1), torch.stack([estimate() for _ in range(12)]).flatten(2)
+    truth = terms(exact).flatten(1)
+    estimates = torch.stack([within_update(algorithm, terms) for _ in range(12)]).flatten(2)
     standard_error = (estimates.var(0).sum(1) / len(estimates)).sqrt()
     assert ((estimates.mean(0) - truth).norm(dim=1) < 2.5 * standard_error).all()
     along_truth = (estimates * truth).sum(2) / truth.square().sum(1)
@@ -80,7 +70,7 @@ def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):
     ],
 )
 def test_tabulated_and_plain_paths_give_the_same_update(game, options):
-    common = {"seeds": 2, "num_envs": 32, "entropy_coef": 0.1, "lr": 0.05, **options}
+    common = {"seeds": 2, "num_envs": 32, "entropy_coef": 0.1, "lr": 0.05, "hidden": [8, 8], **options}
     listed, plain = (train(lm.MAVPG(game(), tabulate=flag, **common).double(), 3) for flag in (True, False))
     assert "table_row" in listed.collector.collect()
     assert "table_row" not in plain.collector.collect()
@@ -108,7 +98,7 @@ def test_the_critic_fits_each_states_own_target(target, values):
     game = lm.MatrixGame(horizon=3, terminal_horizon=True, discount=0.5)
     algorithm = lm.GDA(game, policy="table", gae_lambda=1, critic_target=target, num_envs=2)
     algorithm.actor.weights.data.view(2, 5, 2)[..., 0], algorithm.iteration = 50, 1
-    advantage, _, metrics = algorithm.fit_critic(rollout_of(algorithm))
+    advantage, _, metrics = algorithm.advantages(rollout_of(algorithm))
     assert advantage[0, 0, 0].tolist() == [-1.75, -1.5, -1]
     after_cooperation = (values[1] - 1) / 2
     assert algorithm.critic.network.weights[0, 0].tolist() == pytest.approx([after_cooperation, 0, 0, 0, values[0]])
@@ -125,8 +115,8 @@ def test_a_network_critic_follows_the_gradient_of_its_squared_error_in_standard_
     (expected,) = torch.autograd.grad(
         errors[..., batch["collector", "mask"].flatten()].square().mean(2).sum(), network.weights
     )
-    algorithm.step_critic(rollout_of(algorithm, batch), target)
-    assert_close(network.weights.grad, expected)
+    algorithm.fit_critic(rollout_of(algorithm, batch), target)
+    assert_close(algorithm.critic_optimizer.mean, 0.1 * expected)  # Adam's first moment
 
 
 @pytest.mark.parametrize(
@@ -141,15 +131,14 @@ def test_a_network_critic_follows_the_gradient_of_its_squared_error_in_standard_
 )
 def test_objectives(options, expected):
     algorithm = lm.GDA(lm.MatrixGame(), num_envs=1, **RAW, **options)
-    _, coefficients, _, _ = algorithm.objective_terms(rollout_of(algorithm), torch.tensor([2.0, 8]).view(1, 2, 1, 1))
-    assert coefficients.flatten().tolist() == expected
+    advantage = algorithm.objective_advantage(rollout_of(algorithm), torch.tensor([2.0, 8]).view(1, 2, 1, 1))
+    assert advantage.flatten().tolist() == expected
 
 
 def test_standardised_advantages():
     algorithm = lm.GDA(lm.MatrixGame(), num_envs=2)
-    _, coefficients, _, _ = algorithm.objective_terms(
-        rollout_of(algorithm), torch.tensor([2.0, 8, 5, 1]).view(1, 2, 2, 1)
-    )
+    rollout, advantage = rollout_of(algorithm), torch.tensor([2.0, 8, 5, 1]).view(1, 2, 2, 1)
+    coefficients = algorithm.step_weights(rollout) * algorithm.objective_advantage(rollout, advantage)
     assert coefficients.flatten().tolist() == pytest.approx([-0.5, 0.5, 0.5, -0.5])
 
 
@@ -202,8 +191,15 @@ def test_conjugate_gradients_and_gmres_agree_on_a_zero_sum_objective():
         ).double()
 
     general = build()
-    general.rules = type(general.rules)(**vars(general.rules) | {"zero_sum": False})
+    general.solver.zero_sum = False
     assert_close(step_of(build()), step_of(general))
+
+
+@pytest.mark.parametrize("options", [{}, {"rule": "cgd", "rms": False, "lookahead_lr": 0.1, "solver_reuse": True}])
+def test_copg_is_cgd_on_the_zero_sum_objective(options):
+    common = {"objective": "zero_sum", "entropy_coef": 0.1, "num_envs": 8, "hidden": [4], **options}
+    copg, cgd = (train(kind(small_coin(), **common).double(), 2) for kind in (lm.CoPG, lm.MAVPG))
+    assert_close(copg.state_dict(), cgd.state_dict())
 
 
 def test_an_unbounded_solve_that_hits_its_cap_warns_once():
@@ -233,11 +229,12 @@ def test_the_entropy_bonus_evens_a_policy_out():
 
 
 def test_shared_weights_learn_from_every_seat():
-    shared = lm.GDA(small_coin(view="own"), share_weights=True, optimizer="sgd", num_envs=8).double()
-    apart = lm.GDA(small_coin(view="own"), optimizer="sgd", num_envs=8).double()
+    common = {"optimizer": "sgd", "lr": 1.0, "num_envs": 8, **RAW}
+    shared, apart = (lm.GDA(small_coin(view="own"), share_weights=flag, **common).double() for flag in (True, False))
     apart.actor.weights.data[:], batch = shared.actor.weights, shared.collector.collect()
     advantage = batch["next", "agents", "reward"][..., 0].movedim(3, 1)
-    ours, theirs = (each.own_gradient(each.rollout(batch), advantage)[0] for each in (shared, apart))
+    shared.advantages = apart.advantages = lambda rollout: (advantage, advantage, {})
+    ours, theirs = step_of(shared, batch), step_of(apart, batch)
     assert ours.any()
     assert_close(ours, theirs.sum(1, keepdim=True))
 
@@ -265,10 +262,10 @@ def test_a_learner_reads_its_own_view_beside_a_fixed_policy(seat):
     assert sampled_metrics(game, [algorithm.policy(), alternating], [100], 64)[f"eval/return/agent_{seat}"] > 9
 
 
-@pytest.mark.parametrize("policy", ["mlp", "conv", "lstm", "conv_lstm"])
+@pytest.mark.parametrize("policy", ["mlp", "conv", "lstm", "gru", "conv_lstm"])
 def test_many_players_and_coins_train_with_every_network(policy):
     game = lm.CoinGame(num_agents=3, num_coins=2, horizon=5)
-    assert step_of(lm.MAVPG(game, rule=["rcgd", "sos", "lola"], policy=policy, num_envs=64)).any(-1).all()
+    assert step_of(lm.MAVPG(game, rule=["rcgd", "sos", "lola"], policy=policy, hidden=[16], num_envs=64)).any(-1).all()
 
 
 @pytest.mark.parametrize(
@@ -308,6 +305,7 @@ def test_tiny_batches_and_unscaled_steps_stay_finite_on_coin():
         (lambda: lm.MatrixGame(actions="mixed"), {"policy": "table"}, "policy"),
         (lm.MatrixGame, {"policy": "conv"}, "policy"),
         (lm.CoinGame, {"policy": "lstm", "tabulate": True}, "tabulate"),
+        (lm.CoinGame, {"critic_network": "gru", "tabulate": True}, "tabulate"),
         (lambda: lm.CoinGame(num_agents=3), {"objective": "zero_sum"}, "objective"),
         (lm.CoinGame, {"rule": ["lola"] * 3}, "rule"),
         (lm.CoinGame, {"lr": float("nan")}, "lr"),

@@ -9,8 +9,7 @@ from torch.testing import assert_close
 
 import lightning_marl as lm
 from lightning_marl.adapters.pettingzoo import PettingZooGame
-from lightning_marl.functional.estimators import SampledDerivatives
-from lightning_marl.functional.surrogates import dice_coefficients
+from tests.algorithms.gradient_parts import within_update
 from tests.oracles import ExactDerivatives
 
 STEPS, GAMMA, PLAYS = 3, 0.5, 2**4
@@ -61,9 +60,8 @@ def uniform_learner(kind, **options):
     [("general", [[1, 0], [0, 1]]), ("team", [[0.5, 0.5], [0.5, 0.5]]), ("zero_sum", [[0.5, -0.5], [-0.5, 0.5]])],
 )
 def test_derivatives_count_what_the_others_do_while_one_is_away(objective, mixing):
-    model, rollout = uniform_learner(
-        lm.GDA, objective=objective, reduction="episodes", gae_lambda=1, standardize_advantages=False
-    )
+    options = {"objective": objective, "reduction": "episodes", "gae_lambda": 1, "standardize_advantages": False}
+    model, rollout = uniform_learner(lm.MAVPG, lr=0, **options)
     weights, returns = model.actor.weights, rollout.reward[0] @ GAMMA ** torch.arange(STEPS).double()
 
     def objectives(weights):
@@ -72,28 +70,32 @@ def test_derivatives_count_what_the_others_do_while_one_is_away(objective, mixin
 
     exact = ExactDerivatives(objectives, weights)
     vector = torch.rand(weights.shape, dtype=weights.dtype, generator=torch.Generator().manual_seed(0))
-    log_prob, coefficients, bonus, _ = model.objective_terms(rollout, model.estimate(rollout)[1])
-    sampled = SampledDerivatives(log_prob, coefficients, weights, rollout.episodes, bonus, model.processes)
-    assert_close(sampled.gradient, exact.gradient)
-    assert_close(sampled.mixed(vector), exact.mixed(vector))
-    assert_close(sampled.shaping(vector), exact.shaping(vector))
 
-    (inner,) = torch.autograd.grad(log_prob, weights, dice_coefficients(log_prob, coefficients), create_graph=True)
+    def terms(derivatives):
+        return derivatives.gradient, derivatives.mixed(vector), derivatives.shaping(vector)
+
+    assert_close(within_update(model, terms, rollout.batch), terms(exact))
+
+    dice, rollout = uniform_learner(lm.LOLADiCE, **options)
+    inner, _ = dice.dice_gradient(rollout, dice.estimate(rollout)[1], dice.actor.weights)
+    exact = ExactDerivatives(objectives, weights)
     true = torch.stack([exact.full[agent][:, agent] for agent in range(2)], 1)
-    assert_close(torch.autograd.grad(inner, weights, vector), torch.autograd.grad(true, exact.weights, vector))
+    assert_close(
+        torch.autograd.grad(inner, dice.actor.weights, vector), torch.autograd.grad(true, exact.weights, vector)
+    )
 
 
 def test_a_zero_sum_solve_holds_when_the_agents_act_unequally_often():
-    def step(**options):
+    def step(general):
         model, rollout = uniform_learner(
             lm.MAVPG, rule="cgd", objective="zero_sum", lr=5.0, rms=False, solver_rtol=1e-10, solver_max_iterations=50
         )
-        model.rules = type(model.rules)(**vars(model.rules) | options)
+        model.solver.zero_sum &= not general
         rollout.batch["agents", "mask"][:, ::2, 1, 1] = False
         model.update(rollout.batch)
         return model.actor.weights
 
-    assert_close(step(), step(zero_sum=False))
+    assert_close(step(general=False), step(general=True))
 
 
 @pytest.mark.parametrize(("align_sum", "past"), [("discounted", [0, 0, 0.25 * 5]), ("mean", [0, 0, 5])])

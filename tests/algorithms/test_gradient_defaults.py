@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 import lightning_marl as lm
-from lightning_marl.algorithms.parts.correction import bound_correction
+from lightning_marl.algorithms.parts.second_order import bound_correction
 from lightning_marl.training.setups import setup_from
 from tests.toys import Corridor, toy_fit, train
 

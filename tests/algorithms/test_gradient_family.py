@@ -10,17 +10,12 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import exact_metrics
-from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.signatures import refuse_unused
 from lightning_marl.training.setups import setup_from
+from tests.algorithms.gradient_parts import step_of, within_update
+from tests.networks import own
 from tests.oracles import ExactDerivatives, iterated_values
 from tests.toys import Corridor, Painters, train
-
-
-def step_of(algorithm, batch=None):
-    before = algorithm.actor.weights.detach().clone()
-    algorithm.iterate(algorithm.collector.collect() if batch is None else batch)
-    return algorithm.actor.weights.detach() - before
 
 
 def table_values(weights):
@@ -30,12 +25,13 @@ def table_values(weights):
 def test_ppo_equals_a_plain_loop():
     options = {"lr": 0.5, "entropy_coef": 0.1, "num_envs": 8, "rollout_steps": 3, "hidden": [4], "clip_range": 0.05}
     model = lm.PPO(Corridor(), optimizer="sgd", updates_per_step=4, minibatches=2, **options).double()
-    train(model, 1).critic_optimizer.state.clear()
+    for moment in train(model, 1).critic_optimizer.buffers():
+        moment.zero_()
     batch, plain = model.collector.collect(), copy.deepcopy(model)
     seen, action = (batch["agents", name].movedim(3, 1) for name in ("observation", "action"))
     rollout = plain.observe(batch)
     value, raw, _ = plain.estimate(rollout, recentre=True)
-    plain.critic.rescale(value + raw, rollout.overall_mean)
+    plain.critic.rescale(value + raw, rollout)
     actor, critic = plain.actor, plain.critic.network
 
     def run(network):
@@ -63,9 +59,9 @@ def test_only_a_central_critic_sees_the_other_agent(critic):
     model = lm.PPO(Corridor(), critic=critic, standardize_observations=False, num_envs=4)
     model.critic.std.fill_(1)
     batch = model.collector.collect()
-    before = model.rollout(batch).value(model.critic)
+    before = model.rollout(batch).values(model.critic)[0]
     batch["agents", "observation"][..., 1, :] += 1
-    changed = (model.rollout(batch).value(model.critic) != before).any(-1).any(-1)
+    changed = (model.rollout(batch).values(model.critic)[0] != before).any(-1).any(-1)
     assert changed.tolist() == [[critic == "all", True]]
 
 
@@ -86,6 +82,29 @@ def test_a_critics_next_value_is_its_value_at_the_next_step():
     value, following = model.rollout(model.collector.collect()).values(model.critic)
     assert_close(following[..., :-1], value[..., 1:])
     assert value[0, 0, 0].unique().numel() == 5
+
+
+@pytest.mark.parametrize("critic_network", ["gru", own.Recurrent])
+def test_a_recurrent_critics_state_carries_across_segments_and_checkpoints_but_not_episodes(critic_network):
+    def build():
+        game = lm.make_game("ipd", horizon=5)
+        return lm.PPO(game, critic_network=critic_network, hidden=[4], num_envs=3, rollout_steps=3, seeds=2).double()
+
+    def outputs(model, batch):
+        rollout = model.observe(batch)
+        return torch.stack(rollout.values(lambda step: model.critic.network(step)[..., 0]))
+
+    model, resumed = build(), build()
+    batches = [model.collector.collect() for _ in range(3)]
+    parts = [outputs(model, batches[0])]
+    resumed.load_process_state(model.process_state())
+    parts += [outputs(model, batch) for batch in batches[1:]]
+    value, following = whole = outputs(build(), torch.cat(batches, 2))
+    assert_close(torch.cat(parts, -1), whole)
+    assert_close(outputs(resumed, batches[1]), parts[1])
+    assert not torch.allclose(outputs(build(), batches[1]), parts[1])
+    assert_close(following[..., :4], value[..., 1:5])
+    assert_close(value[..., 5], value[..., 0])
 
 
 @pytest.mark.parametrize(("power", "first"), [(0, 1 / 5), (0.5, 1 / 3), (1, 1 / 2)])
@@ -116,16 +135,16 @@ def test_scores_under_traces_are_those_of_play():
 def test_gaussian_derivatives_agree_with_the_exact_ones():
     game = lm.LinearQuadratic(horizon=2, init_std=1)
     start = {"policy": "linear", "initial_gain": [0.1, -0.1], "initial_log_std": 0, "standardize_advantages": False}
-    model = lm.MAVPG(game, reduction="episodes", gae_lambda=1, num_envs=300_000, **start).double()
+    model = lm.MAVPG(game, reduction="episodes", gae_lambda=1, hidden=[], num_envs=100_000, **start).double()
 
     def values(weights):
         return game.value(weights[..., 0], weights[..., 1].exp())[:, None] * torch.tensor([1, -1])
 
-    rollout, vector = model.rollout(model.collector.collect()), torch.ones_like(model.actor.weights)
-    log_prob, coefficients, bonus, _ = model.objective_terms(rollout, model.estimate(rollout)[1])
-    sampled = SampledDerivatives(log_prob, coefficients, model.actor.weights, rollout.episodes, bonus, model.processes)
-    exact = ExactDerivatives(values, model.actor.weights)
-    for ours, true in ((sampled.gradient, exact.gradient), (sampled.mixed(vector), exact.mixed(vector))):
+    def terms(derivatives):
+        return derivatives.gradient, derivatives.mixed(torch.ones_like(model.actor.weights))
+
+    exact = terms(ExactDerivatives(values, model.actor.weights))
+    for ours, true in zip(within_update(model, terms), exact, strict=True):
         assert (ours - true).norm() < 0.1 * true.norm()
 
 

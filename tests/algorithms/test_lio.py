@@ -19,13 +19,17 @@ BARE = {"gift_optimizer": "sgd", "gift_lr": 1.0, "cost": "joint"}
 PUBLISHED = {"inner_baseline": False, "outer_baseline": False, "outer_epsilon": False}
 
 
+def lio(game, **options):
+    return lm.LIO(game, **options)
+
+
 def room(agents=3):
     return lm.EscapeRoom(num_agents=agents, min_at_lever=1, discount=0.9)
 
 
 def updated(game, **options):
     """The learner before and after one iteration, and its two batches."""
-    learner = lm.LIO(game, **SMALL | options).double()
+    learner = plain.with_values(lio(game, **SMALL | options).double())
     before, batches, collect = copy.deepcopy(learner), [learner.collector.collect()], learner.collect
     learner.collect = lambda policy: batches.append(collect(policy)) or batches[-1]
     learner.iterate(batches[0])
@@ -46,7 +50,7 @@ def earnings(learner, gift_weights, agent, only_from=slice(None)):
 
 def recipient_after_step(learner, first, gift_weights, giver, recipient):
     if learner.models is None:
-        critic = learner.critic and weights_of(learner.critic)[recipient]
+        critic = plain.critic_of(learner, recipient)
         reward = earnings(learner, gift_weights, recipient)
         return plain.stepped(learner, weights_of(learner.actor)[recipient], first, reward, recipient, critic)
     steps = [step for episode in first for step in episode]
@@ -56,19 +60,19 @@ def recipient_after_step(learner, first, gift_weights, giver, recipient):
         return torch.nn.functional.cross_entropy(logits, torch.tensor([step.action[recipient] for step in steps]))
 
     model = weights_of(learner.models)[recipient * (len(gift_weights) - 1) + giver - (giver > recipient)]
-    fitted = plain.adam_stepped(model, cross_entropy, learner.model_lr)
+    fitted = plain.adam_stepped(model, cross_entropy, learner.option("model_lr"))
     return plain.stepped(learner, fitted, first, earnings(learner, gift_weights, recipient, giver), recipient)
 
 
 def outer_loss(learner, first, second, gift_weights, giver):
     """Giver's J as a plain function of all gift weights, with both batches held fixed."""
     fixed, chain_rule = weights_of(learner.gifts.network), learner.cost == "chain_rule"
-    critic = learner.critic and plain.fitted_critic(
-        learner, weights_of(learner.critic)[giver], first, earnings(learner, fixed, giver), giver
+    critic = (
+        plain.fitted_critic(learner, first, earnings(learner, fixed, giver), giver) if learner.actor_critic else None
     )
     reward = earnings(learner, fixed, giver) if chain_rule else lambda step: step.reward[giver]
     credit = plain.credits(learner, second, reward, giver, learner.outer_baseline, critic)
-    epsilon = learner.epsilon if learner.outer_epsilon else 0
+    epsilon = learner.option("epsilon") if learner.outer_epsilon else 0
     return -sum(
         plain.objective(
             learner, recipient_after_step(learner, first, gift_weights, giver, j), second, credit, j, epsilon
@@ -130,12 +134,15 @@ def test_policies_take_one_plain_step_on_the_first_batch_and_critics_one_adam_st
     before, after, batch, _ = updated(room(), **options)
     first, gifts = plain.episodes_of(batch), weights_of(before.gifts.network)
     for agent, weights in enumerate(weights_of(before.actor)):
-        reward, critic = earnings(before, gifts, agent), before.critic and weights_of(before.critic)[agent]
+        reward, critic = earnings(before, gifts, agent), plain.critic_of(before, agent)
         assert_close(weights_of(after.actor)[agent], plain.stepped(before, weights, first, reward, agent, critic))
-        if before.critic:
-            fitted = plain.fitted_critic(before, critic, first, reward, agent)
-            assert_close(weights_of(after.critic)[agent], fitted)
-            assert_close(weights_of(after.target_critic)[agent], 0.25 * fitted + 0.75 * critic)
+        if before.actor_critic:
+            fitted = plain.fitted_critic(before, first, reward, agent)
+            old = plain.critic_of(before, agent, "target_critic").in_units_of(fitted.std)
+            for name, share in (("critic", 1), ("target_critic", 0.25)):
+                found = plain.critic_of(after, agent, name)
+                assert_close(found.weights, old.weights.lerp(fitted.weights, share))
+                assert_close((found.mean, found.std), (old.mean.lerp(fitted.mean, share), fitted.std))
 
 
 def test_the_second_batch_is_played_by_the_stepped_policies_and_the_old_gifts():
@@ -226,7 +233,7 @@ class FirstAction(lm.Policy):
 @pytest.mark.parametrize(("epsilon", "logit", "gradient"), [(0.0, 0.025, 0.0366), (0.5, 0.0125, 0.0185)])
 def test_one_step_by_hand(epsilon, logit, gradient):
     options = {"hidden": [], "gift_hidden": [], "lr": 0.1, "entropy_coef": 0.0, "max_gift": 3.0, "num_envs": 1}
-    learner = lm.LIO(OneStep(), epsilon=epsilon, **options | BARE | PUBLISHED).double()
+    learner = lio(OneStep(), epsilon=epsilon, **options | BARE | PUBLISHED).double()
     for network in (learner.actor, learner.gifts.network):
         network.weights.data.zero_()
     learner.collect = lambda policy: learner.collector.collect([FirstAction((0, 1))])
@@ -243,7 +250,7 @@ def test_the_sampled_update_agrees_with_the_exact_stateless_dilemma():
     """
     cooperation, paid = torch.tensor([0.3, 0.6]).double(), torch.tensor([[0.4, 0.1], [0.2, 0.7]]).double()
     options = {"hidden": [], "gift_hidden": [], "lr": 0.01, "entropy_coef": 0.0, "epsilon": 0.0, "max_gift": 1.0}
-    learner = lm.LIO(lm.MatrixGame(), num_envs=200_000, **options | BARE).double()
+    learner = lio(lm.MatrixGame(), num_envs=200_000, **options | BARE).double()
     logits, gift_logits = learner.actor.weights.data.zero_()[0], learner.gifts.network.weights.data.zero_()[0]
     logits[:, 0], gift_logits.view(2, 3, 2)[[0, 1], 1:, [1, 0]] = cooperation.logit(), paid.logit()
     learner.iterate(learner.collector.collect())
@@ -269,14 +276,14 @@ def test_returns_follow_the_backward_recursion(gamma, steps):
 
 def test_tabulated_and_plain_updates_agree():
     listed, sampled = (
-        train(lm.LIO(room(), see_gifts=False, tabulate=flag, **SMALL).double(), 3) for flag in (True, False)
+        train(lio(room(), see_gifts=False, tabulate=flag, **SMALL).double(), 3) for flag in (True, False)
     )
     assert listed.collector.tabulate
     assert_close(listed.state_dict(), sampled.state_dict())
 
 
 def test_the_adaptive_cost_follows_each_seeds_collective_return():
-    learner = lm.LIO(room(2), **SMALL, seeds=6, cost="joint", cost_coef=0, adapt_cost_every=2).double()
+    learner = lio(room(2), **SMALL, seeds=6, cost="joint", cost_coef=0, adapt_cost_every=2).double()
     learner.collector.batches = 8
     weight, last = torch.zeros(6).double(), torch.zeros(6).double()
     for _ in range(4):
@@ -296,7 +303,7 @@ def test_an_adaptive_cost_is_charged_like_a_fixed_one():
 
 
 def test_gifts_go_only_between_learners_when_an_opponent_is_fixed():
-    learner = train(lm.LIO(room(), opponents=[FirstAction([1])], **SMALL).double(), 2)
+    learner = train(lio(room(), opponents=[FirstAction([1])], **SMALL).double(), 2)
     batch = learner.collector.collect()
     add_gift_events(batch, learner.game, [learner.policy(), *learner.opponents], None)
     assert batch["next", "events", "gifts"].sum((0, 1, 2)).nonzero().tolist() == [[0, 2], [2, 0]]
@@ -304,7 +311,7 @@ def test_gifts_go_only_between_learners_when_an_opponent_is_fixed():
 
 def test_cleanups_givers_see_only_whether_the_other_fired():
     def gifts_by_action(**options):
-        learner = lm.LIO(lm.Cleanup(), policy="conv", **options)
+        learner = lio(lm.Cleanup(), policy="conv", **options)
         seen = learner.game.observe(learner.game.reset(torch.zeros(1, 6, learner.game.reset_noise)))
         actions = torch.stack([torch.zeros(6, dtype=torch.long), torch.arange(6)], -1)[None]
         return learner.policy().pay(seen, {}, actions)[0, :, 0, 1].detach().round(decimals=5)
@@ -316,7 +323,7 @@ def test_cleanups_givers_see_only_whether_the_other_fired():
 
 
 def test_both_batches_explore_and_evaluation_does_not():
-    learner = lm.LIO(OneStep(), hidden=[], gift_hidden=[], epsilon=0.5, num_envs=2000, lr=0.0)
+    learner = lio(OneStep(), hidden=[], gift_hidden=[], epsilon=0.5, num_envs=2000, lr=0.0)
     learner.actor.weights.data[:] = torch.tensor([0.0, 0.0, 50.0, 0.0])  # all but certain of action 0
     batches, collect = [learner.collector.collect()], learner.collect
     learner.collect = lambda policy: batches.append(collect(policy)) or batches[-1]
@@ -327,7 +334,7 @@ def test_both_batches_explore_and_evaluation_does_not():
 
 def test_a_seed_that_diverges_is_frozen_and_leaves_the_other_alone():
     options = SMALL | {"decentralized": True, "cost": "joint", "adapt_cost_every": 1, "adapt_cost_by": 0.25}
-    alone, pair = lm.LIO(room(), **options).double(), lm.LIO(room(), seeds=2, **options).double()
+    alone, pair = lio(room(), **options).double(), lio(room(), seeds=2, **options).double()
     pair.actor.weights.data[1] *= 1e200
     start = copy.deepcopy(pair.state_dict())
     state = train(pair, 3).state_dict()
@@ -340,7 +347,7 @@ def test_a_seed_that_diverges_is_frozen_and_leaves_the_other_alone():
 def test_extreme_logits_and_illegal_actions_stay_finite():
     uneven = lm.MatrixGame(payoffs=[[[1, 0, 2], [0, 3, 1]], [[2, 1, 0], [0, 1, 3]]], horizon=3)
     for options in ({}, PUBLISHED, {"epsilon": 0.0}, {"epsilon": 1.0}):
-        learner = lm.LIO(uneven, **SMALL | options)
+        learner = lio(uneven, **SMALL | options)
         learner.actor.weights.data *= 300
         batch = train(learner, 2).collector.collect()
         assert not learner.diverged.any()
@@ -376,10 +383,10 @@ def test_extreme_logits_and_illegal_actions_stay_finite():
 )
 def test_options_that_cannot_act_are_refused(options, option):
     with pytest.raises(OptionError) as refusal:
-        refuse_unused(lm.LIO(room(), **options))
+        refuse_unused(lio(room(), **options))
     assert refusal.value.option == option
 
 
 def test_gifts_need_two_learners():
     with pytest.raises(lm.ConfigError, match="two or more"):
-        lm.LIO(room(), opponents=[FirstAction([0, 1])])
+        lio(room(), opponents=[FirstAction([0, 1])])

@@ -37,7 +37,7 @@ CONFIGURATIONS = {
 
 
 def another_value(option, current):
-    for candidate in (0.3, 3, 5, [5, 3], *choices(option.hint), True, False):
+    for candidate in (0.3, 3, 5, [5, 3], *choices(option.hint), True, False, "gru"):
         try:
             if checked("candidate", candidate, option.hint) != current:
                 return candidate

@@ -1,5 +1,6 @@
 import lightning
 import pytest
+import torch
 
 import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
@@ -26,14 +27,26 @@ def test_the_logged_value_is_the_one_that_acted():
     assert ratio.tolist() == pytest.approx(rows["schedule/lr/agent_1"].tolist(), abs=1e-6)
 
 
-def test_the_critics_rate_reaches_its_optimiser():
-    class Rates(lightning.Callback):
-        def on_train_end(self, trainer, module):
-            self.last = module.critic_optimizer.param_groups[0]["lr"]
+def test_the_critics_rate_reaches_its_weights():
+    def trained(steps):
+        model = lm.GDA(lm.make_game("pennies"), critic_lr=0.02, hidden=[8], num_envs=8)
+        plain_trainer(steps, callbacks=[Schedule("critic_lr", 0, steps=2)]).fit(model)
+        return model.critic.network.weights[..., :16]  # Rescaling changes only the last layer.
 
-    rates = Rates()
-    toy_fit("gda", "pennies", {"model.policy": "mlp", "critic_lr.end": 0.004}, callbacks=[rates])
-    assert rates.last == pytest.approx(0.005)
+    first, second, third = map(trained, (1, 2, 3))
+    assert 0 < (second - first).abs().max() < 0.0101
+    assert torch.equal(third, second)
+
+
+@pytest.mark.parametrize(("lr", "end"), [(0.1, [0.3]), ([0.1, 0], [0.3, 0])])
+def test_a_schedule_writes_into_the_hyperparameters_tensor_without_rounding(lr, end):
+    model = lm.GDA(lm.make_game("pennies"), policy="table", lr=lr, seeds=2, num_envs=4).double()
+    tensor, address = model.lr, model.lr.data_ptr()
+    assert (tensor[:, 0, 0].tolist(), model.option("lr")) == ([0.1, 0.1], lr)
+    plain_trainer(2, precision=64, callbacks=[Schedule("lr", 0.3)]).fit(model)
+    assert model.lr is tensor
+    assert (tensor.data_ptr(), tensor[..., 0].tolist()) == (address, [end, end])
+    assert "lr" not in model.state_dict()
 
 
 @pytest.mark.parametrize(
@@ -84,7 +97,8 @@ def test_the_noise_scale_reaches_the_batch_of_its_own_iteration():
 
 
 @pytest.mark.parametrize(
-    ("kind", "rate", "network"), [(lm.IQL, "lr", "q"), (lm.MADDPG, "lr", "actor"), (lm.MADDPG, "critic_lr", "critic")]
+    ("kind", "rate", "network"),
+    [(lm.IQL, "lr", "q.network"), (lm.MADDPG, "lr", "actor"), (lm.MADDPG, "critic_lr", "critic.network")],
 )
 def test_a_replay_learners_rate_reaches_its_weights(kind, rate, network):
     model = kind(Wage(), **SMALL | {"updates_per_step": 1, rate: 0.02})

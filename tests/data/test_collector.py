@@ -107,7 +107,7 @@ def test_every_seat_needs_exactly_one_policy(seats):
         lm.Collector(game, lambda: [Uniform(game, seats)], [0], 1).collect()
 
 
-@pytest.mark.parametrize("policy", ["mlp", "conv", "lstm", "conv_lstm"])
+@pytest.mark.parametrize("policy", ["mlp", "conv", "lstm", "gru", "conv_lstm"])
 def test_replaying_across_episode_borders_gives_the_probabilities_seen_when_acting(policy):
     algorithm = lm.GDA(lm.CoinGame(horizon=4, view="own"), policy=policy, seeds=2, num_envs=5, rollout_steps=7).double()
     algorithm.actor.weights.data *= 3

@@ -2,7 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from lightning_marl.functional.rules import Rules, clip_norm, rms_scale, stable_share
+import lightning_marl as lm
+from lightning_marl.algorithms.parts.second_order import Solver
+from lightning_marl.functional.rules import clip_norm, rms_scale, stable_share
 from lightning_marl.functional.solvers import Tolerance
 from tests.oracles import PENNIES, PRISONERS, ExactDerivatives, iterated_values
 
@@ -20,17 +22,23 @@ GENERAL = scalar_game(lambda x, y: (x * y + y, x - 2 * x * y))
 TANDEM = scalar_game(lambda x, y: (2 * x - (x + y) ** 2, 2 * y - (x + y) ** 2))
 
 
-def direction(rule, objectives, weights, eta, zero_sum=False, guess=None):
-    names = [rule] * weights.shape[1] if isinstance(rule, str) else rule
-    rules = Rules(names, zero_sum, Tolerance(1e-10, 50), sos_a=0.5, sos_b=0.1)
-    return rules.direction(ExactDerivatives(objectives, weights), torch.as_tensor(eta, dtype=torch.float64), guess)
+def follower(rule, weights, zero_sum, rtol=1e-10):
+    """A learner whose rules and solver suit these weights. Each solve starts from the last one's solution."""
+    model = lm.MAVPG(lm.MatrixGame(), policy="table")
+    model.rules = [rule] * weights.shape[1] if isinstance(rule, str) else rule
+    model.solver = Solver(weights, zero_sum, Tolerance(rtol, 50), reuse=True)
+    return model
 
 
-def ascend(rule, objectives, weights, rate, steps=1, zero_sum=False):
-    guess = None
+def direction(rule, objectives, weights, eta, zero_sum=False):
+    derivatives = ExactDerivatives(objectives, weights)
+    return follower(rule, weights, zero_sum).direction(derivatives, torch.as_tensor(eta, dtype=torch.float64))
+
+
+def ascend(rule, objectives, weights, rate, steps=1, zero_sum=False, rtol=1e-10):
+    model = follower(rule, weights, zero_sum, rtol)
     for _ in range(steps):
-        found = direction(rule, objectives, weights, rate, zero_sum, guess)
-        weights, guess = weights + rate * found.value, found.solution and found.solution.x
+        weights = weights + rate * model.direction(ExactDerivatives(objectives, weights), weights.new_tensor(rate))[0]
     return weights
 
 
@@ -65,7 +73,7 @@ def test_first_rms_scaled_step(zero_sum):
     _, scale = rms_scale(torch.zeros_like(start), ExactDerivatives(BILINEAR, start).gradient, 1, 0.99, 1e-8)
     assert_close(0.5 * scale, point(0.25, 0.5))
     assert_close(
-        start + 0.5 * scale * direction("rcgd", BILINEAR, start, 0.5 * scale, zero_sum).value, point(4 / 3, 4 / 3)
+        start + 0.5 * scale * direction("rcgd", BILINEAR, start, 0.5 * scale, zero_sum)[0], point(4 / 3, 4 / 3)
     )
 
 
@@ -81,18 +89,18 @@ def test_three_players():
 
 @pytest.mark.parametrize("rule", ["lookahead", "lola", "lola_full", "sos", "cgd"])
 def test_without_lookahead_every_rule_is_gda(rule):
-    assert_close(direction(rule, GENERAL, point(1, 2), 0.0).value, point(2, -2))
+    assert_close(direction(rule, GENERAL, point(1, 2), 0.0)[0], point(2, -2))
 
 
 def test_a_singular_system_is_flagged_and_finite():
-    found = direction("cgd", scalar_game(lambda x, y: (x * y, x * y)), point(1, 2), 1.0)
-    assert found.solution.fell_short.all()
-    assert found.value.abs().max() < 10
+    found, metrics = direction("cgd", scalar_game(lambda x, y: (x * y, x * y)), point(1, 2), 1.0)
+    assert metrics["optim/solver_residual"] > 0.1
+    assert found.abs().max() < 10
 
 
 @pytest.mark.parametrize(("rule", "total"), [("lola_full", 4 / 3), ("sos", 1)])
 def test_tandem(rule, total):
-    assert ascend(rule, TANDEM, point(0.1, -0.05), 0.1, steps=500).sum().item() == pytest.approx(total, abs=1e-3)
+    assert ascend(rule, TANDEM, point(0.1, -0.05), 0.1, steps=60).sum().item() == pytest.approx(total, abs=1e-3)
 
 
 def test_sos_share_by_hand():
@@ -126,7 +134,7 @@ def learn_exactly(rule, payoffs, gamma):
         return iterated_values(logits.sigmoid(), payoffs, gamma)
 
     starts = torch.randn(200, 2, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(100))
-    logits = ascend(rule, objectives, starts, 1.0, steps=200)
+    logits = ascend(rule, objectives, starts, 1.0, steps=200, rtol=0.01)
     return (1 - gamma) * objectives(logits), logits.sigmoid()
 
 

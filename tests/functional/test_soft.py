@@ -18,12 +18,15 @@ def test_poisson_weights(depth, weights):
 
 @pytest.mark.parametrize("points", [1, 7, 64])
 def test_the_soft_value_of_a_constant_adds_alpha_times_the_log_volume(points):
-    assert soft_value(torch.full((points,), 3.0), 0.25, 2).item() == pytest.approx(3 + 0.25 * 2 * math.log(2))
+    assert soft_value(torch.full((points,), 3.0), torch.tensor(0.25), 2).item() == pytest.approx(
+        3 + 0.25 * 2 * math.log(2)
+    )
 
 
 def test_the_soft_value_of_a_slope_is_its_integral():
     midpoints = torch.linspace(-0.9995, 0.9995, 2000, dtype=torch.float64)
-    assert soft_value(2 * midpoints, 0.5, 1).item() == pytest.approx(0.5 * math.log(2 * math.sinh(4) / 4), rel=1e-5)
+    value = soft_value(2 * midpoints, torch.tensor(0.5), 1)
+    assert value.item() == pytest.approx(0.5 * math.log(2 * math.sinh(4) / 4), rel=1e-5)
 
 
 def test_the_density_is_torchs_and_padding_is_left_out():

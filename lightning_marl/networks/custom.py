@@ -13,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lightning_marl import imports
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.networks.modules import unfuse
 from lightning_marl.signatures import as_declared
 
 # A reference such as my.py:Net, the same as {class_path: ..., init_args: {...}}, or in Python a class or a factory.
@@ -60,7 +61,7 @@ class CustomModule:
     def __call__(self, shape: tuple[int, ...], outputs: int) -> nn.Module:
         with self._explaining(f"could not be built with observation_shape {shape} and outputs {outputs}"):
             module = self.factory(shape, outputs, **self.arguments)
-        require_stackable(self.option, module)
+        unfuse(require_stackable(self.option, module))
         # A lazy layer makes its weights on its first input.
         if (shape, outputs) not in self._checked or any(map(nn.parameter.is_lazy, module.parameters())):
             self._check(

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from lightning_marl.networks.dense import Activation
 
@@ -41,8 +42,39 @@ class LSTMCell(nn.Module):
         return hidden, torch.cat([hidden, cell], -1)
 
 
-class GRUCell(nn.GRUCell):
-    """PyTorch's cell, with the methods of a recurrent network."""
+class PlainGRUCell(nn.GRUCell):
+    """PyTorch's cell in plain operations. Under `vmap` its own kernel warns, and runs once per seed and agent."""
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        state = input.new_zeros(*input.shape[:-1], self.hidden_size) if hx is None else hx
+        sizes = [2 * self.hidden_size, self.hidden_size]
+        gates, candidate = linear(input, self.weight_ih, self.bias_ih).split_with_sizes(sizes, -1)
+        state_gates, recalled = linear(state, self.weight_hh, self.bias_hh).split_with_sizes(sizes, -1)
+        reset, keep = (gates + state_gates).sigmoid().chunk(2, -1)
+        candidate = (candidate + reset * recalled).tanh()
+        return candidate + keep * (state - candidate)
+
+
+class PlainRNNCell(nn.RNNCell):
+    """Like `PlainGRUCell`."""
+
+    def forward(self, input: Tensor, hx: Tensor | None = None) -> Tensor:
+        state = input.new_zeros(*input.shape[:-1], self.hidden_size) if hx is None else hx
+        total = linear(input, self.weight_ih, self.bias_ih) + linear(state, self.weight_hh, self.bias_hh)
+        return total.tanh() if self.nonlinearity == "tanh" else total.relu()
+
+
+def unfuse(module: nn.Module) -> None:
+    """Make each of PyTorch's cells in `module` one of ours, with the same weights."""
+    for layer in module.modules():
+        if type(layer) is nn.GRUCell:
+            layer.__class__ = PlainGRUCell
+        elif type(layer) is nn.RNNCell:
+            layer.__class__ = PlainRNNCell
+
+
+class GRUCell(PlainGRUCell):
+    """That cell, with the methods of a recurrent network."""
 
     def initial_state(self, batch: int) -> Tensor:
         return self.weight_hh.new_zeros(batch, self.hidden_size)

@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream, choose
 from lightning_marl.networks.custom import require_stackable
+from lightning_marl.networks.modules import unfuse
 from lightning_marl.networks.network import Network
 
 
@@ -106,6 +107,7 @@ class Stacked(Network):
             owner.register_buffer(attribute, tensor.detach(), persistent=False)
             if id(tensor) in places:
                 self._slots.append((owner, attribute, places[id(tensor)]))
+        unfuse(body)
         self.body = body.float()
 
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:

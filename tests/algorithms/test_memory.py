@@ -50,6 +50,5 @@ def scores(algorithm, steps, network):
 
 @pytest.mark.parametrize(("algorithm", "steps"), [("ippo", 20)])
 def test_a_gru_recalls_the_cue_and_the_mlp_stays_at_chance(algorithm, steps):
-    lm.allow(RECURRENT)
     assert scores(algorithm, steps, RECURRENT).min() > 0.9
     assert abs(scores(algorithm, steps, "mlp") - 0.5).max() < 0.1

@@ -18,6 +18,8 @@ from tests.algorithms.gradient_parts import step_of
 from tests.networks.own import Net, Recurrent
 from tests.toys import train
 
+# PyTorch warns of an operation that it runs once per seed and agent.
+pytestmark = pytest.mark.filterwarnings("error:There is a performance drop")
 SHAPE, OUTPUTS = (4, 3, 3), 5  # as in the game
 
 
@@ -82,6 +84,7 @@ MODULES = {
     "layer_norm": around(lambda: nn.LayerNorm(6)),
     "attention": around(Attention),
     "convolution": convolutional,
+    "cells": around(lambda: nn.GRUCell(6, 6, bias=False), lambda: nn.RNNCell(6, 6)),
 }
 
 

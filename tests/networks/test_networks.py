@@ -11,6 +11,7 @@ from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import Networks
 from lightning_marl.networks.steps import Step
 
+pytestmark = pytest.mark.filterwarnings("error:There is a performance drop")
 SHAPE = (2, 4, 5)
 
 

@@ -47,7 +47,7 @@ class Optimizer(nn.Module):
             self.mean_square: Tensor = nn.Buffer(zeros.clone())
         if method == "adam":
             self.mean: Tensor = nn.Buffer(zeros.clone())
-            self.steps: Tensor = nn.Buffer(torch.zeros(len(zeros), 1, 1))
+            self.steps: Tensor = nn.Buffer(zeros.new_zeros(len(zeros), 1, 1))
 
     def minimize(self, loss: Tensor, lr: Tensor) -> None:
         """One step down this process's mean losses `[seed, row]`. Only the optimiser's own weights move."""

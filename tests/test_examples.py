@@ -112,7 +112,7 @@ def test_plain_lightning_reaches_mutual_defection():
         (
             "lineup examples/my_game.py:PublicGoods --model.batch_size 16 "
             "--model.updates_per_step 2 --model.methods '[maddpg, {method: iql, lr: 0}]'",
-            {"seat_0.actor.weights": [True], "seat_1.q.weights": [False, False]},
+            {"seat_0.actor.weights": [True], "seat_1.q.network.weights": [False, False]},
         ),
     ],
 )

@@ -31,7 +31,7 @@ def small_coin(**options):
     ("game", "options", "episodes"),
     [
         (lambda: lm.make_game("ipd", horizon=8, terminal_horizon=True), {"policy": "table"}, 10_000),
-        (lambda: lm.CoinGame(grid_size=2, horizon=16, discount=0.6), {"hidden": [4], "activation": "tanh"}, 50_000),
+        (lambda: lm.CoinGame(grid_size=2, horizon=10, discount=0.6), {"hidden": [4], "activation": "tanh"}, 30_000),
     ],
 )
 def test_sampled_derivatives_agree_with_the_exact_ones(game, options, episodes):

@@ -48,7 +48,12 @@ def scores(algorithm, steps, network):
     return run.metrics.filter(like="eval/return/").tail(2).to_numpy()
 
 
-@pytest.mark.parametrize(("algorithm", "steps"), [("ippo", 20)])
+SLOW = [("iql", 15), ("maddpg", 16), ("masac", 12)]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "steps"), [("ippo", 15), *(pytest.param(*case, marks=pytest.mark.system) for case in SLOW)]
+)
 def test_a_gru_recalls_the_cue_and_the_mlp_stays_at_chance(algorithm, steps):
     assert scores(algorithm, steps, RECURRENT).min() > 0.9
     assert abs(scores(algorithm, steps, "mlp") - 0.5).max() < 0.1

@@ -79,7 +79,10 @@ VARIANTS = {
         UNEQUAL | {"model.network": f"{OWN}:Recurrent", "model.critic_network": f"{OWN}:Recurrent"},
     ),
     "gru_shared_experience": ("seql", {"model.policy": "gru"}),
-    "gru_reasoning": ("gr2", FORCES | {"model.policy": "gru", "model.updates_per_step": 1}),
+    "gru_reasoning": (
+        "gr2",
+        FORCES | {"model.policy": "gru", "model.k": 1, "model.sequence_length": 3, "model.updates_per_step": 1},
+    ),
     "sparse_standardized": (
         "matd3",
         {"model.reward_mode": "sparse", "model.sparse_every": 5, "model.standardize_rewards": True},

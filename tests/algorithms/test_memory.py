@@ -42,13 +42,15 @@ class Recall(lm.Game):
 
 
 def scores(algorithm, steps, network):
-    """Each agent's share of right answers in two seeds, under the default options."""
+    """Each agent's share of right answers in two seeds."""
     overrides = {"model.network": network, "env.continuous": algorithm == "masac", "trainer.max_steps": steps}
+    if algorithm == "pg":  # At its default rate it needs thousands of iterations.
+        overrides["model.lr"] = 0.3
     run = lm.fit(algorithm, Recall, seed=100, seeds=2, overrides=QUIET | overrides)
     return run.metrics.filter(like="eval/return/").tail(2).to_numpy()
 
 
-SLOW = [("iql", 15), ("maddpg", 16), ("masac", 12)]
+SLOW = [("iql", 15), ("maddpg", 16), ("masac", 12), ("pg", 200)]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import lightning_marl as lm
 from lightning_marl.callbacks import Schedule
 from lightning_marl.settings.flags import Flag
 from lightning_marl.training.setups import setup_from
-from tests.algorithms.replay_parts import SMALL, Wage, set_outputs, small_fit
+from tests.algorithms.replay_parts import SMALL, Scramble, Wage, set_outputs, small_fit
 from tests.toys import plain_trainer, toy_fit
 
 
@@ -27,14 +27,24 @@ def test_the_logged_value_is_the_one_that_acted():
     assert ratio.tolist() == pytest.approx(rows["schedule/lr/agent_1"].tolist(), abs=1e-6)
 
 
-def test_the_critics_rate_reaches_its_weights():
-    def trained(steps):
-        model = lm.GDA(lm.make_game("pennies"), critic_lr=0.02, hidden=[8], num_envs=8)
-        plain_trainer(steps, callbacks=[Schedule("critic_lr", 0, steps=2)]).fit(model)
-        return model.critic.network.weights[..., :16]  # Rescaling changes only the last layer.
+@pytest.mark.parametrize(
+    ("kind", "rate", "network"),
+    [
+        (lm.GDA, "critic_lr", "critic.network"),
+        (lm.IQL, "lr", "q.network"),
+        (lm.MADDPG, "lr", "actor"),
+        (lm.MADDPG, "critic_lr", "critic.network"),
+    ],
+)
+def test_a_rate_reaches_its_weights(kind, rate, network):
+    def first_layer(steps):  # A critic's last layer also changes with its unit.
+        model = kind(Scramble(), **{rate: 0.02} | ({} if kind is lm.GDA else SMALL | {"updates_per_step": 1}))
+        plain_trainer(steps, callbacks=[Schedule(rate, 0, steps=2)]).fit(model)
+        return model.get_submodule(network).weights[..., :18]
 
-    first, second, third = map(trained, (1, 2, 3))
-    assert 0 < (second - first).abs().max() < 0.0101
+    # Adam's second step is at most about its rate, which is 0.01. The third has rate 0.
+    first, second, third = map(first_layer, (1, 2, 3))
+    assert 0.005 < (second - first).abs().max() < 0.0101
     assert torch.equal(third, second)
 
 
@@ -94,18 +104,6 @@ def test_the_noise_scale_reaches_the_batch_of_its_own_iteration():
     set_outputs(model.actor, [0])
     spreads = [each.std() for each in actions_by_iteration(model, Schedule("noise", 0, steps=2))]
     assert spreads == pytest.approx([0.2, 0.1, 0], abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("kind", "rate", "network"),
-    [(lm.IQL, "lr", "q.network"), (lm.MADDPG, "lr", "actor"), (lm.MADDPG, "critic_lr", "critic.network")],
-)
-def test_a_replay_learners_rate_reaches_its_weights(kind, rate, network):
-    model = kind(Wage(), **SMALL | {"updates_per_step": 1, rate: 0.02})
-    before = getattr(model, network).weights.detach().clone()
-    plain_trainer(3, callbacks=[Schedule(rate, 0, steps=1)]).fit(model)
-    # Adam's first step moves a weight by the rate, and the later ones have rate 0.
-    assert (getattr(model, network).weights - before).abs().max().item() == pytest.approx(0.02, rel=1e-3)
 
 
 def test_the_curiosity_coefficient_reaches_the_bonus():

@@ -167,7 +167,9 @@ def test_memory_and_seeds_pass_through_torchrls_collector():
     whole, second = (Rollout(batch, model).scores(model.actor)[0] for batch in (torch.cat(batches, 2), batches[1]))
     assert_close(second, whole[..., 3:])
     (memory,) = batches[1]["memory"].values(True, True)
-    assert memory.flatten(3).any(3).tolist() == [[[True, False, True]] * 3] * 2
+    has_begun = batches[1]["step_count"][..., 0] > 0
+    assert torch.equal(memory.flatten(3).any(3), has_begun)
+    assert has_begun[0, 0].tolist() == [True, False, True]
 
 
 def test_torchrls_collector_cannot_play_a_policy_that_sees_rewards():

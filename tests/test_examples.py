@@ -64,9 +64,12 @@ def test_the_algorithm_keeps_seeds_apart_and_learns_beside_a_fixed_seat():
 def test_the_networks_train_and_their_runs_open_again():
     lines = ast.get_docstring(ast.parse(Path("examples/my_network.py").read_text())).splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("lightning-marl ")]
-    for words, layer in zip(commands, ("Tanh", "GRUCell"), strict=True):
+    layers = "Tanh", "GRUCell"
+    for words, layer in zip(commands, layers, strict=True):
         brief = f"--out={layer} --trainer.max_steps=2 --model.num_envs=8 --env.horizon=4"
         assert main([*words, *f"{QUICK} {brief}".split()]) == 0
+    lm.allow("examples/my_network.py")
+    for layer in layers:
         assert layer in repr(lm.PPO.load_from_checkpoint(f"{layer}/checkpoints/last.ckpt").actor)
         assert lm.load(layer).evaluate(4)["eval/team_return"].notna().all()
 

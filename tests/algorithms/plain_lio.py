@@ -42,9 +42,10 @@ def critic_of(learner, agent, name="critic"):
 def with_values(learner):
     """A new critic values everything at 0, which would hide a wrong use of it. Its target here differs from it."""
     if learner.actor_critic:
-        for critic, mean, std in ((learner.critic, 0.5, 2.0), (learner.target_critic, -0.25, 1.5)):
+        for critic, mean in ((learner.critic, 0.5), (learner.target_critic, -0.25)):
             critic.mean.fill_(mean)
-            critic.std.fill_(std)
+            critic.std.fill_(2)
+        learner.target_critic.network.weights.data.mul_(0.9)
     return learner
 
 

@@ -12,6 +12,8 @@ from tests.toys import Corridor, train
 class Samples:
     """A batch in which all samples count alike."""
 
+    rescales = True
+
     def mean(self, x):
         return x.mean(2)
 

@@ -41,6 +41,7 @@ class Row:
 
     Attributes:
         correction_share: the second-order term's mean share of a step, if the method has such a term.
+        refuted_by: for a published result, the cause of its failure. Missing the target then fails nothing.
     """
 
     algorithm: str
@@ -58,6 +59,7 @@ class Row:
     best: str = ""
     limit: float = math.inf
     required: bool = True
+    refuted_by: str = ""
 
     @property
     def met(self) -> bool:
@@ -107,6 +109,8 @@ class Row:
         text = str(self.target)
         if (needed := self._seeds_needed) is not None:
             text = f"{needed} {text}: {sum(map(self.target.inside, self.values))}"
+        if self.refuted_by and not self.met:
+            return f"{text}; **refuted**: {self.refuted_by}"
         outcome = "met" if self.met else "**missed**"
         return f"{text}; {outcome}" + " (attempt)" * (not self.required)
 

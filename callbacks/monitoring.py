@@ -45,7 +45,8 @@ class Monitoring(Callback):
 
     def _notify(self, trainer: Trainer, model: Any) -> None:
         self._reporting.send()
-        if (report := self._reporting.last) is self._report:
+        report = self._reporting.last
+        if report is None or report is self._report:
             return
         self._report, means, available = report, report.over_seeds()[0], _available(trainer)
         self._reported.update(means)

@@ -92,6 +92,7 @@ class Claim:
     Attributes:
         variant: how the table names the settings that depart from the presets.
         required: false for an attempt, which is reported either way.
+        refuted_by: why a published result does not hold.
     """
 
     algorithm: str
@@ -102,6 +103,7 @@ class Claim:
     variant: str = ""
     limit: float = 300
     required: bool = True
+    refuted_by: str = ""
 
     def __call__(self) -> list[Row]:
         return self.judge(self.train())
@@ -132,6 +134,7 @@ class Claim:
             values=values,
             target=target,
             limit=self.limit,
-            required=self.required,
+            required=self.required and not self.refuted_by,
+            refuted_by=self.refuted_by,
             **known,
         )

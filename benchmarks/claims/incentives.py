@@ -40,7 +40,8 @@ def cleanup() -> list[Row]:
     return [plain, *(row for claim in givers for row in attempt(claim)())]
 
 
-ASYMMETRIC = replace(TEAM_RETURN, best="9"), succeed(8.1, SEEDS // 2)
+ROOM_RETURN = replace(TEAM_RETURN, best="9")
+UNPAID = ROOM_RETURN, succeed(8.1, 0)  # A giver that sees only the cost of a gift gives none.
 CLAIMS: dict[str, Check] = {
     "lio-room-2-1": room("lio", 2, 1, at_least=13),
     "lio-room-3-2": room("lio", 3, 2, at_least=12),
@@ -51,7 +52,8 @@ CLAIMS: dict[str, Check] = {
     "lio_ac-room-2-1": attempt(room("lio_ac", 2, 1, SEEDS // 2)),
     "lio_decentralized-room-2-1": attempt(room("lio_decentralized", 2, 1, SEEDS // 2)),
     "lio-room-5-3": attempt(room("lio", 5, 3, SEEDS // 2)),
-    "gift_discrete-asymmetric": attempt(Claim("gift_discrete", "escape_room_asymmetric", SEEDS, [ASYMMETRIC])),
-    "inequity_aversion-ipd_lio": attempt(dilemma("inequity_aversion", SEEDS // 2)),
+    "gift_discrete-asymmetric": Claim("gift_discrete", "escape_room_asymmetric", SEEDS, [UNPAID]),
+    "inequity_aversion-ipd_lio": dilemma("inequity_aversion", at_least=14),
+    "inequity_aversion-room": Claim("inequity_aversion", "escape_room", SEEDS, [(ROOM_RETURN, Target(low=6.5))]),
     "cleanup": cleanup,
 }

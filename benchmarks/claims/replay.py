@@ -2,13 +2,9 @@
 
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from tensordict import TensorDictBase
 
 import lightning_marl as lm
 from benchmarks.claims import FIRST_SEED, UNSEEN, Check, Claim, Goal, Measure, a_third_above_random, mean_of, metric
@@ -18,7 +14,7 @@ RETURN = Measure("return per agent", mean_of("eval/return/"))
 FOOD = Measure("team return", metric("eval/team_return"), "1")
 MADDPG_SPREAD = Claim("maddpg", "spread", 3, [(RETURN, Target(low=-17.5))])
 MPE2_EPISODES = 2000
-FAR_CORNER_STATES = "14,641"
+LEARNED = 1.9
 
 
 def beats_uniform(agent: str, *rivals: str) -> list[Goal]:
@@ -50,31 +46,19 @@ def returns_in_mpe2(policy: lm.SavedPolicy) -> np.ndarray:
     return returns
 
 
-class Visits(Callback):
-    """Collects each seed's distinct joint observations, which in `far_corner` are its states."""
-
-    def __init__(self, seeds: int) -> None:
-        self.seen: list[set[bytes]] = [set() for _ in range(seeds)]
-
-    def on_train_batch_start(self, trainer: Trainer, module: LightningModule, batch: TensorDictBase, *_: Any) -> None:
-        states = batch["next", "agents", "observation"].flatten(1, 2).flatten(2).to("cpu", torch.uint8)
-        for seen, rows in zip(self.seen, states.numpy(), strict=True):
-            seen.update(map(bytes, rows))
+def far_corner(curiosity: str, target: Target, required: bool = True) -> Row:
+    goal = replace(FOOD, best="2"), target
+    (row,) = Claim(
+        "iql", "far_corner", 8, [goal], {"model.curiosity": curiosity}, f"curiosity `{curiosity}`", 600, required
+    )()
+    return row
 
 
-def states_visited(curiosity: str, target: Target, required: bool = True) -> Row:
-    variant = f"curiosity `{curiosity}`"
-    claim = Claim("iql", "far_corner", 3, [], {"model.curiosity": curiosity}, variant, required=required)
-    visits = Visits(claim.seeds)
-    run = claim.train(callbacks=[visits])
-    return claim.row(run, "states visited", [len(seen) for seen in visits.seen], target, best=FAR_CORNER_STATES)
-
-
-def curiosity() -> list[Row]:
-    """Each seed with a bonus must visit more states than any seed without."""
-    plain = states_visited("none", Target(low=1000))
-    more = partial(states_visited, target=Target(low=max(plain.values), every_seed=True))
-    return [plain, more("count"), more("rnd"), more("icm", required=False)]
+def counts_against_none() -> list[Row]:
+    """A seed has learned if both agents reach the goal. More must do so with counts than without curiosity."""
+    counts = far_corner("count", Target(low=LEARNED, at_least=6))
+    failures = len(counts.values) - sum(value > LEARNED for value in counts.values)
+    return [counts, far_corner("none", Target(high=LEARNED, at_least=failures + 1))]
 
 
 CLAIMS: dict[str, Check] = {
@@ -93,5 +77,7 @@ CLAIMS: dict[str, Check] = {
         "`iql` against `maddpg`",
     ),
     "seql-foraging": Claim("seql", "foraging", 3, [(FOOD, Target(low=0.85))]),
-    "curiosity": curiosity,
+    "count-far_corner": counts_against_none,
+    "icm-far_corner": lambda: [far_corner("icm", Target(low=LEARNED, at_least=5))],
+    "rnd-far_corner": lambda: [far_corner("rnd", Target(low=LEARNED, at_least=5), required=False)],
 }

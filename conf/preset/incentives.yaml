@@ -96,6 +96,29 @@ settings:
     every: 100
     episodes: 200
 ---
+# The papers give gift sizes, learning rates and entropy bonuses in these games' own units.
+name: incentives-units
+algorithms: [lio, lio_ac, lio_decentralized, pg, actor_critic, gift_discrete, gift_continuous, inequity_aversion]
+games: [cleanup, escape_room, escape_room_asymmetric, ipd_lio, ipd]
+settings:
+  model:
+    reward_scale: 1.0
+---
+# The default is the authors' value for Cleanup, which is too little guilt to give up a point for.
+name: inequity_aversion-escape_room
+algorithms: [inequity_aversion]
+games: [escape_room]
+settings:
+  model:
+    guilt_coef: 1.0
+---
+name: inequity_aversion-ipd
+algorithms: [inequity_aversion]
+games: [ipd_lio, ipd]
+settings:
+  model:
+    guilt_coef: 0.5
+---
 name: lio-cleanup
 algorithms: [lio, lio_ac, lio_decentralized]
 games: [cleanup]

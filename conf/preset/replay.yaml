@@ -4,7 +4,6 @@ games: [spread, speaker_listener, adversary, tag, push, spread_assigned]
 settings:
   model:
     gamma: 0.9
-    standardize_rewards: true
     lr: 0.01
     critic_lr: 0.01
   lr:
@@ -49,18 +48,15 @@ settings:
     ou_sigma: 0.3
     ou_reset: false
 ---
-# The slow critic matters: an accurate one lets the model imagine opponents who make any guess perfect.
 name: gr2-beauty
 algorithms: [pr2, gr2]
 games: [beauty]
 settings:
   model:
-    lr: 0.001
-    critic_lr: 0.0003
+    reward_scale: 1.0
     alpha: 0.5
     grad_clip: null
     particle_stride: 32
-    warmup_policy: policy
     noise: 1.0
   noise:
     shape: stepwise
@@ -68,7 +64,20 @@ settings:
     steps: 80
     end: 0.01
   trainer:
-    max_steps: 250
+    max_steps: 200
+---
+# The levels' auxiliary loss pushes a cycling game outwards.
+name: gr2-rotational
+algorithms: [pr2, gr2]
+games: [matrix]
+when:
+  env.name: [wolf_05_05]
+settings:
+  model:
+    aux: false
+    reward_scale: 1.0
+    alpha: 0.3
+    lr: 0.001
 ---
 # The baseline of the reasoning methods, which all take the others' actions from the buffer.
 name: maddpg-numbers
@@ -86,6 +95,7 @@ settings:
   model:
     lr: 0.002
     critic_lr: 0.01
+    reward_scale: 1.0
     alpha: 8.0
     grad_clip: null
     batch_size: 128
@@ -111,15 +121,22 @@ settings:
   lr:
     end: 0.0005
 ---
+# The search is only as good as the critic's picture of both hills.
+name: pr2-hills
+algorithms: [pr2]
+games: [max_of_two, max_of_three]
+settings:
+  model:
+    critic_lr: 0.01
+---
 name: q-far_corner
 algorithms: [iql, seql]
 games: [far_corner]
 settings:
   model:
-    curiosity_lr: 0.001
     tau: 0.05
   trainer:
-    max_steps: 100
+    max_steps: 250
   evaluation:
     episodes: 32
     exact: false
@@ -142,7 +159,6 @@ games: [spread, speaker_listener, adversary, tag, push, spread_assigned]
 settings:
   model:
     gamma: 0.9
-    standardize_rewards: true
     lr: 0.003
   lr:
     end: 0.0003
@@ -231,6 +247,7 @@ settings:
   model:
     lr: 0.005
     critic_lr: 0.005
+    reward_scale: 1.0
     alpha: 10.0
     batch_size: 128
     particle_stride: 32

@@ -102,9 +102,9 @@ class CoPG(PolicyGradient):
 
         # y = (I − Hη)⁻¹ g, where H holds the mixed second derivatives.
         g = derivatives.gradient
-        scale = self.scale(g, self.iteration + 1)
+        scale = self.scale.forward(g, self.iteration + 1)
         lr = scale * self.lr
-        y, solve = self.solver(derivatives, lr if self.lookahead_lr is None else scale * self.lookahead_lr)
+        y, solve = self.solver.forward(derivatives, lr if self.lookahead_lr is None else scale * self.lookahead_lr)
         y, correction = bound_correction(g, y, self.max_correction, lr)
         step = self.optimizer.ascend(y, lr)
 

@@ -10,6 +10,7 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.rollout import Rollout
+from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.tabulation import decide_tabulation
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
@@ -31,6 +32,9 @@ class EpisodeLearner(Algorithm):
         gamma: the discount; by default the game's own.
         entropy_coef: the weight of each agent's entropy bonus.
         epsilon: the fraction of uniform play that is mixed into the policies while they learn.
+        reward_scale: multiplies the game's rewards. `auto` divides them by their deviation so far, so that steps,
+            the entropy bonus and gifts are in that unit.
+        standardize_observations: networks standardise each input that is not binary, by its running mean and deviation.
         inner_baseline: subtract from each step's weight its mean over the batch's other episodes.
         actor_critic: weigh steps by a critic's one-step TD error, instead of by the return.
         critic_lr: the critics' learning rate, under Adam.
@@ -59,6 +63,8 @@ class EpisodeLearner(Algorithm):
         gamma: Fraction | None = None,
         entropy_coef: NonNegative = 0.1,
         epsilon: Fraction = 0.1,
+        reward_scale: RewardScale = "auto",
+        standardize_observations: bool = True,
         inner_baseline: bool = True,
         actor_critic: bool = False,
         critic_lr: LearningRate = 0.01,
@@ -77,7 +83,8 @@ class EpisodeLearner(Algorithm):
         self.entropy_coef, self.epsilon = self.per_seat(entropy_coef), self.per_seat(epsilon)
         self.gamma = game.discount if gamma is None else gamma
         self.inner_baseline, self.actor_critic, self._tabulate = inner_baseline, actor_critic, tabulate
-        options = policy, network, critic_network, hidden, activation, conv_filters, False
+        self.reward_unit = RewardUnit(reward_scale, seeds, len(self.seats))
+        options = policy, network, critic_network, hidden, activation, conv_filters, standardize_observations
         self.networks = Networks(game.observation_shape, self.initial_stream, *options, glorot=True, padded=True)
 
     def unused_options(self) -> dict[str, str]:
@@ -111,9 +118,11 @@ class EpisodeLearner(Algorithm):
     # Pieces for the methods. Tensors are `[seed, seat, env, time]`.
 
     def observe(self, batch: TensorDictBase) -> Rollout:
-        """The batch as a rollout, once the networks have added its observations to their statistics."""
+        """The batch as a rollout, once it has been added to all statistics. Its rewards are scaled."""
         played = Rollout(batch, self)
         self.networks.track(played.now, played.visits, self.processes)
+        self.reward_unit.track(played.reward.flatten(2), played.valid.flatten(2).to(played.reward), self.processes)
+        played.reward = self.reward_unit(played.reward)
         return played
 
     def credit(self, played: Rollout, reward: Tensor, baseline: bool) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.episodic import EpisodeLearner
 from lightning_marl.algorithms.parts.gift_policies import ChosenGifts, SampledGifts
-from lightning_marl.algorithms.parts.ledger import GiftChoices, GiftNetwork, gift_metrics
+from lightning_marl.algorithms.parts.ledger import GiftChoices, GiftNetwork
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
@@ -23,7 +23,7 @@ class DiscreteGifts(EpisodeLearner):
     """Each action is a move together with the set of agents to pay.
 
     Args:
-        gift_size: what a recipient gets.
+        gift_size: what a recipient gets, in units of the scaled reward.
         cost_coef: the fraction of its gifts that a giver loses.
         givers: the indices of the agents that can give; by default those that the game names, or else all.
         see_gifts: each agent sees what it has given to each other one in this episode; by default as suits the game.
@@ -62,14 +62,14 @@ class DiscreteGifts(EpisodeLearner):
         played.now.legal = legal.expand(len(self.seeds), played.action[0, 0].numel(), -1, -1).transpose(1, 2)
         gifts = self.gifts.gifts(played.action.movedim(1, 3)).permute(0, 3, 4, 1, 2)
         _, metrics = self.reinforce(played, played.reward + gifts.sum(1) - self.cost_coef[..., None] * gifts.sum(2))
-        return metrics | gift_metrics(played, gifts)
+        return metrics | self.gifts.metrics(played, gifts)
 
 
 class ContinuousGifts(EpisodeLearner):
     """Gifts are `max_gift` × sigmoid(z), with z drawn around a network's output at variance 1.
 
     Args:
-        max_gift: the most that one agent can pay another in a step.
+        max_gift: the most that one agent can pay another in a step, in units of the scaled reward.
         gift_hidden: the hidden layer sizes of the gift networks.
         group_actions: givers see only the group of each action; by default where the game has groups.
         cost_coef: the fraction of its gifts that a giver loses.
@@ -116,4 +116,4 @@ class ContinuousGifts(EpisodeLearner):
         # The gradient of log Normal(z; mean, 1) with respect to the mean is z − mean, which is the noise.
         scores = (mean * noise * self.gifts.allowed[..., None, None]).sum(2)
         self.gift_optimizer.minimize(-played.per_episode(scores * credit), self.lr)
-        return metrics | gift_metrics(played, gifts)
+        return metrics | self.gifts.metrics(played, gifts)

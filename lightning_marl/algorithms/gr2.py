@@ -1,7 +1,7 @@
 """Probabilistic recursive reasoning (Wen et al. 2019), and its levels and mixtures (Wen et al. 2020).
 
 An agent sees o and plays a, and the others play b. It learns a critic Q(o, a, b), a sampler ρ(o, a) of the others'
-reply, and an actor π(o, b).
+reply, and an actor π(o, b). A second critic Qᵒ(o, a, b) values the other agents' mean reward.
 """
 
 from typing import Annotated, Any, Literal
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.off_policy import ONE_SHOT, OffPolicy
-from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy, soft_update
+from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.parts.stein import SVGD, Particles, ValueParticles
@@ -28,16 +28,24 @@ from lightning_marl.options import Count, Fraction, LearningRate, NonNegative, P
 from lightning_marl.policies.exploration import OrnsteinUhlenbeck
 from lightning_marl.policies.policy import Policy
 
+USUAL_SEARCH = 8
+
 
 class GR2(OffPolicy):
     """An actor that answers a model of how the others would answer it, `k` levels deep.
 
-    The model never sees what the others did. It learns the replies that would be best for its own agent.
+    The model never sees what the others did. It learns the replies that would be best for them, and so the agent reads
+    their rewards. The published method, which is optimistic twice, has `own` and `soft`.
 
     Args:
         k: the depth of the chain of replies, which starts from a uniform action. 0 is PR2, which has no chain.
         mixture: play the mean of the chains of depth 1 to k, with Poisson weights.
         mu: the mean of that Poisson distribution.
+        opponent_objective: the model's replies serve the `others`, by their mean reward, or its `own` agent.
+        reply_value: an action is worth the `mean` of its values against the model's replies, or their `soft` maximum.
+        search_actions: the actor jumps towards the best of so many uniform actions, where a helpful partner would make
+            that better than its own. `auto` is 8 for `k` 0 while all agents get the same reward, and else 0.
+        logit_coef: the weight of the penalty on the actor's squared raw outputs, which keeps its tanh from sticking.
         aux: also ask each of an agent's levels to beat the one two below it, against the same reply.
         rho_input: in the actor's loss, the model answers the actor's action (`policy`) or the stored one.
         noise: the scale of the Ornstein-Uhlenbeck exploration noise.
@@ -46,7 +54,7 @@ class GR2(OffPolicy):
         ou_reset: clear it between episodes.
         lr: the learning rate of every network but the critics.
         critic_lr: the critics' learning rate.
-        alpha: the temperature, in units of reward.
+        alpha: the temperature, in units of the scaled reward.
         particles: how many a sampler draws for a row.
         update_ratio: the fraction of them that moves; the rest gives the direction.
         value_particles: how many points estimate a soft value.
@@ -66,6 +74,10 @@ class GR2(OffPolicy):
         k: Annotated[int, Field(ge=0, le=32)] = 2,
         mixture: bool = False,
         mu: Positive = 1.5,
+        opponent_objective: Literal["others", "own"] = "others",
+        reply_value: Literal["mean", "soft"] = "mean",
+        search_actions: Annotated[int, Field(ge=0, le=1024)] | Literal["auto"] = "auto",
+        logit_coef: NonNegative = 0.001,
         aux: bool = True,
         rho_input: Literal["policy", "replay"] = "policy",
         noise: NonNegative = 0.3,
@@ -87,6 +99,9 @@ class GR2(OffPolicy):
         self.svgd, self.value_particles = SVGD(particles, update_ratio, particle_stride, svgd_space), value_particles
         self.require_others()
         self.k, self.mixture, self.aux, self.rho_input = k, mixture and k >= 2, aux and k >= 2, rho_input
+        self.reply_value, self._always_searches = reply_value, search_actions != "auto"
+        self.search_actions = (0 if k else USUAL_SEARCH) if search_actions == "auto" else search_actions
+        self.logit_coef = self.per_seat(logit_coef)
         self.noise, self.process = self.per_seat(noise), OrnsteinUhlenbeck(ou_theta, ou_sigma, ou_reset)
         # Each chain's weight, by its depth. A chain takes noise for its first action, and for each reply of the model.
         self._chains = dict(enumerate(poisson_weights(k, mu), 1)) if self.mixture else {k: 1.0}
@@ -102,6 +117,11 @@ class GR2(OffPolicy):
         self.critic = self.q_critic()
         self.target_critic = None if self.one_shot else frozen_copy(self.critic)
         self.critic_optimizer = CriticOptimizer(self.critic, self.grad_clip)
+        self.others_critic = self.target_others_critic = None
+        if opponent_objective == "others":
+            self.others_critic = self.q_critic("others_critic")
+            self.target_others_critic = None if self.one_shot else frozen_copy(self.others_critic)
+            self.others_optimizer = CriticOptimizer(self.others_critic, self.grad_clip)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
@@ -149,33 +169,41 @@ class GR2(OffPolicy):
         return sum(ends[1:], ends[0]), chains[-1]
 
     def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
-        step, next_step, y = batch.now, batch.next, batch.reward
-        q, count = self.critic.frozen, self.value_particles
+        step, q, count = batch.now, self.critic.frozen, self.value_particles
+        others = self.game.num_agents - 1
 
-        # The critic learns y = r + γ α log ∫ exp(Q̄(o′, a′, b) / α) db, from uniform points b.
-        if self.target_critic is not None:
-            with torch.no_grad():
-                next_action = self.target_action(next_step, stream)
-                points = (2 * next_step.uniform(stream, self.others_size, count) - 1) * self.others_exist
-                next_q = self.target_critic(next_step, next_action, points).unflatten(2, (-1, count))
-                next_value = soft_value(next_q, self.alpha, self.others_exist.sum(-1))
-                y = td_target(batch.reward, next_value, batch.terminated, self.gamma)
+        # The critic learns y = r + γ V′, and the second critic does so for the others' mean reward.
+        y = self.target(batch, batch.reward, self.target_critic, self.reply_value == "soft", stream)
         self.critic.rescale(y, batch)
-        critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
-        self.critic_optimizer.minimize(critic_loss, self.critic_lr)
+        metrics = {"loss/critic": self.critic.loss(self.critic(step, step.action, step.others), y, batch)}  # (Q − y)²
+        self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
+        judge, judge_alpha = self.critic, self.alpha
+        if self.others_critic is not None:
+            judge, judge_alpha = self.others_critic, self.alpha / others
+            reward = (batch.rewards.sum(1, keepdim=True) - batch.reward) / others
+            y = self.target(batch, reward, self.target_others_critic, False, stream)
+            judge.rescale(y, batch)
+            metrics["loss/others_critic"] = judge.loss(judge(step, step.action, step.others), y, batch)
+            self.others_optimizer.minimize(metrics["loss/others_critic"], self.critic_lr)
 
-        # SVGD moves the model towards ρ(b | o, a) ∝ exp(Q(o, a, b) / α).
+        # SVGD moves the model towards ρ(b | o, a) ∝ exp((n − 1) Qᵒ / α); as published, towards exp(Q / α).
         step = self.svgd.thinned(step, update)
         particles = self.reply(step, step.action, step.uniform(stream, self.others_size, self.svgd.particles))
-        model_loss = self.svgd.loss(particles, lambda b: q(step, step.action, b) / self.alpha, self.others_exist)
-        self.model_optimizer.minimize(model_loss, self.lr)
+        loss = self.svgd.loss(particles, lambda b: judge.frozen(step, step.action, b) / judge_alpha, self.others_exist)
+        self.model_optimizer.minimize(loss, self.lr)
+        metrics["loss/opponent_model"] = loss
 
-        # The actor maximises α log mean exp(Q(o, a, b) / α) over the model's replies b.
+        # The actor maximises the mean of Q(o, a, b) over the model's replies b; as published, α log mean exp(Q / α).
         action, levels = self.decide(self.actor, step, step.uniform(stream, self.noise_size))
         with torch.no_grad():
             answered = action if self.rho_input == "policy" else step.action
             replies = self.reply(step, answered, step.uniform(stream, self.others_size, count)).tanh()
-        losses = {"loss/actor": -soft_maximum(q(step, action, replies).unflatten(2, (-1, count)), self.alpha).mean(-1)}
+        values = q(step, action, replies).unflatten(2, (-1, count))
+        loss = -values.mean(-1) if self.reply_value == "mean" else -soft_maximum(values, self.alpha)
+        if self.search_actions:
+            loss = torch.where(self.searches(batch), self.search_loss(step, action, values, stream), loss)
+        penalty = (self.actor(step, *levels[-2:-1]).square() * self.own_exists).sum(-1) / self.own_exists.sum(-1)
+        losses = {"loss/actor": (loss + self.logit_coef * penalty).mean(-1)}
         if self.aux:
             # Each level should beat the one two below it. That one is detached, or it would be paid for getting worse.
             regrets = [
@@ -187,7 +215,47 @@ class GR2(OffPolicy):
 
         soft_update(self.target_actor, self.actor, self.tau)  # θ̄ ← τ θ + (1 − τ) θ̄
         soft_update(self.target_critic, self.critic, self.tau)
-        return {"loss/critic": critic_loss, "loss/opponent_model": model_loss} | losses
+        if self.others_critic is not None:
+            soft_update(self.target_others_critic, self.others_critic, self.tau)
+        return metrics | losses
+
+    @torch.no_grad()
+    def target(self, batch: Transitions, reward: Tensor, critic: Critic | None, soft: bool, stream: Stream) -> Tensor:
+        """r + γ V′, by a target critic Q̄. A one-shot game has none."""
+        if critic is None:
+            return reward
+        step = batch.next
+        action = self.target_action(step, stream)
+        if soft:  # V′ = α log ∫ exp(Q̄(o′, a′, b) / α) db, from uniform points b
+            next_q = critic(step, action, self.uniform_replies(step, stream)).unflatten(2, (-1, self.value_particles))
+            next_value = soft_value(next_q, self.alpha, self.others_exist.sum(-1))
+        else:  # V′ = Q̄(o′, a′, b), at one reply of the model
+            next_value = critic(step, action, self.reply(step, action, step.uniform(stream, self.others_size)).tanh())
+        return td_target(reward, next_value, batch.terminated, self.gamma)
+
+    def uniform_replies(self, step: Step, stream: Stream) -> Tensor:
+        return (2 * step.uniform(stream, self.others_size, self.value_particles) - 1) * self.others_exist
+
+    def searches(self, batch: Transitions) -> Tensor:
+        """Hoping for a helpful partner is sound only where the agents are paid, and paid alike. `[seed, 1, 1]`."""
+        rewards = batch.rewards
+        gap, size = (batch.overall_mean(x.abs().amax(1, keepdim=True)) for x in (rewards - rewards[:, :1], rewards))
+        return ((gap == 0) & (size > 0)) | self._always_searches
+
+    def search_loss(self, step: Step, action: Tensor, values: Tensor, stream: Stream) -> Tensor:
+        """‖a − c‖² where the best uniform action c beats a, and else the soft maximum over all replies, negated."""
+        tries, count = self.search_actions, self.value_particles
+        replies = self.uniform_replies(step, stream)
+        own_values = self.critic.frozen(step, action, replies).unflatten(2, (-1, count))
+        with torch.no_grad():
+            candidates = (2 * step.uniform(stream, self.own_size, tries) - 1) * self.own_exists
+            same_replies = replies.unflatten(2, (-1, 1, count)).expand(-1, -1, -1, tries, -1, -1).flatten(2, 4)
+            tried = soft_maximum(self.critic(step, candidates, same_replies).unflatten(2, (-1, count)), self.alpha)
+            best_value, best = tried.unflatten(2, (-1, tries)).max(-1)
+            best_action = candidates.unflatten(2, (-1, tries)).take_along_dim(best[..., None, None], 3)[:, :, :, 0]
+        climb = -soft_maximum(torch.cat([values, own_values], -1), self.alpha)
+        jump = (action - best_action).square().sum(-1)
+        return torch.where(best_value > soft_maximum(own_values, self.alpha), jump, climb)
 
     @torch.no_grad()
     def policy_metrics(self) -> Metrics:

@@ -62,4 +62,6 @@ class InequityAversion(EpisodeLearner):
         played = self.observe(batch)
         suffered = inequity(played.memory(REWARD_TRACES), self.envy_coef[..., None], self.guilt_coef[..., None])
         suffered = played.where_present(suffered)
-        return self.reinforce(played, played.reward - suffered)[1] | {"train/inequity": played.per_episode(suffered)}
+        return self.reinforce(played, played.reward - self.reward_unit(suffered))[1] | {
+            "train/inequity": played.per_episode(suffered)
+        }

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch import Callback
 from numpy.typing import NDArray
 from tensordict import TensorDictBase
+from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
@@ -54,7 +55,6 @@ class Lineup(OffPolicy):
         self.members: list[OffPolicy] = []
         self.inherited = {name: kwargs.get(name, signature(OffPolicy).options[name].default) for name in INHERITED}
         self.inherited["hidden"] = list(self.inherited["hidden"])
-        self.reward_scale = 1  # Each member scales its own rewards.
         self.entries = Entries(self, methods, shipped)
 
     def unused_options(self) -> dict[str, str]:
@@ -79,6 +79,7 @@ class Lineup(OffPolicy):
             batch_size=self.batch_size,
             buffer_size=self.buffer_size,
             sequence_length=self.sequence_length,
+            standardize_rewards=self.standardize_rewards,
             **options,
         )
         if rest and member.policy().needs_all_agents:
@@ -102,10 +103,13 @@ class Lineup(OffPolicy):
     def exploring_policy(self) -> Policy:
         return combine([member.exploring_policy() for member in self.members])
 
+    def scaled(self, rewards: Tensor) -> Tensor:
+        return rewards  # Each member scales its own.
+
     def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         metrics: Metrics = {}
         for member in self.members:
-            own = replace(batch, seats=member.seats, rewards=member.reward_scale * batch.rewards)
+            own = replace(batch, seats=member.seats, rewards=member.scaled(batch.rewards))
             agents = tuple(self.game.agents[seat] for seat in member.seats)
             for name, values in member.learn(own, stream, update).items():
                 metrics |= by_agent(name, agents, values) if values.ndim == 2 else {name: values}

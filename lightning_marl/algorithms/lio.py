@@ -16,7 +16,7 @@ from lightning_marl.algorithms.episodic import EpisodeLearner
 from lightning_marl.algorithms.parts.adaptive_cost import AdaptiveCost
 from lightning_marl.algorithms.parts.critic import soft_update
 from lightning_marl.algorithms.parts.gift_policies import LearnedGifts
-from lightning_marl.algorithms.parts.ledger import GiftNetwork, gift_metrics
+from lightning_marl.algorithms.parts.ledger import GiftNetwork
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.game import Game
@@ -33,7 +33,7 @@ class LIO(EpisodeLearner):
         gift_lr: the gift networks' learning rate.
         gift_optimizer: their optimiser.
         gift_hidden: their hidden layer sizes.
-        max_gift: the most that one agent can pay another in a step.
+        max_gift: the most that one agent can pay another in a step, in units of the scaled reward.
         group_actions: givers see only the group of each action; by default where the game has groups.
         cost: how a giver pays. `separate`: a second optimiser lowers its gifts. `joint`: their cost joins its
             objective. `chain_rule`: they are deducted from its reward, and it differentiates through its own step too.
@@ -147,7 +147,7 @@ class LIO(EpisodeLearner):
         # The updated policies play again. A giver judges its gifts by its own return Ĝ in that second batch.
         second = Rollout(self.collect(self.acting(False, self.epsilon, updated.detach())), self)
         with torch.no_grad():
-            outer_reward = second.reward
+            outer_reward = self.reward_unit(second.reward)
             if self.cost == "chain_rule":
                 outer_reward = outer_reward + self.balance(self.gifts.amounts(self.gifts.logits(second)))
             outer_credit = self.credit(second, outer_reward, self.outer_baseline)
@@ -185,7 +185,7 @@ class LIO(EpisodeLearner):
         if self.adaptive_cost is not None:
             metrics["schedule/cost_coef"] = self.adaptive_cost.follow(self)
         metrics |= {"loss/gift": loss, "loss/gift_cost": cost, "optim/gift_grad_norm": gift_gradient.norm(dim=-1)}
-        return metrics | step_metrics | gift_metrics(first, gifts)
+        return metrics | step_metrics | self.gifts.metrics(first, gifts)
 
     def balance(self, gifts: Tensor) -> Tensor:
         """What gifts add to each agent's reward. Only under the chain rule do they cost their giver as much."""

@@ -25,7 +25,7 @@ class MASAC(OffPolicy):
         critic: a critic sees `all` agents' observations and actions, or only its `own`.
         lr: the learning rate of every network but the critics.
         critic_lr: the critics' learning rate.
-        alpha: the temperature, in units of reward.
+        alpha: the temperature, in units of the scaled reward.
     """
 
     action_kinds = (Box,)

@@ -28,7 +28,7 @@ class MASQL(OffPolicy):
     Args:
         lr: the learning rate of every network but the critics.
         critic_lr: the critics' learning rate.
-        alpha: the temperature, in units of reward.
+        alpha: the temperature, in units of the scaled reward.
         particles: how many a sampler draws for a row.
         update_ratio: the fraction of them that moves; the rest gives the direction.
         value_particles: how many points estimate a soft value.

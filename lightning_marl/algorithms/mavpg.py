@@ -127,7 +127,7 @@ class MAVPG(PolicyGradient):
             metrics["train/entropy"] = rollout.mean(entropy)
 
         g = derivatives.gradient
-        scale = self.scale(g, self.iteration + 1)  # 1 / RMS(g) for each weight, or else 1
+        scale = self.scale.forward(g, self.iteration + 1)  # 1 / RMS(g) for each weight, or else 1
         lr = scale * self.lr
         eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
         y, terms = self.direction(derivatives, eta)
@@ -154,6 +154,6 @@ class MAVPG(PolicyGradient):
             p = metrics["optim/sos_p"] = stable_share(g, g + lookahead, shaping, self.sos_a, self.sos_b)
             y["sos"] = g + lookahead + p[:, None, None] * shaping
         if used & SOLVING:
-            y["cgd"], solve = self.solver(derivatives, eta)  # y = (I − Hη)⁻¹ g
+            y["cgd"], solve = self.solver.forward(derivatives, eta)  # y = (I − Hη)⁻¹ g
             y["rcgd"], metrics = y["cgd"], metrics | solve
         return torch.stack([y[rule][:, agent] for agent, rule in enumerate(self.rules)], 1), metrics

@@ -22,6 +22,7 @@ from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, standardised
 from lightning_marl.algorithms.parts.transitions import Transitions
+from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.replay_buffer import ReplayBuffer
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, OptionError
@@ -83,7 +84,8 @@ class OffPolicy(Algorithm):
         sparse_every: the interval of sparse rewards, in steps.
         standardize_rewards: subtract each agent's mean stored reward and divide by its deviation. This changes
             the best policy if episodes can terminate.
-        reward_scale: multiplies the rewards that are learned from, any bonus included.
+        reward_scale: multiplies the rewards that are learned from, any bonus included. `auto` divides them by their
+            deviation so far instead, and temperatures, penalties and bonuses are then in that unit.
         curiosity: add a bonus for novelty: forward-model error, random network distillation, or hash counts.
         joint_curiosity: use one module on all agents' data, instead of one per agent.
         curiosity_coef: the bonus is this times the module's score.
@@ -116,7 +118,7 @@ class OffPolicy(Algorithm):
         conv_filters: LayerSize = 8,
         sequence_length: Count = 25,
         dropout: Decay = 0.0,
-        input_norm: Literal["none", "batch"] = "none",
+        input_norm: Literal["none", "batch"] = "batch",
         grad_clip: Positive | None = 0.5,
         num_envs: Count = 40,
         rollout_steps: Count = 25,
@@ -128,11 +130,11 @@ class OffPolicy(Algorithm):
         reward_mode: RewardMode = "dense",
         sparse_every: Count = 25,
         standardize_rewards: bool = False,
-        reward_scale: Positive = 1.0,
+        reward_scale: RewardScale = "auto",
         curiosity: CuriosityKind = "none",
         joint_curiosity: bool = False,
-        curiosity_coef: NonNegative = 5.0,
-        curiosity_lr: LearningRate = 5e-6,
+        curiosity_coef: NonNegative = 0.1,
+        curiosity_lr: LearningRate = 0.001,
         curiosity_hidden: LayerSize = 64,
         curiosity_features: LayerSize = 64,
         count_bits: Annotated[int, Field(ge=1, le=62)] = 32,
@@ -144,9 +146,13 @@ class OffPolicy(Algorithm):
         self.gamma, self.tau = game.discount if gamma is None else gamma, self.per_seat(tau)
         self.grad_clip, self.dropout, self.sequence_length = grad_clip, dropout, sequence_length
         self.updates_per_step, self.batch_size, self.buffer_size = updates_per_step, batch_size, buffer_size
-        self.standardize_rewards, self.reward_scale = standardize_rewards, reward_scale
+        if standardize_rewards and reward_scale == "auto":
+            reward_scale = 1.0
+        self.standardize_rewards = standardize_rewards
+        self.reward_unit = RewardUnit(reward_scale, seeds, len(self.seats))
         self.one_shot = game.horizon == 1 and game.terminal_horizon
-        options = policy, network, critic_network, hidden, activation, conv_filters, input_norm == "batch"
+        standardizes = input_norm == "batch" and not game.one_hot_observations
+        options = policy, network, critic_network, hidden, activation, conv_filters, standardizes
         self.networks = Networks(game.observation_shape, self.initial_stream, *options, glorot=self.glorot)
         # These are 0 in the components that pad a smaller agent's action, and else 1.
         existing = Step(torch.empty(0), self.seats, actions=game.existing_actions[None, :, None].to(game.dtype))
@@ -168,7 +174,7 @@ class OffPolicy(Algorithm):
         self.curiosity_coef, self.curiosity_lr = self.per_seat(curiosity_coef), self.per_seat(curiosity_lr)
         if curiosity != "none":
             sizes = curiosity_hidden, curiosity_features, count_bits
-            self.novelty = Novelty(self, curiosity, joint_curiosity, sizes, count_decay)
+            self.novelty = Novelty(self, curiosity, joint_curiosity, sizes, count_decay, standardizes)
             if curiosity != "count":
                 self.curiosity_optimizer = Optimizer(self.novelty, clip=CURIOSITY_CLIP)
 
@@ -211,8 +217,9 @@ class OffPolicy(Algorithm):
     def update(self, batch: TensorDictBase) -> Metrics:
         if self.iteration == 0 and isinstance(self.game, ExternalGame):
             self.check_game(batch)
-        self.buffer.add(batch, self.stored_rewards(batch), self.is_recurrent)
-        self.observe(batch)
+        rewards = self.stored_rewards(batch)
+        self.buffer.add(batch, rewards, self.is_recurrent)
+        self.observe(replace(Transitions.of(batch, self), rewards=rewards.flatten(1, 2).mT))
         if self.iteration < self._first_update:
             return {}
         stream, rounds = self.stream("replay"), defaultdict(list)
@@ -228,15 +235,18 @@ class OffPolicy(Algorithm):
                 rounds[name].append(value.detach())
         return {name: torch.stack(values).mean(0) for name, values in rounds.items()}
 
-    def observe(self, batch: TensorDictBase) -> None:
-        """Add a collected batch to the statistics of the networks' inputs, and to any counts."""
-        steps = Transitions.of(batch, self)
+    def observe(self, steps: Transitions) -> None:
+        """Add collected steps to the statistics of the networks' inputs and of the rewards, and to any counts."""
         visits = torch.ones_like(steps.rewards) if steps.weights is None else steps.weights.to(steps.rewards.dtype)
-        for learner in self.learners:
+        for learner in dict.fromkeys([self, *self.learners]):
             own = replace(steps, seats=learner.seats)
             learner.networks.track(own.now, own.own(visits), self.processes)
+            learner.reward_unit.track(own.reward, own.own(visits), self.processes)
         if self.novelty is not None:
-            self.novelty.visit(steps)
+            self.novelty.visit(steps, visits)
+
+    def scaled(self, rewards: Tensor) -> Tensor:
+        return self.reward_unit.forward(rewards)
 
     @property
     def learners(self) -> Sequence["OffPolicy"]:
@@ -261,16 +271,16 @@ class OffPolicy(Algorithm):
         """This process's part of the newest `batch_size` rows."""
         return Transitions.of(self.buffer.newest(*self.sample_shape), self)
 
-    def q_critic(self) -> Critic:
+    def q_critic(self, name: str = "critic") -> Critic:
         """Q(o, a, b): of a seat's observation, its own action and the others'."""
         extra = self.own_size + self.others_size
-        return Critic(self.networks.critic(len(self.seats), follows_memory=True, extra=extra))
+        return Critic(self.networks.critic(len(self.seats), name, follows_memory=True, extra=extra))
 
     def q_critics(self, sees: Literal["all", "actions", "own"], copies: int) -> QCritics:
         """Critics of `all` agents' observations and actions, of all `actions`, or of a seat's `own` alone."""
         views, view = self.game.num_agents if sees == "all" else 1, partial(observed, central=sees == "all")
         extra = self.own_size if sees == "own" else self.own_size + self.others_size
-        layout = {"views": views, "view": view, "extra": extra, "copies": copies}
+        layout: dict[str, Any] = {"views": views, "view": view, "extra": extra, "copies": copies}
         return QCritics(self.networks.critic(len(self.seats), follows_memory=True, **layout))
 
     def box_policy(self, greedy: bool, exploration: tuple[OrnsteinUhlenbeck, Tensor] | None = None) -> Policy:
@@ -398,9 +408,12 @@ class OffPolicy(Algorithm):
             score, losses = self.novelty.forward(batch)
             if self.curiosity_optimizer is not None:
                 self.curiosity_optimizer.minimize(torch.stack(list(losses.values())).sum(0), self.curiosity_lr)
-            self.novelty.latest, bonus = score, (self.curiosity_coef * score).expand_as(batch.reward)
+            self.novelty.latest, bonus = (
+                score,
+                (self.curiosity_coef * self.reward_unit.unit * score).expand_as(batch.reward),
+            )
             metrics = {"train/bonus": batch.mean(bonus), "train/abs_reward": batch.own(rewards).abs().mean(-1)}
             metrics |= {f"loss/{name}": loss for name, loss in losses.items()}
             # A clone keeps the memory layout, so sums round as they do without a bonus.
             rewards = rewards.clone().index_add_(1, torch.tensor(self.seats, device=bonus.device), bonus)
-        return rewards if self.reward_scale == 1 else self.reward_scale * rewards, metrics
+        return self.scaled(rewards), metrics

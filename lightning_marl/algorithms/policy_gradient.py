@@ -50,7 +50,7 @@ class PolicyGradient(Algorithm):
         lr: the policy's learning rate, or a list with one per agent; 0 freezes an agent.
         optimizer: how each agent turns its gradient into a step.
         rms_decay: the smoothing constant of a gradient's running mean square.
-        critic_lr: the critics' learning rate, under Adam.
+        critic_lr: the critics' learning rate under Adam, or a list with one per agent.
         gamma: the discount; by default the game's own.
         gae_lambda: GAE's λ.
         entropy_coef: the weight of each agent's entropy bonus.
@@ -104,7 +104,7 @@ class PolicyGradient(Algorithm):
         lr: NonNegative | list[NonNegative] = 0.003,
         optimizer: Method = "adam",
         rms_decay: Decay = 0.99,
-        critic_lr: LearningRate = 0.01,
+        critic_lr: LearningRate | list[LearningRate] = 0.01,
         gamma: Fraction | None = None,
         gae_lambda: Fraction = 0.95,
         entropy_coef: NonNegative = 0.0,
@@ -149,14 +149,13 @@ class PolicyGradient(Algorithm):
         if not game.discrete or policy == "table":
             trace_decay = None
         _require_fit(policy, game)
-        if len(set(rates := per_agent("lr", lr, len(self.seats)))) > 1 and share_weights:
-            raise OptionError("lr", "cannot differ between agents that share weights.")
-        self.lr, self.critic_lr = self.per_seat(rates[0] if share_weights else lr), self.per_seat(critic_lr)
+        self.share_weights = share_weights
+        self.lr, self.critic_lr = self._learning_rates("lr", lr), self._learning_rates("critic_lr", critic_lr)
         self.entropy_coef, self.gae_lambda = self.per_seat(entropy_coef), self.per_seat(gae_lambda)
         self.gamma = game.discount if gamma is None else gamma
         self.objective, self.reduction, self.critic_target = objective, reduction, critic_target
         self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
-        self.share_weights, self.trace_decay, self.rms_decay = share_weights, trace_decay, rms_decay
+        self.trace_decay, self.rms_decay = trace_decay, rms_decay
         self.has_network = policy not in ("table", "linear")
         self._mixing = self._objective_mixing(objective_weights)
 
@@ -306,7 +305,7 @@ class PolicyGradient(Algorithm):
         """Each step's weight in the objective. Summed over steps and processes, it gives the `reduction`."""
         if self.reduction == "steps":
             return rollout.weight_with_absence
-        return rollout.played * self.gamma ** rollout.step_count.to(rollout.sample_weight.dtype) / self.num_envs
+        return rollout.played * torch.pow(self.gamma, rollout.step_count.to(rollout.reward.dtype)) / self.num_envs
 
     def entropy_bonus(self, weight: Tensor, entropy: Tensor) -> Tensor:
         """This process's part of each agent's bonus, `[seed, seat]`."""
@@ -340,6 +339,12 @@ class PolicyGradient(Algorithm):
         total = self.processes.gradient(value, table, rollout.sample_weight * error)
         visits = self.processes.gradient(value, table, rollout.sample_weight.expand_as(value))
         table.data += torch.where(visits > 0, total / visits, 0)
+
+    def _learning_rates(self, option: str, value: float | list[float]) -> Tensor:
+        rates = per_agent(option, value, len(self.seats))
+        if self.share_weights and len(set(rates)) > 1:
+            raise OptionError(option, "cannot differ between agents that share weights.")
+        return self.per_seat(rates[0] if self.share_weights else value)
 
     def _objective_mixing(self, weights: list[float] | None) -> list[list[float]] | None:
         """Row i holds the weights of all advantages in agent i's objective."""

@@ -42,7 +42,7 @@ class ROMMEO(OffPolicy):
         prior_coef: the weight of the penalty on the prior's outputs, which keeps the prior broad.
         lr: the learning rate of every network but the critics.
         critic_lr: the critics' learning rate.
-        alpha: the temperature, in units of reward.
+        alpha: the temperature, in units of the scaled reward.
     """
 
     action_kinds = (Box,)

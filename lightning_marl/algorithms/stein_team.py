@@ -44,7 +44,7 @@ class SteinTeam(OffPolicy):
         noise_dim: the size of the noise that all agents of `gpf` share.
         lr: the learning rate of every network but the critics.
         critic_lr: the critics' learning rate.
-        alpha: the temperature, in units of reward.
+        alpha: the temperature, in units of the scaled reward.
         particles: how many a sampler draws for a row.
         update_ratio: the fraction of them that moves; the rest gives the direction.
         value_particles: how many points estimate a soft value.
@@ -93,7 +93,7 @@ class SteinTeam(OffPolicy):
             self.actor = self.networks.policy("actor", own, members, extra=joint if rounds else own)
         self.opening = self.networks.policy("opening", own, members, extra=own) if wiring == "ccf" and rounds else None
         self.actor_optimizer = Optimizer(*self.networks.policies, clip=self.grad_clip)
-        layout = {"views": game.num_agents, "view": _everyone, "extra": joint}
+        layout: dict[str, Any] = {"views": game.num_agents, "view": _everyone, "extra": joint}
         self.critic = Critic(self.networks.critic(1, follows_memory=True, **layout))
         self.target_critic = None if self.one_shot else frozen_copy(self.critic)
         self.critic_optimizer = CriticOptimizer(self.critic, self.grad_clip)

@@ -12,7 +12,7 @@ from lightning_marl.functional.streams import Stream, choose
 
 REWARD = "next", "agents", "reward"
 # The keys of a batch that are kept, if it has them.
-KEYS = [("agents", name) for name in ("observation", "action", "action_mask", "mask")]
+KEYS: list[tuple[str, ...]] = [("agents", name) for name in ("observation", "action", "action_mask", "mask")]
 KEYS += [("next", "agents", name) for name in ("observation", "action_mask", "terminated")]
 
 

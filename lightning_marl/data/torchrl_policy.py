@@ -1,6 +1,7 @@
 """Our policies as a module for TorchRL's own collectors."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -24,10 +25,10 @@ class TorchRLPolicy(TensorDictModuleBase):
         seating = Seating(policies(), game.num_agents)
         if seating.watches_rewards or any(policy.records_next_memory for policy in seating.policies):
             raise ConfigError("a policy that sees rewards or gifts can only be played by lightning_marl.Collector.")
-        self.in_keys = [("agents", "observation"), "step_count"]
+        self.in_keys: list[Any] = [("agents", "observation"), "step_count"]
         if game.masks_actions:
             self.in_keys.append(("agents", "action_mask"))
-        self.out_keys = [("agents", "action"), *memory_columns(seating, seating.initial_memory(1, 1))]
+        self.out_keys: list[Any] = [("agents", "action"), *memory_columns(seating, seating.initial_memory(1, 1))]
 
     @torch.no_grad()
     def forward(self, step: TensorDictBase) -> TensorDictBase:

@@ -6,7 +6,7 @@ from torch import Tensor
 from lightning_marl.functional.returns import Episodes, gae
 
 
-def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor | float) -> Tensor:
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip_range: Tensor) -> Tensor:
     """PPO's min(rA, clip(r, 1 ± ε) A) at each step (Schulman et al. 2017)."""
     return torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage)
 

@@ -88,7 +88,7 @@ class Networks:
         self.policies.append(self._build(option, self._policy, name, Layout(outputs, agents, **layout)))
         return self.policies[-1]
 
-    def critic(self, agents: int, follows_memory: bool = False, **layout: Any) -> Network:
+    def critic(self, agents: int, name: str = "critic", follows_memory: bool = False, **layout: Any) -> Network:
         """Of the kind that `critic_network` names. By default it has memory only if it `follows_memory` of a policy."""
         kind: str | CustomModule = "table" if self.kind == "table" else self._feed_forward
         if self.critic_network is not None and kind != "table":
@@ -96,9 +96,7 @@ class Networks:
         elif follows_memory and any(each.state_size for each in self.policies):
             kind = self.kind if self.kind in RECURRENT else "gru"
         self._used.add("critic_network")
-        self.others.append(
-            self._build("critic_network", kind, "critic", Layout(1, agents, gives_values=True, **layout))
-        )
+        self.others.append(self._build("critic_network", kind, name, Layout(1, agents, gives_values=True, **layout)))
         return self.others[-1]
 
     def built_in(self, name: str, outputs: int, agents: int, **layout: Any) -> Network:

@@ -48,9 +48,9 @@ class ICM(Curiosity):
 
     def forward(self, x: Tensor, u: Tensor, next_x: Tensor, present: Tensor | None = None) -> tuple[Tensor, Losses]:
         now, following = self.encoder(torch.cat([x, next_x], 2)).chunk(2, 2)
-        # Detached, or the encoder could meet the forward loss by collapsing.
-        predicted = self.forward_model(torch.cat([now.detach(), u], -1))
-        error = (predicted - following.detach()).square().sum(-1) / 2
+        # The forward loss reaches the encoder too, as nothing else would bound the features and with them the bonus.
+        predicted = self.forward_model(torch.cat([now, u], -1))
+        error = (predicted - following).square().sum(-1) / 2
         by_agent = self._components.shape[2:]
         guess = self.inverse_model(torch.cat([now, following], -1)).unflatten(-1, by_agent)
         played = u.unflatten(-1, by_agent)

@@ -42,7 +42,7 @@ class CustomModule:
 
     @classmethod
     def named_by(cls, option: str, value: Any) -> "CustomModule":
-        arguments = {}
+        arguments: dict[str, Any] = {}
         if isinstance(value, Mapping):
             if "class_path" not in value or value.keys() - {"class_path", "init_args"}:
                 raise OptionError(option, f"takes a mapping of class_path and init_args; got the keys {list(value)}.")

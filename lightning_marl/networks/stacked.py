@@ -40,7 +40,7 @@ class Body(nn.Module):
         self.encoder, self.shape = encoder, shape
         self.module: Any = module
         self.head = head
-        initial = self.module.initial_state(1) if hasattr(module, "initial_state") else torch.zeros(1, 0)
+        initial = self.module.initial_state(1) if hasattr(self.module, "initial_state") else torch.zeros(1, 0)
         self.state_shape, self._starts_at_zero = initial.shape[1:], not (initial.requires_grad or initial.any())
 
     def forward(self, x: Tensor, state: Tensor | None = None, keep: Tensor | None = None) -> tuple[Tensor, ...]:

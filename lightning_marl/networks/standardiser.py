@@ -12,16 +12,17 @@ RESOLUTION = 1e-5  # a smaller share of a feature's mean is rounding noise
 class Standardiser(nn.Module):
     """Gives each feature of `[seed, agent, sample, feature]` mean 0 and variance 1 over all the samples so far.
 
-    A feature that has only ever been 0 or 1 is left as it is, so one-hot inputs keep their meaning as play changes.
-
     Args:
         agents: 1 if all share the statistics.
         planes: the leading features are so many `(channels, pixels)`, and a channel's pixels share their statistics.
+        keeps_binary: leave a feature that has only ever been 0 or 1 as it is, so one-hot inputs keep their meaning.
     """
 
-    def __init__(self, seeds: int, agents: int, features: int, planes: tuple[int, int] | None = None) -> None:
+    def __init__(
+        self, seeds: int, agents: int, features: int, planes: tuple[int, int] | None = None, keeps_binary: bool = True
+    ) -> None:
         super().__init__()
-        self.planes = planes
+        self.planes, self.keeps_binary = planes, keeps_binary
         self.count: Tensor = nn.Buffer(torch.zeros(seeds, agents, 1, features))
         self.mean: Tensor = nn.Buffer(torch.zeros(seeds, agents, 1, features))
         self.std: Tensor = nn.Buffer(torch.ones(seeds, agents, 1, features))
@@ -47,7 +48,7 @@ class Standardiser(nn.Module):
         centred = x - mean
         rounding = total(centred) / samples.clamp_min(1)  # a long sum's error would pass for a feature's spread
         mean, variance = mean + rounding, total(centred.square_()) / samples.clamp_min(1) - rounding.square()
-        not_binary = (self.count > 0) | (total((x - 1).mul_(x).abs_()) > 0)
+        not_binary = (self.count > 0) | (total((x - 1).mul_(x).abs_()) > 0) | (not self.keeps_binary)
         self.count += samples * not_binary
         weight = samples * not_binary / self.count.clamp_min(1)
         # Chan, Golub and LeVeque's formula for the variance of two sets together.

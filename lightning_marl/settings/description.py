@@ -49,7 +49,7 @@ def described(model: Algorithm) -> dict[str, Any]:
 
 def _networks(model: Algorithm) -> dict[str, Any]:
     """The options that may name a user's networks, with references in place of classes."""
-    given, options = options_of(model), {}
+    given, options = options_of(model), dict[str, Any]()
     for name in given.keys() & {*networks.NAMES, "methods"} - model.unused_options().keys():
         with suppress(OptionError):  # It holds another object, and is listed as unsaved.
             options |= plain(name, dict(networks.spread([(f"model.{name}", given[name])], networks.passed)))

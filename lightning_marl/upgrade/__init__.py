@@ -23,7 +23,7 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     settings = settings | {"format": 2}
     settings |= {key: _public_name(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
     if isinstance(model := settings.get("model"), dict):
-        settings["model"] = _replay_options(_gradient_options(model))
+        settings["model"] = _other_options(_gradient_options(model))
         if settings.get("algorithm") in ("copg", "lightning_marl:CoPG"):
             settings |= _copg(settings["model"])
     return settings
@@ -68,12 +68,16 @@ def _copg(model: dict[str, Any]) -> Settings:
     return {"model": {name: value for name, value in model.items() if name not in ("sos_a", "sos_b")}}
 
 
-def _replay_options(model: dict[str, Any]) -> dict[str, Any]:
+def _other_options(model: dict[str, Any]) -> dict[str, Any]:
     model = dict(model)
+    if "rho_input" in model:
+        model |= {"opponent_objective": "own", "reply_value": "soft", "search_actions": 0, "logit_coef": 0.0}
+    if "inner_baseline" in model:
+        model |= {"reward_scale": 1.0, "standardize_observations": False}
     if "theory_of_mind" in model:  # It never had discrete actions.
         model.pop("gumbel_temperature", None)
     if isinstance(entries := model.get("methods"), list):
-        model["methods"] = [_replay_options(each) if isinstance(each, dict) else each for each in entries]
+        model["methods"] = [_other_options(each) if isinstance(each, dict) else each for each in entries]
     return model
 
 
@@ -128,7 +132,7 @@ def _mode(settings: Settings) -> str:
         return "greedy" if greedy else "sampled"
     model = settings.get("model", {})
     greedy_members = [
-        member.get("eval_epsilon") == 0 or "logit_coef" in member or ("aux" in member and member["k"] == 0)
+        member.get("eval_epsilon") == 0 or "policy_delay" in member or ("aux" in member and member["k"] == 0)
         for member in (model["methods"] if {"methods", "buffer_size"} <= model.keys() else [model])
     ]
     return "greedy" if all(greedy_members) else "mixed" if any(greedy_members) else "sampled"

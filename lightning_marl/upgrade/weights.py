@@ -84,13 +84,17 @@ def _upgraded(learner: Any, state: State) -> State:
                     state[f"{name}.standardiser.{key}"] = seen if key == "mean" else seen.where(seen > 0, 1)
         starts = {"Standardiser": STANDARDISER, "Critic": CRITIC}
         for kind in _kinds(module) & starts.keys():
-            for key, value in starts[kind].items():
-                state.setdefault(f"{name}.{key}", torch.full_like(getattr(module, key), value))
+            for key, start in starts[kind].items():
+                state.setdefault(f"{name}.{key}", torch.full_like(getattr(module, key), start))
     for name, value in wanted.items():
         if name.startswith("target_") and ".standardiser." in name:
             state[name] = state[name.removeprefix("target_")]
         elif "optimizer." in name or name == "scale.mean_square":
             state.setdefault(name, torch.zeros_like(value))
+        elif name == "reward_unit.unit":
+            state[name] = torch.ones_like(value)
+        elif name.endswith("others_critic.network.weights"):  # A plain Trainer's GR2 gains this critic.
+            state[name] = value
     return state
 
 

@@ -24,8 +24,6 @@ BASES = {
     "reasoning": (lm.DDPGOM, lm.GR2, lm.MASAC, lm.MASQL, lm.ROMMEO, lm.SteinTeam),
     "replay": lm.Algorithm,
 }
-# The families whose score must not depend on the game's units.
-UNIT_FREE = ("gradient",)
 UNITS = {
     "large_rewards": {"env.reward_unit": 1000},
     "small_rewards": {"env.reward_unit": 0.001},
@@ -136,6 +134,6 @@ def test_the_game_cannot_be_learned_from_the_present_reward_alone(algorithm):
 
 @pytest.mark.system
 @pytest.mark.parametrize("units", UNITS)
-@pytest.mark.parametrize(("algorithm", "actions"), [case for case in CASES if family(case[0]) in UNIT_FREE])
+@pytest.mark.parametrize(("algorithm", "actions"), CASES)
 def test_the_games_units_do_not_matter(algorithm, actions, units):
     assert final_scores(algorithm, actions, UNITS[units], seeds=2).min() > SCORE

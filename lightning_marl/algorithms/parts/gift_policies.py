@@ -1,5 +1,6 @@
 """The policies of agents that pay gifts."""
 
+from abc import abstractmethod
 from typing import Any
 
 import torch
@@ -26,10 +27,17 @@ class GivingPolicy(SoftmaxPolicy, Giver):
             memory[GIFT_TOTALS] = self.network.weights.new_zeros(seeds, envs, len(self.seats), len(self.seats) - 1)
         return memory
 
+    @abstractmethod
+    def gifts(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
+        """`[seed, env, giver, recipient]`, in the learners' unit of reward."""
+
+    def pay(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
+        return self.ledger.in_game_units(self.gifts(observation, memory, joint_action))
+
     def remember(self, memory: Memory, observation: Tensor, joint_action: Tensor) -> Memory:
         if not self.ledger.shown:
             return memory
-        paid = self.ledger.to_others(self.pay(observation, memory, joint_action))
+        paid = self.ledger.to_others(self.gifts(observation, memory, joint_action))
         return memory | {GIFT_TOTALS: memory[GIFT_TOTALS] + paid}
 
     def to(self, device: torch.device, dtype: torch.dtype) -> None:
@@ -42,7 +50,7 @@ class LearnedGifts(GivingPolicy):
 
     ledger: GiftNetwork
 
-    def pay(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
+    def gifts(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
         logits = self.ledger.forward(with_context(observation, memory), joint_action)
         if "gift_noise" in memory:
             logits = logits + memory["gift_noise"].permute(0, 2, 3, 1)
@@ -85,5 +93,5 @@ class ChosenGifts(GivingPolicy):
         choice = sample(thresholds(choices), noise[..., :1])
         return choice % self.ledger.moves, memory | {"choice": choice}
 
-    def pay(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
+    def gifts(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
         return self.ledger.gifts(memory["choice"])

@@ -36,6 +36,7 @@ class Ledger(nn.Module):
         gives = torch.tensor([seat in chosen for seat in learner.seats])
         if not gives.any():
             raise OptionError("givers", "must name a learning agent. For no gifts, use pg or actor_critic.")
+        self._reward_unit = [learner.reward_unit]  # In a list it is no child, which a checkpoint would hold twice.
         self.shown = game.shows_gifts if shown is None else shown
         self.allowed: Tensor = nn.Buffer(gives[:, None] & ~torch.eye(seats, dtype=torch.bool), persistent=False)
         self._others: Tensor = nn.Buffer(other_seats(range(seats), seats), persistent=False)
@@ -43,6 +44,14 @@ class Ledger(nn.Module):
     @property
     def context_size(self) -> int:
         return self._others.shape[1] if self.shown else 0
+
+    def in_game_units(self, gifts: Tensor) -> Tensor:
+        """Gifts are reckoned in the unit of the learners' scaled rewards."""
+        return self._reward_unit[0].in_game_units(gifts)
+
+    def metrics(self, played: Rollout, gifts: Tensor) -> Metrics:
+        paid = self.in_game_units(played.per_episode(gifts.detach()))
+        return {"train/given": paid.sum(2), "train/received": paid.sum(1)}
 
     def to_others(self, gifts: Tensor) -> Tensor:
         """`[..., giver, recipient]` without each giver's own entry."""
@@ -110,8 +119,3 @@ class GiftChoices(Ledger):
     def legal_choices(self, legal: Tensor | None) -> Tensor:
         """The legal choices, given the legal moves `[..., giver, move]`, or None if every move is legal."""
         return self._open if legal is None else self._open & legal.tile(self.choices // self.moves)
-
-
-def gift_metrics(played: Rollout, gifts: Tensor) -> Metrics:
-    paid = played.per_episode(gifts.detach())
-    return {"train/given": paid.sum(2), "train/received": paid.sum(1)}

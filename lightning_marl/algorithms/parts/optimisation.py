@@ -38,7 +38,7 @@ class Optimizer(nn.Module):
         max_step_norm: float | None = None,
     ) -> None:
         super().__init__()
-        self.weights = [weights for each in networks for weights in each.parameters() if weights.requires_grad]
+        self.weights: list[Tensor] = [x for each in networks for x in each.parameters() if x.requires_grad]
         self.method, self.clip, self.eps, self.max_step_norm = method, clip, eps, max_step_norm
         self.decays = ADAM_DECAYS if method == "adam" else (0.0, rms_decay)
         self.processes = Processes()

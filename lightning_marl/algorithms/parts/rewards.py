@@ -49,4 +49,4 @@ def standardised(rewards: Tensor, buffer: ReplayBuffer, processes: Processes) ->
     deviation = (square - mean.square()).clamp_min(0).sqrt()
     # Rewards that are all alike become 0; dividing their rounding error by 1e-8 would not give that.
     scale = torch.where(deviation > 1e-6 * mean.abs(), 1 / (deviation + 1e-8), 0)
-    return ((rewards - mean) * scale).to(rewards.dtype)
+    return torch.sub(rewards, mean).mul_(scale).to(rewards.dtype)

@@ -3,6 +3,7 @@ algorithm: actor_critic
 game: cleanup
 model:
   num_envs: 1
+  standardize_observations: false
   inner_baseline: false
   gamma: 0.99
   policy: conv

@@ -3,6 +3,7 @@ algorithm: lio
 game: ipd_lio
 model:
   num_envs: 1
+  standardize_observations: false
   inner_baseline: false
   outer_baseline: false
   outer_epsilon: false

@@ -3,6 +3,7 @@ algorithm: pg
 game: escape_room
 model:
   num_envs: 1
+  standardize_observations: false
   inner_baseline: false
   gamma: 0.99
   hidden: [64, 32]

@@ -62,7 +62,9 @@ class CoPG(PolicyGradient):
         if rms is False and rule == "rcgd":
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
-            raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
+            raise OptionError(
+                "share_weights", "would leave no other agent's weights to react to. Use the gda algorithm."
+            )
         self._assumes_zero_sum, has_term = objective is None and not self.opponents, len(self.seats) > 1
         self.lookahead_lr = self.per_seat(lookahead_lr) if has_term and lookahead_lr is not None else None
         self.max_correction = second_order.correction_limit(max_correction, self.has_network) if has_term else None

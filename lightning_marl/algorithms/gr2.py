@@ -2,6 +2,7 @@
 
 An agent sees o and plays a, and the others play b. It learns a critic Q(o, a, b), a sampler ρ(o, a) of the others'
 reply, and an actor π(o, b). A second critic Qᵒ(o, a, b) values the other agents' mean reward.
+A `frozen` network has its current weights, and passes a gradient only to its inputs.
 """
 
 from typing import Annotated, Any, Literal
@@ -35,7 +36,7 @@ class GR2(OffPolicy):
     """An actor that answers a model of how the others would answer it, `k` levels deep.
 
     The model never sees what the others did. It learns the replies that would be best for them, and so the agent reads
-    their rewards. The published method, which is optimistic twice, has `own` and `soft`.
+    their rewards. As published, `opponent_objective` is `own` and `reply_value` is `soft`.
 
     Args:
         k: the depth of the chain of replies, which starts from a uniform action. 0 is PR2, which has no chain.
@@ -44,7 +45,7 @@ class GR2(OffPolicy):
         opponent_objective: the model's replies serve the `others`, by their mean reward, or its `own` agent.
         reply_value: an action is worth the `mean` of its values against the model's replies, or their `soft` maximum.
         search_actions: the actor jumps towards the best of so many uniform actions, where a helpful partner would make
-            that better than its own. `auto` is 8 for `k` 0 while all agents get the same reward, and else 0.
+            that better than its own. `auto` is 8 for `k` 0 while all get the same reward and bonus, or else 0.
         logit_coef: the weight of the penalty on the actor's squared raw outputs, which keeps its tanh from sticking.
         aux: also ask each of an agent's levels to beat the one two below it, against the same reply.
         rho_input: in the actor's loss, the model answers the actor's action (`policy`) or the stored one.
@@ -170,23 +171,24 @@ class GR2(OffPolicy):
 
     def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         step, q, count = batch.now, self.critic.frozen, self.value_particles
-        others = self.game.num_agents - 1
+        num_others = self.game.num_agents - 1
 
         # The critic learns y = r + γ V′, and the second critic does so for the others' mean reward.
         y = self.target(batch, batch.reward, self.target_critic, self.reply_value == "soft", stream)
-        self.critic.rescale(y, batch)
+        self.critic.rescale(y, batch)  # PopArt, which leaves Q as it is
         metrics = {"loss/critic": self.critic.loss(self.critic(step, step.action, step.others), y, batch)}  # (Q − y)²
         self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
         judge, judge_alpha = self.critic, self.alpha
         if self.others_critic is not None:
-            judge, judge_alpha = self.others_critic, self.alpha / others
-            reward = (batch.rewards.sum(1, keepdim=True) - batch.reward) / others
+            judge, judge_alpha = self.others_critic, self.alpha / num_others
+            reward = (batch.rewards.sum(1, keepdim=True) - batch.reward) / num_others
             y = self.target(batch, reward, self.target_others_critic, False, stream)
             judge.rescale(y, batch)
             metrics["loss/others_critic"] = judge.loss(judge(step, step.action, step.others), y, batch)
             self.others_optimizer.minimize(metrics["loss/others_critic"], self.critic_lr)
 
         # SVGD moves the model towards ρ(b | o, a) ∝ exp((n − 1) Qᵒ / α); as published, towards exp(Q / α).
+        # The paper's term −Q(o, a) is constant in b. `svgd.loss` applies the tanh and its Jacobian.
         step = self.svgd.thinned(step, update)
         particles = self.reply(step, step.action, step.uniform(stream, self.others_size, self.svgd.particles))
         loss = self.svgd.loss(particles, lambda b: judge.frozen(step, step.action, b) / judge_alpha, self.others_exist)
@@ -200,9 +202,10 @@ class GR2(OffPolicy):
             replies = self.reply(step, answered, step.uniform(stream, self.others_size, count)).tanh()
         values = q(step, action, replies).unflatten(2, (-1, count))
         loss = -values.mean(-1) if self.reply_value == "mean" else -soft_maximum(values, self.alpha)
-        if self.search_actions:
+        if self.search_actions:  # The search replaces that loss, whatever `reply_value` is.
             loss = torch.where(self.searches(batch), self.search_loss(step, action, values, stream), loss)
-        penalty = (self.actor(step, *levels[-2:-1]).square() * self.own_exists).sum(-1) / self.own_exists.sum(-1)
+        outputs = self.actor(step, *levels[-2:-1])  # It answers the last reply, if there is a chain.
+        penalty = (outputs.square() * self.own_exists).sum(-1) / self.own_exists.sum(-1)
         losses = {"loss/actor": (loss + self.logit_coef * penalty).mean(-1)}
         if self.aux:
             # Each level should beat the one two below it. That one is detached, or it would be paid for getting worse.

@@ -39,7 +39,7 @@ class LIO(EpisodeLearner):
             objective. `chain_rule`: they are deducted from its reward, and it differentiates through its own step too.
         cost_lr: the learning rate of the separate optimiser.
         cost_coef: the weight of the joint cost.
-        cost_norm: the joint cost counts discounted fractions of `max_gift` (`l1`), or their squares (`l2`).
+        cost_norm: the joint cost counts discounted fractions of `max_gift` (`l1`), or undiscounted squares (`l2`).
         adapt_cost_every: at this interval, raise each seed's cost_coef if its collective return has risen, and
             lower it if not; 0 never does.
         adapt_cost_by: the size of that change; by default the interval over the run's first `max_steps`.
@@ -134,13 +134,14 @@ class LIO(EpisodeLearner):
         metrics = self.fit_models(first)
         gifts = self.gifts.amounts(self.gifts.logits(first))  # r_η(o, a₋ᵢ), differentiable in η
 
-        # The recipients learn from the game's reward plus gifts: θ̂ = θ + β ∇ Σₜ Gₜ log π_θ(aₜ | oₜ).
+        # The recipients learn from the game's reward plus gifts: θ̂ = θ + lr ∇ Σₜ (Gₜ log π(aₜ | oₜ) + c H(π)), where π
+        # has ε of uniform play mixed in. G is the return, or for an actor-critic r + γ V(o′) − V(o).
         reward = first.reward + self.balance(gifts)
         credit = self.credit(first, reward, self.inner_baseline)
         gradient, step_metrics = self.policy_gradient(first, self.actor.weights, credit)
         updated = self.actor.weights.detach() + self.lr * gradient  # θ̂, differentiable in the gifts
         if self.actor_critic:
-            metrics["loss/critic"] = self.critic_loss(first, reward.detach())
+            metrics["loss/critic"] = self.critic_loss(first, reward.detach())  # (r + γ V̄(o′) − V(o))²
             self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
             soft_update(self.target_critic, self.critic, self.tau)
 
@@ -153,14 +154,14 @@ class LIO(EpisodeLearner):
             outer_credit = self.credit(second, outer_reward, self.outer_baseline)
 
         # Giver i's loss is −Σⱼ Σₜ Ĝⁱₜ log π_θ̂ⱼ(âₜ | ôₜ). Each pass pairs every recipient j with one of its givers,
-        # so that a giver's gifts get the derivative of its own loss alone.
+        # so that a giver's gifts get the derivative of its own loss alone: slope[i, j] = ∂ lossᵢ / ∂ rewardⱼ.
         loss, slope = torch.zeros_like(self.actor.weights[..., 0]), torch.zeros_like(gifts)
         for k, pairs in enumerate(self._pairs):
-            taught, paid = (updated, reward) if self.models is None else self.modelled_step(first, k, gifts)
+            taught, inner_reward = (updated, reward) if self.models is None else self.modelled_step(first, k, gifts)
             log_prob, _ = second.scores(self.actor, taught, self.epsilon if self.outer_epsilon else None)
             by_recipient = -second.per_episode(log_prob * torch.einsum("ij,sibt->sjbt", pairs, outer_credit))
             loss = loss + by_recipient.detach() @ pairs.T
-            (by_reward,) = torch.autograd.grad(by_recipient.sum(), paid, retain_graph=True)
+            (by_reward,) = torch.autograd.grad(by_recipient.sum(), inner_reward, retain_graph=True)
             slope += pairs[:, :, None, None] * by_reward[:, None]
         if self.cost == "chain_rule":  # Every gift also lowers its giver's own reward.
             slope = slope - slope.diagonal(dim1=1, dim2=2).movedim(-1, 1)[:, :, None]
@@ -171,17 +172,17 @@ class LIO(EpisodeLearner):
             cost = first.per_episode(shares.square().sum(2))
         else:
             cost = first.per_episode(shares.sum(2) * self.gamma ** first.step_count.to(shares.dtype))
-        objective = (slope * gifts).sum((2, 3, 4))  # Its gradient in η is that of the loss, by the chain rule.
+        surrogate_loss = (slope * gifts).sum((2, 3, 4))  # By the chain rule, it has the loss's gradient in η.
         if self.cost == "joint":
             cost_coef = self.cost_coef[..., 0] if self.adaptive_cost is None else self.adaptive_cost.weight[:, None]
-            objective = objective + cost_coef * cost
-        gift_gradient = self.gift_optimizer.gradient(objective, retain_graph=True)
+            surrogate_loss = surrogate_loss + cost_coef * cost
+        gift_gradient = self.gift_optimizer.gradient(surrogate_loss, retain_graph=True)
         if self.cost_optimizer is not None:
             self.cost_optimizer.minimize(cost, self.cost_lr)
         self.gift_optimizer.ascend(gift_gradient, -self.gift_lr)
 
         self.fit_models(second)
-        self.optimizer.ascend(gradient, self.lr)  # θ ← θ̂
+        self.optimizer.ascend(gradient, self.lr)  # θ ← θ̂, by plain SGD
         if self.adaptive_cost is not None:
             metrics["schedule/cost_coef"] = self.adaptive_cost.follow(self)
         metrics |= {"loss/gift": loss, "loss/gift_cost": cost, "optim/gift_grad_norm": gift_gradient.norm(dim=-1)}

@@ -29,7 +29,7 @@ class MADDPG(OffPolicy):
         critic_lr: the critics' learning rate.
         critic: a critic sees `all` agents' observations and actions, its own observation and all `actions`, or as
             in DDPG only its `own` of both.
-        other_actions: in the actor's loss, the others act by their current `policy`, or as in the `buffer`.
+        other_actions: in the actor's loss, the others act by their current `policy`, or as published, as in the `buffer`.
         logit_coef: the weight of the penalty on the actor's squared raw outputs.
         target_networks: bootstrap from target networks; MADPG does not.
         twin_critics: bootstrap from the lesser of two critics, as MATD3 does.
@@ -137,7 +137,7 @@ class MADDPG(OffPolicy):
         with torch.no_grad():
             next_q = (self.target_critic or self.critic)(next_step, next_step.action, next_step.others).amin(0)
             y = td_target(batch.reward, next_q, batch.terminated, self.gamma)
-        self.critic.rescale(y, batch)
+        self.critic.rescale(y, batch)  # PopArt, which leaves Q as it is
         critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)
         metrics = {"loss/critic": critic_loss}
@@ -155,7 +155,7 @@ class MADDPG(OffPolicy):
         if self.central and self.other_actions == "policy":
             current = self.actor.frozen(step) if self.dropout else outputs.detach()
             others = step.with_action(self.mode(current, step)).others
-        q = self.critic.frozen(step, action, others)[0]
+        q = self.critic.frozen(step, action, others)[0]  # Only the action gets a gradient.
         penalty = (outputs.mT.square() * self.own_exists.mT).sum(2) / self.own_exists.sum(-1)
         metrics["loss/actor"] = batch.mean(self.logit_coef * penalty - q)
         self.actor_optimizer.minimize(metrics["loss/actor"], self.lr)

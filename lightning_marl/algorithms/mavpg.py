@@ -77,7 +77,9 @@ class MAVPG(PolicyGradient):
         if rms is False and set(self.rules) == {"rcgd"}:
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.share_weights:
-            raise OptionError("share_weights", "would leave no other agent's weights to react to. Use gda instead.")
+            raise OptionError(
+                "share_weights", "would leave no other agent's weights to react to. Use the gda algorithm."
+            )
         has_term = len(self.seats) > 1 and set(self.rules) != {"gda"}
         self.lookahead_lr = self.per_seat(lookahead_lr) if has_term and lookahead_lr is not None else None
         self.max_correction = second_order.correction_limit(max_correction, self.has_network) if has_term else None
@@ -115,10 +117,11 @@ class MAVPG(PolicyGradient):
             derivatives = ExactDerivatives(self.exact_objectives, self.actor.weights)
         else:
             rollout = self.observe(batch)
-            advantage, target, metrics = self.advantages(rollout)
+            advantage, target, metrics = self.advantages(rollout)  # by GAE
             self.fit_critic(rollout, target)  # one step of Adam on (V − target)²
 
-            # Jⁱ is estimated by Σₜ Aⁱₜ log π(aₜ | oₜ). Only g includes the entropy bonus.
+            # With ℓ = log π(a | o) and c its sum over earlier steps, gᵢ = ∇ᵢ Σₜ (Aⁱ ℓᵢ + the entropy bonus), and
+            # ∇ᵢ∇ⱼJⁱ = ∇ᵢ∇ⱼ Σₜ Aⁱ (ℓᵢ ℓⱼ + ℓᵢ cⱼ + cᵢ ℓⱼ). Aⁱ is the advantage in i's own, zero-sum or team objective.
             weight, (log_prob, entropy) = self.step_weights(rollout), rollout.scores(self.actor)
             advantage, bonus = self.objective_advantage(rollout, advantage), self.entropy_bonus(weight, entropy)
             derivatives = SampledDerivatives(
@@ -131,7 +134,7 @@ class MAVPG(PolicyGradient):
         lr = scale * self.lr
         eta = lr if self.lookahead_lr is None else scale * self.lookahead_lr
         y, terms = self.direction(derivatives, eta)
-        y, correction = bound_correction(g, y, self.max_correction, lr)
+        y, correction = bound_correction(g, y, self.max_correction, lr)  # ‖lr (y − g)‖ ≤ c ‖lr g‖
         step = self.optimizer.ascend(y, lr)  # θ ← θ + lr y
 
         if self.scale.is_on:
@@ -151,6 +154,7 @@ class MAVPG(PolicyGradient):
         if "lola_full" in used:
             y["lola_full"] = g + lookahead + shaping
         if "sos" in used:
+            # With ξ = g + Hηg, p is the least of 1, −a ‖ξ‖² / ⟨χ, ξ⟩ if that is positive, and ‖g‖² if ‖g‖ < b.
             p = metrics["optim/sos_p"] = stable_share(g, g + lookahead, shaping, self.sos_a, self.sos_b)
             y["sos"] = g + lookahead + p[:, None, None] * shaping
         if used & SOLVING:

@@ -1,7 +1,8 @@
 """A regularised opponent model with a maximum-entropy objective (Tian et al. 2019).
 
 An agent sees o and plays a, and the others play b. It learns a prior P(b | o), a model ρ(b | o), an actor π(a | o, b)
-and a critic Q(o, a, b).
+and a critic Q(o, a, b). Each Gaussian's loss adds a `penalty`, ½ (μ² + log² σ). A `frozen` network has its current
+weights, and passes a gradient only to its inputs.
 """
 
 from collections.abc import Callable
@@ -27,9 +28,9 @@ class Imagined(NamedTuple):
     """The others' action as the model draws it and the actor's answer, both before their tanh."""
 
     model: SquashedGaussian
-    others: Tensor
+    raw_others: Tensor
     policy: SquashedGaussian
-    own: Tensor
+    raw_own: Tensor
 
 
 class ROMMEO(OffPolicy):
@@ -84,7 +85,7 @@ class ROMMEO(OffPolicy):
         return unused
 
     def act(self, step: Step, noise: Tensor) -> Tensor:
-        return self.imagine(step, noise, self.opponent_model, self.actor).own.tanh()
+        return self.imagine(step, noise, self.opponent_model, self.actor).raw_own.tanh()
 
     def imagine(
         self, step: Step, noise: Tensor, model: Callable[..., Tensor], actor: Callable[..., Tensor]
@@ -98,13 +99,13 @@ class ROMMEO(OffPolicy):
 
     def soft_q(self, critic: Critic, step: Step, drawn: Imagined) -> Tensor:
         """Q(o, a, b) − α log π(a | o, b)."""
-        q = critic.frozen(step, drawn.own.tanh(), drawn.others.tanh())
-        return q - self.alpha * drawn.policy.log_density(drawn.own)
+        q = critic.frozen(step, drawn.raw_own.tanh(), drawn.raw_others.tanh())
+        return q - self.alpha * drawn.policy.log_density(drawn.raw_own)
 
     def divergence(self, step: Step, drawn: Imagined) -> Tensor:
         """log ρ(b | o) − log P(b | o), one sample of KL(ρ ‖ P). Its weight is 1, whatever the temperature."""
         prior = SquashedGaussian(self.prior.frozen(step), self.others_exist)
-        return drawn.model.log_density(drawn.others) - prior.log_density(drawn.others)
+        return drawn.model.log_density(drawn.raw_others) - prior.log_density(drawn.raw_others)
 
     def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         step, next_step, y = batch.now, batch.next, batch.reward
@@ -116,7 +117,7 @@ class ROMMEO(OffPolicy):
                 drawn = self.imagine(next_step, next_step.uniform(stream, self.noise_size), model, actor)
                 next_value = self.soft_q(self.target_critic, next_step, drawn) - self.divergence(next_step, drawn)
                 y = td_target(batch.reward, next_value, batch.terminated, self.gamma)
-        self.critic.rescale(y, batch)
+        self.critic.rescale(y, batch)  # PopArt, which leaves Q as it is
         critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)
 

@@ -29,7 +29,7 @@ class MADDPG(OffPolicy):
         critic_lr: the critics' learning rate.
         critic: a critic sees `all` agents' observations and actions, its own observation and all `actions`, or as
             in DDPG only its `own` of both.
-        other_actions: in the actor's loss, the others act by their current `policy`, or as published, as in the `buffer`.
+        other_actions: in the actor's loss others act by their current `policy`, or by the `buffer`, as published.
         logit_coef: the weight of the penalty on the actor's squared raw outputs.
         target_networks: bootstrap from target networks; MADPG does not.
         twin_critics: bootstrap from the lesser of two critics, as MATD3 does.

@@ -74,6 +74,18 @@ def test_fresh_lines_replace_their_own_claims_and_leave_the_prose():
     assert written == f"Before\n{HEADER}| `c` | 4 |\n| `b` | 6 |\n| `a` | 5 |\n\nAfter\n| `a` | prose |\n"
 
 
+def test_a_refuted_row_fails_nothing_and_shows_its_cause_unless_it_is_met():
+    claim = Claim("gda", "ipd", 1, [], {"trainer.max_steps": 1, "model.num_envs": 2, "evaluation.every": 0})
+    run, refuted = claim.train(), replace(claim, refuted_by="both defect")
+    plain, missed, met = (
+        each.row(run, "reward", [value], Target(low=-1.2))
+        for each, value in ((claim, -2), (refuted, -2), (refuted, -1))
+    )
+    assert (plain.required, missed.required) == (True, False)
+    assert missed.line("c").endswith("| above −1.2; **refuted**: both defect |\n")
+    assert "refuted" not in met.line("c")
+
+
 def test_a_claim_measures_its_run_beside_random_play():
     settings = {"trainer.max_steps": 30, "model.num_envs": 64}
     (row,) = Claim("gda", "ipd", 2, [(PER_STEP, Target(high=-1.6))], settings)()

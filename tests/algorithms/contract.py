@@ -24,6 +24,7 @@ TOY_GAMES = {
 UNEQUAL = {"game": "speaker_listener", "env.horizon": 6}
 THREE_IN_A_ROOM = {"game": "escape_room", "env.num_agents": 3}
 FORCES = UNEQUAL | {"env.actions": "force"}
+PUBLISHED_GR2 = {"model.opponent_objective": "own", "model.reply_value": "soft", "model.logit_coef": 0}
 OWN = "tests.networks.own"
 REASONERS = [
     {"method": "masac", "dropout": 0.2},
@@ -51,13 +52,12 @@ VARIANTS = {
         | {"model.warmup_frames": 1},
     ),
     "mixture": ("gr2", FORCES | {"model.k": 3, "model.mixture": True, "model.svgd_space": "action"}),
-    "rommeo_input_norm": ("rommeo", FORCES | {"model.input_norm": "batch"}),
+    "pr2_common_reward": ("pr2", {"game": "max_of_two"}),
+    "gr2_published": ("gr2", {"game": "beauty", "env.num_agents": 3} | PUBLISHED_GR2),
+    "rommeo_unequal": ("rommeo", FORCES),
     "one_shot_team": ("ccf", {"game": "max_of_three", "model.rounds": 2}),
-    "reasoning_lineup": (
-        "lineup",
-        {"game": "adversary", "env.horizon": 6, "model.methods": REASONERS, "model.input_norm": "batch"},
-    ),
-    "rnd_input_norm": ("iql", {"model.curiosity": "rnd", "model.input_norm": "batch"}),
+    "reasoning_lineup": ("lineup", {"game": "adversary", "env.horizon": 6, "model.methods": REASONERS}),
+    "rnd_raw_units": ("iql", {"model.curiosity": "rnd", "model.input_norm": "none", "model.reward_scale": 1}),
     "joint_count": ("iql", {"model.curiosity": "count", "model.joint_curiosity": True}),
     "lio_three": ("lio", THREE_IN_A_ROOM),
     "lio_ac_chain_rule": ("lio_ac", THREE_IN_A_ROOM | {"model.cost": "chain_rule"}),

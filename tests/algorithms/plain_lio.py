@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import torch
 
+RAW = {"standardize_observations": False, "reward_scale": 1}  # These functions read a batch as the game gave it.
+
 
 def forward(network, weights, x):
     """A dense ReLU network, from its flat weights. Each matrix is followed by its bias, which the last may lack."""

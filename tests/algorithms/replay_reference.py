@@ -10,6 +10,13 @@ from scipy import stats
 from torch import nn
 from torch.testing import assert_close
 
+ROUNDS, RESCALE_EVERY = 4, 3
+
+
+def rescale_often(monkeypatch):
+    """Then `ROUNDS` hold a first change of a critic's unit, rounds without one, and a second."""
+    monkeypatch.setattr("lightning_marl.algorithms.off_policy.RESCALE_EVERY", RESCALE_EVERY)
+
 
 def as_sequential(flat, widths, activation=nn.ReLU, inputs=slice(None), outputs=None):
     """One row of `Network.weights` as torch.nn layers, less the padded inputs and outputs."""
@@ -52,6 +59,7 @@ class PlainCritic:
     def __init__(self, networks, lr):
         self.twins = [Trained(network, lr, eps=1e-5) for network in networks]
         self.mean, self.std = {"online": 0.0, "target": 0.0}, {"online": 0.0, "target": 0.0}
+        self.rounds = 0
 
     def values(self, x, which="online"):
         """`[twin, sample, output]`."""
@@ -70,8 +78,11 @@ class PlainCritic:
         def mean(x):
             return (x * weights).sum().item() / weights.sum().item()
 
-        variance, std = mean((y - mean(y)) ** 2), self.std["online"]
-        self.set_std((0.95 * std**2 + 0.05 * variance if std else variance) ** 0.5, "online")
+        if self.rounds % RESCALE_EVERY == 0:
+            variance, std = mean((y - mean(y)) ** 2), self.std["online"]
+            for which in self.std:
+                self.set_std((0.95 * std**2 + 0.05 * variance if std else variance) ** 0.5, which)
+        self.rounds += 1
         loss = (weights * (values() - y) ** 2).sum().item()
         self.mean["online"] += mean(y - values().mean(0))
         for twin, value in zip(self.twins, values(), strict=True):
@@ -81,7 +92,6 @@ class PlainCritic:
         return loss
 
     def follow(self, tau):
-        self.set_std(self.std["online"], "target")
         self.mean["target"] += tau * (self.mean["online"] - self.mean["target"])
         for twin in self.twins:
             twin.follow(tau)

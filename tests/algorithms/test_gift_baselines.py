@@ -18,7 +18,9 @@ def build(kind, game, **options):
 
 
 def updated(kind, game=None, **options):
-    learner = plain.with_values(build(kind, game or lm.EscapeRoom(3, 1, discount=0.9), **SMALL | options).double())
+    learner = plain.with_values(
+        build(kind, game or lm.EscapeRoom(3, 1, discount=0.9), **SMALL | plain.RAW | options).double()
+    )
     before, batch = copy.deepcopy(learner), learner.collector.collect()
     learner.iterate(batch)
     return before, learner, batch

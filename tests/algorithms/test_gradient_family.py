@@ -22,6 +22,23 @@ def table_values(weights):
     return iterated_values(weights.unflatten(-1, (5, 2)).softmax(-1)[..., 0])
 
 
+@pytest.mark.parametrize("kind", [lm.GDA, lm.PPO])
+def test_each_critic_learns_at_its_own_rate(kind):
+    def critics(critic_lr):
+        model = kind(Corridor(), critic_lr=critic_lr, hidden=[4], num_envs=8, seeds=2).double()
+        return train(model, 1).critic.network.weights
+
+    mixed, slow, fast = critics([0.01, 0.1]), critics(0.01), critics(0.1)
+    assert (slow != fast).any(-1).all()
+    assert_close(mixed, torch.stack([slow[:, 0], fast[:, 1]], 1))
+
+
+@pytest.mark.parametrize("options", [{"critic_lr": [0.1] * 3}, {"critic_lr": [0.1, 0.2], "share_weights": True}])
+def test_critic_rates_that_do_not_fit_the_agents_are_refused(options):
+    with pytest.raises(OptionError, match="^critic_lr "):
+        lm.PPO(Corridor(), **options)
+
+
 def test_ppo_equals_a_plain_loop():
     options = {"lr": 0.5, "entropy_coef": 0.1, "num_envs": 8, "rollout_steps": 3, "hidden": [4], "clip_range": 0.05}
     model = lm.PPO(Corridor(), optimizer="sgd", updates_per_step=4, minibatches=2, **options).double()

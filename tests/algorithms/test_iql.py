@@ -20,6 +20,7 @@ from tests.algorithms.replay_parts import (
     set_outputs,
 )
 from tests.algorithms.replay_reference import (
+    ROUNDS,
     PlainIQL,
     as_sequential,
     assert_same_networks,
@@ -27,10 +28,16 @@ from tests.algorithms.replay_reference import (
     by_agent,
     in_raw_units,
     observe,
+    rescale_often,
 )
 
 RULES = ["simple", "double", "our-double", "our-clipped"]
 DEFAULTS = {"tau": 0.01, "grad_clip": 0.5, "input_norm": "none", "shared_experience": False}
+
+
+@pytest.fixture(autouse=True)
+def _rescale_often(monkeypatch):
+    rescale_often(monkeypatch)
 
 
 def plain_networks(model, seed, name="q"):
@@ -44,7 +51,7 @@ def compare_with_plain(game, targets, **options):
     options |= {"targets": targets, "lr": 0.05, "gamma": 0.8} | ({"tau": 0.3} if has_targets else {})
     model = learner(lm.IQL, game, seeds=2, updates_per_step=1, **options)
     plain = PlainIQL(plain_networks(model, seed=1), DEFAULTS | options)
-    for _ in range(5):
+    for _ in range(ROUNDS):
         batch, metrics = advance(model)
         observe(plain, game, batch, seed=1)
         losses = plain.round(by_agent(game, *model.rounds[-1], seed=1))

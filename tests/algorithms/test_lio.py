@@ -29,7 +29,7 @@ def room(agents=3):
 
 def updated(game, **options):
     """The learner before and after one iteration, and its two batches."""
-    learner = plain.with_values(lio(game, **SMALL | options).double())
+    learner = plain.with_values(lio(game, **SMALL | plain.RAW | options).double())
     before, batches, collect = copy.deepcopy(learner), [learner.collector.collect()], learner.collect
     learner.collect = lambda policy: batches.append(collect(policy)) or batches[-1]
     learner.iterate(batches[0])
@@ -250,7 +250,7 @@ def test_the_sampled_update_agrees_with_the_exact_stateless_dilemma():
     """
     cooperation, paid = torch.tensor([0.3, 0.6]).double(), torch.tensor([[0.4, 0.1], [0.2, 0.7]]).double()
     options = {"hidden": [], "gift_hidden": [], "lr": 0.01, "entropy_coef": 0.0, "epsilon": 0.0, "max_gift": 1.0}
-    learner = lio(lm.MatrixGame(), num_envs=200_000, **options | BARE).double()
+    learner = lio(lm.MatrixGame(), num_envs=200_000, **options | BARE | plain.RAW).double()
     logits, gift_logits = learner.actor.weights.data.zero_()[0], learner.gifts.network.weights.data.zero_()[0]
     logits[:, 0], gift_logits.view(2, 3, 2)[[0, 1], 1:, [1, 0]] = cooperation.logit(), paid.logit()
     learner.iterate(learner.collector.collect())

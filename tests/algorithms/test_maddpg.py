@@ -20,6 +20,7 @@ from tests.algorithms.replay_parts import (
     set_outputs,
 )
 from tests.algorithms.replay_reference import (
+    ROUNDS,
     PlainMADDPG,
     as_sequential,
     assert_same_networks,
@@ -27,6 +28,7 @@ from tests.algorithms.replay_reference import (
     by_agent,
     in_raw_units,
     observe,
+    rescale_often,
 )
 from tests.toys import Fixed, train
 
@@ -84,11 +86,12 @@ def plain_networks(model, seed, prefix=""):
 
 @pytest.mark.parametrize("sizes", [((3, 3, 3), (4, 4, 4)), ((2, 4, 3), (3, 2, 4))], ids=["equal", "unequal"])
 @pytest.mark.parametrize("case", CASES)
-def test_rounds_of_updates_equal_a_plain_implementation(case, sizes):
+def test_rounds_of_updates_equal_a_plain_implementation(case, sizes, monkeypatch):
+    rescale_often(monkeypatch)
     discrete, options = CASES[case]
     model = learner(lm.MADDPG, Scramble(*sizes, discrete), seeds=2, **COMMON | options)
     plain = PlainMADDPG(model.game, *plain_networks(model, seed=1), DEFAULTS | COMMON | options)
-    for _ in range(5):
+    for _ in range(ROUNDS):
         batch, metrics = advance(model)
         observe(plain, model.game, batch, seed=1)
         critic_losses, actor_losses = plain.round(by_agent(model.game, *model.rounds[-1], seed=1))

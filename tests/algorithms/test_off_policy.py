@@ -73,6 +73,22 @@ def test_updates_wait_for_a_full_batch_and_for_the_warmup(options, idle):
     assert len({steps.reward.sum().item() for steps, _ in model.rounds}) == len(model.rounds)
 
 
+def test_critics_rescale_in_the_first_round_and_then_in_one_of_ten():
+    model = learner(lm.IQL, updates_per_step=7)
+    advance(model, 3)
+    assert [k for k, (steps, _) in enumerate(model.rounds) if steps.rescales] == [0, 10, 20]
+
+
+@pytest.mark.parametrize("most", [1, 2, 5])
+def test_every_round_gets_a_whole_batch_of_its_own_however_many_are_drawn_at_once(most, monkeypatch):
+    monkeypatch.setattr("lightning_marl.algorithms.off_policy.MAX_DRAW", most * 12 * 3 * 3)
+    model = learner(lm.IQL, updates_per_step=5)
+    batch, _ = advance(model)
+    assert len({steps.reward.sum().item() for steps, _ in model.rounds}) == len(model.rounds) == 5
+    for steps, _ in model.rounds:
+        assert_close(steps.reward[0].T, sources(batch, steps)["next", "agents", "reward"].view(12, 3))
+
+
 def test_the_policy_delay_counts_rounds_across_iterations():
     model = learner(lm.MADDPG, policy_delay=3)
     assert ["loss/actor" in advance(model)[1] for _ in range(6)] == [False, True, True, False, True, True]
@@ -238,7 +254,7 @@ def test_a_batch_must_divide_among_the_processes():
         ({}, "warmup_policy", "noop"),
         ({}, "sparse_every", 2),
         ({}, "sequence_length", 2),
-        ({}, "curiosity_coef", 0.1),
+        ({}, "curiosity_coef", 0.5),
         ({}, "joint_curiosity", True),
         ({"curiosity": "rnd"}, "count_bits", 8),
         ({"curiosity": "count"}, "curiosity_lr", 0.1),

@@ -8,7 +8,8 @@ from torch.testing import assert_close
 
 from lightning_marl.functional.stein import sampler_loss
 from lightning_marl.functional.streams import normal
-from tests.algorithms.soft_parts import Head, alone, exists, first_gradient, one_round, others_of
+from tests.algorithms.soft_parts import Head, alone, exists, first_gradient, one_round, others_of, uneven_game
+from tests.toys import Uniform
 
 every_seat = pytest.mark.parametrize("seat", [0, 1])
 ALPHA, GAMMA, ROWS, STRIDE = 0.7, 0.9, 12, 3
@@ -141,48 +142,92 @@ def plain_chains(actor, model, seat, o, noise, depths):
         yield chain
 
 
-@every_seat
+PUBLISHED = {"opponent_objective": "own", "reply_value": "soft", "logit_coef": 0}
+
+
 @pytest.mark.parametrize(
     ("options", "weights"),
     [
         ({"k": 0}, {0: 1}),
-        ({"k": 1, "rho_input": "replay"}, {1: 1}),
-        ({"k": 4}, {4: 1}),
-        ({"k": 3, "mixture": True}, {1: 8 / 17, 2: 6 / 17, 3: 3 / 17}),
+        ({"k": 0, "search_actions": 3}, {0: 1}),
+        ({"k": 1, "rho_input": "replay", "reply_value": "soft"}, {1: 1}),
+        ({"k": 2, "opponents": [Uniform(uneven_game(), [2])]}, {2: 1}),
+        ({"k": 3, "mixture": True, "opponent_objective": "own"}, {1: 8 / 17, 2: 6 / 17, 3: 3 / 17}),
+        ({"k": 4, **PUBLISHED}, {4: 1}),
     ],
 )
-def test_gr2(seat, options, weights):
-    old, new, steps, noise, found = one_round("gr2", alpha=ALPHA, grad_clip=None, **options)
-    noise, mask = (
-        by_use(noise, seat, "next_action", "bootstrap", "model", "action", "replies"),
-        exists(*others_of(seat)),
-    )
+def test_gr2(options, weights):
+    options = {"logit_coef": 0.1} | options
+    played = one_round("gr2", alpha=ALPHA, grad_clip=None, **options)
+    jumps = [jump for seat in (0, 1) for jump in check_gr2(*played, seat, options, weights)]
+    assert set(jumps) == ({False, True} if "search_actions" in options else set())
+
+
+def check_gr2(old, new, steps, noise, found, seat, options, weights):
+    """Returns, for each row that was searched, whether the search found a better action."""
+    for_others, soft = options.get("opponent_objective") != "own", options.get("reply_value") == "soft"
+    tries, jumps = options.get("search_actions"), []
+    uses = ["next_action", "bootstrap", *["others_action", "others_bootstrap"] * for_others]
+    uses += ["model", "action", "replies", *["partners", "tries"] * (options["k"] == 0)]
+    noise, own, mask = by_use(noise, seat, *uses), exists(seat), exists(*others_of(seat))
     q, rows = alone(new.critic, seat), list(rows_of(steps, seat))
 
     def decide(actor, model, o, chance):
         chains = list(plain_chains(actor, model, seat, o, chance, weights))
         return sum(weight * chain[-1] for weight, chain in zip(weights.values(), chains, strict=True)), chains[-1]
 
+    def reply(learner, o, a, xi):
+        return (alone(learner.opponent_model, seat)(o, a, normal(xi)).tanh() * mask).detach()
+
+    def soft_maximum(o, a, replies):
+        return ALPHA * mean((q(o, a, b) / ALPHA).exp() for b in replies).log()
+
     def critic_loss(row):
         a, _ = decide(old.target_actor, old.opponent_model, row.o2, noise["next_action"][row.k])
-        points = (2 * noise["bootstrap"].view(ROWS, 3, 4)[row.k] - 1) * mask
-        value = soft_value([alone(old.target_critic, seat)(row.o2, a, b) for b in points], mask)
+        target = alone(old.target_critic, seat)
+        if soft:
+            points = (2 * noise["bootstrap"].view(ROWS, 3, 4)[row.k] - 1) * mask
+            value = soft_value([target(row.o2, a, b) for b in points], mask)
+        else:
+            value = target(row.o2, a, reply(old, row.o2, a, noise["bootstrap"][row.k]))
         return squared_error(alone(old.critic, seat)(row.o, row.a, row.b), row.rewards[seat], row, value)
+
+    def others_critic_loss(row):
+        a, _ = decide(old.target_actor, old.opponent_model, row.o2, noise["others_action"][row.k])
+        b = reply(old, row.o2, a, noise["others_bootstrap"][row.k])
+        value, reward = alone(old.target_others_critic, seat)(row.o2, a, b), row.rewards[others_of(seat)].mean()
+        return squared_error(alone(old.others_critic, seat)(row.o, row.a, row.b), reward, row, value)
 
     def model_loss(row):
         xis = vectors(noise["model"], row, 6)
         particles = [alone(old.opponent_model, seat)(row.o, row.a, normal(xi)) * mask for xi in xis]
+        if for_others:  # There are two of them.
+            return stein(particles, lambda b: 2 * alone(new.others_critic, seat)(row.o, row.a, b), mask)
         return stein(particles, lambda b: q(row.o, row.a, b), mask)
+
+    def search_loss(row, a, replies):
+        partners = (2 * vectors(noise["partners"], row, 3) - 1) * mask
+        best = max((2 * vectors(noise["tries"], row, tries) - 1) * own, key=lambda c: soft_maximum(row.o, c, partners))
+        jumps.append(bool(soft_maximum(row.o, best, partners) > soft_maximum(row.o, a, partners)))
+        return (a - best).square().sum() if jumps[-1] else -soft_maximum(row.o, a, [*replies, *partners])
 
     def actor_losses(row):
         a, c = decide(old.actor, new.opponent_model, row.o, noise["action"][row.k // STRIDE])
-        asked, xis = row.a if "rho_input" in options else a, vectors(noise["replies"], row, 3)
-        replies = [(alone(new.opponent_model, seat)(row.o, asked, normal(xi)).tanh() * mask).detach() for xi in xis]
-        pairs = {3: [(1, 2, 3)], 4: [(0, 1, 2), (2, 3, 4)]}.get(options["k"], [])
-        aux = sum(q(row.o, c[low], c[reply]).detach() - q(row.o, c[high], c[reply]) for low, reply, high in pairs)
-        return -ALPHA * mean((q(row.o, a, b) / ALPHA).exp() for b in replies).log(), aux + 0 * a[:1]
+        asked = row.a if "rho_input" in options else a
+        replies = [reply(new, row.o, asked, xi) for xi in vectors(noise["replies"], row, 3)]
+        if tries:
+            loss = search_loss(row, a, replies)
+        else:
+            loss = -soft_maximum(row.o, a, replies) if soft else -mean(q(row.o, a, b) for b in replies)
+        raw = alone(old.actor, seat)(row.o, *c[-2:-1])[own > 0]
+        pairs = {2: [(0, 1, 2)], 3: [(1, 2, 3)], 4: [(0, 1, 2), (2, 3, 4)]}.get(options["k"], [])
+        aux = sum(q(row.o, c[low], c[b]).detach() - q(row.o, c[high], c[b]) for low, b, high in pairs)
+        return loss + options["logit_coef"] * raw.square().mean(), aux + 0 * a[:1]
 
     check(found["loss/critic"][1, seat], map(critic_loss, rows))
+    assert ("loss/others_critic" in found) == for_others
+    if for_others:
+        check(found["loss/others_critic"][1, seat], map(others_critic_loss, rows))
     model_losses = map(model_loss, thinned(rows))
     check_step(found["loss/opponent_model"], model_losses, old.opponent_model, new.model_optimizer, seat)
     main, aux = zip(*map(actor_losses, thinned(rows)), strict=True)
@@ -192,6 +237,7 @@ def test_gr2(seat, options, weights):
         check(found["loss/aux"][1, seat], aux)
     (gradient,) = torch.autograd.grad(mean(main) + mean(aux), old.actor.weights)
     assert_close(first_gradient(new.actor_optimizer)[1, seat], gradient[1, seat])
+    return jumps
 
 
 @every_seat

@@ -54,7 +54,8 @@ def test_a_recent_batch_holds_the_newest_rows_also_after_the_ring_wraps():
 @pytest.mark.parametrize(
     ("name", "lr_option", "moved"),
     [
-        *((name, "critic_lr", {"critic"}) for name in METHODS),
+        *((name, "critic_lr", {"critic"}) for name in METHODS if name not in ("pr2", "gr2")),
+        *((name, "critic_lr", {"critic", "others_critic"}) for name in ("pr2", "gr2")),
         ("masql", "lr", {"actor"}),
         ("ccf", "lr", {"actor", "opening"}),
         ("gr2", "lr", {"actor", "opponent_model"}),
@@ -93,7 +94,7 @@ def test_what_each_team_member_needs_of_the_others(name, options, by_noise, by_o
 def test_targets_start_as_copies_and_take_soft_updates(name):
     model = build(name, tau=0.25, updates_per_step=1)
     pairs = [(child, getattr(model, key[7:])) for key, child in model.named_children() if key.startswith("target_")]
-    assert len(pairs) == (2 if name in ("ddpg_om", "ddpg_tom", "pr2", "gr2") else 1)
+    assert len(pairs) == {"ddpg_om": 2, "ddpg_tom": 2, "pr2": 3, "gr2": 3}.get(name, 1)
     for target, online in pairs:
         assert_close(target.state_dict(), online.state_dict(), rtol=0, atol=0)
     train(model, 1)
@@ -101,7 +102,8 @@ def test_targets_start_as_copies_and_take_soft_updates(name):
     train(model, 1)
     for old, (target, online) in zip(before, pairs, strict=True):
         assert_close(in_raw_units(target), 0.75 * in_raw_units(old) + 0.25 * in_raw_units(online))
-    assert_close(model.target_critic.mean, 0.75 * before[-1].mean + 0.25 * model.critic.mean)
+        if isinstance(online, Critic):
+            assert_close(target.mean, 0.75 * old.mean + 0.25 * online.mean)
 
 
 @every_method
@@ -135,6 +137,19 @@ def test_the_trained_opponent_model_shapes_the_action(mixture):
     before = model.target_action(steps.next, model.stream("test"))
     model.opponent_model.weights.data.neg_()
     assert (model.target_action(steps.next, model.stream("test"))[..., 0] != before[..., 0]).all()
+
+
+@pytest.mark.parametrize(("name", "searches"), [("pr2", True), ("gr2", False)])
+def test_by_default_only_pr2_searches_and_only_in_a_seed_whose_agents_are_paid_alike(name, searches):
+    _, model, steps, *_ = one_round(name, seeds=3)
+    steps.rewards[0], steps.rewards[2] = steps.rewards[0, 0].clone(), 0  # Seed 1's still differ.
+    auto, always, never = (
+        scrambled(name, seeds=3, search_actions=count).learn(steps, model.stream("test"), 1)["loss/actor"]
+        for count in ("auto", 8, 0)
+    )
+    assert (always != never).all()
+    assert torch.equal(auto[0], always[0] if searches else never[0])
+    assert torch.equal(auto[1:], never[1:])
 
 
 @pytest.mark.parametrize(("obs_value", "learns"), [(1, True), (0, False)])

@@ -33,7 +33,7 @@ class Clock(lm.Game):
 
 def watch(frames, steps, callbacks=(), ckpt_path=None, **options):
     """Each iteration plays five steps of episodes that have seven."""
-    model = lm.IQL(Clock(), **SMALL | {"curiosity": "rnd"} | options)
+    model = lm.IQL(Clock(), **SMALL | {"curiosity": "rnd", "input_norm": "none"} | options)
     trainer = plain_trainer(steps, callbacks=[frames, *callbacks], default_root_dir=".")
     trainer.fit(model, ckpt_path=ckpt_path)
     return trainer

@@ -14,7 +14,7 @@ from tests import oracles
 
 def test_clipping_removes_only_the_gradient_that_would_move_further():
     ratio = torch.tensor([0.5, 1.1, 1.5, 0.5, 1.1, 1.5], requires_grad=True)
-    gain = clipped_surrogate(ratio, torch.tensor([2.0, 2, 2, -2, -2, -2]), 0.2)
+    gain = clipped_surrogate(ratio, torch.tensor([2.0, 2, 2, -2, -2, -2]), torch.tensor(0.2))
     assert gain.tolist() == pytest.approx([1, 2.2, 2.4, -1.6, -2.2, -3])
     assert torch.autograd.grad(gain.sum(), ratio)[0].tolist() == [2, 2, 0, 0, -2, -2]
 

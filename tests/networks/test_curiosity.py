@@ -20,13 +20,14 @@ def test_rnd_finds_fresh_points_ten_times_as_novel_as_those_that_it_has_learned(
     assert module(None, None, fresh)[0].mean() > 10 * module(None, None, known)[0].mean()
 
 
-def test_only_the_inverse_loss_shapes_icms_encoder():
+def test_both_of_icms_losses_shape_its_encoder_and_the_score_has_no_gradient():
     module = ICM(18, torch.ones(1, 1, 3, dtype=torch.bool), True, 8, 4, Stream([0]))
-    _, losses = module(points(3), torch.eye(3)[None, None], points(3, seed=1))
-    losses["icm_forward"].sum().backward(retain_graph=True)
-    assert module.encoder.weights.grad is None
-    losses["icm_inverse"].sum().backward()
-    assert module.encoder.weights.grad.any()
+    x, next_x = points(3).requires_grad_(), points(3, seed=1).requires_grad_()
+    score, losses = module(x, torch.eye(3)[None, None], next_x)
+    assert not score.requires_grad
+    for name in ("icm_forward", "icm_inverse"):
+        gradients = torch.autograd.grad(losses[name].sum(), [module.encoder.weights, x, next_x], retain_graph=True)
+        assert all(each.any() for each in gradients)
 
 
 def test_counts_ignore_scale_and_keep_thousands_of_keys_apart():

@@ -41,7 +41,9 @@ class RewardUnit(nn.Module):
         if self.statistics is None:
             return
         self.statistics.track(rewards[..., None], visits, processes)
-        deviation, size = (x.square().mean(1).sqrt() for x in (self.statistics.std, self.statistics.mean))
+        acted = (self.statistics.count > 0).to(rewards.dtype)  # A seat that has yet to act says nothing of the unit.
+        shares = acted / acted.sum(1, keepdim=True).clamp_min(1)
+        deviation, size = ((shares * x.square()).sum(1).sqrt() for x in (self.statistics.std, self.statistics.mean))
         # Rewards that never vary are measured by their size, and those that are all 0 need no unit yet.
         unit = torch.where(deviation > 2 * RESOLUTION * size + SMALLEST, deviation, size)
         self.unit.copy_(unit.where(unit > 0, 1))

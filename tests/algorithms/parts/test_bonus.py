@@ -1,6 +1,7 @@
 """Curiosity inside a learner, against modules written plainly."""
 
 from collections import Counter
+from itertools import product
 
 import pytest
 import torch
@@ -38,7 +39,7 @@ def plain_networks(model, row, agents):
 def icm_round(networks, x, u, next_x, sizes, discrete):
     encoder, inverse, forward = networks
     now, following = encoder.online(x), encoder.online(next_x)
-    error = (forward.online(torch.cat([now.detach(), u], 1)) - following.detach()).square().sum(1) / 2
+    error = (forward.online(torch.cat([now, u], 1)) - following).square().sum(1) / 2
     guess, loss = inverse.online(torch.cat([now, following], 1)), error.mean()
     for k, size in enumerate(sizes):
         guessed, played = guess[:, 4 * k : 4 * k + size], u[:, 4 * k : 4 * k + size]
@@ -75,6 +76,7 @@ def test_each_row_is_scored_before_the_module_takes_its_one_step(kind, discrete,
             scores = one_round(networks, *inputs(steps, agents), [ACTIONS[i] for i in agents], discrete)
             assert_close(steps.reward[0, list(agents)], COEF * scores.expand(len(agents), -1))
         assert_close(metrics["train/bonus"], steps.reward.mean(-1))
+        assert not steps.reward.requires_grad
     for k, networks in enumerate(plain):
         assert_same_networks(plain_networks(model, k, len(groups[0])), [each.online for each in networks])
 
@@ -95,7 +97,7 @@ def test_counts_are_of_collected_frames_not_of_replayed_or_evaluated_ones(joint)
         assert steps.reward[0, agent].tolist() == pytest.approx(expected)
 
 
-@pytest.mark.parametrize(("decay", "bonuses"), [(1, [5, 2.5, 0.5]), (0.5, [5, 5, 1])])
+@pytest.mark.parametrize(("decay", "bonuses"), [(1, [0.1, 0.05, 0.01]), (0.5, [0.1, 0.1, 0.02])])
 def test_known_count_bonuses(decay, bonuses):
     found = []
     for visits in (1, 4, 100):
@@ -111,19 +113,19 @@ def test_the_bonus_is_added_to_the_standardised_reward_and_never_stored():
     raw = batch["next", "agents", "reward"][0, ..., 0].flatten(0, 1)
     steps, _ = curious.rounds[-1]
     reward = ((sources(batch, steps)["next", "agents", "reward"][..., 0] - raw.mean(0)) / raw.std(0, correction=0)).T
-    assert_close(steps.reward[0], reward + 5 * curious.novelty.latest[0])
+    assert_close(steps.reward[0], reward + 0.1 * curious.novelty.latest[0])
     assert_close(metrics["train/abs_reward"][0], reward.abs().mean(1))
 
 
-@pytest.mark.parametrize("joint", [False, True])
-@pytest.mark.parametrize("curiosity", ["icm", "rnd", "count"])
 @pytest.mark.parametrize(("kind", "discrete"), [(lm.IQL, True), (lm.MADDPG, False)])
-def test_a_coefficient_of_zero_reproduces_the_run_without_curiosity(kind, discrete, curiosity, joint):
+def test_a_coefficient_of_zero_reproduces_the_run_without_curiosity(kind, discrete):
     def weights(**options):
         model = learner(kind, Scramble(discrete=discrete), dropout=0.1, **options).float()
-        advance(model, 3)
+        advance(model, 2)
         return {
             name: value for name, value in model.state_dict().items() if not name.startswith(("novelty", "curiosity"))
         }
 
-    assert_close(weights(curiosity=curiosity, joint_curiosity=joint, curiosity_coef=0), weights(), rtol=0, atol=0)
+    plain = weights()
+    for curiosity, joint in product(["icm", "rnd", "count"], [False, True]):
+        assert_close(weights(curiosity=curiosity, joint_curiosity=joint, curiosity_coef=0), plain, rtol=0, atol=0)

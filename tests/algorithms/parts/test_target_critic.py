@@ -42,13 +42,16 @@ def test_the_loss_is_the_squared_error_and_the_mean_takes_up_the_mean_error_at_o
 @pytest.mark.parametrize("options", [{"twin_critics": True}, {"critic_network": "gru"}])
 @pytest.mark.parametrize("factor", [0.01, 100])
 def test_a_change_of_units_moves_neither_a_targets_values_nor_where_it_goes(factor, options):
-    model, _, values = trained(**options)
-    online, target = copy.deepcopy(model.critic), copy.deepcopy(model.target_critic)
-    online.set_std(factor * online.std)
-    assert_close(values(online), values(model.critic))
+    model, steps, values = trained(**options)
+    online, target = copy.deepcopy((model.critic, model.target_critic))
+    online.rescale(factor * steps.reward, replace(steps, rescales=False))
+    assert torch.equal(online.std, model.critic.std)
 
-    soft_update(target, online, 0)
+    online.rescale(factor * steps.reward, replace(steps, rescales=True))
+    variance = (factor * steps.reward).var(-1, correction=0, keepdim=True)
+    assert_close(online.std, (0.95 * model.critic.std**2 + 0.05 * variance).sqrt())
     assert torch.equal(target.std, online.std)
+    assert_close(values(online), values(model.critic))
     assert_close(values(target), values(model.target_critic))
     for tau in (0.3, 1):
         assert not torch.allclose(values(target), values(online))

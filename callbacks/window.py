@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.data.statistics import by_agent, episode_metrics, prefixed
+from lightning_marl.data.statistics import by_agent, episode_metrics, info_names, prefixed
 
 
 class Window:
@@ -40,7 +40,7 @@ class Window:
         """The means `[seed]` over iterations and processes. Every process must call it."""
         game, processes = algorithm.game, algorithm.processes
         learners = tuple(game.agents[seat] for seat in algorithm.seats)
-        totals = processes.sum_each(self._totals)
+        totals = processes.sum_each(self._aligned_totals(algorithm))
         metrics = prefixed("train", episode_metrics(game, totals))
         for name, total in processes.sum_each(self._sums).items():
             mean = total / (self._counts[name] * processes.size)
@@ -48,6 +48,15 @@ class Window:
         for name, (value, count) in self._scalars.items():
             metrics[name] = torch.full_like(totals["steps"], value / count)
         return metrics
+
+    def _aligned_totals(self, algorithm: Algorithm) -> dict[str, Tensor]:
+        """With the same names in the same order in every process, though each may have met other infos."""
+        if not algorithm.game.is_external:
+            return self._totals
+        names = algorithm.processes.union(info_names(algorithm.game, self._totals))
+        unmet = self._totals["steps"].new_zeros(len(algorithm.seeds), 2)
+        others = {name: total for name, total in self._totals.items() if name not in names}
+        return others | {name: self._totals.get(name, unmet) for name in names}
 
     def state_dict(self) -> dict[str, Any]:
         """It stays as it is when more is added, since values are replaced and never changed in place."""

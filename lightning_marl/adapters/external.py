@@ -11,6 +11,7 @@ from pydantic import Field
 
 from lightning_marl.adapters.faults import blamed
 from lightning_marl.adapters.simulator import Joined, Layout, Opener, Simulator, SimulatorRequest
+from lightning_marl.adapters.watchdog import time_limit
 from lightning_marl.adapters.workers import Remote, Workers
 from lightning_marl.envs.game import Game, Horizon
 from lightning_marl.errors import ConfigError, OptionError
@@ -42,6 +43,7 @@ class ExternalGame(Game):
 
     Attributes:
         step_limit: the step that no episode passes. It is `horizon`, unless that is a guess.
+        call_timeout: the seconds after which a reset or a step is taken to hang, if there is a limit.
         max_evaluation_envs: the most episodes per seed that an evaluation plays at once.
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
@@ -49,6 +51,7 @@ class ExternalGame(Game):
     """
 
     is_external = agents_leave = masks_actions = True
+    call_timeout: float | None = None
     max_evaluation_envs = 32
     takes_parameters = draws_itself = seeded_once = False
 
@@ -122,11 +125,12 @@ class ExternalGame(Game):
     def guarded(self, doing: str) -> Iterator[None]:
         """A failure inside is reported as the environment's, and closes everything."""
         try:
-            with blamed(doing):
+            with time_limit(self.call_timeout if doing in ("in reset", "in step") else None, doing), blamed(doing):
                 yield
         except BaseException as error:
             try:
-                self.close()
+                with time_limit(self.call_timeout, "as it closed"):
+                    self.close()
             except RuntimeError as later:
                 error.add_note(f"Then {later}")
             raise

@@ -1,5 +1,6 @@
 """Turning what an external environment does wrong into errors that name the cause."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -15,6 +16,11 @@ from lightning_marl.envs.game import Image, Shape
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.options import MAX_FLOAT32
 
+RETIRED_GYM = (
+    "That is the retired Gym interface. Port the environment to Gymnasium, or have the task wrap it in Shimmy's "
+    "GymV21CompatibilityV0 or GymV26CompatibilityV0 (pip install shimmy)."
+)
+
 
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that an extra installs."""
@@ -22,6 +28,13 @@ def require(module: str, extra: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise ConfigError(f"{error.name} is not installed. Run: pip install 'lightning-marl[{extra}]'") from error
+
+
+def refuse_retired_gym(thing: object) -> None:
+    """Refuse an environment or a space of the package `gym`."""
+    for kind in type(thing).__mro__:
+        if kind.__module__.partition(".")[0] == "gym":
+            raise ConfigError(f"{type(thing).__name__} is a {kind.__module__}.{kind.__name__}. {RETIRED_GYM}")
 
 
 @contextmanager
@@ -45,12 +58,14 @@ def closed_on_failure(env: Any) -> Iterator[None]:
         raise
 
 
-def numbers(key: str, value: object, shape: Shape) -> Numbers:
-    """`value` as an array, which must have that shape."""
+def numbers(key: str, value: object, shape: Shape, any_single: bool = False) -> Numbers:
+    """`value` as an array, which must have that shape. With `any_single`, one number fits every shape of one entry."""
     try:
         array = np.asarray(value.detach().cpu() if isinstance(value, Tensor) else value, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise RunError(f"the environment's {key} is not an array of numbers of shape {shape}: {error}") from error
+    if any_single and array.size == math.prod(shape) == 1:
+        return array.reshape(shape)
     if array.shape != shape:
         raise RunError(f"the environment's {key} has shape {array.shape}, but should have shape {shape}.")
     return array
@@ -70,7 +85,7 @@ def picture(value: object) -> Image:
 def check_frame(frame: Frame, layout: Layout, which: Flags, doing: str) -> None:
     """Refuse what would spoil a batch."""
     for key, blank in vars(Frame.blank(layout, 0)).items():
-        if (found := getattr(frame, key).shape) != (wanted := (len(which), *blank.shape[1:])):
+        if key != "info" and (found := getattr(frame, key).shape) != (wanted := (len(which), *blank.shape[1:])):
             raise RunError(f"the environment's {key} has shape {found}, but should have shape {wanted}.")
     for key in ("observation", "reward"):
         values = getattr(frame, key)[which]

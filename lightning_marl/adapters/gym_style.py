@@ -2,24 +2,59 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from lightning_marl.adapters.actions import MASK
+from lightning_marl.adapters.external import WorkerCount
 from lightning_marl.adapters.faults import picture
 from lightning_marl.adapters.serial import SingleEnv
 from lightning_marl.adapters.simulator import Frame, Layout
-from lightning_marl.adapters.tasks import Arguments
-from lightning_marl.envs.game import Discrete, Image
+from lightning_marl.adapters.tasks import USUAL_TIMEOUT, Arguments, Task, TaskGame, Timeout
+from lightning_marl.envs.game import Discrete, Horizon, Image
+from lightning_marl.errors import OptionError
+from lightning_marl.options import Fraction, validated
+
+ItemCount = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class GymStyleGame(TaskGame):
+    """An environment whose spaces are Gymnasium's.
+
+    Args:
+        max_items: the most items that a Sequence in an observation holds; shorter ones are padded.
+    """
+
+    reserved_arguments = ("render_mode",)
+
+    @validated
+    def __init__(
+        self,
+        task: Task | None = None,
+        arguments: Arguments | None = None,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        workers: WorkerCount = 0,
+        timeout: Timeout | None = USUAL_TIMEOUT,
+        max_items: ItemCount | None = None,
+    ) -> None:
+        self._max_items = max_items
+        super().__init__(task, arguments, horizon, discount, workers, timeout)
 
 
 class GymStyleEnv(SingleEnv):
     """`spaces` holds each agent's observation space and action space."""
 
-    def __init__(self, env: Any, spaces: Mapping[Any, tuple[Any, Any]], horizon: int | None) -> None:
+    def __init__(
+        self, env: Any, spaces: Mapping[Any, tuple[Any, Any]], horizon: int | None, max_items: int | None = None
+    ) -> None:
         from lightning_marl.adapters.spaces import Actions, Observations  # they need Gymnasium, which is optional
 
         self._env = env
-        self._observations = [Observations(agent, space) for agent, (space, _) in spaces.items()]
+        self._observations = [Observations(agent, space, max_items) for agent, (space, _) in spaces.items()]
+        if max_items and not any(each.padded for each in self._observations):
+            raise OptionError("max_items", "has no effect, as no observation holds a Sequence.")
         self._actions = [Actions(agent, space) for agent, (_, space) in spaces.items()]
         shapes = tuple((each.size,) for each in self._observations)
         self.layout = Layout(tuple(map(str, spaces)), shapes, tuple(each.space for each in self._actions), horizon)
@@ -36,7 +71,7 @@ class GymStyleEnv(SingleEnv):
         flat, actions = self._observations[seat].flat(observation), self._actions[seat]
         frame.observation[row, seat, : len(flat)] = flat
         for source in (observation, info) if isinstance(actions.space, Discrete) else ():
-            if isinstance(source, dict) and source.get(MASK) is not None:
+            if isinstance(source, Mapping) and source.get(MASK) is not None:
                 frame.legal[row, seat, : actions.space.size] = actions.legal(source[MASK])
 
 

@@ -13,7 +13,7 @@ from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import check_frame
 from lightning_marl.adapters.simulator import Flags, Frame, Simulator, SimulatorRequest
 from lightning_marl.envs.episodes import Transition, align, select
-from lightning_marl.envs.game import TUNED_PREFIX, Box, Image, Outcome, State
+from lightning_marl.envs.game import INFO_PREFIX, TUNED_PREFIX, Box, Image, Outcome, State
 from lightning_marl.envs.parallel import AgentInputs, Endings, ParallelEnvs, Plan, Position, StepResult
 from lightning_marl.errors import RunError
 from lightning_marl.functional.streams import Stream, choose
@@ -105,6 +105,7 @@ class SimulatorEnvs(ParallelEnvs):
             reward = reward.sum(-1, keepdim=True).expand_as(reward).contiguous()
         drawn = self.drawn.keys() & (game.sampler.draws if game.sampler else ())
         events = {TUNED_PREFIX + name: self._tensor(self.drawn[name].repeat(self._shape[1])) for name in sorted(drawn)}
+        events |= {INFO_PREFIX + name: self._tensor(tally) for name, tally in frame.info.items()}
         all_terminated = done & terminated.any(-1) & (terminated == acted).all(-1)
         return Transition(Outcome({}, reward, all_terminated, events), step_count, all_terminated, done)
 

@@ -9,54 +9,57 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl import imports
-from lightning_marl.adapters.faults import closed_on_failure, numbers, require
-from lightning_marl.adapters.gym_style import GymStyleEnv, with_pictures
+from lightning_marl.adapters.faults import closed_on_failure, numbers, refuse_retired_gym, require
+from lightning_marl.adapters.gym_style import GymStyleEnv, GymStyleGame, with_pictures
+from lightning_marl.adapters.infos import record_info
+from lightning_marl.adapters.registry import registered
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Frame, Opener
-from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
+from lightning_marl.adapters.tasks import Arguments, Task
 from lightning_marl.errors import ConfigError, RunError
 
 ByAgent = Mapping[Any, Any]
 
 
-class PettingZooGame(TaskGame):
+class PettingZooGame(GymStyleGame):
     """A PettingZoo parallel environment.
 
     Args:
-        task: a module with a `parallel_env`, such as mpe2.simple_spread_v4, or a class or function as FILE.py:NAME.
+        task: an id in PettingZoo's registry, such as mpe/simple_spread-v4, a module with a `parallel_env`, or a class
+            or function as FILE.py:NAME.
         arguments: its keyword arguments, such as '{N: 4}'.
         horizon: the most steps that an episode has; by default its `max_cycles`, if it has one.
     """
 
     example_task = "mpe2.simple_spread_v4"
-    reserved_arguments = ("render_mode",)
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
-        return partial(SerialEnvs, partial(_make_env, task, arguments))
+        return partial(SerialEnvs, partial(_make_env, task, arguments, self._max_items))
 
 
-def _make_env(task: Task, arguments: Arguments, watched: bool) -> SingleEnv:
+def _make_env(task: Task, arguments: Arguments, max_items: int | None, watched: bool) -> SingleEnv:
     pettingzoo = require("pettingzoo", "pettingzoo")
     make: Any = task
     if isinstance(task, str):
-        make = imports.load(task)
+        make = registered(pettingzoo, task) or imports.load(task)
         make = imports.load(f"{task}:parallel_env") if isinstance(make, ModuleType) else make
     env = make(**arguments)
+    refuse_retired_gym(env)
     if not isinstance(env, pettingzoo.ParallelEnv):
         advice = " Convert it with pettingzoo.utils.aec_to_parallel." if isinstance(env, pettingzoo.AECEnv) else ""
         raise ConfigError(f"the task must make a PettingZoo ParallelEnv, not a {type(env).__name__}.{advice}")
     env = with_pictures(env, make, arguments) if watched else env
     with closed_on_failure(env):
-        return _ParallelEnv(env)
+        return _ParallelEnv(env, max_items)
 
 
 class _ParallelEnv(GymStyleEnv):
     """An agent that leaves without a flag has terminated."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, max_items: int | None) -> None:
         spaces = {agent: (env.observation_space(agent), env.action_space(agent)) for agent in env.possible_agents}
         limit = getattr(env.unwrapped, "max_cycles", None)
-        super().__init__(env, spaces, limit if isinstance(limit, int) and limit > 0 else None)
+        super().__init__(env, spaces, limit if isinstance(limit, int) and limit > 0 else None, max_items)
         self._seats = {agent: seat for seat, agent in enumerate(spaces)}
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:
@@ -85,6 +88,8 @@ class _ParallelEnv(GymStyleEnv):
             if agent in observations or not frame.terminated[row, seat]:
                 shown.append(agent)
         self._show(shown, observations, infos, frame, row)
+        for info in infos.values():
+            record_info(info, frame, row)
         for agent, reward in rewards.items():
             plain = isinstance(reward, float | int)
             frame.reward[row, self._seat(agent)] = reward if plain else _scalar(f"reward for {agent}", reward)

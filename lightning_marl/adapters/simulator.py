@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -51,6 +51,7 @@ class Frame:
         terminated: `[env, agent]`, whom the rules have just taken out.
         ended: `[env]`, where the episode is over.
         counted: `[env]`, false where an episode that ended is left out of the logged returns.
+        info: for each name in a step's infos, `[env, 2]`: the sum of its values, and how many there were.
     """
 
     observation: Numbers
@@ -60,6 +61,13 @@ class Frame:
     terminated: Flags
     ended: Flags
     counted: Flags
+    info: dict[str, Numbers] = field(default_factory=dict, kw_only=True)
+
+    def tally(self, name: str) -> Numbers:
+        """The entry of `info` to add to."""
+        if name not in self.info:
+            self.info[name] = np.zeros((len(self.ended), 2))
+        return self.info[name]
 
     @classmethod
     def blank(cls, layout: Layout, num_envs: int) -> "Frame":
@@ -79,7 +87,10 @@ class Frame:
     def joined(cls, frames: Sequence["Frame"]) -> "Frame":
         if len(frames) == 1:
             return frames[0]
-        return cls(*(np.concatenate([getattr(frame, each.name) for frame in frames]) for each in fields(cls)))
+        arrays = [each.name for each in fields(cls) if each.name != "info"]
+        names = dict.fromkeys(name for frame in frames for name in frame.info)
+        info = {name: np.concatenate([frame.tally(name) for frame in frames]) for name in names}
+        return cls(*(np.concatenate([getattr(frame, name) for frame in frames]) for name in arrays), info=info)
 
 
 @dataclass(frozen=True)

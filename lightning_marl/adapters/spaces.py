@@ -1,67 +1,147 @@
 """Gymnasium's spaces as flat observations, and as one integer or one vector per action."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lightning_marl.adapters.actions import MASK, Bounds, joint_choice, joint_mask, mask_of
-from lightning_marl.adapters.faults import numbers
+from lightning_marl.adapters.faults import numbers, refuse_retired_gym
 from lightning_marl.adapters.simulator import Flags, Numbers
 from lightning_marl.envs.game import Box, Discrete
-from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.errors import ConfigError, OptionError, RunError
 
 Space = spaces.Space[Any]
+ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
 
 
 class Observations:
-    """One agent's observations as vectors. Discrete parts become one-hot, and an "action_mask" is left out."""
+    """One agent's observations as vectors. Discrete parts become one-hot, and an "action_mask" is left out.
 
-    def __init__(self, agent: str, space: Space) -> None:
+    Attributes:
+        padded: whether they hold a Sequence. That has `max_items` slots, each a flag for "filled" and then the item.
+    """
+
+    def __init__(self, agent: str, space: Space, max_items: int | None = None) -> None:
+        refuse_retired_gym(space)
         if not isinstance(space, spaces.Space):
             raise ConfigError(f"{agent}'s observation space must be one of gymnasium.spaces; got {space!r}.")
         if isinstance(space, spaces.Dict):
             space = spaces.Dict([(name, part) for name, part in space.items() if name != MASK])
-        if not space.is_np_flattenable:
-            raise ConfigError(f"{agent}'s observations have no fixed size: {space}.")
-        self._key, self._space, self.size = f"observation for {agent}", space, spaces.flatdim(space)
+        self._agent, self._space, self._max_items, self.padded = agent, space, max_items or 0, False
+        self.size = self._size(space)
 
     def flat(self, observation: Any) -> Numbers:
-        return _flat(self._key, self._space, observation)
+        return self._flat(f"observation for {self._agent}", self._space, observation)
+
+    def _size(self, space: Space) -> int:
+        if isinstance(space, spaces.Dict | spaces.Tuple):
+            return sum(map(self._size, _parts(space)))
+        if isinstance(space, spaces.OneOf):
+            return len(space) + sum(map(self._size, space.spaces))
+        if isinstance(space, spaces.Text):
+            return space.max_length * len(space.character_set)
+        if isinstance(space, spaces.Sequence):
+            if not self._max_items:
+                raise OptionError("max_items", f"must say how many items {self._agent} may see at once in {space}.")
+            self.padded = True
+            return self._max_items * (1 + self._size(space.feature_space))
+        if not isinstance(space, ARRAYS):
+            raise ConfigError(f"{self._agent} observes {space}, and no policy here can read that kind of space.")
+        return int(spaces.flatdim(space))
+
+    def _flat(self, key: str, space: Any, value: Any) -> Numbers:
+        if isinstance(space, ARRAYS):
+            return _flat_array(key, space, value)
+        if isinstance(space, spaces.Dict):
+            if missing := [name for name in space if not (isinstance(value, Mapping) and name in value)]:
+                raise RunError(f"the environment's {key} has no entry {missing[0]!r}.")
+            return _joined(self._flat(f"{key}, entry {name!r},", part, value[name]) for name, part in space.items())
+        if isinstance(space, spaces.Tuple):
+            if len(value) != len(space):
+                raise RunError(f"the environment's {key} has {len(value)} entries, but should have {len(space)}.")
+            return _joined(self._flat(f"{key}, entry {k},", part, value[k]) for k, part in enumerate(space))
+        if isinstance(space, spaces.Sequence):
+            return self._flat_sequence(key, space, value)
+        if isinstance(space, spaces.OneOf):
+            return self._flat_alternative(key, space, value)
+        return _flat_text(key, space, value)
+
+    def _flat_sequence(self, key: str, space: spaces.Sequence, value: Any) -> Numbers:
+        if not _is_array(value) and not (space.stack and isinstance(value, Mapping)):
+            raise RunError(f"the environment's {key} is {value!r:.200}, which is not a sequence.")
+        items = list(iterate(space.stacked_feature_space, value) if space.stack and len(value) else value)
+        if len(items) > self._max_items:
+            raise RunError(f"the environment's {key} has {len(items)} items, but --env.max_items is {self._max_items}.")
+        slots = np.zeros((self._max_items, 1 + self._size(space.feature_space)))
+        for k, item in enumerate(items):
+            slots[k, 0], slots[k, 1:] = 1, self._flat(f"{key}, item {k},", space.feature_space, item)
+        return slots.ravel()
+
+    def _flat_alternative(self, key: str, space: spaces.OneOf, value: Any) -> Numbers:
+        """Which alternative it is, and then a place for each."""
+        if not (_is_array(value) and len(value) == 2 and value[0] in range(len(space))):
+            raise RunError(f"the environment's {key} is {value!r:.200}, which is not in {space}.")
+        parts, chosen = [np.zeros(self._size(part)) for part in space.spaces], int(value[0])
+        parts[chosen] = self._flat(key, space.spaces[chosen], value[1])
+        return _joined([np.eye(len(space))[chosen], *parts])
 
 
-def _flat(key: str, space: Space, value: Any) -> Numbers:
-    if isinstance(space, spaces.Dict):
-        if missing := [name for name in space if not (isinstance(value, Mapping) and name in value)]:
-            raise RunError(f"the environment's {key} has no entry {missing[0]!r}.")
-        return np.concatenate([_flat(f"{key}, entry {name!r},", part, value[name]) for name, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        if len(value) != len(space):
-            raise RunError(f"the environment's {key} has {len(value)} entries, but should have {len(space)}.")
-        return np.concatenate([_flat(f"{key}, entry {k},", part, value[k]) for k, part in enumerate(space)])
-    array = numbers(key, value, space.shape or ())
+def _flat_array(key: str, space: Any, value: Any) -> Numbers:
+    # A single number may come as a scalar or as an array of one entry.
+    array = numbers(key, value, space.shape, any_single=True).ravel()
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return array.ravel()
-    if not space.contains(whole := np.nan_to_num(array, nan=-1).astype(np.int64)) or (whole != array).any():
+        return array
+    # `contains` would also check the integer type, which does not matter here.
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    index = array - np.ravel(space.start)
+    if not ((index >= 0) & (index < sizes) & (index == index.round())).all():
         raise RunError(f"the environment's {key} is {value}, which is not in {space}.")
-    return np.asarray(spaces.flatten(space, whole), np.float64)
+    one_hot = np.zeros(sizes.sum())
+    one_hot[sizes.cumsum() - sizes + index.astype(np.int64)] = 1
+    return one_hot
+
+
+def _flat_text(key: str, space: spaces.Text, value: Any) -> Numbers:
+    if not space.contains(value):
+        raise RunError(f"the environment's {key} is {value!r:.200}, which is not in {space}.")
+    alphabet = sorted(space.character_set)  # the set's own order differs between processes
+    one_hot = np.zeros((space.max_length, len(alphabet)))
+    for place, character in enumerate(value):
+        one_hot[place, alphabet.index(character)] = 1
+    return one_hot.ravel()
+
+
+def _joined(parts: Iterable[Numbers]) -> Numbers:
+    return np.concatenate([np.zeros(0), *parts])
 
 
 class Actions:
-    """One agent's actions. Discrete branches are numbered as `numpy.ravel_multi_index` does, and boxes are joined."""
+    """One agent's actions. Discrete branches are numbered as `numpy.ravel_multi_index` does, and boxes are joined.
+
+    Each entry of a box of integers is a branch.
+    """
 
     def __init__(self, agent: str, space: Space) -> None:
-        self._agent, self._native, leaves = agent, space, _leaves(agent, space)
-        boxes = [leaf for leaf in leaves if isinstance(leaf, spaces.Box)]
+        self._agent, self._native, leaves = agent, space, _leaves(space)
+        for leaf in leaves:
+            refuse_retired_gym(leaf)
+            if not isinstance(leaf, ARRAYS):
+                raise ConfigError(f"{agent}'s actions are {leaf}, and no policy here can choose those.")
+            if isinstance(leaf, spaces.Box) and not _is_real(leaf) and not leaf.is_bounded():
+                raise ConfigError(f"{agent}'s actions are integers without bounds: {leaf}. Give the Box finite ones.")
         self.space: Discrete | Box
-        if not boxes:
-            self._branches = [int(size) for leaf in leaves for size in _sizes(leaf).flat]
+        if not any(map(_is_real, leaves)):
+            self._branches = _branches(space)
+            self._starts = [start for leaf in leaves for start in _starts(leaf)]
             self.space = joint_choice(agent, self._branches)
-        elif len(boxes) == len(leaves) and all(np.issubdtype(box.dtype, np.floating) for box in boxes):
-            bounds = (np.concatenate([getattr(box, end).ravel() for box in boxes]) for end in ("low", "high"))
+        elif all(map(_is_real, leaves)):
+            bounds = (np.concatenate([getattr(box, end).ravel() for box in leaves]) for end in ("low", "high"))
             self._bounds = Bounds(*bounds)
             self.space = self._bounds.space
         else:
@@ -73,29 +153,88 @@ class Actions:
             return int(action) + int(self._native.start)
         if isinstance(self.space, Box):
             return _build(self._native, list(self._bounds.within(action)))
-        return _build(self._native, list(np.unravel_index(int(action), self._branches)))
+        choices = np.unravel_index(int(action), self._branches)
+        return _build(self._native, [start + int(k) for start, k in zip(self._starts, choices, strict=True)])
 
     def legal(self, mask: Any) -> Flags:
-        """From a mask of the joint choices, or from one for each branch, apart or end to end."""
+        """From a mask of the joint choices, from the branches' end to end, or from one as `Space.sample` takes it."""
         key, branches = f"{MASK} for {self._agent}", self._branches
-        if len(branches) > 1 and isinstance(mask, Sequence) and len(mask) == len(branches):
-            return joint_mask([numbers(key, part, (size,)) != 0 for part, size in zip(mask, branches, strict=True)])
+        if isinstance(mask, Mapping) or _is_nested(mask) or _is_binary_mask(self._native, mask):
+            return joint_mask(_branch_masks(key, self._native, mask))
+        if len(branches) == 1 and _is_array(mask) and not any(mask[branches[0] :]):
+            mask = mask[: branches[0]]  # SMAC's convention pads each mask to the longest
         return mask_of(key, mask, branches)
 
 
-def _leaves(agent: str, space: Space) -> list[Space]:
+def _branch_masks(key: str, space: Any, mask: Any) -> list[Flags]:
+    """One for each branch of `space`. A part that has no mask is free."""
+    sizes = _branches(space)
+    if mask is None:
+        return [np.ones(size, bool) for size in sizes]
+    if isinstance(mask, Mapping):
+        names = list(space) if isinstance(space, spaces.Dict) else []
+        if not names or not set(mask) <= set(names):
+            raise RunError(f"the environment's {key} has the entries {list(mask)}, but the actions are {space}.")
+        return [own for name in names for own in _branch_masks(f"{key}, entry {name!r},", space[name], mask.get(name))]
+    if isinstance(space, spaces.Dict | spaces.Tuple) and _is_nested(mask) and len(mask) == len(space):
+        pairs = enumerate(zip(_parts(space), mask, strict=True))
+        return [own for k, (part, given) in pairs for own in _branch_masks(f"{key}, entry {k},", part, given)]
+    if _is_binary_mask(space, mask):  # in Gymnasium, 0 and 1 fix an entry to that value, and 2 leaves it free
+        return [np.array([value != 1, value != 0]) for value in numbers(key, mask, space.shape).flat]
+    rows = _rows(mask)
+    if len(rows) == 1:
+        return np.split(numbers(key, rows[0], (sum(sizes),)) != 0, np.cumsum(sizes)[:-1])
+    if len(rows) != len(sizes):
+        raise RunError(f"the environment's {key} has {len(rows)} parts, but {space} has {len(sizes)} branches.")
+    return [numbers(key, row, (size,)) != 0 for row, size in zip(rows, sizes, strict=True)]
+
+
+def _is_binary_mask(space: Space, mask: Any) -> bool:
+    return isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, list | tuple) or (isinstance(value, np.ndarray | Tensor) and value.ndim > 0)
+
+
+def _is_nested(mask: Any) -> bool:
+    return _is_array(mask) and len(mask) > 0 and (_is_array(mask[0]) or isinstance(mask[0], Mapping | None))
+
+
+def _rows(mask: Any) -> list[Any]:
+    return [row for part in mask for row in _rows(part)] if _is_nested(mask) else [mask]
+
+
+def _parts(space: spaces.Dict | spaces.Tuple) -> list[Space]:
+    return list(space.values() if isinstance(space, spaces.Dict) else space)
+
+
+def _leaves(space: Space) -> list[Any]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.values() if isinstance(space, spaces.Dict) else space
-        return [leaf for part in parts for leaf in _leaves(agent, part)]
-    if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        raise ConfigError(f"{agent}'s actions are {space}, and no policy here can choose those.")
+        return [leaf for part in _parts(space) for leaf in _leaves(part)]
     return [space]
 
 
-def _sizes(leaf: Any) -> NDArray[np.int64]:
+def _is_real(leaf: Any) -> bool:
+    return bool(np.issubdtype(leaf.dtype, np.floating))
+
+
+def _starts(leaf: Any) -> list[int]:
+    """Each branch's lowest value. They are Python's integers, since a sum could overflow the space's own type."""
     if isinstance(leaf, spaces.MultiBinary):
-        return np.full(leaf.shape, 2)
-    return np.asarray(leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec)
+        return [0] * math.prod(leaf.shape)
+    return [int(start) for start in np.ravel(leaf.low if isinstance(leaf, spaces.Box) else leaf.start)]
+
+
+def _branches(space: Any) -> list[int]:
+    """How many choices each branch has."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return [size for part in _parts(space) for size in _branches(part)]
+    if isinstance(space, spaces.MultiBinary):
+        return [2] * math.prod(space.shape)
+    if isinstance(space, spaces.Box):
+        return [int(high) - low + 1 for low, high in zip(_starts(space), space.high.flat, strict=True)]
+    return [int(size) for size in np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)]
 
 
 def _build(space: Any, values: list[Any]) -> Any:
@@ -106,4 +245,4 @@ def _build(space: Any, values: list[Any]) -> Any:
         return tuple(_build(part, values) for part in space)
     count = math.prod(space.shape)
     own, values[:count] = np.array(values[:count], space.dtype).reshape(space.shape), []
-    return own + space.start if isinstance(space, spaces.Discrete | spaces.MultiDiscrete) else own
+    return own[()] if isinstance(space, spaces.Discrete) else own

@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
 
 from lightning_marl.adapters.external import ExternalGame, WorkerCount
 from lightning_marl.adapters.simulator import Opener
@@ -12,6 +14,8 @@ from lightning_marl.options import Fraction, validated
 
 Task = str | Callable[..., Any]
 Arguments = dict[str, Any]
+Timeout = Annotated[float, Field(ge=0.01, le=10**8)]
+USUAL_TIMEOUT = 3600.0
 
 
 class TaskGame(ExternalGame):
@@ -20,6 +24,7 @@ class TaskGame(ExternalGame):
     Args:
         discount: the learners' default discount.
         workers: how many processes step the environments; 0 steps them in the trainer's.
+        timeout: the seconds that one reset or step of all the parallel environments may take; null for no limit.
     """
 
     code_options: ClassVar[tuple[str, ...]] = ("task",)
@@ -34,6 +39,7 @@ class TaskGame(ExternalGame):
         horizon: Horizon | None = None,
         discount: Fraction = 0.99,
         workers: WorkerCount = 0,
+        timeout: Timeout | None = USUAL_TIMEOUT,
     ) -> None:
         if not task:
             raise OptionError("task", f"must name the environment, as in --env.task {self.example_task}")
@@ -44,6 +50,7 @@ class TaskGame(ExternalGame):
             if not name.isidentifier():
                 raise OptionError("arguments", f"has the name {name!r}. Put a space after each colon: '{{size: 3}}'.")
         super().__init__(self._opener(task, arguments), horizon, discount, workers)
+        self.call_timeout = timeout
 
     @abstractmethod
     def _opener(self, task: Task, arguments: Arguments) -> Opener:

@@ -13,6 +13,7 @@ from torch import Tensor
 from lightning_marl import imports
 from lightning_marl.adapters.actions import Bounds, joint_choice
 from lightning_marl.adapters.faults import numbers, require
+from lightning_marl.adapters.infos import record_batched_info
 from lightning_marl.adapters.simulator import (
     Flags,
     Frame,
@@ -23,7 +24,7 @@ from lightning_marl.adapters.simulator import (
     Simulator,
     SimulatorRequest,
 )
-from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
+from lightning_marl.adapters.tasks import USUAL_TIMEOUT, Arguments, Task, TaskGame, Timeout
 from lightning_marl.envs.game import Box, Discrete, Horizon, Image
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.options import Fraction, validated
@@ -56,9 +57,10 @@ class VMASGame(TaskGame):
         actions: Literal["continuous", "discrete"] = "continuous",
         horizon: Horizon = 100,
         discount: Fraction = 0.99,
+        timeout: Timeout | None = USUAL_TIMEOUT,
     ) -> None:
         self._continuous = actions == "continuous"
-        super().__init__(task, arguments, horizon, discount)
+        super().__init__(task, arguments, horizon, discount, timeout=timeout)
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
         return partial(_World, task, arguments, self._continuous)
@@ -93,11 +95,12 @@ class _World(Simulator):
         actions = [each.within(action[:, seat]) for seat, each in enumerate(self._bounds)] or list(action.T)
         self._reseed()
         dtype = torch.float32 if self._bounds else torch.long
-        observations, rewards, terminated, _ = self._env.step([torch.tensor(own, dtype=dtype) for own in actions])
+        observations, rewards, terminated, infos = self._env.step([torch.tensor(own, dtype=dtype) for own in actions])
         frame = self._frame(observations)
         for seat, agent in enumerate(self.layout.agents):
             shape = (self.num_envs, 1) if rewards[seat].shape == (self.num_envs, 1) else (self.num_envs,)
             frame.reward[:, seat] = numbers(f"reward for {agent}", rewards[seat], shape).ravel()
+            record_batched_info(infos[seat], frame, which)
         frame.ended[:] = numbers("done", terminated, (self.num_envs,))
         frame.terminated[:] = frame.ended[:, None]
         return frame

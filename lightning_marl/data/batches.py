@@ -67,7 +67,11 @@ def step_columns(now: Position, step: StepResult, tabulated: bool, keep_states: 
 
 def stack(steps: list[Columns]) -> Columns:
     """Move the steps into columns `[seed, env, time, ...]`, and mask and clear those after a whole episode's end."""
-    columns = {key: torch.stack([step.pop(key) for step in steps]).movedim(0, 2) for key in list(steps[0])}
+    examples = {key: value for step in steps for key, value in step.items()}
+    for step in steps:
+        if len(step) < len(examples):  # an external game's infos may give an entry in some steps only
+            step |= {key: torch.zeros_like(value) for key, value in examples.items() if key not in step}
+    columns = {key: torch.stack([step.pop(key) for step in steps]).movedim(0, 2) for key in examples}
     padding = columns.pop(("padding",), None)
     if padding is None:
         return columns | {("collector", "mask"): torch.ones_like(columns["next", "done"])}

@@ -7,7 +7,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.data.gifts import gift_metrics
-from lightning_marl.envs.game import TUNED_PREFIX, Game
+from lightning_marl.envs.game import INFO_PREFIX, TUNED_PREFIX, Game
 
 
 def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
@@ -38,7 +38,7 @@ def summed_over_episodes(batches: Iterable[dict[str, Tensor]]) -> dict[str, Tens
     for batch in batches:
         origin = batch["return"][:, :1] if origin is None else origin
         squares = (batch["return"] - origin).square() * batch["episodes"][..., None]
-        totals = {name: x.sum(1) + totals.get(name, 0) for name, x in (batch | {"return_square": squares}).items()}
+        totals |= {name: x.sum(1) + totals.get(name, 0) for name, x in (batch | {"return_square": squares}).items()}
     assert origin is not None
     return totals | {"return_origin": origin[:, 0]}
 
@@ -71,7 +71,13 @@ def episode_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tenso
         **game.metrics(totals),
         **gift_metrics(game, totals),
         **{name: total / totals["steps"] for name, total in totals.items() if name.startswith(TUNED_PREFIX)},
+        **{name: totals[name][:, 0] / totals[name][:, 1] for name in info_names(game, totals)},
     }
+
+
+def info_names(game: Game, totals: Mapping[str, Tensor]) -> list[str]:
+    """The totals that come from an external game's infos. They may differ between batches and between processes."""
+    return sorted(name for name in totals if name.startswith(INFO_PREFIX)) if game.is_external else []
 
 
 def by_agent(name: str, agents: tuple[str, ...], values: Tensor) -> dict[str, Tensor]:

@@ -26,6 +26,7 @@ Image = NDArray[np.uint8]
 Strategy = Callable[[Tensor, int], Tensor]
 Horizon = Annotated[int, Field(ge=1, le=1_000_000)]
 MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
+INFO_PREFIX = "info/"  # begins an external game's events `[..., 2]`: the sum and the count of an entry of its infos
 TUNED_PREFIX = "tuned/"
 
 

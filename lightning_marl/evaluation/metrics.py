@@ -61,7 +61,9 @@ def metrics_by_episode(
             episode_metrics(game, {name: total.flatten(0, 1) for name, total in totals.items()})
             for totals in _batches(game, policies, seeds, episodes, step, progress)
         ]
-    names = [name for name in parts[0] if not name.startswith("return_std/")]
+    names = dict.fromkeys(name for part in parts for name in part if not name.startswith("return_std/"))
+    # An entry of the infos may be missing from a whole batch.
+    parts = [dict.fromkeys(names, torch.full_like(part["team_return"], math.nan)) | part for part in parts]
     return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
 
 

@@ -38,6 +38,13 @@ class Processes:
         parts = flat.split([tensor.numel() for tensor in tensors.values()])
         return {name: part.view(tensors[name].shape) for name, part in zip(tensors, parts, strict=True)}
 
+    def union(self, names: list[str]) -> list[str]:
+        """The names that any process has, sorted."""
+        gathered = [names] * self.size
+        if self.size > 1:
+            torch.distributed.all_gather_object(gathered, names)
+        return sorted({name for own in gathered for name in own})
+
     def concatenate(self, tensor: Tensor, axis: int) -> Tensor:
         """Every process's tensor, in order of rank."""
         if self.size == 1:

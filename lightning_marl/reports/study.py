@@ -328,8 +328,8 @@ def _identity(settings: Settings) -> Settings:
 
 
 def _incidental(settings: Settings) -> set[str]:
-    """An external environment's workers are processes; in a user's own game they might be anything."""
-    return INCIDENTAL | {"env.workers"} if "env.task" in settings else INCIDENTAL
+    """An external environment's workers and timeout change no result; in a user's own game they might."""
+    return INCIDENTAL | {"env.workers", "env.timeout"} if "env.task" in settings else INCIDENTAL
 
 
 def _key(settings: Settings) -> str:

@@ -18,6 +18,7 @@ from lightning_marl.signatures import without_paths
 from lightning_marl.training.checks import EVALUATED, check_trainer, monitors
 
 from .evaluation import Evaluation
+from .lessons import Lessons
 from .monitoring import LearningRates, Monitoring
 from .reporting import Measuring, Reporting
 from .resuming import Resuming
@@ -55,15 +56,18 @@ def prepare(trainer: Trainer, model: Algorithm, stage: str) -> None:
     trainer.limit_val_batches = float(stage != "fit")  # during training, the Evaluation callback takes its place
     if trainer.min_steps and trainer.min_epochs == 1:  # Lightning adds this, which would put off any stop
         trainer.fit_loop.min_epochs = 0
-    _surround_callbacks(trainer, model)
+    _surround_callbacks(trainer, model, stage)
 
 
-def _surround_callbacks(trainer: Trainer, model: Algorithm) -> None:
+def _surround_callbacks(trainer: Trainer, model: Algorithm, stage: str) -> None:
     """These must come first and last, which `configure_callbacks` cannot arrange."""
     given = trainer.callbacks  # type: ignore[attr-defined]
     earlier = (each for each in given if isinstance(each, Reporting) and each.algorithm is model)
     reporting = next(earlier, Reporting(model))
-    others = [each for each in given if not isinstance(each, Resuming | Measuring | Reporting)]
+    others = [each for each in given if not isinstance(each, Resuming | Measuring | Lessons | Reporting)]
+    sampler = model.game.sampler
+    if stage == "fit" and sampler and any(len(lessons) > 1 for lessons in sampler.lessons.values()):
+        others.insert(0, Lessons(reporting, sampler))
     trainer.callbacks = [Resuming(reporting), Measuring(reporting), *others, reporting]  # type: ignore[attr-defined]
 
 

@@ -28,7 +28,7 @@ Any option may also be written as NAME=VALUE, and a whole section as --model '{l
   --preset none    take no presets
   --resume RUN     continue a run folder or a checkpoint
   --weights RUN    start from the networks of a run folder or a checkpoint
-  --sampler FILE   redraw the game's numbers between episodes, as an ML-Agents sampler file says
+  --sampler FILE   redraw the game's numbers between episodes, as an ML-Agents file's environment_parameters say
   --opponents.AGENT NAME
                    fix that seat: uniform, a strategy of the game such as tit_for_tat, or a saved run
   --callback CLASS add one of Lightning's callbacks, such as EarlyStopping, or your own, such as my.py:MyCallback.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_marl import imports
 from lightning_marl.adapters.external import known_layout
 from lightning_marl.envs.game import Game
+from lightning_marl.envs.sampler import parameters, without
 from lightning_marl.envs.torchrl_env import GameEnv
 from lightning_marl.errors import ConfigError, OptionError, naming, require_choice
 from lightning_marl.options import checked
@@ -119,9 +120,8 @@ def saved_game(
     if interface(game) != interface(trained):
         raise ConfigError(f"the policy plays {interface(trained)}, but those options give {interface(game)}.")
     if sampler is not None and sampler is settings["sampler"]:  # a value that is asked for is no longer drawn
-        sampler = {key: value for key, value in sampler.items() if key not in changed}
-        sampler = sampler if len(sampler) > 1 else None
-    for option in changed.intersection(sampler or ()):
+        sampler = without(sampler, changed)
+    for option in changed.intersection(parameters(sampler or {})):
         raise OptionError(f"env.{option}", "has no effect: the sampler redraws it.")
     attach_sampler(game, sampler, options.section("env"))
     return game

@@ -8,7 +8,7 @@ import numpy as np
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.envs.game import Game
-from lightning_marl.envs.sampler import Sampler, as_number
+from lightning_marl.envs.sampler import INTERVAL, SECTION, Sampler, as_number, parameters
 from lightning_marl.errors import ConfigError
 from lightning_marl.files import expanded
 from lightning_marl.settings.catalogue import Flat
@@ -27,7 +27,7 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
     if inline and "sampler" in settings:
         raise ConfigError("give the sampler either as a file or inline, not both.")
     if "sampler" not in settings:
-        return rest | ({"sampler": _plain(inline)} if inline else {})
+        return rest | ({"sampler": _kept(inline)} if inline else {})
     value = settings["sampler"]
     if isinstance(value, Flag) and not value:
         raise ConfigError("--sampler needs a path.")
@@ -35,13 +35,17 @@ def gather_sampler(settings: Flat, folder: Path = Path()) -> Flat:
         return rest | {"sampler": None}
     if not isinstance(value, str | Path | Mapping):
         raise ConfigError(f"sampler takes a file's path; got {value!r}.")
-    return rest | {"sampler": _plain(value if isinstance(value, Mapping) else read_yaml(folder / expanded(value)))}
+    return rest | {"sampler": _kept(value if isinstance(value, Mapping) else read_yaml(folder / expanded(value)))}
 
 
 def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: Mapping[str, Any]) -> None:
     """Refuses a range with an end that the game, built from `options`, would refuse as an option."""
     if isinstance(game, ExternalGame) and game.takes_parameters:  # it cannot say which numbers it has
-        game.sampler = None if description is None else Sampler(description, list(description))
+        names = list(parameters(description or {}))
+        for name in names:
+            if not (isinstance(name, str) and name.isascii()):
+                raise ConfigError(f"the sampler names {name!r}, but a parameter's name must be ASCII text.")
+        game.sampler = None if description is None else Sampler(description, names)
         return
     own = {key: options[key] for key in options.keys() - {"global_reward"}}
 
@@ -62,6 +66,13 @@ def attach_sampler(game: Game, description: Mapping[str, Any] | None, options: M
                 raise ConfigError(f"the sampler can draw a {name} of {value:g}, but {error}") from error
             if name in unused:
                 raise ConfigError(f"the sampler's {name} has no effect: {unused[name]}.")
+
+
+def _kept(description: Mapping[str, Any]) -> Any:
+    """The other sections of ML-Agents' trainer file must not make two runs' games differ."""
+    if SECTION in description:
+        description = {key: value for key, value in description.items() if key in (SECTION, INTERVAL)}
+    return _plain(description)
 
 
 def _plain(value: Any) -> Any:

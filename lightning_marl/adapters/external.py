@@ -13,7 +13,7 @@ from lightning_marl.adapters.faults import blamed
 from lightning_marl.adapters.simulator import Joined, Layout, Opener, Simulator, SimulatorRequest
 from lightning_marl.adapters.watchdog import time_limit
 from lightning_marl.adapters.workers import Remote, Workers
-from lightning_marl.envs.game import Game, Horizon
+from lightning_marl.envs.game import MAX_HORIZON, Game, Horizon
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.options import Fraction, validated
 
@@ -64,13 +64,14 @@ class ExternalGame(Game):
         workers: WorkerCount = 0,
     ) -> None:
         layout = Layout.from_plain(known) if (known := _known_layout.get()) else _describe(open_simulator)
-        limit = horizon or layout.horizon or GUESSED_HORIZON
+        stated = layout.horizon if (layout.horizon or 0) <= MAX_HORIZON else None  # A vast limit stands for none.
+        limit = horizon or stated or GUESSED_HORIZON
         if limit > (layout.horizon or limit):
             raise OptionError("horizon", f"cannot exceed the environment's own limit of {layout.horizon} steps.")
         spaces: Any = layout.action_spaces
         super().__init__(layout.agents, list(layout.observation_shapes), spaces, limit, discount)
         self.layout, self.workers, self._open_simulator = layout, workers, open_simulator
-        self.guesses_horizon = horizon is None and layout.horizon is None
+        self.guesses_horizon = horizon is None and stated is None
         self.step_limit = ENDLESS_STEPS if self.guesses_horizon else limit
         self._pool: Workers | None = None
         self._open: dict[Simulator, tuple[int, SimulatorRequest]] = {}

@@ -20,9 +20,9 @@ from lightning_marl.functional.streams import Stream, choose
 
 
 class SimulatorEnvs(ParallelEnvs):
-    """The simulator keeps the true state, so the state here is only the fields of the latest `AgentInputs`.
+    """The simulator keeps the true state, so the state here is only the latest `AgentInputs`, and who is "waiting".
 
-    An absent agent sees zeros, and can only play action 0 or zeros.
+    An agent that does not act can only play action 0 or zeros. If it is not in the game, it sees zeros.
 
     Attributes:
         rounds: for each seed, how often all its environments have been reset together.
@@ -57,22 +57,26 @@ class SimulatorEnvs(ParallelEnvs):
         return self._reset(np.ones(self._shape, bool), self._first_seeds)
 
     def view(self, state: State) -> AgentInputs:
-        return AgentInputs(**state)
+        return AgentInputs(**{name: value for name, value in state.items() if name != "waiting"})
 
     def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         acted = now.state["present"]
         running = acted.new_ones(self._shape) if now.ended is None else ~now.ended
         action = action.nan_to_num(0, 0, 0) * align(acted, action)  # a diverging seed must not stop the rest
         frame = self._step(running, action)
-        terminated = self._tensor(frame.terminated) & acted
-        transition = self._transition(frame, running, acted, terminated, now.step_count + 1)
-        done = transition.done
-        present = self._tensor(frame.present) & (running & ~done)[..., None] & ~terminated
+        playing, step_count = acted | now.state["waiting"], now.step_count + 1
+        done = running & (self._tensor(frame.ended) | (step_count >= self.game.step_limit))
+        away, out = playing & self._tensor(frame.away), playing & self._tensor(frame.terminated)
+        terminated = out | (playing & self._tensor(frame.replaced)) | (away & done[..., None])
+        present = self._tensor(frame.present) & (running & ~done)[..., None] & ~out
         # A truncated agent bootstraps from its final observation, though the next step shows it nothing.
-        final = self.view(self._shown(frame, present | (acted & (done[..., None] | ~terminated))))
-        endings = Endings(terminated, acted & ~present, self._tensor(frame.counted) & done)
-        state, ended = self._shown(frame, present), None if now.ended is None else now.ended | done
-        following = Position(state, self.view(state), transition.step_count, now.episodes, ended)
+        final = self.view(self._shown(frame, present | (playing & ~away & (done[..., None] | ~terminated))))
+        own_done, waiting = terminated | (playing & ~present & ~away), playing & ~terminated & ~final.present
+        endings = Endings(terminated, own_done, waiting, self._tensor(frame.counted) & done)
+        all_terminated = done & terminated.any(-1) & (terminated == playing).all(-1)
+        transition = self._transition(frame, running, done, all_terminated, step_count)
+        state = self._shown(frame, present) | {"waiting": waiting & ~own_done}
+        following = Position(state, self.view(state), step_count, now.episodes, None if now.ended is None else now.ended | done)
         return following, StepResult(action, transition, final, endings)
 
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
@@ -91,11 +95,10 @@ class SimulatorEnvs(ParallelEnvs):
         return self._simulator
 
     def _transition(
-        self, frame: Frame, running: Tensor, acted: Tensor, terminated: Tensor, step_count: Tensor
+        self, frame: Frame, running: Tensor, done: Tensor, all_terminated: Tensor, step_count: Tensor
     ) -> Transition:
-        game, ended = self.game, self._tensor(frame.ended)
-        done = running & (ended | (step_count >= game.step_limit))
-        if game.guesses_horizon and (done & ~ended).any():
+        game = self.game
+        if game.guesses_horizon and (done & ~self._tensor(frame.ended)).any():
             raise RunError(
                 f"the environment states no time limit, and an episode has not ended after {game.step_limit:,} steps. "
                 "Set --env.horizon to the most steps that one may have."
@@ -106,7 +109,6 @@ class SimulatorEnvs(ParallelEnvs):
         drawn = self.drawn.keys() & (game.sampler.draws if game.sampler else ())
         events = {TUNED_PREFIX + name: self._tensor(self.drawn[name].repeat(self._shape[1])) for name in sorted(drawn)}
         events |= {INFO_PREFIX + name: self._tensor(tally) for name, tally in frame.info.items()}
-        all_terminated = done & terminated.any(-1) & (terminated == acted).all(-1)
         return Transition(Outcome({}, reward, all_terminated, events), step_count, all_terminated, done)
 
     def _reset(self, which: Flags, seeds: Tensor) -> State:
@@ -115,7 +117,8 @@ class SimulatorEnvs(ParallelEnvs):
         with self._calling("in reset"):
             frame = self.simulator.reset(which.ravel(), seeds.flatten().numpy(), parameters)
             frame = self._checked(frame, which.ravel(), "in reset")
-        return self._shown(frame, self._tensor(frame.present & which.reshape(-1, 1)))
+        state = self._shown(frame, self._tensor(frame.present & which.reshape(-1, 1)))
+        return state | {"waiting": torch.zeros_like(state["present"])}
 
     def _step(self, running: Tensor, action: Tensor) -> Frame:
         if not self.game.discrete:
@@ -128,12 +131,6 @@ class SimulatorEnvs(ParallelEnvs):
 
     def _checked(self, frame: Frame, which: Flags, doing: str) -> Frame:
         check_frame(frame, self.game.layout, which, doing)
-        acting = frame.present & (which & ~frame.ended)[:, None]
-        stuck = acting & ~(frame.legal & self.game.existing_actions.cpu().numpy()).any(-1)
-        if stuck.any():
-            raise RunError(
-                f"the environment leaves {self.game.agents[np.argwhere(stuck)[0, 1]]} no legal action {doing}."
-            )
         if self.pictures is not None and which[0] and (picture := self.simulator.render()) is not None:
             self.pictures.append(picture)
         return frame
@@ -166,9 +163,10 @@ class SimulatorEnvs(ParallelEnvs):
     def _shown(self, frame: Frame, shown: Tensor) -> State:
         observation, existing = self._tensor(frame.observation), self.game.existing_actions
         legal = self._tensor(frame.legal) & existing & shown[..., None]
+        acts = legal.any(-1)
         if self.game.discrete:
-            legal[..., 0] |= ~legal.any(-1)
-        return {"observation": observation.masked_fill(~align(shown, observation), 0), "legal": legal, "present": shown}
+            legal[..., 0] |= ~acts
+        return {"observation": observation.masked_fill(~align(shown, observation), 0), "legal": legal, "present": acts}
 
     def _tensor(self, array: Any) -> Tensor:
         dtype = torch.bool if array.dtype == bool else self.game.dtype

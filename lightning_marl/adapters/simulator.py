@@ -41,12 +41,14 @@ class Layout:
 class Frame:
     """What the environments show after a reset or a step. Rows that were not asked for are not read.
 
-    An agent that acted, and is now neither present nor terminated, was truncated.
+    An agent that was playing, and is now neither present, away nor terminated, was truncated.
 
     Attributes:
         observation: `[env, agent, *shape]`, padded with zeros; for an agent that has just ended, its final one.
         legal: `[env, agent, action]`, false where an action is forbidden.
-        present: `[env, agent]`, who acts in the next step.
+        present: `[env, agent]`, who is in the game. It acts in the next step, unless it has no legal action.
+        away: `[env, agent]`, who has left and may return. If the episode ends first, it has terminated.
+        replaced: `[env, agent]`, where an agent has terminated and a new one already has its seat.
         reward: `[env, agent]`.
         terminated: `[env, agent]`, whom the rules have just taken out.
         ended: `[env]`, where the episode is over.
@@ -57,6 +59,8 @@ class Frame:
     observation: Numbers
     legal: Flags
     present: Flags
+    away: Flags
+    replaced: Flags
     reward: Numbers
     terminated: Flags
     ended: Flags
@@ -77,6 +81,8 @@ class Frame:
             observation=np.zeros((*seats, *map(max, zip(*layout.observation_shapes, strict=True)))),
             legal=np.ones((*seats, max(space.size for space in layout.action_spaces)), bool),
             present=np.zeros(seats, bool),
+            away=np.zeros(seats, bool),
+            replaced=np.zeros(seats, bool),
             reward=np.zeros(seats),
             terminated=np.zeros(seats, bool),
             ended=np.zeros(num_envs, bool),

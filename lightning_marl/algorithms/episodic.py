@@ -14,7 +14,7 @@ from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.tabulation import decide_tabulation
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
-from lightning_marl.functional.returns import discounted_returns, td_errors
+from lightning_marl.functional.returns import td_errors
 from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.architectures import Kind, Networks
 from lightning_marl.networks.custom import NetworkOption
@@ -128,9 +128,9 @@ class EpisodeLearner(Algorithm):
     def credit(self, played: Rollout, reward: Tensor, baseline: bool) -> Tensor:
         """Each log-probability's weight, differentiable in `reward`: the return, or else the critic's TD error."""
         if self.actor_critic:
-            credit = td_errors(reward, *played.values(self.critic), played.terminated, self.gamma)
+            credit = td_errors(reward, *played.values(self.critic), played.terminated, played.discount)
         else:
-            credit = discounted_returns(reward * played.valid, self.gamma)
+            credit = played.returns(reward)
         return played.less_baseline(credit) if baseline else credit
 
     def policy_gradient(self, played: Rollout, weights: Tensor, credit: Tensor) -> tuple[Tensor, Metrics]:
@@ -145,8 +145,7 @@ class EpisodeLearner(Algorithm):
     def critic_loss(self, played: Rollout, reward: Tensor) -> Tensor:
         """The mean of (V(o) − r − γ V̄(o′))²."""
         with torch.no_grad():
-            next_value = played.read(self.target_critic(played.next), following=True)
-            target = td_target(reward, next_value, played.terminated, self.gamma)
+            target = td_target(reward, played.next_values(self.target_critic), played.terminated, played.discount)
         self.critic.rescale(target, played)
         return self.critic.loss(played.read(self.critic(played.now)), target, played)
 

@@ -93,7 +93,7 @@ class IQL(OffPolicy):
         if self.shared_experience:
             batch = self.pooled(batch)
         with torch.no_grad():  # y = r + γ V(o′)
-            y = td_target(batch.reward, self.next_value(batch), batch.terminated, self.gamma)
+            y = td_target(batch.reward, self.next_value(batch), batch.terminated, batch.discount(self.gamma))
         self.q.rescale(y, batch)
         q = (self.q.per_action(batch.now) * batch.now.action).sum(-1)
         loss = self.q.loss(q, y, batch)  # the mean of (Q(o, a) − y)²

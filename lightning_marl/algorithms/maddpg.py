@@ -136,7 +136,7 @@ class MADDPG(OffPolicy):
         # Equation 6: y = r + γ Q′(x′, a′₁, …, a′ₙ). Of twin critics, the lesser counts.
         with torch.no_grad():
             next_q = (self.target_critic or self.critic)(next_step, next_step.action, next_step.others).amin(0)
-            y = td_target(batch.reward, next_q, batch.terminated, self.gamma)
+            y = td_target(batch.reward, next_q, batch.terminated, batch.discount(self.gamma))
         self.critic.rescale(y, batch)  # PopArt, which leaves Q as it is
         critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)

@@ -76,7 +76,7 @@ class MASAC(OffPolicy):
                 action, log_density, _ = self.sample(next_step, next_step.uniform(stream, self.own_size))
                 others = [next_step.others] if self.reads_next_actions else []
                 next_value = self.target_critic(next_step, action, *others).amin(0) - self.alpha * log_density
-                y = td_target(batch.reward, next_value, batch.terminated, self.gamma)
+                y = td_target(batch.reward, next_value, batch.terminated, batch.discount(self.gamma))
         self.critic.rescale(y, batch)
         critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)

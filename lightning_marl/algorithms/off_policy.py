@@ -218,8 +218,11 @@ class OffPolicy(Algorithm):
         if self.iteration == 0 and isinstance(self.game, ExternalGame):
             self.check_game(batch)
         rewards = self.stored_rewards(batch)
-        self.buffer.add(batch, rewards, self.is_recurrent)
-        self.observe(replace(Transitions.of(batch, self), rewards=rewards.flatten(1, 2).mT))
+        self.buffer.add(batch, rewards, self.is_recurrent, self._discounts(rewards))
+        if self.buffer.has_waits:  # A reward may then come on another's turn.
+            self.observe(Transitions.of(self.buffer.newest(batch[0].numel()), self))
+        else:
+            self.observe(replace(Transitions.of(batch, self), rewards=rewards.flatten(1, 2).mT))
         if self.iteration < self._first_update:
             return {}
         stream, rounds = self.stream("replay"), defaultdict(list)
@@ -372,6 +375,13 @@ class OffPolicy(Algorithm):
         if type(self).process_state is not OffPolicy.process_state:  # A subclass has more state, so all is copied.
             return super().mark_process_state()
         return restore
+
+    def _discounts(self, like: Tensor) -> Tensor | float:
+        """Each agent's γ."""
+        own = {seat: learner.gamma for learner in self.learners for seat in learner.seats}
+        if set(own.values()) == {self.gamma}:
+            return self.gamma
+        return like.new_tensor([own.get(seat, self.gamma) for seat in range(self.game.num_agents)])
 
     def _samples(self, stream: Stream) -> Iterator[Transitions]:
         """The batches of this iteration's rounds. Several are drawn at once, as each draw has a high fixed cost."""

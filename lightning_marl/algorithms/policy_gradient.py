@@ -14,11 +14,12 @@ from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer
 from lightning_marl.algorithms.parts.exact import ExactValues
 from lightning_marl.algorithms.parts.optimisation import Method, Optimizer
 from lightning_marl.algorithms.parts.rollout import Rollout, every_state
+from lightning_marl.algorithms.parts.turns import UnfinishedTurns
 from lightning_marl.data.batches import memory_key
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import OptionError
-from lightning_marl.functional.returns import gae, td_errors
+from lightning_marl.functional.returns import td_errors
 from lightning_marl.networks.architectures import Networks
 from lightning_marl.networks.custom import NetworkOption
 from lightning_marl.networks.dense import Activation
@@ -171,7 +172,8 @@ class PolicyGradient(Algorithm):
             self.actor.add_log_std(game.action_size, initial_log_std)
         self.optimizer = Optimizer(self.actor, method=optimizer, rms_decay=rms_decay, max_step_norm=max_step_norm)
         self.exact, self.critic_optimizer = None, None
-        self._critic_state: Tensor | None = None  # that of a recurrent critic, after the last batch
+        self._critic_state: Tensor | None = None  # that of a recurrent critic, where the next rollout begins
+        self._unfinished = UnfinishedTurns()
         if exact:
             self.exact = ExactValues(game, self.actor, self.players(), self.gamma)
             states = every_state(
@@ -250,14 +252,16 @@ class PolicyGradient(Algorithm):
     def observe(self, batch: TensorDictBase) -> Rollout:
         """The batch as a rollout, once the networks have added its observations to their statistics."""
         network = self.critic.network
+        batch = joined = self._unfinished.joined(batch)
         if self._critic_state is not None:
             state = self._critic_state.to(network.weights.device)[:, :, None].expand(*batch.shape, -1, -1)
             batch = batch.copy().set((*memory_key(self.seats), network.name), state)
         rollout = self.rollout(batch)
         self.networks.track(rollout.now, rollout.visits, self.processes)
-        if network.state_size and rollout.next.memory is not None:
-            states = rollout.read(rollout.next.memory(network, network.weights.detach()))
-            self._critic_state = states[:, :, :, -1].transpose(1, 2).clone()
+        held = self._unfinished.hold(joined, self.seats, rollout.unfinished)
+        if network.state_size and (recall := (rollout.now if held else rollout.next).memory) is not None:
+            states = rollout.read(recall(network, network.weights.detach()))
+            self._critic_state = states[:, :, :, -max(held, 1)].transpose(1, 2).clone()
         return rollout
 
     def advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
@@ -276,14 +280,14 @@ class PolicyGradient(Algorithm):
     def estimate(self, rollout: Rollout, recentre: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The values, the advantages and the critics' errors. `recentre` first shifts the mean error to 0."""
         value, next_value = rollout.values(self.critic)
-        errors = td_errors(rollout.reward, value, next_value, rollout.terminated, self.gamma)
+        errors = td_errors(rollout.reward, value, next_value, rollout.terminated, rollout.discount)
         advantage, error = self._accumulated(rollout, errors)
         if recentre:
             # Raising all values by 1 lowers each TD error by 1 − γ, or by 1 where nothing is bootstrapped.
-            slopes = self._accumulated(rollout, 1 - self.gamma * (~rollout.terminated).to(value.dtype))
+            slopes = self._accumulated(rollout, 1 - rollout.discount * (~rollout.terminated).to(value.dtype))
             shift = self.critic.recentre(error, slopes[1], rollout)[..., None]
             value, advantage, error = value + shift, advantage - shift * slopes[0], error - shift * slopes[1]
-        return value, rollout.fill_absence(advantage, value, self.gamma), error
+        return value, rollout.fill_absence(advantage, value), error
 
     def fit_critic(self, rollout: Rollout, target: Tensor) -> None:
         """One step of Adam on (V − target)². A table has already been set to its targets."""
@@ -322,16 +326,17 @@ class PolicyGradient(Algorithm):
         return {"optim/grad_norm": gradient.norm(dim=-1), "optim/step_norm": step.norm(dim=-1)}
 
     def process_state(self) -> dict[str, Any]:
-        return {} if self._critic_state is None else {"critic_state": self._critic_state}
+        state = {"critic_state": self._critic_state, "unfinished_turns": self._unfinished.state()}
+        return {name: value for name, value in state.items() if value is not None}
 
     def load_process_state(self, state: dict[str, Any]) -> None:
         self._critic_state = state.get("critic_state")
+        self._unfinished.load(state.get("unfinished_turns"))
 
     def _accumulated(self, rollout: Rollout, errors: Tensor) -> tuple[Tensor, Tensor]:
         """Turn one-step TD errors into advantages, and into the errors that the critics learn from."""
-        errors = errors.masked_fill(~rollout.valid, 0)
-        advantage = gae(errors, rollout.own_done, self.gamma, self.gae_lambda[..., None])
-        return advantage, advantage if self.critic_target == "gae" else errors
+        advantage = rollout.advantages(errors, self.gae_lambda[..., None])
+        return advantage, advantage if self.critic_target == "gae" else errors.masked_fill(~rollout.valid, 0)
 
     def _fill_table(self, rollout: Rollout, error: Tensor) -> None:
         """Set each state's value to its mean target."""

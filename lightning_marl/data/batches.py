@@ -61,6 +61,7 @@ def step_columns(now: Position, step: StepResult, tabulated: bool, keep_states: 
     if step.endings is not None:
         columns["next", "agents", "terminated"] = step.endings.terminated
         columns["next", "agents", "done"] = step.endings.done
+        columns["next", "agents", "waiting"] = step.endings.waiting
         columns["next", "counted"] = step.endings.counted
     return columns
 

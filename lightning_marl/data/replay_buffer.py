@@ -8,6 +8,7 @@ from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 from torchrl.data import TensorStorage
 
+from lightning_marl.data.turns import turns_so_far, whole_turns
 from lightning_marl.functional.streams import Stream, choose
 
 REWARD = "next", "agents", "reward"
@@ -20,11 +21,14 @@ class ReplayBuffer:
     """Keeps the newest `capacity` rows of each seed. Memory is claimed on first use.
 
     Samples have the layout of the batches that were added, `[seed, sequence, time]`. Each seed draws its own rows.
+
+    Attributes:
+        has_waits: whether an agent has waited for its turn. Samples then span from an action to the next turn.
     """
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._written, self._envs = 0, 1
+        self._written, self._envs, self.has_waits = 0, 1, False
         self._storage: Any = None  # `[row, seed]`. A row's successor in its environment lies `_envs` rows on.
         self._reward_sums: Tensor | float = 0.0
 
@@ -36,9 +40,20 @@ class ReplayBuffer:
         """How many consecutive steps of each environment it holds."""
         return len(self) // self._envs
 
-    def add(self, batch: TensorDictBase, reward: Tensor, sequences: bool = False) -> None:
-        """Store a batch of at most `capacity` rows, with `reward` `[seed, env, time, agent]` in place of the game's."""
+    def add(self, batch: TensorDictBase, reward: Tensor, sequences: bool = False, gamma: Tensor | float = 1.0) -> None:
+        """Store a batch of at most `capacity` rows, with `reward` `[seed, env, time, agent]` in place of the game's.
+
+        Args:
+            gamma: each agent's discount, for the rewards that it gets while it waits.
+        """
         rows = batch.select(*KEYS, ("next", "terminated"), *["step_count"] * sequences, strict=False)
+        if (waiting := batch.get(("next", "agents", "waiting"), None)) is not None:
+            earlier = None
+            if self.has_waits:
+                slots = torch.arange(self._written - self._envs, self._written, device=reward.device) % self.capacity
+                earlier = self._storage.get(slots)["turn"].permute(1, 0)
+            rows["turn"] = turns_so_far(batch, reward, gamma, earlier)
+            self.has_waits |= bool(waiting.any())
         rows = rows.set(REWARD, reward[..., None]).permute(2, 1, 0).flatten(0, 1)
         self._envs = batch.shape[1]
         if self._storage is None:
@@ -84,10 +99,12 @@ class ReplayBuffer:
     def state_dict(self) -> dict[str, Any]:
         # The rows are copied, because saving a view would write the whole capacity.
         rows = None if self._storage is None else self._storage.get(slice(len(self))).to("cpu").clone().to_dict()
-        return {"written": self._written, "envs": self._envs, "rows": rows, "reward_sums": self._reward_sums}
+        counts = {"written": self._written, "envs": self._envs, "has_waits": self.has_waits}
+        return counts | {"rows": rows, "reward_sums": self._reward_sums}
 
     def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
         self._written, self._envs, self._storage, self._reward_sums = state["written"], state["envs"], None, 0.0
+        self.has_waits = state["has_waits"]
         if state["rows"] is not None:
             rows = TensorDict(state["rows"], state["rows"]["next"]["terminated"].shape[:2], device=device)
             self._allocate(rows)
@@ -107,7 +124,14 @@ class ReplayBuffer:
             held = (rows - (self._written - len(self))) // self._envs, (self._written - 1 - rows) // self._envs
             back = (step_count % length).clamp(length - 1 - held[1], held[0])
             rows = rows + (torch.arange(length, device=rows.device) - back) * self._envs
-        return self._storage.get((rows % self.capacity, seeds))  # type: ignore[no-any-return]
+
+        def earlier(steps: Tensor) -> TensorDictBase:
+            return self._storage.get(((rows - steps * self._envs) % self.capacity, seeds))  # type: ignore[no-any-return]
+
+        found: TensorDictBase = self._storage.get((rows % self.capacity, seeds))
+        if not self.has_waits:
+            return found.exclude("turn") if "turn" in found else found
+        return whole_turns(found, (rows - (self._written - len(self))) // self._envs + 1, earlier, self._written)
 
 
 def _sums(rows: TensorDictBase) -> Tensor:

@@ -24,7 +24,8 @@ Shape = tuple[int, ...]
 Image = NDArray[np.uint8]
 # From one seat's observations `[..., *shape]` and its number, to weights on its actions `[..., action]`.
 Strategy = Callable[[Tensor, int], Tensor]
-Horizon = Annotated[int, Field(ge=1, le=1_000_000)]
+MAX_HORIZON = 1_000_000
+Horizon = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
 MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
 INFO_PREFIX = "info/"  # begins an external game's events `[..., 2]`: the sum and the count of an entry of its infos
 TUNED_PREFIX = "tuned/"

@@ -55,10 +55,17 @@ class Position(NamedTuple):
 
 
 class Endings(NamedTuple):
-    """Which agents' own episodes were terminated or are done, and where an episode ends that the statistics count."""
+    """How a step ends for the agents that acted in it, or that wait for their next turn.
+
+    Attributes:
+        terminated, done: whose own episodes the rules ended, and whose ended either way.
+        waiting: whose next turn has not come. Beside `done`, it means that a time limit cut the wait.
+        counted: where an episode ends that the statistics count.
+    """
 
     terminated: Tensor
     done: Tensor
+    waiting: Tensor
     counted: Tensor
 
 

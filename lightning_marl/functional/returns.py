@@ -24,6 +24,12 @@ class Episodes:
             last = torch.where(done, time, length - 1).flip(-1).cummin(-1).values.flip(-1)
             self._borders = first, last
 
+    @property
+    def borders(self) -> tuple[Tensor, Tensor]:
+        """The first and the last step of each step's episode, if `done` was given."""
+        assert self._borders is not None
+        return self._borders
+
     def sum_until(self, x: Tensor) -> Tensor:
         """Σ_{k ≤ t} x_k within the episode."""
         total = x.cumsum(-1)
@@ -62,7 +68,7 @@ def discounted_returns(reward: Tensor, gamma: float) -> Tensor:
     return blocks[0] if len(blocks) == 1 else torch.cat(blocks[::-1], -1)
 
 
-def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Tensor, gamma: Tensor | float) -> Tensor:
     """δ_t = r_t + γ V(s_{t+1}) − V(s_t)."""
     if not reward.shape == value.shape == next_value.shape:
         raise ValueError(f"shapes differ: {reward.shape}, {value.shape} and {next_value.shape}")

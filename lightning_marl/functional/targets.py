@@ -6,8 +6,10 @@ from torch import Tensor
 from lightning_marl.functional.streams import mask_logits
 
 
-def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: float) -> Tensor:
+def td_target(reward: Tensor, next_value: Tensor, terminated: Tensor, gamma: Tensor | float) -> Tensor:
     """r + γV′. Only termination stops the bootstrap; a time limit does not."""
+    if isinstance(gamma, Tensor):
+        return reward.addcmul(next_value.masked_fill(terminated, 0), gamma)
     return reward.add(next_value.masked_fill(terminated, 0), alpha=gamma)
 
 

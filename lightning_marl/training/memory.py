@@ -25,7 +25,9 @@ def require_run_fits(setup: Setup) -> None:
     # The processes divide a batch and the buffer among them. On a CPU, those of one node share its memory.
     shares = trainer["num_nodes"] * (trainer["devices"] if setup.device_type == "cuda" else 1)
     observed = 0 if model.collector.tabulate else math.prod(game.observation_shape)
-    batch = model.num_envs * (model.collector.rollout_steps or game.horizon) * frame_size(game.num_agents, observed)
+    # An external environment's episodes may be far shorter than its limit, and a batch holds only what is played.
+    steps = model.collector.rollout_steps or (1 if game.is_external else game.horizon)
+    batch = model.num_envs * steps * frame_size(game.num_agents, observed)
     row = game.num_agents * (2 * math.prod(game.observation_shape) + 2)
     buffer = model.buffer.capacity * row if isinstance(model, OffPolicy) else 0
     weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)

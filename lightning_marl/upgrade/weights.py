@@ -178,13 +178,14 @@ def _orders(learner: Any, network: Any, shapes: list[Any]) -> dict[tuple[int, in
 def _buffer(state: dict[str, Any], game: Any) -> dict[str, Any]:
     """Format 1 kept one matrix `[seed, row, number]`."""
     upgraded = {"written": state["written"], "envs": 1, "rows": None, "reward_sums": state["reward_sums"]}
+    upgraded["has_waits"] = False
     if (filled := state["filled"]) is None:
         return upgraded
     agents, features, actions = game.num_agents, math.prod(game.observation_shape), game.action_size
     masks = actions * game.masks_actions
     sizes = [agents * size for size in (1, features, actions, features, masks, masks)]
     *fields, terminated, present = filled.transpose(0, 1).split(
-        sizes + ([agents] * 2 if game.agents_leave else [1, 0]), -1
+        sizes + ([agents] * 2 if game.is_external else [1, 0]), -1
     )
     reward, observation, action, following, legal, next_legal = (
         x.unflatten(-1, (agents, x.shape[-1] // agents)) for x in fields
@@ -194,10 +195,12 @@ def _buffer(state: dict[str, Any], game: Any) -> dict[str, Any]:
     now["action"] = action.argmax(-1) if game.discrete else action
     if masks:
         now["action_mask"], after["action_mask"] = legal > 0, next_legal > 0
-    if game.agents_leave:
+    rows = {"agents": now, "next": {"agents": after, "terminated": (terminated > 0).all(-1, keepdim=True)}}
+    if game.is_external:
         now["mask"], after["terminated"] = present > 0, terminated[..., None] > 0
-    ended = (terminated > 0).all(-1, keepdim=True)
-    return upgraded | {"rows": {"agents": now, "next": {"agents": after, "terminated": ended}}}
+        never = torch.zeros_like(now["mask"])
+        rows["turn"] = {"steps": present.long(), "reward": reward[..., 0], "open": never, "cut": never}
+    return upgraded | {"rows": rows}
 
 
 def _old_optimizers(learner: Any) -> list[str]:

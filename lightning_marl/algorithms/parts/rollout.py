@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.parts.turns import LEARNED, Turns
 from lightning_marl.data.batches import memory_key
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
-from lightning_marl.functional.returns import Episodes, gae
+from lightning_marl.functional.returns import Episodes, discounted_returns, gae
 from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network
@@ -29,7 +30,11 @@ Values = Callable[[Step], Tensor]
 class Rollout:
     """A learner's part of a batch. Tensors are `[seed, seat or 1, env, time]`.
 
+    Where a seat waits after an action, `reward`, `terminated`, `discount` and the next value cover that whole turn.
+
     Attributes:
+        discount: γ, to the power of the turn's steps.
+        unfinished: the actions whose turn outlasts the batch, which are not `valid` yet; None if nobody waits.
         now, next: the steps before and after acting, as networks read them. If the batch was tabulated, their
             samples are the game's states.
         valid: where a seat acted. Elsewhere its scores are 0.
@@ -51,10 +56,20 @@ class Rollout:
         self.done, self.terminated, self.step_count = (column.movedim(3, 1).contiguous() for column in shared)
         self.valid = self.played = torch.ones_like(self.done) if unpadded is None else unpadded[:, None].contiguous()
         self.own_done, self.present = self.done, None
+        self._gamma: float = getattr(learner, "gamma", self.game.discount)
+        self.discount: Tensor | float = self._gamma
+        self._turns: Turns | None = None
+        self.unfinished: Tensor | None = None
+        self._acted, self._step_reward = self.valid, self.reward
         if (present := batch.get(("agents", "mask"), None)) is not None:
             self.own_done = self._per_seat(following["agents", "done"][..., 0])
             self.terminated = self._per_seat(following["agents", "terminated"][..., 0])
-            self.valid = self.present = self._per_seat(present)
+            self._acted = self.valid = self._per_seat(present)
+            if (waiting := self._per_seat(following["agents", "waiting"])).any():
+                self._span(Turns(waiting, self.own_done))
+            if (learned := batch.get(LEARNED, None)) is not None:
+                self.valid = self.valid & ~self._per_seat(learned)
+            self.present = self.valid
         self._steps = self.processes.sum(self.valid.sum((2, 3), keepdim=True)).clamp_min(1)
         self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
         self._tabulated = "table_row" in batch
@@ -101,7 +116,13 @@ class Rollout:
     def values(self, critic: Values) -> tuple[Tensor, Tensor]:
         """The critic's values before each step and after it, without gradient."""
         value = critic(self.now)
-        return self.read(value), self.read(value if self._tabulated else critic(self.next), following=True)
+        value, next_value = self.read(value), self.read(value if self._tabulated else critic(self.next), following=True)
+        return value, next_value if self._turns is None else self._turns.next_value(value, next_value)
+
+    @torch.no_grad()
+    def next_values(self, critic: Values) -> Tensor:
+        """The second of `values`."""
+        return self.read(critic(self.next), following=True) if self._turns is None else self.values(critic)[1]
 
     def scores(
         self, actor: Network, weights: Tensor | None = None, epsilon: Tensor | None = None
@@ -140,6 +161,23 @@ class Rollout:
         played = self.played.view(len(x), *[1] * (x.ndim - 3), *x.shape[-2:])
         return (x * played).sum((-2, -1)) / x.shape[-2]
 
+    def returns(self, reward: Tensor) -> Tensor:
+        """The discounted return of a batch of whole episodes, with the graph of `reward`."""
+        returns = discounted_returns(reward * self.valid, self._gamma)
+        if self.present is None:
+            return returns
+        # What a seat earns after its agent's end belongs to the next one who takes it.
+        after = Episodes(self.own_done).borders[1] + 1
+        steps = (after - torch.arange(after.shape[-1], device=after.device)).to(returns.dtype)
+        return returns - self._gamma**steps * pad(returns, (0, 1)).gather(-1, after)
+
+    def advantages(self, errors: Tensor, gae_lambda: Tensor) -> Tensor:
+        """GAE from each action's TD error. γ counts steps, and λ counts a seat's turns."""
+        known = self._acted
+        if self.unfinished is not None:
+            known, gae_lambda = known & ~self.unfinished, gae_lambda.where(known, 1)
+        return gae(errors.masked_fill(~known, 0), self.own_done, self._gamma, gae_lambda)
+
     def where_present(self, x: Tensor) -> Tensor:
         return x if self.present is None else x * self.present
 
@@ -154,13 +192,16 @@ class Rollout:
         weights = counts.clamp_min(1) ** -power
         self.sample_weight = self.read(weights / (weights * counts).sum(2, keepdim=True)) * self.valid
 
-    def fill_absence(self, advantage: Tensor, value: Tensor, gamma: float) -> Tensor:
+    def fill_absence(self, advantage: Tensor, value: Tensor) -> Tensor:
         """While a seat is away, its advantage is the discounted return that awaits it, less the mean of that."""
         if self.present is None:
             return advantage
-        ahead = gae((value + advantage) * self.present, self.present | self.done, gamma, 1)
-        away, has_acted = self.played & ~self.present, self.episodes.sum_until(self.present.long()) > 0
-        advantage = advantage * self.present
+        acted, reward = self._acted, self._step_reward
+        if self._turns is not None:
+            reward = reward + self._gamma * self._turns.beyond_cut(value)
+        ahead = gae(torch.where(acted, value + advantage, reward), acted | self.done, self._gamma, 1)
+        away, has_acted = self.played & ~acted, self.episodes.sum_until(acted.long()) > 0
+        advantage = advantage * acted
         # An agent that has left may never return, so its baseline differs from that of one that has yet to join.
         for steps in (away & ~has_acted, away & has_acted):
             advantage = torch.where(steps, ahead - self._mean_over(steps, ahead), advantage)
@@ -185,6 +226,12 @@ class Rollout:
         """Subtract the mean over the other episodes that are still running at that step. It stays differentiable."""
         x, running = x * self.valid, self.valid.to(x.dtype)
         return x - (self._over_episodes(x) - x) / (self._over_episodes(running) - 1).clamp_min(1)
+
+    def _span(self, turns: Turns) -> None:
+        self._turns, self.unfinished = turns, self.valid & turns.unfinished
+        self.reward = turns.total(self.reward, self._gamma) * self.valid
+        self.terminated, self.discount = turns.at_end(self.terminated), self._gamma ** turns.steps.to(self.reward.dtype)
+        self.valid = self.valid & ~turns.unfinished
 
     def _over_episodes(self, x: Tensor) -> Tensor:
         local, steps = x.sum(2, keepdim=True), x.shape[-1]

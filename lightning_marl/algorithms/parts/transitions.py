@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 from torch.nn.functional import one_hot
@@ -11,6 +12,7 @@ from torch.nn.functional import one_hot
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.seats import take_seats
+from lightning_marl.networks.network import Network
 from lightning_marl.networks.steps import Step
 
 
@@ -18,11 +20,16 @@ from lightning_marl.networks.steps import Step
 class Transitions:
     """Joint steps as a learner's `seats` see them. The fields are `[seed, agent, sample, ...]`, over all agents.
 
+    Where agents wait, a sample spans a whole turn: from an action to the step before that agent's next.
+
     Attributes:
         actions: one-hot if discrete.
         next_actions: what all agents would play next, for the methods that read them.
         weights: each sample's weight in a loss, which is 0 where an agent did not act; None if all are 1.
         first: true where an episode begins, if the samples are sequences of `length` consecutive steps.
+        steps: how many steps each sample spans; None if all span one.
+        cut: where a time limit cut the wait, so that the next observations are those of the action again.
+        history: the observations of the consecutive steps with which the samples end, if they may span several.
         rescales: whether critics adapt their scale to this batch, which would be slow in every round.
     """
 
@@ -40,6 +47,9 @@ class Transitions:
     first: Tensor | None = None
     length: int = 1
     rescales: bool = True
+    steps: Tensor | None = None
+    cut: Tensor | None = None
+    history: Tensor | None = None
 
     @classmethod
     def of(cls, batch: TensorDictBase, learner: Algorithm) -> "Transitions":
@@ -65,6 +75,10 @@ class Transitions:
             steps.weights, steps.terminations = by_agent(present), by_agent(following["terminated"])[..., 0]
         if (step_count := batch.get("step_count", None)) is not None:
             steps.first, steps.length = by_agent(step_count == 0).expand_as(rewards), batch.shape[2]
+        if (turn := batch.get("turn", None)) is not None:
+            steps.steps, steps.cut = (by_agent(turn[name]).expand_as(rewards) for name in ("steps", "cut"))
+        if (history := batch.get("history", None)) is not None:
+            steps.history = by_agent(history).flatten(3)
         return steps
 
     @cached_property
@@ -82,6 +96,10 @@ class Transitions:
     @property
     def terminated(self) -> Tensor:
         return self.own(self.terminations)
+
+    def discount(self, gamma: float) -> Tensor | float:
+        """What the next value is multiplied by: γ for each step."""
+        return gamma if self.steps is None else gamma ** self.own(self.steps).to(self.rewards.dtype)
 
     def own(self, x: Tensor) -> Tensor:
         return take_seats(x, self.seats, axis=1)
@@ -112,7 +130,19 @@ class Transitions:
 
     def _step(self, observations: Tensor, legal: Tensor | None, actions: Tensor | None, when: int) -> Step:
         step = Step(observations, self.seats, None if legal is None else self.own(legal), actions)
-        if self.first is not None:
-            first, now = self.first[:, :1].unflatten(2, (-1, self.length)), Step(self.observations, self.seats)
-            step.memory = lambda network, weights: network.states(now, first, weights)[when]
+        if self.first is None:
+            return step
+        first, length, steps, cut = self.first[:, :1].unflatten(2, (-1, self.length)), self.length, self.steps, self.cut
+        history = Step(self.observations if self.history is None else self.history, self.seats)
+
+        def recall(network: Network, weights: Tensor) -> Tensor:
+            states = network.states(history, first, weights)
+            if steps is None or cut is None:
+                return states[when]
+            # An action that was taken before its sequence began has no memory, like the sequence's first.
+            end = torch.arange(steps.shape[2], device=steps.device)
+            before = states[0].take_along_dim((end - (steps[:, :1] - 1).minimum(end % length))[..., None], 2)
+            return torch.where(cut[:, :1, :, None], before, states[1]) if when else before
+
+        step.memory = recall
         return step

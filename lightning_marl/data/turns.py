@@ -1,0 +1,75 @@
+"""Turns in replay. A turn is an agent's action and the steps that it then waits, and is replayed as one transition.
+
+Each stored step says how long the turn has lasted and what it has earned, so no row changes once it is written.
+"""
+
+import math
+from collections.abc import Callable
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from lightning_marl.envs.episodes import align
+
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+def turns_so_far(batch: TensorDictBase, reward: Tensor, gamma: Tensor | float, earlier: TensorDictBase | None) -> TensorDict:
+    """Each agent's turn after each step, `[seed, env, time, agent]`.
+
+    Args:
+        gamma: each agent's discount.
+        earlier: the result for the step before the batch, `[seed, env, agent]`.
+
+    Returns:
+        Its "steps", which are 0 where the agent has no turn, and their discounted "reward". It is "open" if it goes
+        on, and "cut" if the episode was truncated while the agent waited.
+    """
+    acted, following = batch["agents", "mask"], batch["next", "agents"]
+    waiting, done = following["waiting"], following["done"][..., 0]
+    goes_on, steps, total = waiting & ~done, acted.long(), reward * acted
+    last = None
+    if earlier is not None:  # Episodes may have been restarted between two batches.
+        last = earlier["open"] & (batch["step_count"][:, :, 0] > 0), earlier["steps"], earlier["reward"]
+    for t in range(acted.shape[2]):
+        if last is not None:
+            waits, length, earned = last
+            steps[:, :, t] += waits * (length + 1)
+            total[:, :, t] += waits * (earned + gamma ** length.to(reward.dtype) * reward[:, :, t])
+        last = goes_on[:, :, t] & (steps[:, :, t] > 0), steps[:, :, t], total[:, :, t]
+    return TensorDict({"steps": steps, "reward": total, "open": goes_on, "cut": waiting & done}, batch.shape)
+
+
+def whole_turns(
+    rows: TensorDictBase, held: Tensor, earlier: Callable[[Tensor], TensorDictBase], offset: int
+) -> TensorDictBase:
+    """Turn steps `[seed, sequence, time]` into joint transitions over the turns that end with them.
+
+    Turns that end together may have begun at different steps. A transition takes those of one beginning, and its
+    "mask" weighs them up so that every turn counts the same on average.
+
+    Args:
+        held: how many steps the buffer holds up to each row.
+        earlier: gives the rows that lie so many steps before these.
+        offset: varies the choice among beginnings.
+    """
+    turn = rows["turn"]
+    ends = (turn["steps"] > 0) & ~turn["open"] & (turn["steps"] <= held[..., None])
+    count, kind = ends.sum(-1, keepdim=True), 2 * turn["steps"] + turn["cut"]
+    # The rows are random already, so an evenly spread sequence serves as noise.
+    spread = ((torch.arange(rows[0].numel(), dtype=torch.float64, device="cpu") + offset) * GOLDEN_RATIO).frac()
+    place = (spread.to(turn["reward"]).view(*rows.shape[1:], 1) * count).long().minimum(count - 1)
+    chosen = (kind * (ends & (ends.cumsum(-1) == place + 1))).sum(-1, keepdim=True)
+    taken, steps, cut = ends & (kind == chosen), (chosen // 2).clamp_min(1), chosen % 2 == 1
+
+    spanned, following = earlier(steps[..., 0] - 1).exclude("next", "turn"), rows["next"].copy()
+    for key in set(spanned.keys(True, True)) & set(following.keys(True, True)):
+        # No next turn is known after a cut, so the last one stands in for it.
+        following[key] = torch.where(align(cut[..., 0], spanned[key]), spanned[key], following[key])
+    spanned["next"] = following.set(("agents", "reward"), turn["reward"][..., None])
+    spanned["agents", "mask"] = taken.to(turn["reward"].dtype) * count / taken.sum(-1, keepdim=True).clamp_min(1)
+    spanned["turn", "steps"], spanned["turn", "cut"] = steps, cut
+    if "step_count" in rows:  # Recurrent networks still run over consecutive steps.
+        spanned["step_count"], spanned["history"] = rows["step_count"], rows["agents", "observation"]
+    return spanned

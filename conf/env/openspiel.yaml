@@ -1,4 +1,4 @@
-description: An OpenSpiel game of simultaneous moves, named by --env.task
+description: An OpenSpiel game, named by --env.task
 class_path: lightning_marl.adapters.openspiel.OpenSpielGame
 model:
   num_envs: 32

@@ -1,4 +1,4 @@
-description: Any PettingZoo ParallelEnv, named by --env.task
+description: Any PettingZoo environment, parallel or of turns, named by --env.task
 class_path: lightning_marl.adapters.pettingzoo.PettingZooGame
 model:
   num_envs: 16

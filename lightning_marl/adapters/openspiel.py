@@ -1,4 +1,4 @@
-"""OpenSpiel's simultaneous-move games."""
+"""OpenSpiel's games, whose players move at once or in turns."""
 
 from functools import partial
 from typing import Any
@@ -12,18 +12,25 @@ from lightning_marl.adapters.simulator import Frame, Layout, Opener
 from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
 from lightning_marl.envs.drawing import lettered
 from lightning_marl.envs.game import Discrete, Image
-from lightning_marl.errors import ConfigError, OptionError, suggestion
+from lightning_marl.errors import ConfigError, OptionError, RunError, suggestion
 
 # Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
 # The number is how much of it passes before the players' first move.
-TIME_LIMITED = {"markov_soccer": 1, "laser_tag": 0, "coop_box_pushing": 0, "pathfinding": 0}
+TIME_LIMITED = {
+    "markov_soccer": 1,
+    "laser_tag": 0,
+    "coop_box_pushing": 0,
+    "pathfinding": 0,
+    "capture_the_flag": 0,
+    "snake": 0,
+}
 
 
 class OpenSpielGame(TaskGame):
-    """An OpenSpiel game in which the players move at once. Chance moves are drawn between steps.
+    """An OpenSpiel game. Chance moves are drawn between steps.
 
     Args:
-        task: the game's name, such as markov_soccer, or a string such as 'goofspiel(num_cards=5)'.
+        task: the game's name, such as tic_tac_toe, or a string such as 'goofspiel(num_cards=5)'.
         arguments: its parameters, such as '{horizon: 100}'.
         horizon: the most steps that an episode has; by default the game's greatest length.
     """
@@ -36,20 +43,22 @@ class OpenSpielGame(TaskGame):
 
 
 class _Match(SingleEnv):
-    """A player who has no move in a step can only play action 0, which is not passed on."""
+    """A step is one player's move, or a joint one. A player who has no move in it has no legal action."""
 
     def __init__(self, task: Task, arguments: Arguments, watched: bool) -> None:
         pyspiel = require("pyspiel", "openspiel")
         self._game = game = _load(pyspiel, task, arguments) if isinstance(task, str) else task(**arguments)
         kind = game.get_type()
-        if kind.dynamics != pyspiel.GameType.Dynamics.SIMULTANEOUS:
-            raise ConfigError(f"the players of {kind.short_name} do not move at once. {_choices(pyspiel, task)}")
+        if kind.dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
+            raise ConfigError(f"{kind.short_name} is a mean-field game, which has no separate players to train.")
         if not (kind.provides_observation_tensor or kind.provides_information_state_tensor):
             raise ConfigError(f"{kind.short_name} gives its players no tensor to observe.")
-        self._view = "observation_tensor" if kind.provides_observation_tensor else "information_state_tensor"
+        self._view = _view(pyspiel, kind)
         self._size, self._players = getattr(game, f"{self._view}_size")(), range(game.num_players())
         horizon = game.max_game_length()
-        if kind.short_name in TIME_LIMITED:  # put off by a step, so that the collector's truncation comes first
+        if kind.short_name in TIME_LIMITED and game.get_parameters()["horizon"] < 0:
+            horizon = None
+        elif kind.short_name in TIME_LIMITED:  # put off by a step, so that the collector's truncation comes first
             parameters, horizon = game.get_parameters(), max(1, horizon - TIME_LIMITED[kind.short_name])
             self._game = pyspiel.load_game(kind.short_name, parameters | {"horizon": parameters["horizon"] + 1})
         self._no_action = pyspiel.INVALID_ACTION
@@ -61,6 +70,8 @@ class _Match(SingleEnv):
         self._state, self._random = self._game.new_initial_state(), np.random.default_rng(seed)
         self._paid = np.zeros(len(self._players))
         self._show(frame, row)
+        if self._state.is_terminal():
+            raise RunError(f"{self._game} is over before any player has moved.")
 
     def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
         state = self._state
@@ -82,12 +93,21 @@ class _Match(SingleEnv):
             outcomes, weights = zip(*state.chance_outcomes(), strict=True)
             state.apply_action(outcomes[self._random.choice(len(outcomes), p=np.divide(weights, sum(weights)))])
         frame.present[row] = not state.is_terminal()
-        for player in self._players:
+        for player in () if state.is_terminal() else self._players:
             observed = getattr(state, self._view)(player)
             frame.observation[row, player] = numbers(f"observation for agent_{player}", observed, (self._size,))
-            if not state.is_terminal():
-                frame.legal[row, player] = False
-                frame.legal[row, player, state.legal_actions(player) or 0] = True
+            frame.legal[row, player] = False
+            if state.is_simultaneous_node() or player == state.current_player():
+                frame.legal[row, player, state.legal_actions(player)] = True
+
+
+def _view(pyspiel: Any, kind: Any) -> str:
+    """In a game of turns with hidden information, only the information state holds all that a player has seen."""
+    types = pyspiel.GameType
+    hides = kind.dynamics == types.Dynamics.SEQUENTIAL and kind.information != types.Information.PERFECT_INFORMATION
+    if kind.provides_observation_tensor and not (hides and kind.provides_information_state_tensor):
+        return "observation_tensor"
+    return "information_state_tensor"
 
 
 def _load(pyspiel: Any, task: str, arguments: Arguments) -> Any:
@@ -95,11 +115,6 @@ def _load(pyspiel: Any, task: str, arguments: Arguments) -> Any:
     if name.startswith("python_"):
         require("open_spiel.python.games", "openspiel")
     if name not in pyspiel.registered_names():
-        raise OptionError("task", f"cannot be {name!r}. {_choices(pyspiel, name)}")
+        raise OptionError("task", f"cannot be {name!r}. {suggestion(name, pyspiel.registered_names())}")
     parameters = pyspiel.game_parameters_from_string(task) | arguments
     return pyspiel.load_game(parameters.pop("name"), parameters)
-
-
-def _choices(pyspiel: Any, wanted: object) -> str:
-    at_once = pyspiel.GameType.Dynamics.SIMULTANEOUS
-    return suggestion(wanted, (kind.short_name for kind in pyspiel.registered_games() if kind.dynamics == at_once))

@@ -76,7 +76,9 @@ class SimulatorEnvs(ParallelEnvs):
         all_terminated = done & terminated.any(-1) & (terminated == playing).all(-1)
         transition = self._transition(frame, running, done, all_terminated, step_count)
         state = self._shown(frame, present) | {"waiting": waiting & ~own_done}
-        following = Position(state, self.view(state), step_count, now.episodes, None if now.ended is None else now.ended | done)
+        following = Position(
+            state, self.view(state), step_count, now.episodes, None if now.ended is None else now.ended | done
+        )
         return following, StepResult(action, transition, final, endings)
 
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:

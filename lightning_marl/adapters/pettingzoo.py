@@ -1,115 +1,134 @@
-"""Any PettingZoo `ParallelEnv`."""
+"""Any PettingZoo environment, and the reading of a `ParallelEnv`."""
 
 from collections.abc import Mapping
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from lightning_marl import imports
-from lightning_marl.adapters.faults import closed_on_failure, numbers, refuse_retired_gym, require
-from lightning_marl.adapters.gym_style import GymStyleEnv, GymStyleGame, with_pictures
+from lightning_marl.adapters.aec import TurnEnv
+from lightning_marl.adapters.external import WorkerCount
+from lightning_marl.adapters.faults import closed_on_failure, refuse_retired_gym, require
+from lightning_marl.adapters.gym_style import GymStyleGame, ItemCount, with_pictures
 from lightning_marl.adapters.infos import record_info
+from lightning_marl.adapters.named import NamedEnv
 from lightning_marl.adapters.registry import registered
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Frame, Opener
-from lightning_marl.adapters.tasks import Arguments, Task
+from lightning_marl.adapters.tasks import USUAL_TIMEOUT, Arguments, Task, Timeout
+from lightning_marl.envs.game import Horizon
 from lightning_marl.errors import ConfigError, RunError
+from lightning_marl.options import Fraction, validated
 
 ByAgent = Mapping[Any, Any]
 
 
 class PettingZooGame(GymStyleGame):
-    """A PettingZoo parallel environment.
+    """A PettingZoo environment, whose agents move at once or in turns.
 
     Args:
-        task: an id in PettingZoo's registry, such as mpe/simple_spread-v4, a module with a `parallel_env`, or a class
-            or function as FILE.py:NAME.
+        task: an id in PettingZoo's registry, such as mpe/simple_spread-v4, a module with a `parallel_env` or an
+            `env`, or a class or function as FILE.py:NAME.
         arguments: its keyword arguments, such as '{N: 4}'.
-        horizon: the most steps that an episode has; by default its `max_cycles`, if it has one.
+        horizon: the most steps that an episode has; by default a parallel environment's `max_cycles`.
+        max_agents: if agents are born under new names, the most that one step names. They reuse so many seats.
     """
 
     example_task = "mpe2.simple_spread_v4"
 
+    @validated
+    def __init__(
+        self,
+        task: Task | None = None,
+        arguments: Arguments | None = None,
+        horizon: Horizon | None = None,
+        discount: Fraction = 0.99,
+        workers: WorkerCount = 0,
+        timeout: Timeout | None = USUAL_TIMEOUT,
+        max_items: ItemCount | None = None,
+        max_agents: Annotated[int, Field(ge=1, le=10_000)] | None = None,
+    ) -> None:
+        self._max_agents = max_agents
+        super().__init__(task, arguments, horizon, discount, workers, timeout, max_items)
+
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
-        return partial(SerialEnvs, partial(_make_env, task, arguments, self._max_items))
+        return partial(SerialEnvs, partial(_make_env, task, arguments, self._max_items, self._max_agents))
 
 
-def _make_env(task: Task, arguments: Arguments, max_items: int | None, watched: bool) -> SingleEnv:
+def _make_env(
+    task: Task, arguments: Arguments, max_items: int | None, max_agents: int | None, watched: bool
+) -> SingleEnv:
     pettingzoo = require("pettingzoo", "pettingzoo")
     make: Any = task
     if isinstance(task, str):
         make = registered(pettingzoo, task) or imports.load(task)
-        make = imports.load(f"{task}:parallel_env") if isinstance(make, ModuleType) else make
+        if isinstance(make, ModuleType):
+            takes_turns = hasattr(make, "env") and not hasattr(make, "parallel_env")
+            make = imports.load(f"{task}:env" if takes_turns else f"{task}:parallel_env")
     env = make(**arguments)
     refuse_retired_gym(env)
-    if not isinstance(env, pettingzoo.ParallelEnv):
-        advice = " Convert it with pettingzoo.utils.aec_to_parallel." if isinstance(env, pettingzoo.AECEnv) else ""
-        raise ConfigError(f"the task must make a PettingZoo ParallelEnv, not a {type(env).__name__}.{advice}")
+    if not isinstance(env, pettingzoo.ParallelEnv | pettingzoo.AECEnv):
+        raise ConfigError(f"the task must make a PettingZoo ParallelEnv or AECEnv, not a {type(env).__name__}.")
     env = with_pictures(env, make, arguments) if watched else env
     with closed_on_failure(env):
-        return _ParallelEnv(env, max_items)
+        kind = TurnEnv if isinstance(env, pettingzoo.AECEnv) else _ParallelEnv
+        return kind(env, max_items, max_agents)
 
 
-class _ParallelEnv(GymStyleEnv):
-    """An agent that leaves without a flag has terminated."""
+class _ParallelEnv(NamedEnv):
+    """An agent with no legal action is still given one, as the interface demands an action for all in `agents`."""
 
-    def __init__(self, env: Any, max_items: int | None) -> None:
-        spaces = {agent: (env.observation_space(agent), env.action_space(agent)) for agent in env.possible_agents}
+    def __init__(self, env: Any, max_items: int | None, max_agents: int | None) -> None:
         limit = getattr(env.unwrapped, "max_cycles", None)
-        super().__init__(env, spaces, limit if isinstance(limit, int) and limit > 0 else None, max_items)
-        self._seats = {agent: seat for seat, agent in enumerate(spaces)}
+        super().__init__(env, limit if isinstance(limit, int) and limit > 0 else None, max_items, max_agents)
+        sizes = np.array([space.size for space in self.layout.action_spaces])
+        self._existing = np.arange(sizes.max()) < sizes[:, None]
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:
         observations, infos = _dictionaries("reset", self._env.reset(seed=seed), "observations", "infos")
-        self._present = list(self._env.agents)
-        if not self._present:
-            raise RunError("the environment's `agents` is empty after reset.")
-        self._show(self._present, observations, infos, frame, row)
+        self._roster.reset()
+        self._present = self._first_agents()
+        self._seat_all(self._present, (), {}, frame, row)
+        self._show_present(observations, infos, frame, row)
 
     def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
-        acted = {agent: self._seats[agent] for agent in self._present}
-        result = self._env.step({agent: self._actions[seat].native(action[seat]) for agent, seat in acted.items()})
+        seats = {agent: self._roster.seat(agent) for agent in self._present}
+        result = self._env.step({agent: self._actions[seat].native(action[seat]) for agent, seat in seats.items()})
         names = "observations", "rewards", "terminations", "truncations", "infos"
         observations, rewards, terminations, truncations, infos = _dictionaries("step", result, *names)
-        self._present = [agent for agent in self._env.agents if not (terminations.get(agent) or truncations.get(agent))]
-        for flags in (terminations, truncations) if self._present else ():
-            for agent in filter(flags.get, flags):
-                self._seat(agent)  # such as RLlib's "__all__", which would end nothing here
-        shown = list(self._present)
-        for agent, seat in acted.items():
-            if agent in self._present:
-                if agent not in rewards:
-                    raise RunError(f"the environment gave no reward for {agent}.")
-                continue
-            frame.terminated[row, seat] = bool(terminations.get(agent) or not truncations.get(agent))
-            if agent in observations or not frame.terminated[row, seat]:
-                shown.append(agent)
-        self._show(shown, observations, infos, frame, row)
+        ended = dict.fromkeys(agent for flags in (terminations, truncations) for agent in flags if flags[agent])
+        self._present = [agent for agent in self._env.agents if agent not in ended]
+        for agent in ended:
+            if agent in self._roster:
+                seat, terminated = self._roster.seat(agent), bool(terminations.get(agent))
+                frame.terminated[row, seat] = terminated
+                if agent in observations or (agent in seats and not terminated):
+                    self._show(agent, observations, infos, frame, row)
+                else:
+                    frame.legal[row, seat] = False
+            elif self._present:
+                self._roster.check(agent)  # such as RLlib's "__all__", which would end nothing here
+        for agent in self._present:
+            if agent not in rewards and agent in seats and self._could_act[seats[agent]]:
+                raise RunError(f"the environment gave no reward for {agent}.")
+        self._seat_all(self._present, ended, rewards, frame, row)
+        self._show_present(observations, infos, frame, row)
         for info in infos.values():
             record_info(info, frame, row)
-        for agent, reward in rewards.items():
-            plain = isinstance(reward, float | int)
-            frame.reward[row, self._seat(agent)] = reward if plain else _scalar(f"reward for {agent}", reward)
 
-    def _show(self, agents: list[Any], observations: ByAgent, infos: ByAgent, frame: Frame, row: int) -> None:
-        for agent in agents:
-            seat = self._seat(agent)
-            if agent not in observations:
-                raise RunError(f"the environment gave no observation for {agent}.")
-            self._show_agent(seat, observations[agent], infos.get(agent), frame, row)
-            frame.present[row, seat] = agent in self._present
+    def _show_present(self, observations: ByAgent, infos: ByAgent, frame: Frame, row: int) -> None:
+        for agent in self._present:
+            self._show(agent, observations, infos, frame, row)
+        self._could_act = (frame.legal[row] & self._existing).any(1)
 
-    def _seat(self, agent: Any) -> int:
-        if agent not in self._seats:
-            raise RunError(f"the environment has an agent {agent!r} that is not among its possible_agents.")
-        return self._seats[agent]
-
-
-def _scalar(key: str, value: Any) -> float:
-    return float(numbers(key, value, (1,) if np.shape(value) == (1,) else ()).item())
+    def _show(self, agent: Any, observations: ByAgent, infos: ByAgent, frame: Frame, row: int) -> None:
+        if agent not in observations:
+            raise RunError(f"the environment gave no observation for {agent}.")
+        self._show_agent(self._roster.seat(agent), observations[agent], infos.get(agent), frame, row)
 
 
 def _dictionaries(method: str, result: Any, *names: str) -> tuple[ByAgent, ...]:

@@ -1,6 +1,6 @@
-"""Which seat each of an environment's agents has."""
+"""Which seat each of an environment's named agents has."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lightning_marl.adapters.simulator import Frame
@@ -14,41 +14,42 @@ class Roster:
         self._seats = {agent: seat for seat, agent in enumerate(agents)}
         self.reset()
 
-    def reset(self) -> None:
-        self._playing: dict[Any, bool] = {}  # Whether each is present. Those that left first come first.
-
-    def update(self, present: Sequence[Any], ended: Collection[Any], frame: Frame, row: int) -> None:
-        """Write who is present after a reset or a step, and who is away."""
-        away = dict.fromkeys((agent for agent in self._playing if agent not in ended), False)
-        for agent in present:
-            away.pop(agent, None)
-        self._playing = away | dict.fromkeys(present, True)
-        for agent in present:
-            frame.present[row, self.seat(agent, frame, row)] = True
-        for agent in away.keys() & self._playing.keys():
-            frame.away[row, self._seats[agent]] = True
-
     def __contains__(self, agent: Any) -> bool:
         """Whether it is present or away."""
         return agent in self._playing
 
-    def seat(self, agent: Any, frame: Frame, row: int) -> int:
+    def reset(self) -> None:
+        self._playing: dict[Any, None] = {}  # Those that have been away longest come first.
+
+    def check(self, agent: Any) -> None:
         if agent not in self._seats:
             raise RunError(
                 f"the environment has an agent {agent!r} that is not among its possible_agents. "
                 "If agents are born under new names, set --env.max_agents."
             )
+
+    def seat(self, agent: Any) -> int:
+        self.check(agent)
         return self._seats[agent]
 
-    def pay(self, agent: Any, reward: float, frame: Frame, row: int) -> None:
-        frame.reward[row, self.seat(agent, frame, row)] += reward
+    def update(
+        self, present: Sequence[Any], ended: Collection[Any], rewards: Mapping[Any, float], frame: Frame, row: int
+    ) -> None:
+        """Write who is present and who is away after a reset or a step, and what each seat has earned."""
+        away = self._away(present, ended)
+        self._playing = dict.fromkeys([*away, *present])
+        frame.present[row, [self.seat(agent) for agent in present]] = True
+        frame.away[row, [self.seat(agent) for agent in away]] = True
+        for agent, reward in rewards.items():
+            frame.reward[row, self.seat(agent)] += reward
 
-    def free_seats(self) -> None:
-        """Call it before each step."""
+    def _away(self, present: Sequence[Any], ended: Collection[Any]) -> list[Any]:
+        others = {*present, *ended}
+        return [agent for agent in self._playing if agent not in others]
 
 
 class OpenRoster(Roster):
-    """Agents of any name take the first free seat, or else that of the agent that has been away longest."""
+    """An agent of any name takes the first free seat, or else that of the agent that has been away longest."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -59,33 +60,33 @@ class OpenRoster(Roster):
         self._seats = {}
         self._owed: dict[Any, float] = {}
 
-    def seat(self, agent: Any, frame: Frame, row: int) -> int:
-        if agent in self._seats:
-            return self._seats[agent]
+    def check(self, agent: Any) -> None:
         if agent == "__all__":
-            raise RunError("the environment names '__all__', which is no agent in PettingZoo.")
-        seat = min(set(range(self._size)).difference(self._seats.values()), default=None)
-        if seat is None:
-            away = [other for other, present in self._playing.items() if not present and other in self._seats]
+            raise RunError("the environment names '__all__', which ends nothing in PettingZoo. Flag every agent.")
+
+    def update(
+        self, present: Sequence[Any], ended: Collection[Any], rewards: Mapping[Any, float], frame: Frame, row: int
+    ) -> None:
+        # One that ends in this step still needs its seat, which is free from the next step on.
+        self._seats = {agent: self._seats[agent] for agent in self._playing}
+        owed, self._owed = self._owed, {}
+        rewards = {agent: rewards.get(agent, 0) + owed.get(agent, 0) for agent in (*rewards, *owed)}
+        rewards = {agent: reward for agent, reward in rewards.items() if reward}
+        free, away = sorted(set(range(self._size)).difference(self._seats.values())), self._away(present, ended)
+        for agent in [agent for agent in dict.fromkeys([*present, *rewards]) if agent not in self._seats]:
+            self.check(agent)
+            if free:
+                self._seats[agent] = free.pop(0)
+                continue
             if not away:
                 raise RunError(
                     f"the environment names more than {self._size} agents in one step, {agent!r} among them. "
                     "Raise --env.max_agents."
                 )
-            seat = self._seats.pop(away[0])
-            del self._playing[away[0]]
-            frame.away[row, seat], frame.replaced[row, seat] = False, True
-        self._seats[agent] = seat
-        return seat
-
-    def pay(self, agent: Any, reward: float, frame: Frame, row: int) -> None:
-        reward += self._owed.pop(agent, 0)
-        if not reward:  # It needs no seat for that.
-            return
-        if frame.replaced[row, self.seat(agent, frame, row)] and agent in self:
-            self._owed[agent] = reward  # Now it would count for the last action of the seat's former holder.
-        else:
-            super().pay(agent, reward, frame, row)
-
-    def free_seats(self) -> None:
-        self._seats = {agent: seat for agent, seat in self._seats.items() if agent in self}
+            former = away.pop(0)
+            del self._playing[former]
+            self._seats[agent] = self._seats[former]
+            frame.replaced[row, self._seats[agent]] = True
+            if agent in present:  # In this step, the seat's reward counts for the former agent.
+                self._owed[agent] = rewards.pop(agent, 0)
+        super().update(present, ended, rewards, frame, row)

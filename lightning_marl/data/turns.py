@@ -15,7 +15,9 @@ from lightning_marl.envs.episodes import align
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
-def turns_so_far(batch: TensorDictBase, reward: Tensor, gamma: Tensor | float, earlier: TensorDictBase | None) -> TensorDict:
+def turns_so_far(
+    batch: TensorDictBase, reward: Tensor, gamma: Tensor | float, earlier: TensorDictBase | None
+) -> TensorDict:
     """Each agent's turn after each step, `[seed, env, time, agent]`.
 
     Args:

@@ -1,0 +1,66 @@
+"""A PettingZoo `AECEnv`, whose agents take turns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from lightning_marl.adapters.infos import record_info
+from lightning_marl.adapters.named import NamedEnv
+from lightning_marl.adapters.simulator import Frame
+from lightning_marl.errors import RunError
+
+
+class TurnEnv(NamedEnv):
+    """A step is one agent's move. The others are present with no legal action, and see zeros."""
+
+    def __init__(self, env: Any, max_items: int | None, max_agents: int | None) -> None:
+        super().__init__(env, None, max_items, max_agents)  # `max_cycles` does not count moves.
+
+    def reset(self, seed: int, frame: Frame, row: int) -> None:
+        self._env.reset(seed=seed)
+        self._roster.reset()
+        self._first_agents()
+        self._next_turn({}, frame, row)
+
+    def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
+        env, mover = self._env, self._env.agent_selection
+        seat = self._roster.seat(mover)
+        env.step(self._actions[seat].native(action[seat]))
+        record_info(env.infos.get(mover), frame, row)
+        self._next_turn(dict(env.rewards), frame, row)
+
+    def _next_turn(self, rewards: Mapping[Any, Any], frame: Frame, row: int) -> None:
+        """An agent that has ended is selected once more, to see its end. That is no step here."""
+        env, ended = self._env, set[Any]()
+        frame.legal[row] = False
+        while env.agents and self._has_ended(env.agent_selection) and env.agent_selection not in ended:
+            ended.add(env.agent_selection)
+            self._end(env.agent_selection, frame, row)
+            env.step(None)
+        present = [agent for agent in env.agents if agent not in ended]
+        if all(map(self._has_ended, present)):  # Some environments never select or remove those that have ended.
+            for agent in present:
+                self._end(agent, frame, row)
+            ended, present = ended.union(present), []
+        self._seat_all(present, ended, rewards, frame, row)
+        if present and env.agent_selection not in present:
+            raise RunError(f"the environment selects {env.agent_selection!r}, which has ended or is not in `agents`.")
+        if present:
+            self._show(env.agent_selection, frame, row)
+
+    def _has_ended(self, agent: Any) -> bool:
+        return bool(self._env.terminations.get(agent) or self._env.truncations.get(agent))
+
+    def _end(self, agent: Any, frame: Frame, row: int) -> None:
+        if agent not in self._roster:
+            return
+        if self._env.terminations.get(agent):
+            frame.terminated[row, self._roster.seat(agent)] = True
+        else:
+            self._show(agent, frame, row)
+
+    def _show(self, agent: Any, frame: Frame, row: int) -> None:
+        seat = self._roster.seat(agent)
+        frame.legal[row, seat] = True
+        self._show_agent(seat, self._env.observe(agent), self._env.infos.get(agent), frame, row)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl.adapters.faults import numbers, require
+from lightning_marl.adapters.game_tree import GameTree, NoTreeError
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Frame, Layout, Opener
 from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
@@ -37,9 +38,22 @@ class OpenSpielGame(TaskGame):
 
     code_options = ()
     example_task = "markov_soccer"
+    _tree: GameTree | None
+
+    def tree(self, most: int) -> GameTree:
+        """The game's tree, if it has at most so many histories and is played as OpenSpiel defines it."""
+        if self.global_reward:
+            raise NoTreeError("all are paid the same")
+        if self._tree is None:
+            match = self._make(False)
+            if self.horizon != match.game.max_game_length():
+                raise NoTreeError("a time limit cuts the game")
+            self._tree = GameTree(match.game, match.observe, most)
+        return self._tree
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
-        return partial(SerialEnvs, partial(_Match, task, arguments))
+        self._make, self._tree = partial(_Match, task, arguments), None
+        return partial(SerialEnvs, self._make)
 
 
 class _Match(SingleEnv):
@@ -47,12 +61,20 @@ class _Match(SingleEnv):
 
     def __init__(self, task: Task, arguments: Arguments, watched: bool) -> None:
         pyspiel = require("pyspiel", "openspiel")
-        self._game = game = _load(pyspiel, task, arguments) if isinstance(task, str) else task(**arguments)
+        self.game = game = _load(pyspiel, task, arguments) if isinstance(task, str) else task(**arguments)
         kind = game.get_type()
         if kind.dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
             raise ConfigError(f"{kind.short_name} is a mean-field game, which has no separate players to train.")
         if not (kind.provides_observation_tensor or kind.provides_information_state_tensor):
             raise ConfigError(f"{kind.short_name} gives its players no tensor to observe.")
+        if getattr(kind, "action_structs_only", False):
+            raise ConfigError(f"the action space of {kind.short_name} is too large to be numbered, as a policy needs.")
+        # Such a game draws its own chance moves, which would be the same in every environment, seed and evaluation.
+        hides_chance = kind.chance_mode == pyspiel.GameType.ChanceMode.SAMPLED_STOCHASTIC
+        self._reseeds = (
+            hides_chance and isinstance(task, str) and "rng_seed" in game.get_parameters().keys() - arguments
+        )
+        self._reseeds &= "rng_seed" not in str(task)
         self._view = _view(pyspiel, kind)
         self._size, self._players = getattr(game, f"{self._view}_size")(), range(game.num_players())
         horizon = game.max_game_length()
@@ -60,29 +82,36 @@ class _Match(SingleEnv):
             horizon = None
         elif kind.short_name in TIME_LIMITED:  # put off by a step, so that the collector's truncation comes first
             parameters, horizon = game.get_parameters(), max(1, horizon - TIME_LIMITED[kind.short_name])
-            self._game = pyspiel.load_game(kind.short_name, parameters | {"horizon": parameters["horizon"] + 1})
-        self._no_action = pyspiel.INVALID_ACTION
+            self.game = pyspiel.load_game(kind.short_name, parameters | {"horizon": parameters["horizon"] + 1})
+        self._pyspiel = pyspiel
         count, actions = len(self._players), Discrete(game.num_distinct_actions())
         agents = tuple(f"agent_{player}" for player in self._players)
         self.layout = Layout(agents, ((self._size,),) * count, (actions,) * count, horizon)
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:
-        self._state, self._random = self._game.new_initial_state(), np.random.default_rng(seed)
+        if self._reseeds:
+            parameters = self.game.get_parameters() | {"rng_seed": seed // 2}  # It counts up from there in 32 bits.
+            self.game = self._pyspiel.load_game(self.game.get_type().short_name, parameters)
+        self._state, self._random = self.game.new_initial_state(), np.random.default_rng(seed)
         self._paid = np.zeros(len(self._players))
         self._show(frame, row)
         if self._state.is_terminal():
-            raise RunError(f"{self._game} is over before any player has moved.")
+            raise RunError(f"{self.game} is over before any player has moved.")
 
     def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
         state = self._state
         if state.is_simultaneous_node():
-            state.apply_actions([int(action[k]) if state.legal_actions(k) else self._no_action for k in self._players])
+            no_action = self._pyspiel.INVALID_ACTION
+            state.apply_actions([int(action[k]) if state.legal_actions(k) else no_action for k in self._players])
         else:
             state.apply_action(int(action[state.current_player()]))
         self._show(frame, row)
         returns = numbers("returns", state.returns(), self._paid.shape)
         frame.reward[row], self._paid = returns - self._paid, returns
         frame.terminated[row] = state.is_terminal()
+
+    def observe(self, state: Any, player: int) -> list[float]:
+        return getattr(state, self._view)(player)  # type: ignore[no-any-return]
 
     def render(self) -> Image:
         return lettered(str(self._state))
@@ -94,7 +123,7 @@ class _Match(SingleEnv):
             state.apply_action(outcomes[self._random.choice(len(outcomes), p=np.divide(weights, sum(weights)))])
         frame.present[row] = not state.is_terminal()
         for player in () if state.is_terminal() else self._players:
-            observed = getattr(state, self._view)(player)
+            observed = self.observe(state, player)
             frame.observation[row, player] = numbers(f"observation for agent_{player}", observed, (self._size,))
             frame.legal[row, player] = False
             if state.is_simultaneous_node() or player == state.current_player():
@@ -112,8 +141,8 @@ def _view(pyspiel: Any, kind: Any) -> str:
 
 def _load(pyspiel: Any, task: str, arguments: Arguments) -> Any:
     name = task.partition("(")[0]
-    if name.startswith("python_"):
-        require("open_spiel.python.games", "openspiel")
+    if name not in pyspiel.registered_names():
+        require("open_spiel.python.games", "openspiel")  # It registers the games that are written in Python.
     if name not in pyspiel.registered_names():
         raise OptionError("task", f"cannot be {name!r}. {suggestion(name, pyspiel.registered_names())}")
     parameters = pyspiel.game_parameters_from_string(task) | arguments

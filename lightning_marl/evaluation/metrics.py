@@ -5,15 +5,19 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from tensordict import TensorDict
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from lightning_marl.adapters.external import ExternalGame
+from lightning_marl.adapters.game_tree import GameTree, NoTreeError
+from lightning_marl.adapters.openspiel import OpenSpielGame
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.statistics import by_agent, episode_metrics, prefixed, summed_over_episodes, totals_by_episode
-from lightning_marl.data.tabulation import decide_tabulation, probability_table, why_not_tabulated
-from lightning_marl.envs.episodes import legal_actions
+from lightning_marl.data.tabulation import INPUTS_PER_CALL, decide_tabulation, probability_table, why_not_tabulated
+from lightning_marl.envs.episodes import legal_actions, sitting_out
 from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.linear_quadratic import LinearQuadratic
 from lightning_marl.envs.table import state_table
@@ -30,6 +34,10 @@ USUAL_EPISODES, MAX_EPISODES = 1024, 10**7
 NUMBERS_PER_STEP, BYTES_PER_PIECE = 2**19, 2**24
 WORKING_NUMBERS = 64  # per agent and frame, for its network
 MAX_PIECE_STEPS = 100
+USUAL_HISTORIES, MAX_HISTORIES = (
+    20_000,
+    1_000_000,
+)  # in an OpenSpiel game with exact metrics: by default, and on request
 
 
 def usual_episodes(game: Game, in_training: int) -> int:
@@ -109,8 +117,16 @@ def _batches(
         collector.shutdown()
 
 
-def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:
-    """The reason that `exact_metrics` does not apply, if there is one."""
+def why_not_exact(game: Game, policies: Sequence[Policy], requested: bool = False) -> str | None:
+    """The reason that `exact_metrics` does not apply, if there is one. On request it takes larger game trees."""
+    if isinstance(game, OpenSpielGame):
+        if not Seating(policies, game.num_agents).memoryless:
+            return "a policy has memory or states no probabilities"
+        try:
+            game.tree(MAX_HISTORIES if requested else USUAL_HISTORIES)
+        except NoTreeError as reason:
+            return str(reason)
+        return None
     if isinstance(game, LinearQuadratic):
         if game.global_reward:
             return "all are paid the same"
@@ -122,7 +138,7 @@ def why_not_exact(game: Game, policies: Sequence[Policy]) -> str | None:
 def exact_metrics(
     game: Game, policies: Sequence[Policy], seeds: int, learned: Sequence[int] | None = None, show_progress: bool = True
 ) -> dict[str, Tensor]:
-    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game, or of linear ones in `lq`.
+    """The `exact/...` metrics `[seed]` of memoryless policies in a finite game or a tree, or of linear ones in `lq`.
 
     Args:
         learned: the seats whose gains NashConv sums; if there are none, all.
@@ -132,7 +148,35 @@ def exact_metrics(
         if isinstance(game, LinearQuadratic):
             return prefixed("exact", _linear_metrics(game, policies, seeds))
         seats = list(learned or range(game.num_agents))
-        return prefixed("exact", _finite_metrics(game, Seating(policies, game.num_agents), seeds, seats, progress))
+        seating = Seating(policies, game.num_agents)
+        if isinstance(game, OpenSpielGame):
+            return prefixed("exact", _tree_metrics(game, game.tree(MAX_HISTORIES), seating, seeds, seats))
+        return prefixed("exact", _finite_metrics(game, seating, seeds, seats, progress))
+
+
+def _gain_metrics(game: Game, results: NDArray[np.float64], learned: list[int]) -> dict[str, Tensor]:
+    """From each agent's value and its best response's, `[seed, agent, 2]`."""
+    values, best = torch.from_numpy(results).unbind(-1)
+    gains = (best - values).clamp_min(0)
+    metrics = by_agent("value", game.agents, values) | by_agent("gain", game.agents, gains)
+    return metrics | {"nash_conv": gains[:, learned].sum(1)}
+
+
+def _tree_metrics(game: Game, tree: GameTree, seating: Seating, seeds: int, learned: list[int]) -> dict[str, Tensor]:
+    columns = (torch.as_tensor(x, device=game.device) for x in (tree.players, tree.observations, tree.legal))
+    size, parts = max(1, INPUTS_PER_CALL // (seeds * game.num_agents * game.action_size)), []
+    for players, observation, legal in zip(*(column.split(size) for column in columns), strict=True):
+        moves = one_hot(players, game.num_agents).bool()
+        inputs = (
+            observation[:, None].to(game.dtype) * moves[..., None],
+            sitting_out(legal[:, None] & moves[..., None], True)[0],
+        )
+        parts.append(seating.probabilities(*(x.expand(seeds, *x.shape) for x in inputs))[:, moves])
+    results = np.full((seeds, game.num_agents, 2), np.nan)
+    for seed, policy in enumerate(torch.cat(parts, 1).cpu().double().numpy()):
+        if np.isfinite(policy).all():
+            results[seed] = tree.values(policy / policy.sum(-1, keepdims=True))
+    return _gain_metrics(game, results, learned)
 
 
 def _finite_metrics(
@@ -147,8 +191,6 @@ def _finite_metrics(
             # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
             policy = policy / policy.sum(-1, keepdims=True)
             results[seed] = [value_and_best_response(table.markov_game, policy, i) for i in range(game.num_agents)]
-    values, best = torch.from_numpy(results).unbind(-1)
-    gains = (best - values).clamp_min(0)
 
     def probabilities(states: State) -> Tensor:
         observation = game.observe(states)
@@ -156,9 +198,7 @@ def _finite_metrics(
         return seating.probabilities(observation.expand(seeds, *observation.shape), legal)
 
     progress.status = "the game's own exact metrics"
-    metrics = by_agent("value", game.agents, values) | by_agent("gain", game.agents, gains)
-    metrics["nash_conv"] = gains[:, learned].sum(1)
-    return metrics | game.policy_metrics(probabilities)
+    return _gain_metrics(game, results, learned) | game.policy_metrics(probabilities)
 
 
 def _linear_metrics(game: LinearQuadratic, policies: Sequence[Policy], seeds: int) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from lightning_marl.adapters.openspiel import OpenSpielGame
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
@@ -14,7 +15,7 @@ from lightning_marl.envs.linear_quadratic import LinearQuadratic
 from lightning_marl.envs.table import state_table, why_table_is_costly
 from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.headline import game_headline
-from lightning_marl.evaluation.metrics import exact_metrics, sampled_metrics, why_not_exact
+from lightning_marl.evaluation.metrics import MAX_HISTORIES, exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.evaluation.probe import why_no_probe
 from lightning_marl.policies.combined import combine, excerpt
 from lightning_marl.policies.policy import Combined, Giver, Policy
@@ -40,7 +41,7 @@ class Scoring:
         self._algorithm, self._greedy, self._guests = algorithm, greedy, guests
         self._learned = [seat for seat in algorithm.seats if not any(seat in guest.seats for guest in guests)]
         game = algorithm.game
-        self.why_not_exact = why_not_exact(game, self.players())
+        self.why_not_exact = why_not_exact(game, self.players(), bool(exact))
         if self.why_not_exact is None and exact is False:
             self.why_not_exact = "evaluation.exact is false. Set it to true for NashConv"
         elif self.why_not_exact is None and exact is None and game.finite and (cost := why_table_is_costly(game)):
@@ -100,6 +101,8 @@ class Scoring:
         label = f"what best responses would gain over the {self._modes()['exploitability']} policies of {agents}"
         if _one_shot(game):
             return label
+        if isinstance(game, OpenSpielGame):
+            return f"{label}, without discount"
         length = f"over {game.horizon:,} steps" if game.terminal_horizon else "without the time limit"
         return f"{label}, at discount {game.discount:g} and {length}"
 
@@ -119,7 +122,7 @@ class Scoring:
             if len(self._learned) < game.num_agents:
                 return "a fixed seat need not play its Nash gain"
             return None if game.nash_gains else "these options give no equilibrium"
-        if _outlasts_time_limit(game):
+        if not game.is_external and _outlasts_time_limit(game):
             return (
                 f"it describes the endless game at discount {game.discount:g}, "
                 f"and too much of that lies beyond the time limit of {game.horizon:,} steps"
@@ -169,7 +172,7 @@ def _one_shot(game: Game) -> bool:
 def _why_another_objective(learner: Algorithm) -> str | None:
     """How a learner's options make it maximise something other than its own discounted return."""
     game, gamma = learner.game, getattr(learner, "gamma", None)
-    if isinstance(gamma, int | float) and gamma != game.discount and not _one_shot(game):
+    if isinstance(gamma, int | float) and gamma != game.discount and not (_one_shot(game) or game.is_external):
         return (
             f"it uses the game's discount of {game.discount:g}, and the agents learned with gamma {gamma:g}. "
             "Set env.discount to the same"
@@ -184,6 +187,9 @@ def _keeps_rewards(game: Game, objective: str) -> bool:
     """Whether the game is already zero-sum, or that of a team."""
     if isinstance(game, LinearQuadratic):
         return objective == "zero_sum"
+    if isinstance(game, OpenSpielGame):
+        fitting = ("ZERO_SUM", "CONSTANT_SUM") if objective == "zero_sum" else ("IDENTICAL",)
+        return game.tree(MAX_HISTORIES).utility in fitting
     reward = state_table(game).markov_game.reward
     spread = np.ptp(reward.sum(-1)) if objective == "zero_sum" else np.ptp(reward, -1).max()
     return bool(spread <= 1e-6 * np.abs(reward).max())

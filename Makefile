@@ -10,10 +10,11 @@ make lint                      runs ruff, mypy and the check of import layers
 make wheel-check               installs the wheel elsewhere, and runs the README's examples
 make bench [ONLY=NAME]         measures speed
 make reproduce [ONLY=NAME]     checks the claims about learning
+make survey [ONLY=NAME]        trains every game of OpenSpiel, PettingZoo and mpe2 for two iterations
 PYTHON=python3.12 picks the interpreter with which a first command creates .venv.
 endef
 
-TARGETS := train help install unity test test-system stop-check lint wheel-check bench reproduce
+TARGETS := train help install unity test test-system stop-check lint wheel-check bench reproduce survey
 .PHONY: $(TARGETS)
 takes.train := ALG ENV SEED SEEDS ARGS
 takes.test := ARGS
@@ -21,6 +22,7 @@ takes.test-system := ARGS
 takes.stop-check := ARGS
 takes.bench := ONLY
 takes.reproduce := ONLY
+takes.survey := ONLY
 
 # ENV is also a shell variable, so these come from make's command line only.
 given = $(if $(filter command line,$(origin $(1))),$(value $(1)),$(2))
@@ -108,6 +110,13 @@ bench: .venv/.core
 
 reproduce: .venv/.dev
 	$(BIN)/python -m benchmarks.reproduce $(call given,ONLY)
+
+survey: .venv/.survey
+	$(BIN)/python -m benchmarks.survey $(call given,ONLY)
+
+.venv/.survey: .venv/.dev
+	$(PIP) --no-warn-conflicts 'pettingzoo[butterfly,classic,sisl]'
+	touch $@
 
 .venv/.core: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv

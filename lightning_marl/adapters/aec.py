@@ -12,7 +12,7 @@ from lightning_marl.errors import RunError
 
 
 class TurnEnv(NamedEnv):
-    """A step is one agent's move. The others are present with no legal action, and see zeros."""
+    """A step is one agent's move. The others wait, and observe nothing."""
 
     def __init__(self, env: Any, max_items: int | None, max_agents: int | None) -> None:
         super().__init__(env, None, max_items, max_agents)  # `max_cycles` does not count moves.
@@ -48,6 +48,8 @@ class TurnEnv(NamedEnv):
             raise RunError(f"the environment selects {env.agent_selection!r}, which has ended or is not in `agents`.")
         if present:
             self._show(env.agent_selection, frame, row)
+            frame.unseen[row] = frame.present[row]
+            frame.unseen[row, self._roster.seat(env.agent_selection)] = False
 
     def _has_ended(self, agent: Any) -> bool:
         return bool(self._env.terminations.get(agent) or self._env.truncations.get(agent))

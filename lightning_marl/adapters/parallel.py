@@ -12,7 +12,7 @@ from torch import Tensor
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import check_frame
 from lightning_marl.adapters.simulator import Flags, Frame, Simulator, SimulatorRequest
-from lightning_marl.envs.episodes import Transition, align, select
+from lightning_marl.envs.episodes import Transition, align, select, sitting_out
 from lightning_marl.envs.game import INFO_PREFIX, TUNED_PREFIX, Box, Image, Outcome, State
 from lightning_marl.envs.parallel import AgentInputs, Endings, ParallelEnvs, Plan, Position, StepResult
 from lightning_marl.errors import RunError
@@ -71,11 +71,12 @@ class SimulatorEnvs(ParallelEnvs):
         present = self._tensor(frame.present) & (running & ~done)[..., None] & ~out
         # A truncated agent bootstraps from its final observation, though the next step shows it nothing.
         final = self.view(self._shown(frame, present | (playing & ~away & (done[..., None] | ~terminated))))
+        replaced = self._tensor(frame.terminated | frame.replaced)
         own_done, waiting = terminated | (playing & ~present & ~away), playing & ~terminated & ~final.present
         endings = Endings(terminated, own_done, waiting, self._tensor(frame.counted) & done)
         all_terminated = done & terminated.any(-1) & (terminated == playing).all(-1)
         transition = self._transition(frame, running, done, all_terminated, step_count)
-        state = self._shown(frame, present) | {"waiting": waiting & ~own_done}
+        state = self._shown(frame, present) | {"waiting": waiting & ~own_done, "is_new": own_done | replaced}
         following = Position(
             state, self.view(state), step_count, now.episodes, None if now.ended is None else now.ended | done
         )
@@ -120,7 +121,7 @@ class SimulatorEnvs(ParallelEnvs):
             frame = self.simulator.reset(which.ravel(), seeds.flatten().numpy(), parameters)
             frame = self._checked(frame, which.ravel(), "in reset")
         state = self._shown(frame, self._tensor(frame.present & which.reshape(-1, 1)))
-        return state | {"waiting": torch.zeros_like(state["present"])}
+        return state | dict.fromkeys(("waiting", "is_new"), torch.zeros_like(state["present"]))
 
     def _step(self, running: Tensor, action: Tensor) -> Frame:
         if not self.game.discrete:
@@ -164,11 +165,10 @@ class SimulatorEnvs(ParallelEnvs):
 
     def _shown(self, frame: Frame, shown: Tensor) -> State:
         observation, existing = self._tensor(frame.observation), self.game.existing_actions
-        legal = self._tensor(frame.legal) & existing & shown[..., None]
-        acts = legal.any(-1)
-        if self.game.discrete:
-            legal[..., 0] |= ~acts
-        return {"observation": observation.masked_fill(~align(shown, observation), 0), "legal": legal, "present": acts}
+        shown = shown & ~self._tensor(frame.unseen)
+        legal, acts = sitting_out(self._tensor(frame.legal) & existing & shown[..., None], self.game.discrete)
+        observation = observation.masked_fill(~align(shown, observation), 0)
+        return {"observation": observation, "legal": legal, "present": acts, "observes": shown}
 
     def _tensor(self, array: Any) -> Tensor:
         dtype = torch.bool if array.dtype == bool else self.game.dtype

@@ -47,6 +47,7 @@ class Frame:
         observation: `[env, agent, *shape]`, padded with zeros; for an agent that has just ended, its final one.
         legal: `[env, agent, action]`, false where an action is forbidden.
         present: `[env, agent]`, who is in the game. It acts in the next step, unless it has no legal action.
+        unseen: `[env, agent]`, who is present but is shown no observation, and so waits.
         away: `[env, agent]`, who has left and may return. If the episode ends first, it has terminated.
         replaced: `[env, agent]`, where an agent has terminated and a new one already has its seat.
         reward: `[env, agent]`.
@@ -59,6 +60,7 @@ class Frame:
     observation: Numbers
     legal: Flags
     present: Flags
+    unseen: Flags
     away: Flags
     replaced: Flags
     reward: Numbers
@@ -81,6 +83,7 @@ class Frame:
             observation=np.zeros((*seats, *map(max, zip(*layout.observation_shapes, strict=True)))),
             legal=np.ones((*seats, max(space.size for space in layout.action_spaces)), bool),
             present=np.zeros(seats, bool),
+            unseen=np.zeros(seats, bool),
             away=np.zeros(seats, bool),
             replaced=np.zeros(seats, bool),
             reward=np.zeros(seats),

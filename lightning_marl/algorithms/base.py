@@ -58,7 +58,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}
     lower_limits: ClassVar[Mapping[str, float]] = {"alpha": 1e-6}
     acting_network: ClassVar[str] = "actor"
-    # Whether its losses leave out the steps at which ("agents", "mask") is false. If not, it refuses a batch with any.
+    # Whether it honours turns and ("agents", "mask"). If not, it refuses a batch in which an agent does not act.
     masks_absent_agents = False
 
     @validated
@@ -198,13 +198,13 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         return [self.collecting_policy(), *self.opponents]
 
     def _count(self, batch: TensorDictBase) -> None:
-        if self.game.agents_leave and not self.masks_absent_agents:
+        if not self.masks_absent_agents and "mask" in batch["agents"]:
             absent = (batch["collector", "mask"][..., None] & ~batch["agents", "mask"]).flatten(0, 2).any(0)
             if absent.any():
                 raise ConfigError(
-                    f"{self.game.agents[int(absent.nonzero()[0])]} is absent for part of an episode, and "
-                    f"{type(self).__name__} needs every agent at every step. "
-                    "Use ippo, mavpg, iql or maddpg, for instance."
+                    f"{self.game.agents[int(absent.nonzero()[0])]} is absent or waits for part of an episode, and "
+                    f"{type(self).__name__} needs an action of every agent at every step. "
+                    "Use ippo, iql, maddpg or masql, for instance."
                 )
         totals = batch_totals(batch)
         self.iteration_totals.append(totals)

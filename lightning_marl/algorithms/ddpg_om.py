@@ -43,6 +43,7 @@ class DDPGOM(OffPolicy):
     """
 
     action_kinds = (Box,)
+    masks_absent_agents = True
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
 
     @validated
@@ -118,16 +119,16 @@ class DDPGOM(OffPolicy):
     def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         step, next_step = batch.now, batch.next
         with torch.no_grad():  # y = r + γ Q′(o′, μ′(o′), M(o′))
-            next_actions = self.target_action(next_step, stream), self.predict(next_step)
+            next_actions = self.target_action(next_step, stream), next_step.without_absent(self.predict(next_step))
             next_q = (self.target_critic or self.critic)(next_step, *next_actions).amin(0)
-            y = td_target(batch.reward, next_q, batch.terminated, self.gamma)
+            y = td_target(batch.reward, next_q, batch.terminated, batch.discount(self.gamma))
         self.critic.rescale(y, batch)
         metrics = {"loss/critic": self.critic.loss(self.critic(step, step.action, step.others), y, batch)}
         self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
 
         recent = self.recent().now  # The model regresses on the others' latest actions.
-        errors = (self.opponent_model(recent).tanh() - recent.others) * self.others_exist
-        metrics["loss/opponent_model"] = (errors.square().sum(-1) / self.others_exist.sum(-1)).mean(-1)
+        errors = recent.without_absent(self.opponent_model(recent).tanh() - recent.others) * self.others_exist
+        metrics["loss/opponent_model"] = recent.mean(errors.square().sum(-1) / self.others_exist.sum(-1))
         self.model_optimizer.minimize(metrics["loss/opponent_model"], self.lr)
         if update % self.policy_delay:
             return metrics

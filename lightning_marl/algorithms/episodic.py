@@ -14,7 +14,6 @@ from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.tabulation import decide_tabulation
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
-from lightning_marl.functional.returns import td_errors
 from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.architectures import Kind, Networks
 from lightning_marl.networks.custom import NetworkOption
@@ -50,6 +49,7 @@ class EpisodeLearner(Algorithm):
     """
 
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef", "epsilon")
+    masks_absent_agents = True
 
     @validated
     def __init__(
@@ -121,17 +121,26 @@ class EpisodeLearner(Algorithm):
         """The batch as a rollout, once it has been added to all statistics. Its rewards are scaled."""
         played = Rollout(batch, self)
         self.networks.track(played.now, played.visits, self.processes)
-        self.reward_unit.track(played.reward.flatten(2), played.valid.flatten(2).to(played.reward), self.processes)
+        reward = played.per_turn(played.reward).flatten(2)
+        self.reward_unit.track(reward, played.valid.flatten(2).to(reward), self.processes)
         played.reward = self.reward_unit(played.reward)
         return played
 
     def credit(self, played: Rollout, reward: Tensor, baseline: bool) -> Tensor:
-        """Each log-probability's weight, differentiable in `reward`: the return, or else the critic's TD error."""
+        """Each log-probability's weight, differentiable in `reward`: the return, or else the critic's TD error.
+
+        While a seat waits it is the return ahead, which gifts and the others' actions can still change.
+        """
         if self.actor_critic:
-            credit = td_errors(reward, *played.values(self.critic), played.terminated, played.discount)
+            value, next_value = played.values(self.critic)
+            plain = played.td_errors(reward, value, next_value)
         else:
-            credit = played.returns(reward)
-        return played.less_baseline(credit) if baseline else credit
+            plain = played.returns(reward)
+            value = plain.new_zeros(()).expand_as(plain)
+        credit = played.less_baseline(plain) if baseline else plain
+        if played.present is None:
+            return credit
+        return credit.where(played.present, played.fill_absence(plain, value, reward).detach())
 
     def policy_gradient(self, played: Rollout, weights: Tensor, credit: Tensor) -> tuple[Tensor, Metrics]:
         """∇ Σₜ (creditₜ log π(aₜ | oₜ) + the entropy bonus), at these weights. It stays differentiable in `credit`."""
@@ -145,7 +154,8 @@ class EpisodeLearner(Algorithm):
     def critic_loss(self, played: Rollout, reward: Tensor) -> Tensor:
         """The mean of (V(o) − r − γ V̄(o′))²."""
         with torch.no_grad():
-            target = td_target(reward, played.next_values(self.target_critic), played.terminated, played.discount)
+            next_value = played.next_values(self.target_critic)
+            target = td_target(played.per_turn(reward), next_value, played.terminated, played.discount)
         self.critic.rescale(target, played)
         return self.critic.loss(played.read(self.critic(played.now)), target, played)
 

@@ -60,7 +60,7 @@ class DiscreteGifts(EpisodeLearner):
         played.action, moves = played.memory("choice").contiguous(), played.now.legal
         legal = self.gifts.legal_choices(None if moves is None else moves.transpose(1, 2))
         played.now.legal = legal.expand(len(self.seeds), played.action[0, 0].numel(), -1, -1).transpose(1, 2)
-        gifts = self.gifts.gifts(played.action.movedim(1, 3)).permute(0, 3, 4, 1, 2)
+        gifts = self.gifts.payable(played, self.gifts.gifts(played.action.movedim(1, 3)).permute(0, 3, 4, 1, 2))
         _, metrics = self.reinforce(played, played.reward + gifts.sum(1) - self.cost_coef[..., None] * gifts.sum(2))
         return metrics | self.gifts.metrics(played, gifts)
 
@@ -110,10 +110,10 @@ class ContinuousGifts(EpisodeLearner):
     def update(self, batch: TensorDictBase) -> Metrics:
         played = self.observe(batch)
         mean, noise = self.gifts.logits(played), played.memory("gift_noise").movedim(4, 2)
-        gifts = self.gifts.amounts(mean.detach() + noise)
+        gifts = self.gifts.payable(played, self.gifts.amounts(mean.detach() + noise))
         reward = played.reward + gifts.sum(1) - self.cost_coef[..., None] * gifts.sum(2)
         credit, metrics = self.reinforce(played, reward)
         # The gradient of log Normal(z; mean, 1) with respect to the mean is z − mean, which is the noise.
-        scores = (mean * noise * self.gifts.allowed[..., None, None]).sum(2)
+        scores = self.gifts.payable(played, mean * noise * self.gifts.allowed[..., None, None]).sum(2)
         self.gift_optimizer.minimize(-played.per_episode(scores * credit), self.lr)
         return metrics | self.gifts.metrics(played, gifts)

@@ -64,7 +64,7 @@ class GR2(OffPolicy):
     """
 
     action_kinds = (Box,)
-    glorot = True
+    glorot = masks_absent_agents = True
     schedulable = ("lr", "critic_lr", "alpha", "noise", "curiosity_coef")
 
     @validated
@@ -191,7 +191,9 @@ class GR2(OffPolicy):
         # The paper's term −Q(o, a) is constant in b. `svgd.loss` applies the tanh and its Jacobian.
         step = self.svgd.thinned(step, update)
         particles = self.reply(step, step.action, step.uniform(stream, self.others_size, self.svgd.particles))
-        loss = self.svgd.loss(particles, lambda b: judge.frozen(step, step.action, b) / judge_alpha, self.others_exist)
+        loss = self.svgd.loss(
+            step, particles, lambda b: judge.frozen(step, step.action, b) / judge_alpha, self.others_exist
+        )
         self.model_optimizer.minimize(loss, self.lr)
         metrics["loss/opponent_model"] = loss
 
@@ -206,14 +208,14 @@ class GR2(OffPolicy):
             loss = torch.where(self.searches(batch), self.search_loss(step, action, values, stream), loss)
         outputs = self.actor(step, *levels[-2:-1])  # It answers the last reply, if there is a chain.
         penalty = (outputs.square() * self.own_exists).sum(-1) / self.own_exists.sum(-1)
-        losses = {"loss/actor": (loss + self.logit_coef * penalty).mean(-1)}
+        losses = {"loss/actor": step.mean(loss + self.logit_coef * penalty)}
         if self.aux:
             # Each level should beat the one two below it. That one is detached, or it would be paid for getting worse.
             regrets = [
                 q(step, levels[level - 2], levels[level - 1]).detach() - q(step, levels[level], levels[level - 1])
                 for level in range(self.k, 1, -2)
             ]
-            losses["loss/aux"] = torch.stack(regrets).sum(0).mean(-1)
+            losses["loss/aux"] = step.mean(torch.stack(regrets).sum(0))
         self.actor_optimizer.minimize(torch.stack(list(losses.values())).sum(0), self.lr)
 
         soft_update(self.target_actor, self.actor, self.tau)  # θ̄ ← τ θ + (1 − τ) θ̄
@@ -234,7 +236,7 @@ class GR2(OffPolicy):
             next_value = soft_value(next_q, self.alpha, self.others_exist.sum(-1))
         else:  # V′ = Q̄(o′, a′, b), at one reply of the model
             next_value = critic(step, action, self.reply(step, action, step.uniform(stream, self.others_size)).tanh())
-        return td_target(reward, next_value, batch.terminated, self.gamma)
+        return td_target(reward, next_value, batch.terminated, batch.discount(self.gamma))
 
     def uniform_replies(self, step: Step, stream: Stream) -> Tensor:
         return (2 * step.uniform(stream, self.others_size, self.value_particles) - 1) * self.others_exist

@@ -31,8 +31,6 @@ class InequityAversion(EpisodeLearner):
         trace_lambda: the traces' λ.
     """
 
-    masks_absent_agents = True
-
     @validated
     def __init__(
         self,
@@ -61,7 +59,6 @@ class InequityAversion(EpisodeLearner):
     def update(self, batch: TensorDictBase) -> Metrics:
         played = self.observe(batch)
         suffered = inequity(played.memory(REWARD_TRACES), self.envy_coef[..., None], self.guilt_coef[..., None])
-        suffered = played.where_present(suffered)
         return self.reinforce(played, played.reward - self.reward_unit(suffered))[1] | {
-            "train/inequity": played.per_episode(suffered)
+            "train/inequity": played.per_episode(played.where_present(played.per_turn(suffered)))
         }

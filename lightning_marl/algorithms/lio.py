@@ -132,7 +132,7 @@ class LIO(EpisodeLearner):
     def update(self, batch: TensorDictBase) -> Metrics:
         first = self.observe(batch)
         metrics = self.fit_models(first)
-        gifts = self.gifts.amounts(self.gifts.logits(first))  # r_η(o, a₋ᵢ), differentiable in η
+        gifts = self.paid(first)  # r_η(o, a₋ᵢ), differentiable in η
 
         # The recipients learn from the game's reward plus gifts: θ̂ = θ + lr ∇ Σₜ (Gₜ log π(aₜ | oₜ) + c H(π)), where π
         # has ε of uniform play mixed in. G is the return, or for an actor-critic r + γ V(o′) − V(o).
@@ -150,7 +150,7 @@ class LIO(EpisodeLearner):
         with torch.no_grad():
             outer_reward = self.reward_unit(second.reward)
             if self.cost == "chain_rule":
-                outer_reward = outer_reward + self.balance(self.gifts.amounts(self.gifts.logits(second)))
+                outer_reward = outer_reward + self.balance(self.paid(second))
             outer_credit = self.credit(second, outer_reward, self.outer_baseline)
 
         # Giver i's loss is −Σⱼ Σₜ Ĝⁱₜ log π_θ̂ⱼ(âₜ | ôₜ). Each pass pairs every recipient j with one of its givers,
@@ -187,6 +187,9 @@ class LIO(EpisodeLearner):
             metrics["schedule/cost_coef"] = self.adaptive_cost.follow(self)
         metrics |= {"loss/gift": loss, "loss/gift_cost": cost, "optim/gift_grad_norm": gift_gradient.norm(dim=-1)}
         return metrics | step_metrics | self.gifts.metrics(first, gifts)
+
+    def paid(self, played: Rollout) -> Tensor:
+        return self.gifts.payable(played, self.gifts.amounts(self.gifts.logits(played)))
 
     def balance(self, gifts: Tensor) -> Tensor:
         """What gifts add to each agent's reward. Only under the chain rule do they cost their giver as much."""

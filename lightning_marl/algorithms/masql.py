@@ -37,7 +37,7 @@ class MASQL(OffPolicy):
     """
 
     action_kinds = (Box,)
-    glorot = True
+    glorot = masks_absent_agents = True
     schedulable = ("lr", "critic_lr", "alpha", "curiosity_coef")
 
     @validated
@@ -86,14 +86,14 @@ class MASQL(OffPolicy):
                 points = (2 * next_step.uniform(stream, self.noise_size, self.value_particles) - 1) * self.exists
                 next_q = self.target_critic(next_step, points).unflatten(2, (-1, self.value_particles))
                 next_value = soft_value(next_q, self.alpha, self.exists.sum(-1))
-                y = td_target(batch.reward, next_value, batch.terminated, self.gamma)
+                y = td_target(batch.reward, next_value, batch.terminated, batch.discount(self.gamma))
         self.critic.rescale(y, batch)
         critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)
 
         step = self.svgd.thinned(step, update)  # The sampler moves towards the density ∝ exp(Q / α).
         u = self.sample(step, step.uniform(stream, self.noise_size, self.svgd.particles))
-        sampler_loss = self.svgd.loss(u, lambda joint: self.critic.frozen(step, joint) / self.alpha, self.exists)
+        sampler_loss = self.svgd.loss(step, u, lambda joint: self.critic.frozen(step, joint) / self.alpha, self.exists)
         self.actor_optimizer.minimize(sampler_loss, self.lr)
 
         soft_update(self.target_critic, self.critic, self.tau)

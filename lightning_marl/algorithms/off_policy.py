@@ -17,7 +17,7 @@ from torch.nn.functional import one_hot
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.bonus import CuriosityKind, Novelty
-from lightning_marl.algorithms.parts.critic import Critic, QCritics, soft_update
+from lightning_marl.algorithms.parts.critic import Critic, JointCritic, QCritics, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, standardised
@@ -277,7 +277,7 @@ class OffPolicy(Algorithm):
     def q_critic(self, name: str = "critic") -> Critic:
         """Q(o, a, b): of a seat's observation, its own action and the others'."""
         extra = self.own_size + self.others_size
-        return Critic(self.networks.critic(len(self.seats), name, follows_memory=True, extra=extra))
+        return JointCritic(self.networks.critic(len(self.seats), name, follows_memory=True, extra=extra))
 
     def q_critics(self, sees: Literal["all", "actions", "own"], copies: int) -> QCritics:
         """Critics of `all` agents' observations and actions, of all `actions`, or of a seat's `own` alone."""

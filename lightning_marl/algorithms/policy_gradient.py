@@ -19,7 +19,6 @@ from lightning_marl.data.batches import memory_key
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import OptionError
-from lightning_marl.functional.returns import td_errors
 from lightning_marl.networks.architectures import Networks
 from lightning_marl.networks.custom import NetworkOption
 from lightning_marl.networks.dense import Activation
@@ -280,14 +279,14 @@ class PolicyGradient(Algorithm):
     def estimate(self, rollout: Rollout, recentre: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The values, the advantages and the critics' errors. `recentre` first shifts the mean error to 0."""
         value, next_value = rollout.values(self.critic)
-        errors = td_errors(rollout.reward, value, next_value, rollout.terminated, rollout.discount)
+        errors = rollout.td_errors(rollout.reward, value, next_value)
         advantage, error = self._accumulated(rollout, errors)
         if recentre:
             # Raising all values by 1 lowers each TD error by 1 − γ, or by 1 where nothing is bootstrapped.
             slopes = self._accumulated(rollout, 1 - rollout.discount * (~rollout.terminated).to(value.dtype))
             shift = self.critic.recentre(error, slopes[1], rollout)[..., None]
             value, advantage, error = value + shift, advantage - shift * slopes[0], error - shift * slopes[1]
-        return value, rollout.fill_absence(advantage, value), error
+        return value, rollout.fill_absence(advantage, value, rollout.reward), error
 
     def fit_critic(self, rollout: Rollout, target: Tensor) -> None:
         """One step of Adam on (V − target)². A table has already been set to its targets."""

@@ -12,8 +12,6 @@ from lightning_marl.envs.game import Game
 class Reinforce(EpisodeLearner):
     """Independent learners on the game's own rewards: REINFORCE, or one-step actor-critic."""
 
-    masks_absent_agents = True
-
     def __init__(self, game: Game, **kwargs: Any) -> None:
         super().__init__(game, **kwargs)
         self.build()

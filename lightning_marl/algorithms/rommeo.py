@@ -47,7 +47,7 @@ class ROMMEO(OffPolicy):
     """
 
     action_kinds = (Box,)
-    glorot = True
+    glorot = masks_absent_agents = True
     schedulable = ("lr", "critic_lr", "alpha", "curiosity_coef")
 
     @validated
@@ -116,7 +116,7 @@ class ROMMEO(OffPolicy):
             with torch.no_grad():
                 drawn = self.imagine(next_step, next_step.uniform(stream, self.noise_size), model, actor)
                 next_value = self.soft_q(self.target_critic, next_step, drawn) - self.divergence(next_step, drawn)
-                y = td_target(batch.reward, next_value, batch.terminated, self.gamma)
+                y = td_target(batch.reward, next_value, batch.terminated, batch.discount(self.gamma))
         self.critic.rescale(y, batch)  # PopArt, which leaves Q as it is
         critic_loss = self.critic.loss(self.critic(step, step.action, step.others), y, batch)  # the mean of (Q − y)²
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)
@@ -124,7 +124,8 @@ class ROMMEO(OffPolicy):
         # The prior maximises the likelihood of the others' recent actions.
         recent = self.recent().now
         prior = SquashedGaussian(self.prior(recent), self.others_exist)
-        prior_loss = (self.prior_coef * prior.penalty() - prior.log_density(unsquash(recent.others))).mean(-1)
+        log_likelihood = recent.without_absent(prior.log_densities(unsquash(recent.others))).sum(-1)
+        prior_loss = recent.mean(self.prior_coef * prior.penalty() - log_likelihood)
         self.prior_optimizer.minimize(prior_loss, self.lr)
 
         # The model maximises Q − α log π − KL(ρ ‖ P).

@@ -162,7 +162,7 @@ class SteinTeam(OffPolicy):
 
         step = self.svgd.thinned(step, update)  # The sampler moves towards the density ∝ exp(Q / α).
         u = side_by_side(self.sample(step, step.uniform(stream, self.noise_size, self.svgd.particles)))
-        sampler_loss = self.svgd.loss(u, lambda joint: self.critic.frozen(step, joint) / self.alpha, self.exists)
+        sampler_loss = self.svgd.loss(step, u, lambda joint: self.critic.frozen(step, joint) / self.alpha, self.exists)
         self.actor_optimizer.minimize(sampler_loss, self.lr)
 
         soft_update(self.target_critic, self.critic, self.tau)

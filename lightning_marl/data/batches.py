@@ -51,6 +51,8 @@ def step_columns(now: Position, step: StepResult, tabulated: bool, keep_states: 
         columns["agents", "action_mask"], columns["next", "agents", "action_mask"] = now.view.legal, step.final.legal
     if now.view.present is not None:
         columns["agents", "mask"] = now.view.present
+    if now.view.observes is not None and now.view.is_new is not None:
+        columns["agents", "observes"], columns["agents", "is_new"] = now.view.observes, now.view.is_new
     if now.ended is not None:
         columns[("padding",)] = now.ended
     if keep_states:
@@ -77,7 +79,7 @@ def stack(steps: list[Columns]) -> Columns:
     if padding is None:
         return columns | {("collector", "mask"): torch.ones_like(columns["next", "done"])}
     for key, column in columns.items():
-        if key[-1] in ("reward", "done", "terminated") or key[:2] == ("next", "events"):
+        if key[-1] in ("reward", "done", "terminated", "counted", "waiting", "mask") or key[:2] == ("next", "events"):
             column.masked_fill_(align(padding, column), 0)
     return columns | {("collector", "mask"): ~padding}
 

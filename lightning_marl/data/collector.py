@@ -28,8 +28,13 @@ def play_step(
     envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, action_noise: Tensor, step_noise: Tensor
 ) -> tuple[Position, Memory, StepResult]:
     """Act and step. On a tensor game this is a pure function, which reads no tensor on the host."""
-    action, memory = seating.act(now.view.observation, now.view.legal, memory, action_noise)
-    memory = seating.remember(memory, now.view.observation, action)
+    view, before = now.view, memory
+    action, memory = seating.act(view.observation, view.legal, memory, action_noise)
+    if memory and view.present is not None:
+        memory = seating.sat_out(memory, view.present)
+    memory = seating.remember(memory, view.observation, action)
+    if memory and view.observes is not None:  # Memory stands still while there is nothing to observe.
+        memory = seating.memory_where(view.observes, memory, before)
     following, step = envs.step(now, action, step_noise)
     return following, seating.rewarded(memory, step.transition.outcome.reward), step
 
@@ -161,6 +166,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
             if memory:
                 columns |= memory_columns(seating, memory) | memory_columns(seating, next_memory, ("next",))
             now, memory, done = following, next_memory, step.transition.done
+            if memory and now.view.is_new is not None:
+                memory = seating.reseated(memory, now.view.is_new)
             # On a GPU, testing whether any episode ended would wait for the device.
             if restarts and (not done.is_cpu or done.any()):
                 draws = {name: values[:, t] for name, values in envs.restart_draws.items()}

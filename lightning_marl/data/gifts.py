@@ -42,6 +42,8 @@ def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy
             paid = giver.pay(take_seats(observed[:, :, t], giver.seats), now, action[:, :, t])
             gifts[:, :, t, seats[:, None], seats] = paid
     gifts *= batch["collector", "mask"][..., None, None]
+    if (observes := batch.get(("agents", "observes"), None)) is not None:
+        gifts *= observes[..., None]
     if game.deeds:
         deeds = torch.stack([batch["next", "events", deed] for deed in game.deeds], -1)
     else:

@@ -15,6 +15,7 @@ REWARD = "next", "agents", "reward"
 # The keys of a batch that are kept, if it has them.
 KEYS: list[tuple[str, ...]] = [("agents", name) for name in ("observation", "action", "action_mask", "mask")]
 KEYS += [("next", "agents", name) for name in ("observation", "action_mask", "terminated")]
+SEQUENCE_KEYS = [("step_count",), ("agents", "observes"), ("agents", "is_new")]  # for recurrent networks
 
 
 class ReplayBuffer:
@@ -46,7 +47,7 @@ class ReplayBuffer:
         Args:
             gamma: each agent's discount, for the rewards that it gets while it waits.
         """
-        rows = batch.select(*KEYS, ("next", "terminated"), *["step_count"] * sequences, strict=False)
+        rows = batch.select(*KEYS, ("next", "terminated"), *SEQUENCE_KEYS * sequences, strict=False)
         if (waiting := batch.get(("next", "agents", "waiting"), None)) is not None:
             earlier = None
             if self.has_waits:

@@ -25,22 +25,26 @@ def turns_so_far(
         earlier: the result for the step before the batch, `[seed, env, agent]`.
 
     Returns:
-        Its "steps", which are 0 where the agent has no turn, and their discounted "reward". It is "open" if it goes
-        on, and "cut" if the episode was truncated while the agent waited.
+        Its "steps", which are 0 where the agent has no turn, and their discounted "reward" and "team_reward". It
+        is "open" if it goes on, and "cut" if the episode was truncated while the agent waited.
     """
     acted, following = batch["agents", "mask"], batch["next", "agents"]
     waiting, done = following["waiting"], following["done"][..., 0]
-    goes_on, steps, total = waiting & ~done, acted.long(), reward * acted
+    rewards = torch.stack([reward, reward.sum(-1, keepdim=True).expand_as(reward)])
+    goes_on, steps, total = waiting & ~done, acted.long(), rewards * acted
     last = None
     if earlier is not None:  # Episodes may have been restarted between two batches.
-        last = earlier["open"] & (batch["step_count"][:, :, 0] > 0), earlier["steps"], earlier["reward"]
+        earned = torch.stack([earlier["reward"], earlier["team_reward"]])
+        last = earlier["open"] & (batch["step_count"][:, :, 0] > 0), earlier["steps"], earned
     for t in range(acted.shape[2]):
         if last is not None:
             waits, length, earned = last
             steps[:, :, t] += waits * (length + 1)
-            total[:, :, t] += waits * (earned + gamma ** length.to(reward.dtype) * reward[:, :, t])
-        last = goes_on[:, :, t] & (steps[:, :, t] > 0), steps[:, :, t], total[:, :, t]
-    return TensorDict({"steps": steps, "reward": total, "open": goes_on, "cut": waiting & done}, batch.shape)
+            total[..., t, :] += waits * (earned + gamma ** length.to(reward.dtype) * rewards[..., t, :])
+        goes_on[:, :, t] &= steps[:, :, t] > 0
+        last = goes_on[:, :, t], steps[:, :, t], total[..., t, :]
+    turns = {"steps": steps, "reward": total[0], "team_reward": total[1], "open": goes_on, "cut": waiting & done}
+    return TensorDict(turns, batch.shape)
 
 
 def whole_turns(
@@ -49,7 +53,8 @@ def whole_turns(
     """Turn steps `[seed, sequence, time]` into joint transitions over the turns that end with them.
 
     Turns that end together may have begun at different steps. A transition takes those of one beginning, and its
-    "mask" weighs them up so that every turn counts the same on average.
+    "mask" weighs them up so that every turn counts the same on average. The agents that it leaves out share the rest of
+    the team's reward over that span, for the methods that read the others' rewards.
 
     Args:
         held: how many steps the buffer holds up to each row.
@@ -69,9 +74,11 @@ def whole_turns(
     for key in set(spanned.keys(True, True)) & set(following.keys(True, True)):
         # No next turn is known after a cut, so the last one stands in for it.
         following[key] = torch.where(align(cut[..., 0], spanned[key]), spanned[key], following[key])
-    spanned["next"] = following.set(("agents", "reward"), turn["reward"][..., None])
-    spanned["agents", "mask"] = taken.to(turn["reward"].dtype) * count / taken.sum(-1, keepdim=True).clamp_min(1)
+    share = taken.to(turn["reward"].dtype) / taken.sum(-1, keepdim=True).clamp_min(1)
+    rest = (share * turn["team_reward"] - taken * turn["reward"]).sum(-1, keepdim=True)
+    reward = turn["reward"].where(taken, rest / (~taken).sum(-1, keepdim=True).clamp_min(1))
+    spanned["next"], spanned["agents", "mask"] = following.set(("agents", "reward"), reward[..., None]), share * count
     spanned["turn", "steps"], spanned["turn", "cut"] = steps, cut
     if "step_count" in rows:  # Recurrent networks still run over consecutive steps.
-        spanned["step_count"], spanned["history"] = rows["step_count"], rows["agents", "observation"]
+        spanned["step_count"], spanned["history"] = rows["step_count"], rows["agents"]
     return spanned

@@ -34,7 +34,7 @@ class Probe:
     def random_action(self, state: State) -> Tensor:
         noise, legal = self.noise(self.game.num_agents, self.game.action_size), self.action_mask(state)
         if self.game.discrete:
-            return (noise if legal is None else noise + legal).argmax(-1)
+            return (noise if legal is None else (noise + 1) * legal).argmax(-1)
         return (2 * noise - 1) * (1 if legal is None else legal)
 
     def reset(self, noise: Tensor) -> State:
@@ -152,7 +152,7 @@ def check_shapes(game: Game) -> None:
 
 
 def check_values(game: Game) -> None:
-    """In random play, numbers are finite, padding is zero, and every agent has a legal action."""
+    """In random play, numbers are finite and padding is zero."""
     probe = Probe(game, _unusual_sizes(game))
     for t, (state, action, noise) in enumerate(_random_play(probe)):
         outcome = probe.step(state, action, noise)
@@ -173,8 +173,6 @@ def check_values(game: Game) -> None:
             if (legal & ~game.existing_actions)[..., seat, :].any():
                 size = game.action_spaces[seat].size
                 probe.refuse("action_mask", f"it allows {agent} more than its {size} actions at step {t}.")
-            if game.discrete and not legal[..., seat, :].any(-1).all():
-                probe.refuse("action_mask", f"it leaves {agent} no legal action at step {t} of random play.")
 
 
 def check_purity(game: Game) -> None:

@@ -64,5 +64,18 @@ def align(leading: Tensor, like: Tensor) -> Tensor:
 
 
 def legal_actions(game: Game, state: State, batch_shape: tuple[int, ...]) -> Tensor | None:
-    mask = game.action_mask(state)
-    return None if mask is None else mask.expand(*batch_shape, game.num_agents, game.action_size)
+    return choices(game, state, batch_shape)[0]
+
+
+def choices(game: Game, state: State, batch_shape: tuple[int, ...]) -> tuple[Tensor | None, Tensor | None]:
+    """What each agent can play, and whether it acts. None means that all actions are legal, or that all agents act."""
+    if (mask := game.action_mask(state)) is None:
+        return None, None
+    mask = mask.expand(*batch_shape, game.num_agents, game.action_size)
+    return sitting_out(mask, game.discrete) if game.agents_leave else (mask, None)
+
+
+def sitting_out(legal: Tensor, discrete: bool) -> tuple[Tensor, Tensor]:
+    """An agent with no legal action does not act, and plays action 0 or zeros. Returns the mask, and who acts."""
+    acts = legal.any(-1)
+    return torch.cat([legal[..., :1] | ~acts[..., None], legal[..., 1:]], -1) if discrete else legal, acts

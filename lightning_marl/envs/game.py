@@ -119,7 +119,6 @@ class Game(Configurable, nn.Module, ABC):
     finite: Finite | None = None
     one_hot_observations = False
     is_external = False  # whether another library's simulator holds the state
-    agents_leave = False  # whether batches say which agents are present, as an external environment's do
     guesses_horizon = False  # whether `horizon` is only an estimate, as in an external environment without a limit
     # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
     headline: tuple[str, ...] = ()
@@ -198,6 +197,11 @@ class Game(Configurable, nn.Module, ABC):
         noise = torch.zeros(self.reset_noise, device=self.device, dtype=self.dtype)
         return self.action_mask(self.reset(noise)) is not None
 
+    @cached_property
+    def agents_leave(self) -> bool:
+        """Whether batches say which agents act. The built-in masks always leave every agent an action."""
+        return not self.action_mask.__module__.startswith("lightning_marl.") and self.masks_actions
+
     @abstractmethod
     def reset(self, noise: Tensor) -> State:
         """Start episodes from noise `[..., reset_noise]`."""
@@ -215,7 +219,10 @@ class Game(Configurable, nn.Module, ABC):
         return state.get(TUNED_PREFIX + name, self.tunable[name])
 
     def action_mask(self, state: State) -> Tensor | None:
-        """`[agent, action_size]` or `[..., agent, action_size]`, true where legal; None if all always are."""
+        """`[agent, action_size]` or `[..., agent, action_size]`, true where legal; None if all always are.
+
+        An agent with no legal action sits the step out, and `step` gets action 0 or zeros for it.
+        """
         return self.existing_actions if self._padded_actions else None
 
     def strategies(self) -> dict[str, Strategy]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from lightning_marl.envs.episodes import Transition, advance, legal_actions, restart, select
+from lightning_marl.envs.episodes import Transition, advance, choices, restart, select
 from lightning_marl.envs.game import TUNED_PREFIX, Game, State
 from lightning_marl.functional.streams import Stream
 
@@ -32,11 +32,20 @@ class Plan(NamedTuple):
 
 
 class AgentInputs(NamedTuple):
-    """What the agents are shown, `[seed, env, agent, ...]`. None means that all actions are legal, or all act."""
+    """What the agents are shown, `[seed, env, agent, ...]`.
+
+    Attributes:
+        legal: None if all actions are.
+        present: who acts; None if all do.
+        observes: who has an observation, whether it acts or waits; None if all have.
+        is_new: where a seat's last agent has just ended, so that nothing is remembered; None if all end together.
+    """
 
     observation: Tensor
     legal: Tensor | None
     present: Tensor | None = None
+    observes: Tensor | None = None
+    is_new: Tensor | None = None
 
 
 class Position(NamedTuple):
@@ -133,7 +142,7 @@ class TensorEnvs(ParallelEnvs):
         return self.game.reset(noise) | self._tuned_values(("start", period or 0))
 
     def view(self, state: State) -> AgentInputs:
-        return AgentInputs(self.game.observe(state), legal_actions(self.game, state, self._shape))
+        return AgentInputs(self.game.observe(state), *choices(self.game, state, self._shape))
 
     def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         transition = advance(self.game, now.state, now.step_count, action, noise)
@@ -143,7 +152,12 @@ class TensorEnvs(ParallelEnvs):
             # An environment that has ended replays its last state, so no game ever steps a terminal one.
             ended = ended | transition.done
             state = select(ended, now.state, state)
-        return Position(state, view, transition.step_count, now.episodes, ended), StepResult(action, transition, view)
+        following = Position(state, view, transition.step_count, now.episodes, ended)
+        if view.present is None:
+            return following, StepResult(action, transition, view)
+        terminated, done = (x[..., None].expand_as(view.present) for x in (transition.terminated, transition.done))
+        endings = Endings(terminated, done, ~view.present & ~terminated, transition.done)
+        return following, StepResult(action, transition, view, endings)
 
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
         state = restart(self.game, now.state, done, noise)

@@ -10,7 +10,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from lightning_marl.envs.episodes import legal_actions, outcome_of
+from lightning_marl.envs.episodes import choices, outcome_of
 from lightning_marl.envs.game import Finite, Game, Outcome, State
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.exact import Array, MarkovGame
@@ -76,7 +76,8 @@ def _shared_table(game: Game) -> "StateTable":
     # The rules of a user's game may depend on more than its attributes.
     if not type(game).__module__.startswith("lightning_marl.") or game.device.type != "cpu":
         return StateTable(game)
-    attributes = {name: value for name, value in vars(game).items() if name not in ("_buffers", "masks_actions")}
+    derived = "_buffers", "masks_actions", "agents_leave"
+    attributes = {name: value for name, value in vars(game).items() if name not in derived}
     constants = tuple((each.shape, each.dtype, each.numpy().tobytes()) for each in game.buffers())
     key = (type(game), repr(attributes), constants, torch.is_inference_mode_enabled())
     table = _SHARED.pop(key, None) or StateTable(game)
@@ -144,7 +145,9 @@ class StateTable(Game):
         self._explore(game)
         # Agent-major in memory, which is how networks read it.
         self.observations = game.observe(self.states).transpose(0, 1).contiguous().transpose(0, 1)
-        self.legal = legal_actions(game, self.states, (len(self.observations),))
+        self.legal, acts = choices(game, self.states, (len(self.observations),))
+        self._mask = self.legal if self.legal is None or acts is None else self.legal & acts[..., None]
+        self.agents_leave = game.agents_leave
 
     def reset(self, noise: Tensor) -> State:
         zero = noise.new_zeros(noise.shape[:-1], dtype=torch.long)
@@ -167,7 +170,7 @@ class StateTable(Game):
         return state["row"][..., None].expand(*state["row"].shape, self.num_agents)
 
     def action_mask(self, state: State) -> Tensor | None:
-        return None if self.legal is None else self.legal[state["row"]]
+        return None if self._mask is None else self._mask[state["row"]]
 
     def mean_event(self, name: str) -> Array:
         """An event's expectation over the noise, `[row, joint action, ...]`."""
@@ -185,7 +188,7 @@ class StateTable(Game):
         transitions.eliminate_zeros()
         legal = np.ones((states, self.num_agents, self.action_size), bool)
         if self.legal is not None:
-            legal = (self.legal | ~self.legal.any(-1, keepdim=True)).cpu().numpy()
+            legal = self.legal.cpu().numpy()
         return MarkovGame(
             start=np.bincount(self._starts.cpu().numpy(), minlength=states) / len(self._starts),
             reward=self._rewards.cpu().double().mean(2).numpy(),

@@ -35,9 +35,13 @@ class SquashedGaussian:
 
     def log_density(self, u: Tensor) -> Tensor:
         """Of the action tanh u, `[...]`."""
+        return self.log_densities(u).sum(-1)
+
+    def log_densities(self, u: Tensor) -> Tensor:
+        """Of each component of it, `[..., m]`."""
         log_normal = -((u - self.mean) / self.scale).square() / 2 - self.scale.log() - math.log(2 * math.pi) / 2
         log_slope: Tensor = TanhTransform().log_abs_det_jacobian(u, None)  # It stays accurate where tanh rounds to ±1.
-        return ((log_normal - log_slope) * self.exists).sum(-1)
+        return (log_normal - log_slope) * self.exists
 
     def penalty(self) -> Tensor:
         """Half the mean square of the means plus that of the log deviations, `[...]`."""

@@ -44,8 +44,11 @@ class Network(nn.Module, ABC):
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
         """The outputs and the next state, for inputs that are ready."""
 
-    def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor) -> Tensor:
-        """The state after each step of `x` `[seed, agent, env, time, input]`. `keep` is 0 where it starts anew."""
+    def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor, moves: Tensor | None = None) -> Tensor:
+        """The state after each step of `x` `[seed, agent, env, time, input]`.
+
+        `keep` is 0 where it starts anew, and `moves` is false where it stands still.
+        """
         raise TypeError("a feed-forward network has no state")
 
     def forward(self, x: Tensor | Step, *extra: Tensor, weights: Tensor | None = None) -> Tensor:
@@ -70,18 +73,25 @@ class Network(nn.Module, ABC):
             state = repeated(state, x.shape[2])
         return self.run(x, state, self.weights if weights is None else weights)
 
-    def states(self, step: Step, first: Tensor, weights: Tensor, start: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def states(
+        self, step: Step, first: Tensor, weights: Tensor, start: Tensor | None = None, observes: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The states before and after each sample of `step`, whose samples are sequences of consecutive steps.
 
         Args:
-            first: `[seed, 1, sequence, time]`, true where an episode begins.
+            first: `[seed, seat or 1, sequence, time]`, true where an episode begins.
             start: the state before each sequence, `[seed, agent, sequence, state]`; by default zeros.
+            observes: like `first`; false where a seat has no observation, and its state stands still.
         """
         x = self._inputs(step, ()).unflatten(2, first.shape[2:])
         if start is None:
             start = x.new_zeros(*x.shape[:3], self.state_size)
-        keep = (~first).to(x.dtype).expand(x.shape[:4])[..., None]
-        after = self.unroll(x, start, keep, weights)
+
+        def by_row(flags: Tensor) -> Tensor:
+            return flags.repeat(1, self.copies if flags.shape[1] > 1 else 1, 1, 1)[:, : x.shape[1]].expand(x.shape[:4])
+
+        keep = by_row(~first).to(x.dtype)[..., None]
+        after = self.unroll(x, start, keep, weights, None if observes is None else by_row(observes)[..., None])
         before = keep * torch.cat([start[:, :, :, None], after[:, :, :, :-1]], 3)
         return before.flatten(2, 3), after.flatten(2, 3)
 

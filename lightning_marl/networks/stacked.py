@@ -43,7 +43,9 @@ class Body(nn.Module):
         initial = self.module.initial_state(1) if hasattr(self.module, "initial_state") else torch.zeros(1, 0)
         self.state_shape, self._starts_at_zero = initial.shape[1:], not (initial.requires_grad or initial.any())
 
-    def forward(self, x: Tensor, state: Tensor | None = None, keep: Tensor | None = None) -> tuple[Tensor, ...]:
+    def forward(
+        self, x: Tensor, state: Tensor | None = None, keep: Tensor | None = None, moves: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
         """The outputs and any next state. Given `keep` `[batch, time, 1]`, the state after each step of sequences."""
         rest = None
         if self.shape is not None and x.shape[1:] != self.shape:
@@ -57,8 +59,9 @@ class Body(nn.Module):
             y, state = self._advance(x, state)
             return self._finish(y, rest), state
         states = [state]
-        for now, kept in zip(torch.unflatten(x, 0, keep.shape[:2]).unbind(1), keep.unbind(1), strict=True):
-            states.append(self._advance(now, kept * states[-1])[1])
+        for t, now in enumerate(torch.unflatten(x, 0, keep.shape[:2]).unbind(1)):
+            after = self._advance(now, before := keep[:, t] * states[-1])[1]
+            states.append(after if moves is None else torch.where(moves[:, t], after, before))
         return (torch.stack(states[1:], 1),)
 
     def train(self, mode: bool = True) -> Self:
@@ -118,8 +121,8 @@ class Stacked(Network):
         y, state = self._call(weights, x, state)
         return y, state
 
-    def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor) -> Tensor:
-        return self._call(weights, x.flatten(2, 3), state, keep)[0]
+    def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor, moves: Tensor | None = None) -> Tensor:
+        return self._call(weights, x.flatten(2, 3), state, keep, *([] if moves is None else [moves]))[0]
 
     def __repr__(self) -> str:
         return self.description

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from lightning_marl.functional.seats import own_first, seated, take_seats
+from lightning_marl.functional.seats import own_first, repeated, seated, take_seats
 from lightning_marl.functional.streams import Stream
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class Step:
         context: what the seats see beside their observations, such as traces of the rewards.
         clock: the share of the horizon that has passed, from −1 to 1.
         memory: gives the state in which a recurrent network with some weights meets these steps. None is a new episode.
+        weights, all_legal: in replay, if agents may be absent: the seats' sample weights, and every agent's `legal`.
         standardised: what networks have seen of it, by their standardiser. Statistics must not change after that.
     """
 
@@ -36,6 +38,8 @@ class Step:
     context: Tensor | None = None
     clock: Tensor | None = None
     memory: Callable[["Network", Tensor], Tensor] | None = None
+    weights: Tensor | None = None
+    all_legal: Tensor | None = None
     standardised: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -67,12 +71,24 @@ class Step:
         """Continuous actions, with 0 in the components that a seat cannot play."""
         return action if self.legal is None else action * self.legal
 
+    def without_absent(self, actions: Tensor) -> Tensor:
+        """Continuous actions that end in those of `others`, with 0 for the agents that do not act."""
+        if self.all_legal is None:
+            return actions
+        legal = self._in_a_circle(self.all_legal, skip_own=True)
+        return actions * repeated(pad(legal, (actions.shape[-1] - legal.shape[-1], 0), value=True), actions.shape[2])
+
+    def mean(self, x: Tensor) -> Tensor:
+        """The weighted mean over the samples, `[seed, seat]`."""
+        return (x if self.weights is None else x * self.weights).mean(-1)
+
     def uniform(self, stream: Stream, size: int, count: int = 1) -> Tensor:
         """`count` vectors of noise for each seat and sample. A sample's vectors follow each other on its axis."""
         return stream.uniform(len(self.seats), self.observations.shape[2] * count, size)
 
     def select(self, samples: slice) -> "Step":
-        tensors = {name: getattr(self, name) for name in ("observations", "legal", "actions", "context", "clock")}
+        names = "observations", "legal", "actions", "context", "clock", "weights", "all_legal"
+        tensors = {name: getattr(self, name) for name in names}
         step = replace(self, **{name: x[:, :, samples] for name, x in tensors.items() if x is not None})
         if (memory := self.memory) is not None:
             step.memory = lambda network, weights: memory(network, weights)[:, :, samples]

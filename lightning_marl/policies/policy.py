@@ -51,6 +51,16 @@ class Policy(ABC):
         """Update the memory after seeing every agent's reward, `[seed, env, agent]`."""
         return memory
 
+    def sat_out(self, memory: Memory, acts: Tensor) -> Memory:
+        """Take back what `act` decided for the seats that are false in `acts`, `[seed, env, agent]`."""
+        return memory
+
+    def memory_where(self, flags: Tensor, chosen: Memory, otherwise: Memory) -> Memory:
+        """Each seat's `chosen` memory where it is true in `flags`, `[seed, env, agent]`."""
+        own = take_seats(flags, self.seats)
+        by_seat = {name: value for name, value in otherwise.items() if value.shape[:3] == own.shape}
+        return chosen | select(own, chosen, by_seat)
+
     def to(self, device: torch.device, dtype: torch.dtype) -> None:  # noqa: B027
         """Move any tensors that the policy holds."""
 
@@ -119,6 +129,13 @@ class Combined(Policy):
         shares = zip(self.policies, self.split(memory), strict=True)
         return self.merged(part.rewarded(own, reward) for part, own in shares)
 
+    def sat_out(self, memory: Memory, acts: Tensor) -> Memory:
+        return self.merged(part.sat_out(own, acts) for part, own in zip(self.policies, self.split(memory), strict=True))
+
+    def memory_where(self, flags: Tensor, chosen: Memory, otherwise: Memory) -> Memory:
+        shares = zip(self.policies, self.split(chosen), self.split(otherwise), strict=True)
+        return self.merged(part.memory_where(flags, *own) for part, *own in shares)
+
     def to(self, device: torch.device, dtype: torch.dtype) -> None:
         if self._owner is not None:
             self._owner.to(device, dtype)
@@ -172,7 +189,14 @@ class Seating(Combined):
 
     def restarted(self, memory: Memory, done: Tensor) -> Memory:
         """`memory`, with that of a new episode where `done` `[seed, env]`. Lasting entries stay."""
-        return select(done, self.initial_memory(*done.shape) | {name: memory[name] for name in self.lasting}, memory)
+        return select(done, self._cleared(memory, done), memory)
+
+    def reseated(self, memory: Memory, is_new: Tensor) -> Memory:
+        """Likewise for single seats, `[seed, env, agent]`."""
+        return self.memory_where(~is_new, memory, self._cleared(memory, is_new))
+
+    def _cleared(self, memory: Memory, like: Tensor) -> Memory:
+        return self.initial_memory(*like.shape[:2]) | {name: memory[name] for name in self.lasting}
 
     @property
     def memoryless(self) -> bool:

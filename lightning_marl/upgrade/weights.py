@@ -196,10 +196,17 @@ def _buffer(state: dict[str, Any], game: Any) -> dict[str, Any]:
     if masks:
         now["action_mask"], after["action_mask"] = legal > 0, next_legal > 0
     rows = {"agents": now, "next": {"agents": after, "terminated": (terminated > 0).all(-1, keepdim=True)}}
-    if game.is_external:
-        now["mask"], after["terminated"] = present > 0, terminated[..., None] > 0
-        never = torch.zeros_like(now["mask"])
-        rows["turn"] = {"steps": present.long(), "reward": reward[..., 0], "open": never, "cut": never}
+    if game.agents_leave:
+        acted = present > 0 if game.is_external else now["action_mask"].any(-1)
+        now["mask"], after["terminated"] = acted, terminated.expand_as(acted)[..., None] > 0
+        never, team = torch.zeros_like(acted), reward.sum(2).expand_as(acted)
+        rows["turn"] = {
+            "steps": acted.long(),
+            "reward": reward[..., 0],
+            "team_reward": team,
+            "open": never,
+            "cut": never,
+        }
     return upgraded | {"rows": rows}
 
 

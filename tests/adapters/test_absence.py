@@ -13,10 +13,8 @@ from lightning_marl.functional.targets import td_target
 from tests.adapters.parts import Relay, learner, played, relay, uniform_collector
 from tests.toys import ALGORITHMS, algorithm_class, train
 
-NEED_EVERYONE = {
-    *("lio", "lio_ac", "lio_decentralized", "gift_discrete", "gift_continuous"),
-    *("ddpg_om", "ddpg_tom", "masql", "pr2", "gr2", "rommeo", "jsql", "gpf", "agpf", "ccf", "accf"),
-}
+NEED_EVERYONE = {"jsql", "gpf", "agpf", "ccf", "accf"}
+GIVING = {"lio", "lio_ac", "lio_decentralized", "gift_discrete", "gift_continuous"}
 SINGLE_METHODS = [name for name in ALGORITHMS if name != "lineup"]
 MASKING = [name for name in SINGLE_METHODS if name not in NEED_EVERYONE]
 
@@ -102,7 +100,7 @@ def test_targets_bootstrap_from_each_agents_own_final_observation_unless_it_term
     assert not advantage[0, 0, 0, 2:].any()
 
 
-@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in ("seql", "copg")])
+@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in {"seql", "copg", *GIVING}])
 def test_no_loss_moves_an_agent_that_never_came(algorithm):
     curious = {"curiosity": "icm"} if algorithm in ("iql", "masac") else {}
     model = on_relay(algorithm, curious, early=0)
@@ -111,7 +109,8 @@ def test_no_loss_moves_an_agent_that_never_came(algorithm):
     for name, old in before.items():
         new = model.get_parameter(name)
         assert torch.equal(new[:, 0::2], old[:, 0::2]), name
-        assert not torch.equal(new[:, 1::2], old[:, 1::2]), name
+        if not name.startswith(("opponent_model", "others_critic", "prior")):  # These learn of the one that never came.
+            assert not torch.equal(new[:, 1::2], old[:, 1::2]), name
     assert not model.diverged.any()
 
 
@@ -128,7 +127,7 @@ def test_shared_experience_ignores_the_steps_of_the_absent():
     assert torch.equal(trained(0), trained(7))
 
 
-@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in ("seql", "pg", "copg")])
+@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in {"seql", "pg", "copg", *GIVING}])
 def test_no_critic_looks_past_its_agents_termination(algorithm):
     def level(gamma):
         """A critic's mean alone takes up a constant return. Its first targets bootstrap from values of 0."""
@@ -146,17 +145,14 @@ def test_no_critic_looks_past_its_agents_termination(algorithm):
 
 @pytest.mark.parametrize("algorithm", sorted(NEED_EVERYONE))
 def test_a_method_that_needs_everyone_refuses_an_absence(algorithm):
-    with pytest.raises(lm.ConfigError, match="early is absent for part of an episode"):
+    with pytest.raises(lm.ConfigError, match="early is absent"):
         train(on_relay(algorithm), 1)
 
 
-@pytest.mark.parametrize(("second", "masks"), [("masac", True), ("rommeo", False)])
-def test_a_lineup_masks_if_all_its_members_do(second, masks):
-    model = learner("lineup", relay(continuous=True, early=0), methods=["maddpg", second])
-    if not masks:
-        with pytest.raises(lm.ConfigError, match="early is absent"):
-            train(model, 1)
-        return
+def test_a_lineup_masks_if_all_its_members_do():
+    with pytest.raises(lm.ConfigError, match="early is absent"):
+        train(learner("lineup", relay(continuous=True, early=0), methods=["jsql"]), 1)
+    model = learner("lineup", relay(continuous=True, early=0), methods=["maddpg", "rommeo"])
     before = [member.actor.weights.clone() for member in model.members]
     after = [member.actor.weights for member in train(model, 2).members]
     assert list(map(torch.equal, before, after)) == [True, False]

@@ -198,14 +198,15 @@ def test_openspiel_soccer_moves_and_ends_with_a_goal():
 
 @pytest.mark.parametrize("task", TIME_LIMITED)
 def test_openspiel_episodes_are_as_long_as_the_games_own(task):
-    state, moves = pyspiel.load_game(task, {"horizon": 3}).new_initial_state(), 0
+    horizon = 1 if task == "snake" else 3  # A snake can hit a wall at its second move.
+    state, moves = pyspiel.load_game(task, {"horizon": horizon}).new_initial_state(), 0
     while not state.is_terminal():
         if state.is_chance_node():
             state.apply_action(state.chance_outcomes()[0][0])
         else:
             state.apply_actions([state.legal_actions(player)[-1] for player in range(state.num_players())])
             moves += 1
-    batch = played(lm.make_game("openspiel", task=task, arguments={"horizon": 3}))
+    batch = played(lm.make_game("openspiel", task=task, arguments={"horizon": horizon}))
     assert batch.shape[2] == moves
     assert batch["next", "truncated"][:, :, -1].all()
 
@@ -312,10 +313,9 @@ def test_a_missing_package_names_its_extra(name, module, monkeypatch):
         ("pettingzoo", {"task": "mpe2.simple_v3", "arguments": {"N:3": None}}, "a space after each colon"),
         ("pettingzoo", {"task": "mpe2.simple_v3", "horizon": 26}, "own limit of 25 steps"),
         ("pettingzoo", {"task": "mpe2.simple_v3", "workers": -1}, "workers"),
-        ("pettingzoo", {"task": "mpe2.simple_v3:env"}, "aec_to_parallel"),
         ("vmas", {"task": "navigaton"}, "Did you mean 'navigation'"),
         ("vmas", {"task": "navigation", "arguments": {"max_steps": 5}}, "cannot hold max_steps"),
-        ("openspiel", {"task": "chess"}, "do not move at once"),
+        ("openspiel", {"task": "mfg_crowd_modelling"}, "mean-field"),
         ("openspiel", {"task": "markov_socer"}, "Did you mean 'markov_soccer'"),
         ("gymnasium", {"task": "rware-tiny-2ag-v9"}, "v9"),
         ("gymnasium", {"task": "CartPole-v1"}, "tuples with an entry per agent"),

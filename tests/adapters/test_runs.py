@@ -259,15 +259,6 @@ def test_a_fault_is_named(fault, words):
         played(relay(fault=(fault, 3)))
 
 
-def test_a_mask_that_forbids_everything_is_named():
-    class Stuck(Relay):
-        def reset(self, seed=None, options=None):
-            return super().reset(seed)[0], {"late": {"action_mask": [0, 0, 0]}}
-
-    with pytest.raises(lm.RunError, match="leaves late no legal action in reset"):
-        played(PettingZooGame(Stuck))
-
-
 @pytest.mark.parametrize(
     ("fault", "workers", "words"),
     [

@@ -118,7 +118,6 @@ OTHERS = [
     (lambda: broken("observe", lambda o, _: o / o), "observation holds nan at step 0"),
     (lambda: broken("observe", lambda o, _: o + 1), "the observation of agent_1 must be zero beyond its shape [2]"),
     (lambda: broken("action_mask", lambda m, _: None), "it allows agent_1 more than its 2 actions"),
-    (lambda: broken("action_mask", lambda m, s: m & (s["card"] > 0)[..., None]), "leaves agent_0 no legal action"),
     (lambda: declaring(one_hot_observations=True), "the observation of agent_1 is not one-hot"),
     (lambda: declaring(finite=lm.Finite({"card": (2,)}, (3,), (3,))), "'card' left the range"),
     (lambda: declaring(finite=lm.Finite({"card": (3,)}, (3,), (2,))), "the table's next observation is not the game's"),

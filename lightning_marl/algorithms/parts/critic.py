@@ -121,6 +121,13 @@ class Critic(nn.Module):
         return x if x.shape[1] == self.mean.shape[1] else x.mean(1, keepdim=True)
 
 
+class JointCritic(Critic):
+    """Q(o, a, b) for imagined actions b of the others. Those of agents that do not act count as 0, as in its data."""
+
+    def forward(self, step: Step, *actions: Tensor, weights: Tensor | None = None) -> Tensor:
+        return super().forward(step, *actions[:-1], step.without_absent(actions[-1]), weights=weights)
+
+
 class QCritics(Critic):
     """Each seat's critics of its own and the others' actions. Values are `[copy, seed, seat, sample]`."""
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_marl.algorithms.parts.ledger import GiftChoices, GiftNetwork, Ledger
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import normal, sample, thresholds
 from lightning_marl.policies.categorical import GIFT_TOTALS, SoftmaxPolicy, with_context
 from lightning_marl.policies.policy import Giver, Memory
@@ -92,6 +93,9 @@ class ChosenGifts(GivingPolicy):
         choices, memory = super().probabilities(observation, self.ledger.legal_choices(legal), memory)
         choice = sample(thresholds(choices), noise[..., :1])
         return choice % self.ledger.moves, memory | {"choice": choice}
+
+    def sat_out(self, memory: Memory, acts: Tensor) -> Memory:
+        return memory | {"choice": memory["choice"] * take_seats(acts, self.seats)}  # Choice 0 pays nobody.
 
     def gifts(self, observation: Tensor, memory: Memory, joint_action: Tensor) -> Tensor:
         return self.ledger.gifts(memory["choice"])

@@ -53,6 +53,10 @@ class Ledger(nn.Module):
         paid = self.in_game_units(played.per_episode(gifts.detach()))
         return {"train/given": paid.sum(2), "train/received": paid.sum(1)}
 
+    def payable(self, played: Rollout, gifts: Tensor) -> Tensor:
+        """`gifts` `[seed, giver, recipient, env, time]`, but for those of a giver that observes nothing."""
+        return gifts if played.observes is None else gifts * played.observes[:, :, None]
+
     def to_others(self, gifts: Tensor) -> Tensor:
         """`[..., giver, recipient]` without each giver's own entry."""
         return gifts.gather(-1, self._others.expand(*gifts.shape[:-1], -1))

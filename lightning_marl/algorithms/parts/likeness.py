@@ -97,7 +97,7 @@ def _steps(game: Game, envs: TensorDictBase, scale: Tensor, seat: int) -> Exampl
     own, reward = actions[:, seat], envs["next", "agents", "reward"][:, :, seat].flatten().double()
     others = (actions.sum(1) - own) / (game.num_agents - 1)
     features = torch.cat([scale * observation, OWN_ACTION_WEIGHT * own, others], 1)
-    if game.agents_leave:
+    if "mask" in envs["agents"]:
         present = envs["agents", "mask"][:, :, seat].flatten()
         features, reward = features[present], reward[present]
     kept = Stream((0,), "likeness", "kept").uniform(len(reward))[0].argsort()[:MAX_SAMPLES]

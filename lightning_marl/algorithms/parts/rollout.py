@@ -15,7 +15,7 @@ from lightning_marl.data.batches import memory_key
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
-from lightning_marl.functional.returns import Episodes, discounted_returns, gae
+from lightning_marl.functional.returns import Episodes, discounted_returns, gae, td_errors
 from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import mask_logits, mix_uniform
 from lightning_marl.networks.network import Network
@@ -30,7 +30,7 @@ Values = Callable[[Step], Tensor]
 class Rollout:
     """A learner's part of a batch. Tensors are `[seed, seat or 1, env, time]`.
 
-    Where a seat waits after an action, `reward`, `terminated`, `discount` and the next value cover that whole turn.
+    Where a seat waits after an action, `per_turn`, `terminated`, `discount` and the next value cover that whole turn.
 
     Attributes:
         discount: γ, to the power of the turn's steps.
@@ -60,7 +60,7 @@ class Rollout:
         self.discount: Tensor | float = self._gamma
         self._turns: Turns | None = None
         self.unfinished: Tensor | None = None
-        self._acted, self._step_reward = self.valid, self.reward
+        self._acted = self.valid
         if (present := batch.get(("agents", "mask"), None)) is not None:
             self.own_done = self._per_seat(following["agents", "done"][..., 0])
             self.terminated = self._per_seat(following["agents", "terminated"][..., 0])
@@ -94,7 +94,14 @@ class Rollout:
         valid = self.valid.flatten(2).to(self.reward.dtype)
         if not self._tabulated:
             return valid
-        return valid.new_zeros(len(valid), 1, self.now.observations.shape[2]).scatter_add_(2, self._rows, valid)
+        visits = valid.new_zeros(*valid.shape[:2], self.now.observations.shape[2])
+        return visits.scatter_add_(2, self._rows.expand_as(valid), valid)
+
+    @cached_property
+    def observes(self) -> Tensor | None:
+        """Where a seat has an observation; None if it always has."""
+        observes = self.batch.get(("agents", "observes"), None)
+        return None if observes is None else self._per_seat(observes)
 
     def memory(self, name: str) -> Tensor:
         """An entry of the policy's memory after each step, `[seed, seat, env, time, ...]`."""
@@ -161,9 +168,17 @@ class Rollout:
         played = self.played.view(len(x), *[1] * (x.ndim - 3), *x.shape[-2:])
         return (x * played).sum((-2, -1)) / x.shape[-2]
 
+    def per_turn(self, reward: Tensor) -> Tensor:
+        """Each action's reward, with the discounted rewards of the wait that follows it."""
+        return reward if self._turns is None else self._turns.total(reward, self._gamma) * self._acted
+
+    def td_errors(self, reward: Tensor, value: Tensor, next_value: Tensor) -> Tensor:
+        """Each action's TD error over its turn, from each step's reward and from `values`."""
+        return td_errors(self.per_turn(reward), value, next_value, self.terminated, self.discount)
+
     def returns(self, reward: Tensor) -> Tensor:
         """The discounted return of a batch of whole episodes, with the graph of `reward`."""
-        returns = discounted_returns(reward * self.valid, self._gamma)
+        returns = discounted_returns(self.per_turn(reward) * self.valid, self._gamma)
         if self.present is None:
             return returns
         # What a seat earns after its agent's end belongs to the next one who takes it.
@@ -192,11 +207,11 @@ class Rollout:
         weights = counts.clamp_min(1) ** -power
         self.sample_weight = self.read(weights / (weights * counts).sum(2, keepdim=True)) * self.valid
 
-    def fill_absence(self, advantage: Tensor, value: Tensor) -> Tensor:
+    def fill_absence(self, advantage: Tensor, value: Tensor, reward: Tensor) -> Tensor:
         """While a seat is away, its advantage is the discounted return that awaits it, less the mean of that."""
         if self.present is None:
             return advantage
-        acted, reward = self._acted, self._step_reward
+        acted = self._acted
         if self._turns is not None:
             reward = reward + self._gamma * self._turns.beyond_cut(value)
         ahead = gae(torch.where(acted, value + advantage, reward), acted | self.done, self._gamma, 1)
@@ -229,7 +244,6 @@ class Rollout:
 
     def _span(self, turns: Turns) -> None:
         self._turns, self.unfinished = turns, self.valid & turns.unfinished
-        self.reward = turns.total(self.reward, self._gamma) * self.valid
         self.terminated, self.discount = turns.at_end(self.terminated), self._gamma ** turns.steps.to(self.reward.dtype)
         self.valid = self.valid & ~turns.unfinished
 
@@ -265,11 +279,13 @@ class Rollout:
         step.clock = 2 * part["step_count"].flatten(1, 2)[:, None].to(self.reward.dtype) / self.game.horizon - 1
         # The function must not refer to this rollout or its step, or a cycle would keep the batch in memory.
         history, first = replace(self.now if when else step), self.step_count == 0
-        memory = self.batch.get(memory_key(self.seats), {})
+        memory, observes = self.batch.get(memory_key(self.seats), {}), self.observes
+        if observes is not None:
+            first = first | self._per_seat(self.batch["agents", "is_new"])
 
         def recall(network: Network, weights: Tensor) -> Tensor:
             start = memory[network.name][:, :, 0].transpose(1, 2) if network.name in memory else None
-            return network.states(history, first, weights, start)[when]
+            return network.states(history, first, weights, start, observes)[when]
 
         step.memory = recall
         return step

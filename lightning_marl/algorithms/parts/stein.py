@@ -31,9 +31,10 @@ class SVGD:
         stride = min(self.stride, samples)
         return step.select(slice(update % stride, samples // stride * stride, stride))
 
-    def loss(self, u: Tensor, log_density: Callable[[Tensor], Tensor], exists: Tensor) -> Tensor:
+    def loss(self, step: Step, u: Tensor, log_density: Callable[[Tensor], Tensor], exists: Tensor) -> Tensor:
         """A loss `[seed, network]` that moves tanh u towards a density. A sample's particles follow each other."""
         by_sample = u.unflatten(2, (-1, self.particles))
-        return sampler_loss(
+        losses = sampler_loss(
             by_sample, lambda action: log_density(action.flatten(2, 3)), self.moving, self.space, exists[:, None]
-        ).mean(-1)
+        )
+        return step.mean(losses)

@@ -20,13 +20,14 @@ from lightning_marl.networks.steps import Step
 class Transitions:
     """Joint steps as a learner's `seats` see them. The fields are `[seed, agent, sample, ...]`, over all agents.
 
-    Where agents wait, a sample spans a whole turn: from an action to the step before that agent's next.
+    Where agents wait, a sample spans a whole turn: from an action to the observation of that agent's next.
 
     Attributes:
         actions: one-hot if discrete.
         next_actions: what all agents would play next, for the methods that read them.
         weights: each sample's weight in a loss, which is 0 where an agent did not act; None if all are 1.
         first: true where an episode begins, if the samples are sequences of `length` consecutive steps.
+        observes: false at the steps of such sequences at which an agent has no observation.
         steps: how many steps each sample spans; None if all span one.
         cut: where a time limit cut the wait, so that the next observations are those of the action again.
         history: the observations of the consecutive steps with which the samples end, if they may span several.
@@ -47,6 +48,7 @@ class Transitions:
     first: Tensor | None = None
     length: int = 1
     rescales: bool = True
+    observes: Tensor | None = None
     steps: Tensor | None = None
     cut: Tensor | None = None
     history: Tensor | None = None
@@ -75,10 +77,13 @@ class Transitions:
             steps.weights, steps.terminations = by_agent(present), by_agent(following["terminated"])[..., 0]
         if (step_count := batch.get("step_count", None)) is not None:
             steps.first, steps.length = by_agent(step_count == 0).expand_as(rewards), batch.shape[2]
+            if "observes" in (consecutive := batch.get("history", now)):
+                steps.first = steps.first | by_agent(consecutive["is_new"])
+                steps.observes = by_agent(consecutive["observes"])
         if (turn := batch.get("turn", None)) is not None:
             steps.steps, steps.cut = (by_agent(turn[name]).expand_as(rewards) for name in ("steps", "cut"))
         if (history := batch.get("history", None)) is not None:
-            steps.history = by_agent(history).flatten(3)
+            steps.history = by_agent(history["observation"]).flatten(3)
         return steps
 
     @cached_property
@@ -130,13 +135,17 @@ class Transitions:
 
     def _step(self, observations: Tensor, legal: Tensor | None, actions: Tensor | None, when: int) -> Step:
         step = Step(observations, self.seats, None if legal is None else self.own(legal), actions)
+        if self.weights is not None:
+            step.weights, step.all_legal = self.own(self.weights), legal
         if self.first is None:
             return step
-        first, length, steps, cut = self.first[:, :1].unflatten(2, (-1, self.length)), self.length, self.steps, self.cut
+        length, steps, cut = self.length, self.steps, self.cut
+        first = self.own(self.first).unflatten(2, (-1, length))
+        observes = None if self.observes is None else self.own(self.observes).unflatten(2, (-1, length))
         history = Step(self.observations if self.history is None else self.history, self.seats)
 
         def recall(network: Network, weights: Tensor) -> Tensor:
-            states = network.states(history, first, weights)
+            states = network.states(history, first, weights, observes=observes)
             if steps is None or cut is None:
                 return states[when]
             # An action that was taken before its sequence began has no memory, like the sequence's first.

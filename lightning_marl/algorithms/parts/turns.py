@@ -6,7 +6,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase
 from torch import Tensor
 
-from lightning_marl.functional.returns import Episodes, gae
+from lightning_marl.functional.returns import Episodes
 
 LEARNED = "agents", "learned"  # true where an earlier update has learned from the action
 
@@ -23,14 +23,16 @@ class Turns:
         self._ends, self._cut = ~waiting | done, waiting.clone()
         self._cut[..., :-1] &= done[..., :-1]
         self._first, self._last = Episodes(self._ends).borders
-        self.steps = self._last - torch.arange(done.shape[-1], device=done.device) + 1
+        time = torch.arange(done.shape[-1], device=done.device)
+        self.steps, self._waited = self._last - time + 1, time - self._first
         self.unfinished = ~self.at_end(self._ends)
 
     def at_end(self, x: Tensor) -> Tensor:
         return x.gather(-1, self._last)
 
     def total(self, reward: Tensor, gamma: float) -> Tensor:
-        return gae(reward, self._ends, gamma, 1)
+        """Each turn's discounted reward, with the graph of `reward`."""
+        return torch.zeros_like(reward).scatter_add(-1, self._first, reward * gamma ** self._waited.to(reward.dtype))
 
     def next_value(self, value: Tensor, next_value: Tensor) -> Tensor:
         """The value of the next turn. If a time limit cuts the wait, that of this turn stands in for it."""

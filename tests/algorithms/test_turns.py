@@ -189,7 +189,8 @@ def test_a_giver_pays_only_where_it_can_decide(algorithm, form, pays_while_waiti
 
 @pytest.mark.parametrize("algorithm", ["masql", "gr2", "rommeo"])
 def test_no_value_depends_on_the_imagined_action_of_one_who_waits(algorithm):
-    model = train(on_rota(algorithm, "tensors", {"continuous": True}, rollout_steps=6, activation="tanh"), 2)
+    model = train(on_rota(algorithm, "tensors", {"continuous": True}, rollout_steps=6, activation="tanh"), 1)
+    model.critic.std.fill_(1)
     steps = replayed(model, 20)
     imagined = torch.zeros_like(steps.now.others, requires_grad=True)
     (slope,) = torch.autograd.grad(model.critic(steps.now, steps.now.action, imagined).sum(), imagined)

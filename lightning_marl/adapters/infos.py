@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -21,9 +20,9 @@ def record_info(info: object, frame: Frame, row: int) -> None:
             frame.tally(name)[row] += float(value), 1
 
 
-def record_batched_info(info: Any, frame: Frame, given: Flags) -> None:
+def record_batched_info(info: object, frame: Frame, given: Flags) -> None:
     """The same for a mapping of tensors `[env]` or `[env, 1]`, of which only the `given` rows count."""
-    for name, value in info.items():
+    for name, value in info.items() if isinstance(info, Mapping) else ():
         if name != MASK and isinstance(value, Tensor) and value.numel() == len(given):
             values = value.detach().cpu().double().numpy().ravel()
             counted = given & (np.abs(values) <= MAX_FLOAT32)

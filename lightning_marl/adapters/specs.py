@@ -64,7 +64,7 @@ class Member:
         self._actions: dict[Any, TensorSpec] = dict(actions.items(True, True))
         specs = self._actions.values()
         self.space: Discrete | Box
-        if all(isinstance(spec, Categorical | OneHot) for spec in specs):
+        if all(isinstance(spec, Categorical | OneHot) or _is_integer_box(spec) for spec in specs):
             self._branches = {key: self._branches_of(spec) for key, spec in self._actions.items()}
             self._all_branches = [size for sizes in self._branches.values() for size in sizes]
             self.space = joint_choice(self.name, self._all_branches)
@@ -98,11 +98,15 @@ class Member:
         for (key, spec), part in zip(self._actions.items(), torch.tensor(values).split(sizes, 1), strict=True):
             if isinstance(spec, OneHot):
                 part = torch.cat(list(map(torch.nn.functional.one_hot, part.T, self._branches[key])), 1)
+            if _is_integer_box(spec):
+                part = part + torch.tensor(self._limit(spec, "low")).long()
             entries[key] = part.reshape(spec.shape).to(spec.device, spec.dtype)
         return entries
 
     def _branches_of(self, spec: Any) -> list[int]:
         count = spec.shape.numel() // self._num_envs
+        if _is_integer_box(spec):
+            return [int(width) + 1 for width in self._limit(spec, "high") - self._limit(spec, "low")]
         if isinstance(spec, MultiCategorical):
             return list(spec.nvec.expand(spec.shape).reshape(self._num_envs, -1)[0].tolist())
         if isinstance(spec, OneHot):
@@ -113,6 +117,10 @@ class Member:
         if isinstance(spec, Unbounded):
             return np.full(spec.shape.numel() // self._num_envs, -np.inf if end == "low" else np.inf)
         return np.asarray(getattr(spec.space, end).expand(spec.shape).reshape(self._num_envs, -1)[0].cpu(), np.float64)
+
+
+def _is_integer_box(spec: Any) -> bool:
+    return isinstance(spec, Bounded) and not spec.dtype.is_floating_point
 
 
 def as_tuple(key: str | Key) -> Key:

@@ -1,6 +1,7 @@
 """Any multi-agent TorchRL `EnvBase`."""
 
 import inspect
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,6 +15,7 @@ from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 from lightning_marl import imports
 from lightning_marl.adapters.faults import closed_on_failure, numbers
+from lightning_marl.adapters.infos import record_batched_info
 from lightning_marl.adapters.simulator import (
     Flags,
     Frame,
@@ -77,10 +79,11 @@ class _Batch(Simulator):
         super().__init__(Layout(names, shapes, spaces, horizon), request.num_envs)
         self._ended = np.zeros((self.num_envs, len(names)), bool)
         self._present = self._ended.copy()
+        self._takes_seeds = True
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
-        self._env.set_seed(int(seeds[which][0]))
-        if which.all():
+        if which.all():  # seeding may restart every environment, as that of TorchRL's PettingZoo wrapper does
+            self._seed(int(seeds[0]))
             self._now = self._env.reset()
         else:
             for key in self._env.reset_keys:  # one beside each "done", of which the root need have none
@@ -110,6 +113,8 @@ class _Batch(Simulator):
             terminated, truncated, done = (self._column(name, own) != 0 for name in ("terminated", "truncated", "done"))
             frame.terminated[:, seat] = terminated | (all_terminated & ~truncated)
             self._ended[:, seat] |= done & acted[:, seat]
+            record_batched_info(own.get("info", None), frame, which & acted[:, seat])
+        record_batched_info(following.get("info", None), frame, which)
         frame.ended[:] = self._column("done", following)
         if (acted & ~frame.present & ~self._ended)[which & ~frame.ended].any():
             raise RunError("the environment masks an agent that is not done. Agents must move at once, not in turns.")
@@ -126,6 +131,14 @@ class _Batch(Simulator):
 
     def close(self) -> None:
         self._env.close(raise_if_closed=False)
+
+    def _seed(self, seed: int) -> None:
+        try:
+            if self._takes_seeds:
+                self._env.set_seed(seed)
+        except NotImplementedError as error:  # as from TorchRL's SMACv2 and Melting Pot wrappers
+            self._takes_seeds = False
+            warnings.warn(f"The environment takes no seed, so this run cannot be repeated: {error}", stacklevel=1)
 
     def _flags(self, which: Flags) -> torch.Tensor:
         return torch.tensor(which, device=self._env.device)

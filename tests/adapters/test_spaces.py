@@ -19,6 +19,11 @@ from tests.adapters.parts import Relay
         (spaces.Discrete(3, start=-1), 3),
         (spaces.MultiDiscrete([[2, 3], [1, 2]], start=[[1, 1], [5, 0]]), 12),
         (spaces.MultiBinary(3), 8),
+        (spaces.MultiDiscrete([2, 3], np.uint8), 6),
+        (spaces.Box(-128, 127, (), np.int8), 256),
+        (spaces.Box(np.array([[-2], [7]]), np.array([[0], [8]]), dtype=np.int32), 6),
+        (spaces.Box(2**64 - 3, 2**64 - 1, (1,), np.uint64), 3),
+        (spaces.Tuple([spaces.Box(0, 1, (2,), np.bool_), spaces.Discrete(2)]), 8),
         (spaces.Dict(move=spaces.Discrete(2, start=4), say=spaces.Tuple([spaces.MultiBinary(1)] * 2)), 8),
     ],
 )
@@ -52,7 +57,7 @@ def test_boxes_keep_their_units_where_they_can():
     ("space", "words"),
     [
         (spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]), "all discrete or all real"),
-        (spaces.Box(0, 3, (2,), np.int64), "all discrete or all real"),
+        (spaces.Box(0, np.inf, (2,), np.int64), "integers without bounds"),
         (spaces.Text(4), "no policy here"),
         (spaces.MultiDiscrete([10] * 5), "100,000 actions"),
     ],
@@ -84,6 +89,82 @@ def test_an_observation_is_as_wide_as_the_product_of_its_shape():
         seen.flat({"board": board})
 
 
+LANE_AND_WEAPON = spaces.Dict(lane=spaces.Discrete(3), weapon=spaces.Discrete(2))
+
+
+@pytest.mark.parametrize(
+    ("space", "mask"),
+    [
+        (LANE_AND_WEAPON, {"weapon": np.int8([0, 1]), "lane": np.int8([1, 0, 1])}),
+        (LANE_AND_WEAPON, {"weapon": None, "lane": np.int8([0, 0, 1])}),
+        (spaces.Tuple([LANE_AND_WEAPON, spaces.Discrete(2)]), ({"weapon": np.int8([1, 0]), "lane": None}, None)),
+        (
+            spaces.Dict(aim=spaces.MultiDiscrete([2, 2]), keys=spaces.MultiBinary(3)),
+            {"keys": np.int8([0, 1, 2]), "aim": (np.int8([1, 1]), np.int8([0, 1]))},
+        ),
+    ],
+)
+def test_a_mask_allows_just_what_gymnasium_samples_with_it(space, mask):
+    def flat(action):
+        return tuple(spaces.flatten(space, action))
+
+    actions = Actions("a", space)
+    space.seed(0)
+    allowed = {flat(actions.native(k)) for k in np.flatnonzero(actions.legal(mask))}
+    assert allowed == {flat(space.sample(mask)) for _ in range(100)}
+
+
+@pytest.mark.parametrize(
+    ("mask", "words"), [({"line": [1, 1, 1]}, r"entries \['line'\]"), ({"lane": [1, 1]}, r"'lane', has shape \(2,\)")]
+)
+def test_a_mask_that_does_not_match_the_actions_is_named(mask, words):
+    with pytest.raises(lm.RunError, match=words):
+        Actions("a", LANE_AND_WEAPON).legal(mask)
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.int64])
+def test_discrete_observations_are_checked_by_range_whatever_their_type(dtype):
+    space = spaces.MultiDiscrete([[2, 3], [4, 2]], dtype, seed=0, start=[[1, 0], [5, 0]])
+    seen = Observations("a", space)
+    for value in (space.sample() for _ in range(5)):
+        assert seen.flat(value).tolist() == spaces.flatten(space, value).tolist()
+    for wrong in (0, 3, 1.5, np.nan):
+        with pytest.raises(lm.RunError, match="which is not in MultiDiscrete"):
+            seen.flat([[wrong, 0], [5, 0]])
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, np.array, lambda x: [x], lambda x: torch.tensor([[x]])])
+def test_a_single_number_is_a_scalar_or_an_array_at_any_depth(wrap):
+    space = spaces.Tuple([spaces.Box(0, 9, ()), spaces.Dict(a=spaces.Box(0, 9, (1,)), b=spaces.Discrete(2))])
+    assert Observations("a", space).flat((wrap(3.0), {"a": wrap(4.0), "b": wrap(1)})).tolist() == [3, 4, 0, 1]
+    with pytest.raises(lm.RunError, match=r"should have shape \(2,\)"):
+        Observations("a", spaces.Box(0, 9, (2,))).flat(wrap(3.0))
+
+
+def test_text_and_alternatives_become_one_hot():
+    space = spaces.OneOf([spaces.Text(2, charset="ba"), spaces.Box(0, 9, (1,))])
+    seen = Observations("a", space)
+    assert seen.flat((0, "b")).tolist() == [1, 0, 0, 1, 0, 0, 0]
+    assert seen.flat((np.int64(1), [7])).tolist() == [0, 1, 0, 0, 0, 0, 7]
+    for wrong, kind in (((0, "c"), "Text"), ((2, "a"), "OneOf")):
+        with pytest.raises(lm.RunError, match=f"which is not in {kind}"):
+            seen.flat(wrong)
+    with pytest.raises(lm.ConfigError, match="no policy here can read"):
+        Observations("a", spaces.Graph(spaces.Discrete(2), None))
+
+
+@pytest.mark.parametrize("stack", [False, True])
+def test_a_sequence_is_padded_and_every_item_counts(stack):
+    birds = spaces.Sequence(spaces.Dict(height=spaces.Box(0, 0, (1,)), kind=spaces.Discrete(1)), stack=stack)
+    seen = Observations("a", spaces.Dict(birds=birds), max_items=2)
+    for count, expected in enumerate(([0] * 6, [1, 0, 1, 0, 0, 0], [1, 0, 1] * 2)):
+        assert seen.flat({"birds": birds.sample((count, None))}).tolist() == expected
+    with pytest.raises(lm.RunError, match=r"has 3 items, but --env\.max_items is 2"):
+        seen.flat({"birds": birds.sample((3, None))})
+    with pytest.raises(lm.ConfigError, match="max_items must say"):
+        Observations("a", birds)
+
+
 def member(**actions):
     return Member(
         "a", "agents", 0, Composite(observation=Unbounded((2, 1)), shape=(2,)), Composite(actions, shape=(2,))
@@ -98,6 +179,7 @@ def member(**actions):
         ({"action": MultiOneHot([2, 3], (2, 5))}, 6),
         ({"action": MultiCategorical([2, 3], (2, 2))}, 6),
         ({"action": Binary(3, (2, 3))}, 8),
+        ({"action": Bounded(-1, 1, (2, 2), dtype=torch.int32)}, 9),
         ({"move": Categorical(3, (2,)), "say": OneHot(2, (2, 2))}, 6),
     ],
 )

@@ -11,7 +11,7 @@ from lightning_marl.errors import ConfigError, suggestion
 def registered(pettingzoo: Any, task: str) -> Callable[..., Any] | None:
     """What makes the environment of an ID or a MODULE:ID, in parallel form if it has one. None if `task` names code."""
     place, _, name = task.rpartition(":")
-    if imports.is_file(name) or (place and hasattr(imports.load(place), name)):
+    if imports.is_local(task) or imports.is_file(name) or (place and hasattr(imports.load(place), name)):
         return None
     if name.startswith("mpe/"):
         imports.load("mpe2")  # it registers its environments as it is imported

@@ -100,6 +100,8 @@ def pack(columns: Columns, agents: int, device: torch.device) -> TensorDict:
     """Nest the columns in TorchRL's layout, in which rewards, flags and counts end in an axis of 1."""
     shape = columns["next", "done"].shape
     columns["next", "truncated"] = columns["next", "done"] & ~columns["next", "terminated"]
+    for flag in ("done", "terminated", "truncated"):  # No step begins in an episode that has ended.
+        columns[(flag,)] = torch.zeros_like(columns["next", "done"])
     columns[("step_count",)] = columns["next", "step_count"] - 1
     scalars = ("reward", "episode_reward", "done", "terminated", "truncated", "counted", "step_count", "table_row")
     tree: dict[str, Any] = {}

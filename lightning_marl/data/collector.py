@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import torch
@@ -119,7 +119,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         if self.external is not None:
             self._unfinished = None  # A simulator cannot go back, should this batch be cut short.
         steps = self._play(envs, seating, stream, episodes)
-        while True:
+        for piece in count():
             # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
             with torch.inference_mode() if self.external is None else nullcontext():
                 played = list(islice(steps, length))
@@ -127,9 +127,20 @@ class Collector(BaseCollector):  # type: ignore[misc]
                 break
             columns, earlier = stack(played), episodes["episode_reward"]
             episodes["episode_reward"] = add_episode_rewards(columns, earlier, self.rollout_steps is None)
+            columns["collector", "traj_ids"] = self._episode_ids(columns["next", "step_count"], piece * (length or 0))
             yield pack(columns, game.num_agents, game.device)
         self._unfinished = None if self.rollout_steps is None else episodes
         self.collected += 1
+
+    def _episode_ids(self, step_count: Tensor, first_step: int) -> Tensor:
+        """An id is made of the seed, the environment and when the episode began, so it needs no saved state."""
+        device, (_, envs, steps) = step_count.device, step_count.shape
+        seeds = torch.tensor([seed % 2**23 << 40 for seed in self.seeds], device=device)
+        places = seeds[:, None, None] + torch.arange(envs, device=device)[:, None]
+        if self.rollout_steps is None:
+            return (places + self.collected * envs).expand_as(step_count).contiguous()
+        now = self.collected * self.rollout_steps + first_step + 1
+        return places.add(torch.arange(now, now + steps, device=device) - step_count, alpha=envs)
 
     def _start(self, envs: ParallelEnvs, seating: Seating, stream: Stream) -> dict[str, Any]:
         """New episodes everywhere, in the form in which checkpoints hold unfinished ones."""

@@ -8,8 +8,8 @@ from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from lightning_marl.envs.episodes import advance, legal_actions, select
-from lightning_marl.envs.game import Box, Game, Image
+from lightning_marl.envs.episodes import Transition, advance, legal_actions, select
+from lightning_marl.envs.game import Box, Game, Image, Outcome
 from lightning_marl.options import Count, validated
 
 
@@ -63,12 +63,25 @@ class GameEnv(EnvBase):  # type: ignore[misc]
     def _step(self, tensordict: TensorDictBase) -> TensorDictBase:
         noise = self._noise(self.game.step_noise)
         step = advance(self.game, self._state, self._step_count, tensordict["agents", "action"], noise)
+        if (stepped := tensordict.get("_step", None)) is not None:
+            step = self._only_where(stepped.view(-1), step, tensordict)
         self._state, self._step_count = step.outcome.state, step.step_count
         self._episode_reward = self._episode_reward + step.outcome.reward[..., None]
         result = self._observe(step.outcome.events)
         result["agents", "reward"] = step.outcome.reward[..., None]
         flags = {"done": step.done, "terminated": step.terminated, "truncated": step.truncated}
         return result.update({name: flag[:, None].clone() for name, flag in flags.items()})
+
+    def _only_where(self, stepped: Tensor, step: Transition, tensordict: TensorDictBase) -> Transition:
+        """In a partial step, the other environments keep their state and their flags, and earn nothing."""
+        terminated, done = (
+            torch.where(stepped, getattr(step, name), tensordict.get(name, torch.zeros_like(stepped)).view(-1))
+            for name in ("terminated", "done")
+        )
+        state, events = select(stepped, step.outcome.state, self._state), step.outcome.events
+        reward = step.outcome.reward.masked_fill(~stepped[:, None], 0)
+        outcome = Outcome(state, reward, terminated, select(stepped, events, self._no_events))
+        return Transition(outcome, torch.where(stepped, step.step_count, self._step_count), terminated, done)
 
     def _trial_events(self) -> dict[str, Tensor]:
         """A game does not declare its events, so one step of legal actions finds them."""

@@ -3,6 +3,7 @@
 import multiprocessing
 import signal
 import threading
+from contextlib import suppress
 from functools import partial
 
 import gymnasium
@@ -20,6 +21,7 @@ from tests.adapters.parts import Relay, played, uniform_collector
 from tests.adapters.torchrl_parts import Countdown
 
 pytestmark = pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
+FAMILIES = "lola", "pg", "masac", "pr2", "lio", "inequity_aversion"
 
 
 def scores(game, episodes=2):
@@ -91,6 +93,55 @@ def test_dictionaries_by_agent_end_with_all_and_a_missing_reward_is_zero(how, pl
     assert (metrics["eval/info/own"], metrics["eval/info/time"]) == (1, 2)
 
 
+class Scripted(gymnasium.Env):
+    """In RLlib's manner. It returns the given steps, and takes actions from just those who were shown something."""
+
+    observation_space = action_space = spaces.Dict(a=spaces.Discrete(9), b=spaces.Discrete(9))
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def reset(self, seed=None, options=None):
+        self.coming, self.movers = iter(self.steps), {"a"}
+        return {"a": 0}, {}
+
+    def step(self, actions):
+        assert set(actions) == self.movers
+        observations, rewards, terminated, truncated = next(self.coming)
+        self.movers = {agent for agent in observations if not terminated.get(agent)}
+        return observations, rewards, terminated, truncated, {}
+
+
+def scripted(*steps):
+    return played(lm.GymnasiumGame(partial(Scripted, steps)))[0, 0]
+
+
+def test_dictionaries_by_agent_may_take_turns_and_be_cut_with_no_last_observation():
+    batch = scripted(({"b": 1}, {}, {}, {}), ({"a": 2}, {"a": 3}, {}, {}), ({}, {"b": 4}, {}, {"__all__": True}))
+    assert batch["agents", "mask"].T.tolist() == [[True, False, True], [False, True, False]]
+    assert batch["next", "agents", "episode_reward"][-1, :, 0].tolist() == [3, 4]
+    assert batch["next", "agents", "observation"][-1, 0].argmax() == 2
+    assert batch["next", "truncated"][-1]
+
+
+def test_an_agent_that_is_shown_something_after_its_end_plays_again():
+    batch = scripted(({"b": 1}, {}, {"a": True}, {}), ({"a": 2, "b": 2}, {}, {}, {}), ({}, {}, {"__all__": True}, {}))
+    assert batch["agents", "mask"].T.tolist() == [[True, False, True], [False, True, True]]
+
+
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (({"a": 1}, {}, {"all": True}, {}), "flag names 'all'"),
+        (({"a": 1}, {"c": 1}, {}, {}), "reward names 'c'"),
+        (({}, {}, {}, {}), "no observation to act on"),
+    ],
+)
+def test_dictionaries_that_do_not_fit_the_agents_are_named(step, words):
+    with pytest.raises(lm.RunError, match=words):
+        scripted(step)
+
+
 def test_a_registered_limit_cuts_dictionaries_by_agent(monkeypatch):
     spec = gymnasium.envs.registration.EnvSpec("Named-v0", Named, max_episode_steps=2)
     monkeypatch.setitem(gymnasium.registry, spec.id, spec)
@@ -147,13 +198,32 @@ class Talkative(Relay):
         return *result, infos
 
 
-def test_infos_are_logged_as_means_over_the_agents_and_steps_that_give_them():
-    sizes = {"trainer.max_steps": 1, "model.num_envs": 2, "evaluation.episodes": 2, "seeds": 2}
-    run = lm.fit("ippo", "pettingzoo", overrides={"env.task": Talkative, "env.horizon": 4, **sizes})
-    for seed in run.summary["seeds"]:
-        logged = {name: x for name, x in seed["metrics"].items() if "/info/" in name and "luck" not in name}
-        means = {"time": 13 / 6, "won": 1}
-        assert logged == pytest.approx({f"{p}/info/{name}": x for p in ("train", "eval") for name, x in means.items()})
+@pytest.mark.parametrize("method", ["ippo", "iql", *(pytest.param(x, marks=pytest.mark.system) for x in FAMILIES)])
+def test_infos_are_logged_as_means_over_the_agents_and_steps_that_give_them(method):
+    sizes = {"trainer.max_steps": 2, "model.num_envs": 2, "evaluation.episodes": 2, "seeds": 2}
+    sizes |= {"model.rollout_steps": 4, "model.warmup_frames": 0} if method in ("iql", "masac", "pr2") else {}
+    task = {"env.task": Talkative, "env.arguments": {"early": 4}, "env.horizon": 4}
+    metrics = lm.fit(method, "pettingzoo", overrides=task | sizes).metrics
+    logged = metrics.groupby("seed").last().filter(regex="/info/(?!luck)").to_dict("list")
+    assert logged == {f"{p}/info/{name}": [x] * 2 for p in ("train", "eval") for name, x in (("time", 2.5), ("won", 1))}
+
+
+def test_an_info_that_first_comes_late_in_a_run_gets_its_column():
+    class Late(Relay):
+        episodes = 0
+
+        def step(self, actions):
+            *result, infos = super().step(actions)
+            self.episodes += not self.agents
+            return *result, infos | {"late": {"record": 7} if self.episodes > 1 else {}}
+
+    sizes = {"trainer.max_steps": 2, "trainer.log_every_n_steps": 1, "model.num_envs": 1, "evaluation.episodes": 1}
+    metrics = lm.fit("ippo", "pettingzoo", overrides={"env.task": Late, "env.horizon": 4, **sizes}).metrics
+    assert metrics[["step", "train/info/record"]].dropna().to_numpy().tolist() == [[2, 7]]
+
+
+def test_an_agent_that_has_left_adds_nothing_to_the_infos():
+    assert scores(lm.PettingZooGame(Talkative))["eval/info/time"] == pytest.approx((1 + 2 + 1 + 2 + 3 + 4) / 6)
 
 
 def test_an_info_that_only_some_batches_give_keeps_its_mean():
@@ -181,10 +251,8 @@ class Hanging(Relay):
 
     def hang(self, *_, **__):
         while True:
-            try:
+            with suppress(Exception):  # as an environment that retries would
                 threading.Event().wait()
-            except Exception:  # as an environment that retries would
-                continue
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 from torchrl.collectors import Collector
+from torchrl.collectors.utils import split_trajectories
 
 import lightning_marl as lm
 from lightning_marl.algorithms.parts.rollout import Rollout
@@ -56,6 +57,44 @@ def test_segments_continue_their_episodes_until_a_reset(collector):
     assert collector.collect()["step_count"][:, :, 0].any()
     collector.reset()
     assert not collector.collect()["step_count"][:, :, 0].any()
+
+
+@pytest.mark.parametrize("steps", [3, None])
+def test_each_episode_has_one_id_of_its_own_over_seeds_batches_and_pieces(collector, steps):
+    collector.rollout_steps = steps
+    batch = torch.cat([*collector, *collector.pieces(2)], 2)
+    played = batch[batch["collector", "mask"]]
+    ids, begins = played["collector", "traj_ids"], played["step_count"][:, 0] == 0
+    assert torch.equal(ids[1:] != ids[:-1], begins[1:])
+    assert len(ids.unique()) == begins.sum() > 8
+    episodes = split_trajectories(played.exclude(("collector", "mask")), prefix="collector")
+    assert len(episodes) == begins.sum()
+    assert not episodes["step_count"][:, 0].any()
+
+
+def test_a_batch_has_torchrls_flags_at_its_root(collector):
+    batch = torch.cat([collector.collect() for _ in range(4)], 2)
+    assert batch["next", "done"].any()
+    for flag in ("done", "terminated", "truncated"):
+        assert torch.equal(batch[flag], torch.zeros_like(batch["next", flag]))
+
+
+def test_a_partial_step_leaves_the_other_environments_as_they_are():
+    env = lm.make_env(Cue(), 2)
+    now = env.reset()
+    counts = []
+    for stepped in ([True, False], [True, False], [False, True]):
+        stepped = torch.tensor(stepped)
+        now["agents", "action"] = (now["agents", "observation"][..., 0] > 0).long()
+        step = env.step(now.set("_step", stepped))
+        following = step["next"]
+        assert torch.equal(following["agents", "observation"][~stepped], step["agents", "observation"][~stepped])
+        for paid in (following["agents", "reward"][..., 0], following["events", "hit"]):
+            assert torch.equal(paid, stepped[:, None].expand(2, 2).float())
+        counts.append((following["step_count"][:, 0].tolist(), following["terminated"][:, 0].tolist()))
+        now = env.step_mdp(step)
+    assert counts == [([1, 0], [False, False]), ([2, 0], [True, False]), ([2, 1], [True, False])]
+    assert following["agents", "episode_reward"].flatten().tolist() == [2, 2, 1, 1]
 
 
 def test_a_state_dict_is_a_snapshot(collector):

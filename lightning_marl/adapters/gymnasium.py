@@ -100,6 +100,8 @@ class CheckedEnv:
         parameters = inspect.signature(env.unwrapped.reset).parameters
         if "seed" not in parameters and not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             raise ConfigError(f"the environment's reset takes no seed. {RETIRED_GYM}")
+        if any(kind.__name__ == "GymV21CompatibilityV0" for kind in type(env.unwrapped).__mro__):
+            env.unwrapped.step = partial(_retired_step, env.unwrapped.gym_env)
         self._ask = env.get_wrapper_attr("get_avail_actions") if env.has_wrapper_attr("get_avail_actions") else None
 
     def reset(self, seed: int) -> tuple[Any, ...]:
@@ -119,6 +121,13 @@ class CheckedEnv:
         if isinstance(info, Mapping) and info.get(MASK) is not None:
             return info[MASK]
         return self._ask() if self._ask else None
+
+
+def _retired_step(env: Any, action: Any) -> tuple[Any, ...]:
+    """It replaces Shimmy's, which reads a list or a dictionary of flags as true, and so ends each episode at once."""
+    observations, reward, done, info = env.step(action)
+    cut = isinstance(info, dict) and info.pop("TimeLimit.truncated", False)
+    return (observations, reward, False, done, info) if cut else (observations, reward, done, False, info)
 
 
 def _is_info(value: Any) -> bool:

@@ -168,6 +168,29 @@ def test_the_retired_interface_is_refused_in_a_gymnasium_class(methods):
         played(lm.GymnasiumGame(type("Old", (Listed,), methods)))
 
 
+@pytest.mark.parametrize("cut", [False, True])
+def test_the_remedy_works_with_a_flag_per_agent(cut):
+    gym, shimmy = pytest.importorskip("gym"), pytest.importorskip("shimmy")
+
+    class Old(gym.Env):
+        observation_space = action_space = gym.spaces.Tuple([gym.spaces.Discrete(4)] * 2)
+
+        def seed(self, seed):
+            self.time = 0
+
+        def reset(self):
+            return 0, 0
+
+        def step(self, actions):
+            self.time += 1
+            done = [self.time >= 2, self.time == 3]
+            return (self.time,) * 2, [1, 1], done, {"TimeLimit.truncated": cut and self.time == 3}
+
+    batch = played(lm.GymnasiumGame(lambda: shimmy.GymV21CompatibilityV0(env=Old())))[0, 0]
+    assert batch["agents", "mask"].sum(0).tolist() == [2, 3]
+    assert batch["next", "truncated"][:, 0].tolist() == [False, False, cut]
+
+
 def test_pettingzoo_takes_an_id_with_its_arguments():
     game = lm.PettingZooGame("mpe/simple_spread-v4", {"N": 2, "max_cycles": 3})
     assert (played(game) == played(lm.PettingZooGame("mpe2.simple_spread_v4", {"N": 2, "max_cycles": 3}))).all()
@@ -202,7 +225,8 @@ class Talkative(Relay):
 def test_infos_are_logged_as_means_over_the_agents_and_steps_that_give_them(method):
     sizes = {"trainer.max_steps": 2, "model.num_envs": 2, "evaluation.episodes": 2, "seeds": 2}
     sizes |= {"model.rollout_steps": 4, "model.warmup_frames": 0} if method in ("iql", "masac", "pr2") else {}
-    task = {"env.task": Talkative, "env.arguments": {"early": 4}, "env.horizon": 4}
+    arguments = {"early": 4, "continuous": method in ("masac", "pr2")}
+    task = {"env.task": Talkative, "env.arguments": arguments, "env.horizon": 4}
     metrics = lm.fit(method, "pettingzoo", overrides=task | sizes).metrics
     logged = metrics.groupby("seed").last().filter(regex="/info/(?!luck)").to_dict("list")
     assert logged == {f"{p}/info/{name}": [x] * 2 for p in ("train", "eval") for name, x in (("time", 2.5), ("won", 1))}

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from gymnasium.vector.utils import create_empty_array
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, MultiOneHot, OneHot, Unbounded
 
 import lightning_marl as lm
@@ -158,7 +159,8 @@ def test_a_sequence_is_padded_and_every_item_counts(stack):
     birds = spaces.Sequence(spaces.Dict(height=spaces.Box(0, 0, (1,)), kind=spaces.Discrete(1)), stack=stack)
     seen = Observations("a", spaces.Dict(birds=birds), max_items=2)
     for count, expected in enumerate(([0] * 6, [1, 0, 1, 0, 0, 0], [1, 0, 1] * 2)):
-        assert seen.flat({"birds": birds.sample((count, None))}).tolist() == expected
+        empty = create_empty_array(birds.feature_space, 0) if stack else ()  # Gymnasium cannot sample it stacked.
+        assert seen.flat({"birds": birds.sample((count, None)) if count else empty}).tolist() == expected
     with pytest.raises(lm.RunError, match=r"has 3 items, but --env\.max_items is 2"):
         seen.flat({"birds": birds.sample((3, None))})
     with pytest.raises(lm.ConfigError, match="max_items must say"):

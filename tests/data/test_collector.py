@@ -55,8 +55,10 @@ def test_segments_equal_those_of_torchrls_own_collector(transformed):
     ours = lm.Collector(Corridor(), walkers(1, 0), [0], 2, rollout_steps=5, batches=3)
     assert len(ours) == len(stock)
     for batch, expected in zip(ours, stock, strict=True):
-        for key in set(batch.keys(True, True)) - {("collector", "mask")}:
+        for key in set(batch.keys(True, True)) - {("collector", "mask"), ("collector", "traj_ids")}:
             assert_close(batch[key][0], expected[key], msg=str(key))
+        own, theirs = (each["collector", "traj_ids"].flatten() for each in (batch, expected))
+        assert torch.equal(own[:, None] == own, theirs[:, None] == theirs)
 
 
 def test_state_carries_unfinished_episodes_and_the_noise():

@@ -27,7 +27,8 @@ class TurnEnv(NamedEnv):
         env, mover = self._env, self._env.agent_selection
         seat = self._roster.seat(mover)
         env.step(self._actions[seat].native(action[seat]))
-        record_info(env.infos.get(mover), frame, row)
+        for info in env.infos.values():  # The last move ends the game for those who wait, too.
+            record_info(info, frame, row)
         self._next_turn(dict(env.rewards), frame, row)
 
     def _next_turn(self, rewards: Mapping[Any, Any], frame: Frame, row: int) -> None:

@@ -15,7 +15,7 @@ from lightning_marl.adapters.actions import MASK
 from lightning_marl.adapters.faults import RETIRED_GYM, closed_on_failure, numbers, refuse_retired_gym, require
 from lightning_marl.adapters.gym_style import GymStyleEnv, GymStyleGame, with_pictures
 from lightning_marl.adapters.infos import record_info
-from lightning_marl.adapters.pettingzoo import _ParallelEnv
+from lightning_marl.adapters.pettingzoo import SimultaneousEnv
 from lightning_marl.adapters.rllib import RLlibEnv
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Flags, Frame, Numbers, Opener
@@ -57,7 +57,7 @@ def _make_env(task: Task, arguments: Arguments, max_items: int | None, watched: 
         if isinstance(observed, Sequence) and isinstance(actions, Sequence) and len(observed) == len(actions):
             return _TupleEnv(checked, observed, actions, limit, max_items)
         if isinstance(observed, Mapping) and isinstance(actions, Mapping) and set(observed) == set(actions):
-            return _ParallelEnv(RLlibEnv(checked, observed, actions, limit), max_items)
+            return SimultaneousEnv(RLlibEnv(checked, observed, actions, limit), max_items, None)
         raise ConfigError(
             "the spaces must be dictionaries, lists or tuples with an entry per agent; "
             f"they are {observed} and {actions}."

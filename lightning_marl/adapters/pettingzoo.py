@@ -75,11 +75,11 @@ def _make_env(
         raise ConfigError(f"the task must make a PettingZoo ParallelEnv or AECEnv, not a {type(env).__name__}.")
     env = with_pictures(env, make, arguments) if watched else env
     with closed_on_failure(env):
-        kind = TurnEnv if isinstance(env, pettingzoo.AECEnv) else _ParallelEnv
+        kind = TurnEnv if isinstance(env, pettingzoo.AECEnv) else SimultaneousEnv
         return kind(env, max_items, max_agents)
 
 
-class _ParallelEnv(NamedEnv):
+class SimultaneousEnv(NamedEnv):
     """An agent with no legal action is still given one, as the interface demands an action for all in `agents`."""
 
     def __init__(self, env: Any, max_items: int | None, max_agents: int | None) -> None:

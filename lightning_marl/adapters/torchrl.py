@@ -105,20 +105,19 @@ class _Batch(Simulator):
         # "_step" tells TorchRL to skip ended environments. A batch that is one simulation may step them anyway.
         result = self._env.step(self._now if which.all() else self._now.set("_step", self._flags(which)))
         following, self._now = result["next"], self._env.step_mdp(result).exclude("_step")
-        views, acted = self._own(following), self._present
+        views, playing = self._own(following), self._present
         frame, all_terminated = self._frame(views), self._column("terminated", following) != 0
         for seat, (member, own) in enumerate(zip(self._members, views, strict=True)):
             paying = own if "reward" in own else following
             frame.reward[:, seat] = self._column("reward", paying, f" for {member.name}")
             terminated, truncated, done = (self._column(name, own) != 0 for name in ("terminated", "truncated", "done"))
             frame.terminated[:, seat] = terminated | (all_terminated & ~truncated)
-            self._ended[:, seat] |= done & acted[:, seat]
-            record_batched_info(own.get("info", None), frame, which & acted[:, seat])
+            self._ended[:, seat] |= done & playing[:, seat]
+            record_batched_info(own.get("info", None), frame, which & playing[:, seat])
         record_batched_info(following.get("info", None), frame, which)
         frame.ended[:] = self._column("done", following)
-        if (acted & ~frame.present & ~self._ended)[which & ~frame.ended].any():
-            raise RunError("the environment masks an agent that is not done. Agents must move at once, not in turns.")
-        frame.present[:] &= ~self._ended
+        frame.unseen[:] = playing & ~frame.present & ~self._ended  # An agent that is masked but not done waits.
+        frame.present[:] = (frame.present | frame.unseen) & ~self._ended
         self._present = frame.present.copy()
         frame.ended[:] |= ~self._present.any(1)
         return frame

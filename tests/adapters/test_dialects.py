@@ -19,6 +19,7 @@ from lightning_marl import imports
 from lightning_marl.evaluation.metrics import metrics_by_episode, sampled_metrics
 from tests.adapters.parts import Relay, played, uniform_collector
 from tests.adapters.torchrl_parts import Countdown
+from tests.adapters.turn_parts import Alternating
 
 pytestmark = pytest.mark.filterwarnings("ignore:PettingZoo in TorchRL")
 FAMILIES = "lola", "pg", "masac", "pr2", "lio", "inequity_aversion"
@@ -256,6 +257,25 @@ def test_an_info_that_only_some_batches_give_keeps_its_mean():
     luck = metrics_by_episode(game, uniform_collector(game).policies(), [0], 8)["eval/info/luck"]
     assert 0 < luck.isnan().sum() < 8
     assert scores(game, 8)["eval/info/luck"] == pytest.approx(luck.nanmean().item())
+
+
+def test_the_last_move_of_a_game_of_turns_gives_every_agents_info():
+    class Judged(Alternating):
+        def step(self, action):
+            super().step(action)
+            self.infos = {agent: {"won": agent == "b"} if self.terminations[agent] else {} for agent in self.agents}
+
+    assert scores(lm.PettingZooGame(Judged))["eval/info/won"] == 0.5
+
+
+def test_a_torchrl_agent_that_is_masked_waits_as_it_does_in_pettingzoo():
+    def tictactoe():
+        return pettingzoo.make("aec", "classic/tictactoe-v3")
+
+    direct = played(lm.PettingZooGame("classic/tictactoe-v3"))
+    wrapped = played(lm.TorchRLGame(lambda: PettingZooWrapper(tictactoe(), use_mask=True)))
+    for key in [("agents", "mask"), *(("next", "agents", x) for x in ("reward", "terminated", "done", "waiting"))]:
+        assert torch.equal(wrapped[key], direct[key]), key
 
 
 def test_vmas_gives_the_same_infos_directly_and_through_torchrl():

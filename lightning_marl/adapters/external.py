@@ -48,12 +48,13 @@ class ExternalGame(Game):
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
         seeded_once: whether it takes one seed as it starts, and none with later resets.
+        leads_in: whether a reset may find an episode under way, which is then played to its end but not counted.
     """
 
     is_external = agents_leave = masks_actions = True
     call_timeout: float | None = None
     max_evaluation_envs = 32
-    takes_parameters = draws_itself = seeded_once = False
+    takes_parameters = draws_itself = seeded_once = leads_in = False
 
     @validated
     def __init__(

@@ -54,7 +54,7 @@ class SimulatorEnvs(ParallelEnvs):
         return not (fresh or self.simulator.stale)
 
     def reset(self, noise: Tensor) -> State:
-        return self._reset(np.ones(self._shape, bool), self._first_seeds)
+        return self._reset(np.ones(self._shape, bool), self._first_seeds, np.ones(self._shape[0], bool))
 
     def view(self, state: State) -> AgentInputs:
         return AgentInputs(**{name: value for name, value in state.items() if name != "waiting"})
@@ -74,6 +74,7 @@ class SimulatorEnvs(ParallelEnvs):
         replaced = self._tensor(frame.terminated | frame.replaced)
         own_done, waiting = terminated | (playing & ~present & ~away), playing & ~terminated & ~final.present
         endings = Endings(terminated, own_done, waiting, self._tensor(frame.counted) & done)
+        self._counted = endings.counted
         all_terminated = done & terminated.any(-1) & (terminated == playing).all(-1)
         transition = self._transition(frame, running, done, all_terminated, step_count)
         state = self._shown(frame, present) | {"waiting": waiting & ~own_done, "is_new": own_done | replaced}
@@ -85,7 +86,8 @@ class SimulatorEnvs(ParallelEnvs):
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
         if not done.any():
             return now.state
-        return select(done, self._reset(done.cpu().numpy(), draws["seed"]), now.state)
+        anew = (done.all(1) & self._counted.any(1)).cpu().numpy()  # The end of a lead-in begins no new round.
+        return select(done, self._reset(done.cpu().numpy(), draws["seed"], anew), now.state)
 
     def release(self) -> None:
         simulator, self._simulator, self._request = self._simulator, None, None
@@ -114,8 +116,8 @@ class SimulatorEnvs(ParallelEnvs):
         events |= {INFO_PREFIX + name: self._tensor(tally) for name, tally in frame.info.items()}
         return Transition(Outcome({}, reward, all_terminated, events), step_count, all_terminated, done)
 
-    def _reset(self, which: Flags, seeds: Tensor) -> State:
-        self._draw(np.all(which, axis=1))
+    def _reset(self, which: Flags, seeds: Tensor, anew: Flags) -> State:
+        self._draw(anew)
         parameters = {name: values.repeat(self._shape[1]) for name, values in self.drawn.items()}
         with self._calling("in reset"):
             frame = self.simulator.reset(which.ravel(), seeds.flatten().numpy(), parameters)

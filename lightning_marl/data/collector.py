@@ -1,5 +1,6 @@
 """A TorchRL collector whose one rollout loop runs on plain tensors, for built-in and external games."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import count, islice
@@ -14,6 +15,7 @@ from torchrl.collectors import BaseCollector
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.parallel import SimulatorEnvs
 from lightning_marl.data.batches import Columns, add_episode_rewards, memory_columns, pack, stack, step_columns
+from lightning_marl.data.lead_in import without_lead_in
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.data.torchrl_policy import TorchRLPolicy
 from lightning_marl.envs.game import Game, State
@@ -119,6 +121,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
         if self.external is not None:
             self._unfinished = None  # A simulator cannot go back, should this batch be cut short.
         steps = self._play(envs, seating, stream, episodes)
+        if self._leads_in:
+            steps = without_lead_in(steps)
         for piece in count():
             # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
             with torch.inference_mode() if self.external is None else nullcontext():
@@ -142,6 +146,10 @@ class Collector(BaseCollector):  # type: ignore[misc]
         now = self.collected * self.rollout_steps + first_step + 1
         return places.add(torch.arange(now, now + steps, device=device) - step_count, alpha=envs)
 
+    @property
+    def _leads_in(self) -> bool:
+        return self.rollout_steps is None and self.external is not None and self.external.game.leads_in
+
     def _start(self, envs: ParallelEnvs, seating: Seating, stream: Stream) -> dict[str, Any]:
         """New episodes everywhere, in the form in which checkpoints hold unfinished ones."""
         noise = stream.uniform(self.num_envs, self.game.reset_noise)
@@ -162,6 +170,8 @@ class Collector(BaseCollector):  # type: ignore[misc]
         state, step_count, memory = episodes["state"], episodes["step_count"], seating.merged(episodes["memories"])
         ended = None if restarts else torch.zeros_like(step_count, dtype=torch.bool)
         now = Position(state, envs.view(state), step_count, episodes["episodes"], ended)
+        if leads_in := self._leads_in:
+            steps = sys.maxsize  # The simulator limits a lead-in.
         for t in range(steps):
             if t and t % envs.end_test_steps == 0 and now.ended is not None and now.ended.all():
                 break
@@ -183,6 +193,10 @@ class Collector(BaseCollector):  # type: ignore[misc]
             if restarts and (not done.is_cpu or done.any()):
                 draws = {name: values[:, t] for name, values in envs.restart_draws.items()}
                 now, memory = restart_ended(envs, seating, now, memory, done, reset_noise[:, offset], draws)
+            elif leads_in and now.ended is not None and (again := done & ~columns["next", "counted"]).any():
+                ended, draws = now.ended & ~again, {"seed": torch.zeros_like(now.episodes, device="cpu")}
+                now, memory = restart_ended(envs, seating, now, memory, again, reset_noise[:, offset], draws)
+                now = now._replace(ended=ended)
             yield columns
         episodes.update(state=now.state, step_count=now.step_count, episodes=now.episodes)
         episodes["memories"] = seating.split(memory)

@@ -3,7 +3,6 @@
 import math
 import re
 import warnings
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,7 +55,7 @@ class AgentId(NamedTuple):
 
 @dataclass(frozen=True)
 class AgentReport:
-    """One agent's request for a decision or, if `ended`, the last report of its episode."""
+    """One agent's request for a decision or, if `ended`, the last report of its episode. Group 0 is none."""
 
     agent: AgentId
     observation: Array
@@ -65,42 +64,60 @@ class AgentReport:
     ended: bool = False
     interrupted: bool = False
     group: int = 0
+    group_reward: float = 0.0
+
+
+class Team(NamedTuple):
+    """The members of one of Unity's multi-agent groups or, if not `grouped`, one agent that is in none."""
+
+    members: tuple[Behaviour, ...]
+    grouped: bool = False
+
+    def __str__(self) -> str:
+        names = ", ".join(member.name for member in self.members)
+        return f"a group ({names})" if self.grouped else names
 
 
 @dataclass(frozen=True)
 class Cast:
-    """How many arenas a scene has, and the behaviour of each seat in one."""
+    """How many arenas a scene has, and the teams in one."""
 
     arenas: int
-    seats: tuple[Behaviour, ...]
+    teams: tuple[Team, ...]
 
     @classmethod
-    def of(cls, counts: Mapping[Behaviour, int], arenas: int | None) -> "Cast":
-        """By default an arena has one agent of every behaviour."""
-        behaviours = sorted(counts, key=lambda behaviour: behaviour.name)
-        found = ", ".join(f"{counts[behaviour]} of {behaviour.name}" for behaviour in behaviours)
+    def of(cls, counts: Mapping[Team, int], arenas: int | None) -> "Cast":
+        """By default an arena has one team of every kind."""
+        kinds = sorted(counts, key=str)
+        found = ", ".join(f"{counts[kind]} of {kind}" for kind in kinds)
         common = math.gcd(*counts.values())
         fitting = ", ".join(str(k) for k in range(1, common + 1) if common % k == 0)
         if arenas is None and len(set(counts.values())) > 1:
             raise OptionError("arenas", f"must be given, as the scene has {found}. These fit: {fitting}.")
         if common % (arenas := arenas or common):
             raise OptionError("arenas", f"cannot be {arenas}, as the scene has {found}. These fit: {fitting}.")
-        for each in (each for each in behaviours if each.visual_shapes):
+        for each in dict.fromkeys(each for kind in kinds for each in kind.members if each.visual_shapes):
             shapes = ", ".join(map(str, each.visual_shapes))
             warnings.warn(f"{each.name} learns from its vector sensors, without the visual {shapes}.", stacklevel=2)
-        return cls(arenas, tuple(each for each in behaviours for _ in range(counts[each] // arenas)))
+        return cls(arenas, tuple(kind for kind in kinds for _ in range(counts[kind] // arenas)))
+
+    @cached_property
+    def places(self) -> list[tuple[Behaviour, int]]:
+        """The behaviour of each seat in an arena, and the number of its team."""
+        places = ((member, k) for k, team in enumerate(self.teams) for member in team.members)
+        return sorted(places, key=lambda place: place[0].name)
 
     @cached_property
     def layout(self) -> Layout:
         """`Striker?team=0` and `Striker?team=1` become `Striker_0` and `Striker_1`, which suit flags and metrics."""
-        stems = [re.sub(r"\W+", "_", seat.name.partition("?team=")[0]) for seat in self.seats]
+        seats = [behaviour for behaviour, _ in self.places]
+        stems = [re.sub(r"\W+", "_", seat.name.partition("?team=")[0]) for seat in seats]
         return Layout(
             tuple(f"{stem}_{stems[:k].count(stem)}" for k, stem in enumerate(stems)),
-            tuple((seat.observation_size,) for seat in self.seats),
-            tuple(seat.space for seat in self.seats),
+            tuple((seat.observation_size,) for seat in seats),
+            tuple(seat.space for seat in seats),
         )
 
     @property
-    def counts(self) -> Counter[str]:
-        """The agents of each behaviour in the whole scene."""
-        return Counter(seat.name for seat in self.seats * self.arenas)
+    def grouped(self) -> bool:
+        return any(team.grouped for team in self.teams)

@@ -1,8 +1,9 @@
 """The gRPC server that Unity calls. The protocol has no authentication, so it listens on loopback only."""
 
+import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -25,11 +26,11 @@ class Communicator:
     Unity sends its state as a call, and gets the next command as that call's reply.
 
     Args:
-        port: 0 takes a free one.
+        ports: it takes the first that is free; 0 stands for any.
         timeout: seconds to wait for each call.
     """
 
-    def __init__(self, port: int, timeout: float) -> None:
+    def __init__(self, ports: Sequence[int], timeout: float) -> None:
         self._timeout = timeout
         self._calls: SimpleQueue[Any] = SimpleQueue()
         self._replies: SimpleQueue[Any] = SimpleQueue()
@@ -38,10 +39,7 @@ class Communicator:
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", -1)]
         self._server = grpc.server(_Daemons(), options=options)
         add_UnityToExternalProtoServicer_to_server(self, self._server)
-        try:
-            self.port: int = self._server.add_insecure_port(f"{HOST}:{port}")
-        except RuntimeError as error:
-            raise RunError(f"cannot listen for Unity on {HOST}:{port}. Is another run using that port?") from error
+        self.port = self._bind(ports)
         self._server.start()
 
     def Exchange(self, call: Any, context: object) -> Any:
@@ -65,6 +63,17 @@ class Communicator:
             self._closed = True
             self._replies.put(UnityMessageProto(header={"status": QUIT}))
             self._server.stop(grace=1).wait()
+
+    def _bind(self, ports: Sequence[int]) -> int:
+        failure = None
+        for port in ports:
+            try:
+                socket.create_server((HOST, port)).close()  # gRPC would print an error for each port that is taken.
+                return int(self._server.add_insecure_port(f"{HOST}:{port}"))
+            except (OSError, RuntimeError) as error:
+                failure = error
+        above = " or above" * (len(ports) > 1)
+        raise RunError(f"cannot listen for Unity on {HOST}:{ports[0]}{above}. Is another run using it?") from failure
 
     def _receive(self, check: Callable[[], None], failure: str, advice: str) -> Any:
         deadline = time.monotonic() + self._timeout

@@ -1,6 +1,6 @@
 """A Unity build, or the Editor, as a game."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
 from os import PathLike, fspath
@@ -12,19 +12,21 @@ from pydantic import Field
 from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.simulator import Simulator, SimulatorRequest
-from lightning_marl.adapters.unity.arenas import Arenas, survey
+from lightning_marl.adapters.unity.arenas import Arenas
 from lightning_marl.adapters.unity.behaviours import Cast
 from lightning_marl.adapters.unity.scenes import Scenes
+from lightning_marl.adapters.unity.survey import survey
 from lightning_marl.envs.game import Horizon
 from lightning_marl.errors import ConfigError, OptionError
-from lightning_marl.options import Count, Fraction, Number, Positive, checked, validated
+from lightning_marl.options import Count, CountOrZero, Fraction, Number, Positive, checked, validated
 
 if TYPE_CHECKING:
     from lightning_marl.adapters.unity.player import Player
 
-EDITOR_PORT = 5004
+EDITOR_PORT, BASE_PORT, MAX_PORT = 5004, 5005, 65_535
+Port = Annotated[int, Field(ge=1, le=MAX_PORT)]
 MAX_TIME_SCALE = 100  # Unity's own limit
-MAX_SCENES = 64
+MAX_SCENES, MAX_FRAME_RATE = 64, 10_000
 INSTALL = "pip install 'lightning-marl[unity]' && pip install --no-deps --ignore-requires-python mlagents-envs==1.1.0"
 # By port. The Editor stays connected after its agents are surveyed, so that Play is pressed once.
 _editors: dict[int, "Player"] = {}
@@ -35,19 +37,26 @@ class UnityGame(ExternalGame):
 
     Args:
         task: the path of a build; without one, the Editor is awaited.
-        arenas: how many the scene has; by default, each has one agent of every behaviour.
+        arenas: how many the scene has; by default, each has one group of every kind, or one agent of every behaviour.
         parameters: environment parameters to send with each reset, such as '{gravity: 9.8}'.
-        horizon: the most steps between two resets of the scene; by default every arena plays to its end.
+        horizon: the most steps of an episode; by default every arena plays to its end.
         discount: the learners' default discount.
         time_scale: the speed of Unity's clock. In play and evaluate it is 1, unless it is given there.
         graphics: let a build draw in its window.
         timeout: seconds to wait for Unity to connect, and for each answer.
         port: where the Editor connects; by default 5004. Builds take free ports.
+        num_areas: how many training areas a scene's replicator makes; by default `arenas`, or 1.
+        args: further arguments for a build's command line, such as '[--level, hard]'.
+        base_port: builds take the first free ports from this plus `worker_id`; by default any.
+        worker_id: is added to `base_port`, which is then 5005 by default.
+        target_frame_rate: the most frames a second, or -1 for no limit. In play and evaluate it is 60, unless it is
+            given there.
+        capture_frame_rate: each frame lasts one over this, whatever the real time; 0 follows the real time.
     """
 
     code_options = ("task",)
-    inference_options: ClassVar[Mapping[str, object]] = {"time_scale": 1.0}
-    takes_parameters = draws_itself = seeded_once = True
+    inference_options: ClassVar[Mapping[str, object]] = {"time_scale": 1.0, "target_frame_rate": 60}
+    takes_parameters = draws_itself = seeded_once = leads_in = True
 
     @validated
     def __init__(
@@ -60,20 +69,32 @@ class UnityGame(ExternalGame):
         time_scale: Annotated[float, Field(ge=1, le=MAX_TIME_SCALE)] = 20.0,
         graphics: bool = False,
         timeout: Positive = 60.0,
-        port: Annotated[int, Field(ge=1, le=65_535)] | None = None,
+        port: Port | None = None,
+        num_areas: Count | None = None,
+        args: list[str | int | float] | None = None,
+        base_port: Port | None = None,
+        worker_id: CountOrZero | None = None,
+        target_frame_rate: Annotated[int, Field(ge=-1, le=MAX_FRAME_RATE)] = -1,
+        capture_frame_rate: Annotated[int, Field(ge=0, le=MAX_FRAME_RATE)] = 60,
     ) -> None:
         self._task, self._arenas = None if task is None else fspath(task), arenas
-        self._time_scale, self._graphics, self._timeout, self._port = time_scale, graphics, timeout, port or EDITOR_PORT
+        self._graphics, self._timeout, self._port = graphics, timeout, port or EDITOR_PORT
+        self._clock = time_scale, target_frame_rate, capture_frame_rate
+        self._areas, self._build_arguments = num_areas or arenas or 1, [str(each) for each in args or ()]
+        self._build_ports = _build_ports(base_port, worker_id)
         self._usual_parameters = _checked_parameters(parameters or {})
         self._in_editor: Arenas | None = None
-        super().__init__(lambda _: self._scenes(1, self._cast.arenas, horizon), horizon, discount)
+        super().__init__(
+            lambda _: Scenes(self._cast, 1, self._cast.arenas, horizon, self._open_scene), horizon, discount
+        )
         self.tunable = dict(self._usual_parameters)
 
     @classmethod
     def unused_before_start(cls, options: Mapping[str, object]) -> dict[str, str]:
         if options.get("task") is None:
-            return {"graphics": "the Editor always draws"}
-        return {"port": "a build takes a free port"}
+            ports = dict.fromkeys(("base_port", "worker_id"), "the Editor connects to env.port")
+            return {"graphics": "the Editor always draws", "args": "the Editor is started by hand"} | ports
+        return {"port": "a build takes a free port, from env.base_port if that is given"}
 
     def unused_options(self) -> dict[str, str]:
         return super().unused_options() | self.unused_before_start({"task": self._task})
@@ -122,18 +143,16 @@ class UnityGame(ExternalGame):
             return Cast.of(survey(player, self._usual_parameters), self._arenas)
 
     def _launch(self, seeds: int, request: SimulatorRequest) -> Simulator:
-        return self._scenes(seeds, request.num_envs, None if self.guesses_horizon else self.horizon)
-
-    def _scenes(self, seeds: int, num_envs: int, horizon: int | None) -> Scenes:
-        self.check_num_envs(seeds, num_envs, processes=1)
-        return Scenes(self._cast, seeds, num_envs, horizon, self._open_scene, shared=self._task is None)
+        self.check_num_envs(seeds, request.num_envs, processes=1)
+        horizon, shared = None if self.guesses_horizon else self.horizon, self._task is None
+        return Scenes(self._cast, seeds, request.num_envs, horizon, self._open_scene, shared, self.sampler is not None)
 
     def _open_scene(self, seed: int) -> Arenas:
         if self._task is not None:
             return Arenas(self._build(self._task, seed), self._cast)
         editor = self._editor()
         if self._in_editor is None or self._in_editor.engine is not editor:
-            self._in_editor = Arenas(editor, self._cast)
+            self._in_editor = Arenas(editor, self._cast, started=True)
         return self._in_editor
 
     def _build(self, task: str, seed: int) -> "Player":
@@ -141,8 +160,16 @@ class UnityGame(ExternalGame):
         _load_client()
         from lightning_marl.adapters.unity.player import Player, find_build
 
-        player = Player(find_build(task), seed=seed, graphics=self._graphics, timeout=self._timeout)
-        player.set_time_scale(self._time_scale)
+        player = Player(
+            find_build(task),
+            timeout=self._timeout,
+            ports=self._build_ports,
+            seed=seed,
+            graphics=self._graphics,
+            areas=self._areas,
+            arguments=self._build_arguments,
+        )
+        player.set_clock(*self._clock)
         return player
 
     def _editor(self) -> "Player":
@@ -150,8 +177,8 @@ class UnityGame(ExternalGame):
             _load_client()
             from lightning_marl.adapters.unity.player import Player
 
-            _editors[self._port] = Player(None, port=self._port, timeout=self._timeout)
-        _editors[self._port].set_time_scale(self._time_scale)
+            _editors[self._port] = Player(None, timeout=self._timeout, ports=[self._port], areas=self._areas)
+        _editors[self._port].set_clock(*self._clock)
         return _editors[self._port]
 
 
@@ -163,6 +190,14 @@ def _load_client() -> None:
     except ModuleNotFoundError as error:
         raise ConfigError(f"{error.name} is not installed. Run `make unity`, or: {INSTALL}") from error
     load_messages()
+
+
+def _build_ports(base_port: int | None, worker_id: int | None) -> Sequence[int]:
+    if base_port is None and worker_id is None:
+        return [0]
+    if (first := (base_port or BASE_PORT) + (worker_id or 0)) > MAX_PORT:
+        raise OptionError("worker_id", f"gives the port {first}, but the last is {MAX_PORT}.")
+    return range(first, MAX_PORT + 1)
 
 
 def _checked_parameters(parameters: dict[str, float]) -> dict[str, float]:

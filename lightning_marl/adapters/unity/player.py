@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from lightning_marl.adapters.actions import joint_mask
 from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour
-from lightning_marl.adapters.unity.communicator import Communicator
+from lightning_marl.adapters.unity.communicator import HOST, Communicator
 from lightning_marl.errors import OptionError, RunError
 
 QUIT_SECONDS = 5
@@ -45,17 +45,31 @@ def find_build(task: str) -> Path:
 
 
 class Player:
-    """Starts a build and connects to it; without one, waits for the Editor on `port`. Any failure closes it."""
+    """Starts a build and connects to it; without one, waits for the Editor. Any failure closes it.
+
+    Args:
+        ports: it listens on the first that is free; 0 stands for any.
+        areas: how many training areas a scene with a replicator is to make.
+        arguments: for the build's command line.
+    """
 
     def __init__(
-        self, build: Path | None, *, timeout: float, port: int = 0, seed: int = 0, graphics: bool = False
+        self,
+        build: Path | None,
+        *,
+        timeout: float,
+        ports: Sequence[int] = (0,),
+        seed: int = 0,
+        graphics: bool = False,
+        areas: int = 1,
+        arguments: Sequence[str] = (),
     ) -> None:
         self.behaviours: dict[str, Behaviour] = {}
         self.timeout, self.closed = timeout, False
         self._requests: dict[str, list[AgentReport]] = {}
         self._closing = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
-        self._communicator = Communicator(port, timeout)
+        self._communicator = Communicator(ports, timeout)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `close`)
         self._engine, self._parameters = EngineConfigurationChannel(), EnvironmentParametersChannel()
         self._statistics = StatsSideChannel()  # without it, each statistic of a scene would log a warning
@@ -64,11 +78,13 @@ class Player:
             if build is None:
                 print(f"Press Play in the Unity Editor; listening on port {self._communicator.port}.", file=sys.stderr)
             else:
-                self._launch(build, graphics)
-            self._client = _Client(self, seed)
+                self._launch(build, graphics, arguments)
+            self._client = _Client(self, seed, areas)
 
-    def set_time_scale(self, time_scale: float) -> None:
-        self._engine.set_configuration_parameters(time_scale=time_scale)
+    def set_clock(self, time_scale: float, target_frame_rate: int, capture_frame_rate: int) -> None:
+        self._engine.set_configuration_parameters(
+            time_scale=time_scale, target_frame_rate=target_frame_rate, capture_frame_rate=capture_frame_rate
+        )
 
     def reset(self, parameters: Mapping[str, float]) -> list[AgentReport]:
         with self._closing_on_failure():
@@ -103,14 +119,20 @@ class Player:
             self._process.wait()
         self._log.close()
 
-    def _launch(self, build: Path, graphics: bool) -> None:
+    def _launch(self, build: Path, graphics: bool, arguments: Sequence[str]) -> None:
         """Unlike ML-Agents' launcher, this keeps the output, to explain a failure."""
-        command = [str(build), "--mlagents-port", str(self._communicator.port), "-logFile", "-"]
+        command = [str(build), "--mlagents-port", str(self._communicator.port)]
+        command += [] if "-logfile" in map(str.lower, arguments) else ["-logFile", "-"]
         command += [] if graphics else ["-nographics", "-batchmode"]
         try:
             # In a session of its own, it outlives a Ctrl-C long enough for the run to finish its iteration.
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, start_new_session=True
+                [*command, *arguments],
+                env=_without_proxy(os.environ),
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,
             )
         except OSError as error:
             raise RunError(f"cannot start {build}: {error.strerror}. Was it built for this system?") from error
@@ -156,11 +178,11 @@ class Player:
 class _Client(UnityEnvironment):  # type: ignore[misc]
     """The stock client, on a player's communicator and process."""
 
-    def __init__(self, player: Player, seed: int) -> None:
+    def __init__(self, player: Player, seed: int, areas: int) -> None:
         self._given, self._poll_process = player._communicator, player._require_running
         channels = [player._engine, player._parameters, player._statistics]
         try:
-            super().__init__(base_port=self._given.port, seed=seed, side_channels=channels)
+            super().__init__(base_port=self._given.port, seed=seed, side_channels=channels, num_areas=areas)
         finally:
             atexit.unregister(self._close)
 
@@ -177,6 +199,13 @@ class _Client(UnityEnvironment):  # type: ignore[misc]
         self._side_channel_manager.process_side_channel_message(output.side_channel)
 
 
+def _without_proxy(variables: Mapping[str, str]) -> dict[str, str]:
+    """Unity calls localhost, and gRPC sends even that through a proxy. It reads `no_grpc_proxy` first, if it is set."""
+    exempt = variables.get("no_proxy", variables.get("NO_PROXY"))
+    lists = {"no_proxy": exempt, "no_grpc_proxy": variables.get("no_grpc_proxy", exempt)}
+    return {**variables, **{name: ",".join(filter(None, (hosts, "localhost", HOST))) for name, hosts in lists.items()}}
+
+
 def _behaviour(name: str, spec: Any) -> Behaviour:
     shapes, actions = [tuple(sensor.shape) for sensor in spec.observation_specs], spec.action_spec
     size = sum(math.prod(shape) for shape in shapes if len(shape) != VISUAL_AXES)
@@ -191,11 +220,12 @@ def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[AgentReport]:
         AgentReport(
             AgentId(behaviour.name, int(number)),
             np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in sensors)]),
-            float(steps.reward[row] + steps.group_reward[row]),
+            float(steps.reward[row]),
             None if masks is None else joint_mask([~forbidden[row] for forbidden in masks]),
             ended,
             ended and bool(steps.interrupted[row]),
             steps.group_id[row],
+            float(steps.group_reward[row]),
         )
         for row, number in enumerate(steps.agent_id)
     ]

@@ -5,9 +5,12 @@ Usage: python peer.py SETTINGS_JSON --mlagents-port PORT. It imports no PyTorch,
 In each arena a Seeker sees which of its three doors pays 1, and must also raise the flag that it is shown for another
 1; one wrong door is locked. A Pointer earns 1 for naming the side that it is shown. With `continuous`, both instead
 earn 1 − |action − target|. The parameter `prize` scales every reward. Agents start again by themselves.
+
+academy.py has scenes of teams.
 """
 
 import io
+import itertools
 import json
 import os
 import random
@@ -21,6 +24,7 @@ from importlib import import_module
 from pathlib import Path
 
 import grpc
+from academy import FIELDS, Academy
 
 ROOT = Path(__file__).parents[3]
 runpy.run_path(ROOT / "lightning_marl/adapters/unity/descriptors.py")["load_messages"]()
@@ -30,9 +34,11 @@ Stub = import_module("mlagents_envs.communicator_objects.unity_to_external_pb2_g
 PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
 ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 SEEKER, POINTER = "Seeker?team=0", "Pointer?team=1"
-RESET, TIME_SCALE = 1, 2
+RESET = 1
+CLOCK = {2: ("time_scale", "f"), 3: ("target_frame_rate", "i"), 4: ("capture_frame_rate", "i")}
 SETTINGS = {
-    "arenas": 2,
+    "field": None,  # "soccer" or "dungeon", for a scene of academy.py
+    "arenas": 2,  # if None, as many as the trainer asks for
     "lengths": [5],  # of an episode, for arena 0, 1, ...; repeated as needed
     "pointer_length": None,  # if the Pointer ends before its arena
     "interrupted": False,  # whether episodes end by a time limit
@@ -44,6 +50,7 @@ SETTINGS = {
     "fault": None,  # raise, nan, shape, hang, die, quit or mute
     "fault_at": 0,  # the number of steps before it
     "child": False,  # whether it starts a process of its own
+    "proxies": False,  # whether it obeys the proxy variables, as Unity does
     "journal": None,  # a folder in which to record, as TIME-PID.jsonl, what was received
 }
 
@@ -98,10 +105,9 @@ class Agent:
 
 class Scene:
     def __init__(self):
-        self.parameters, self.steps, self.announced = {"prize": 1.0}, 0, False
+        self.parameters, self.steps, self.announced = {"prize": 1.0}, 0, set()
         self.agents, self.asking, self.held = [], [], []
-        for arena in range(SETTINGS["arenas"]):
-            length = SETTINGS["lengths"][arena % len(SETTINGS["lengths"])]
+        for arena, length in enumerate(LENGTHS):
             self.agents += [
                 Agent(SEEKER, 2 * arena, length),
                 Agent(POINTER, 2 * arena + 1, SETTINGS["pointer_length"] or length),
@@ -148,9 +154,10 @@ class Scene:
         for agent, info in entries:
             infos.setdefault(agent.behaviour, {"value": []})["value"].append(info)
         output = {"rl_output": {"agentInfos": infos}}
-        if not self.announced:
-            self.announced = True
-            output["rl_initialization_output"] = {"brain_parameters": [brain(SEEKER, [3, 2]), brain(POINTER, [2])]}
+        if new := infos.keys() - self.announced:
+            self.announced |= new
+            brains = [brain(name, [3, 2] if name == SEEKER else [2]) for name in new]
+            output["rl_initialization_output"] = {"brain_parameters": brains}
         return output
 
     def read_side_channels(self, data):
@@ -162,8 +169,22 @@ class Scene:
                 _, name, kind, value = struct.unpack(f"<i{first}sif", payload)
                 assert kind == 0
                 self.parameters[name.decode()] = value
-            elif channel == ENGINE and first == TIME_SCALE:
-                record(time_scale=struct.unpack("<if", payload)[1])
+            elif channel == ENGINE:
+                name, kind = CLOCK[first]
+                record(**{name: struct.unpack(f"<i{kind}", payload)[1]})
+
+
+class TeamScene(Scene):
+    def __init__(self):
+        self.parameters, self.announced, self.frames = {"prize": 1.0}, set(), None
+
+    def answer(self, command):
+        self.read_side_channels(command.side_channel)
+        if command.command == RESET:
+            record(reset=self.parameters)
+        if self.frames is None:  # The first command comes before the controllers start.
+            self.frames = Academy(FIELDS[SETTINGS["field"]], LENGTHS, self.parameters).run()
+        return self.output(self.frames.send(None if command.command == RESET else command.agent_actions))
 
 
 def camera():
@@ -223,10 +244,11 @@ if SETTINGS["child"]:
 if SETTINGS["fault"] == "mute":
     time.sleep(600)
 port = sys.argv[sys.argv.index("--mlagents-port") + 1]
-stub = Stub(grpc.insecure_channel(f"127.0.0.1:{port}", options=[("grpc.enable_http_proxy", 0)]))
-seed = exchange(GREETING).rl_initialization_input.seed
-record(seed=seed)
-random.seed(seed)
-scene, command = Scene(), exchange().rl_input
+stub = Stub(grpc.insecure_channel(f"127.0.0.1:{port}", options=[("grpc.enable_http_proxy", int(SETTINGS["proxies"]))]))
+given = exchange(GREETING).rl_initialization_input
+record(seed=given.seed)
+random.seed(given.seed)
+LENGTHS = list(itertools.islice(itertools.cycle(SETTINGS["lengths"]), SETTINGS["arenas"] or given.num_areas))
+scene, command = TeamScene() if SETTINGS["field"] else Scene(), exchange().rl_input
 while True:
     command = exchange(scene.answer(command)).rl_input

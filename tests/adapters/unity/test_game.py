@@ -1,5 +1,6 @@
 """The game `unity`, as users reach it, against the peer. No test here may use the Editor's own port."""
 
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -71,6 +72,7 @@ def editor(build):
         ({"arenas": 0}, "arenas"),
         ({"horizon": 0}, "horizon"),
         ({"timeout": 0}, "timeout"),
+        ({"base_port": 65_535, "worker_id": 1}, "worker_id"),
         ({"parameters": {"wind": "strong"}}, "parameters.*wind"),
         ({"parameters": {"größe": 1}}, "only ASCII"),
     ],
@@ -82,10 +84,12 @@ def test_bad_options_are_refused_before_anything_starts(tmp_path, options, messa
     assert not build.records()
 
 
-@pytest.mark.parametrize(("task", "unused"), [(None, "graphics"), (Path("game.x86_64"), "port")])
-def test_the_editor_and_a_build_each_leave_an_option_unused(task, unused):
+@pytest.mark.parametrize(
+    ("task", "unused"), [(None, ["graphics", "args", "base_port", "worker_id"]), (Path("game.x86_64"), ["port"])]
+)
+def test_the_editor_and_a_build_each_leave_options_unused(task, unused):
     with known_layout(Layout(("agent",), ((1,),), (lm.Discrete(2),)).to_plain()):  # so that nothing starts
-        assert list(lm.UnityGame(task).unused_options()) == [unused]
+        assert list(lm.UnityGame(task).unused_options()) == unused
 
 
 def test_fit_refuses_a_port_for_a_build_before_it_starts(tmp_path):
@@ -119,7 +123,7 @@ def test_a_config_file_alone_launches_nothing(tmp_path):
 @pytest.mark.parametrize("interrupted", [True, False])
 def test_a_batch_holds_true_final_observations_and_tells_time_limits_from_endings(tmp_path, interrupted):
     """An observation ends in its episode's age. Arena 1 ends on step 3, and the reset cuts arena 0."""
-    batch = random_segment(Build(tmp_path, lengths=[2, 3], interrupted=interrupted, late_restart=True), 4)
+    batch = random_segment(Build(tmp_path, lengths=[2, 3], interrupted=interrupted, late_restart=True), 4, horizon=9)
     following = batch["next"]
 
     def ages(view):
@@ -168,6 +172,20 @@ def test_a_camera_is_left_out_with_a_warning(tmp_path):
 
 
 @system
+def test_a_build_is_launched_as_ml_agents_launches_it(tmp_path):
+    build = Build(tmp_path, arenas=None)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        launch = {"env.num_areas": 3, "env.args": ["--level", 7], "env.base_port": port - 2, "env.worker_id": 2}
+        run = fit(build, overrides=launch | {"trainer.max_steps": 1})
+    assert run.config["model"]["num_envs"] == 3
+    assert (build.values("capture_frame_rate"), build.values("target_frame_rate")) == ([[60]] * 3, [[-1]] * 3)
+    for (arguments,) in build.values("arguments"):
+        assert arguments[-2:] == ["--level", "7"]
+        assert port < int(arguments[arguments.index("--mlagents-port") + 1]) < port + 100
+
+
+@system
 def test_one_arena_can_hold_all_the_agents(tmp_path):
     game = lm.make_game("unity", task=str(Build(tmp_path).path), arenas=1, timeout=120)
     assert game.agents == ("Pointer_0", "Pointer_1", "Seeker_0", "Seeker_1")
@@ -211,8 +229,8 @@ def test_no_op_prefill_and_the_sampler_act_from_the_first_step_and_the_sampler_r
     assert moved == [False] * 32 + [True] * 16
     assert [record["time_scale"] for record in records if "time_scale" in record] == [20]
     resets = [record["reset"] for record in records if "reset" in record]
-    first, same, second, also = (reset["prize"] for reset in resets)
-    assert (first, second, {reset["wind"] for reset in resets}) == (same, also, {0.5})
+    first, second = (reset["prize"] for reset in resets)
+    assert {reset["wind"] for reset in resets} == {0.5}
     assert 2 <= min(first, second) < max(first, second) <= 3
     assert run.metrics["train/tuned/prize"].dropna().tolist() == pytest.approx([first, second])
 
@@ -292,7 +310,7 @@ def test_play_and_evaluate_run_in_real_time_and_draw_when_asked(tmp_path):
     assert run.policy().act({"Pointer_0": [1.0, 0.0]})["Pointer_0"] in (0, 1)
     assert len(build.records()) == 3
     run.evaluate(2)
-    assert build.values("time_scale")[-1] == [1]
+    assert (build.values("time_scale")[-1], build.values("target_frame_rate")[-1]) == ([1], [60])
     run.evaluate(2, overrides={"env.time_scale": 10})
     assert build.values("time_scale")[-1] == [10]
 

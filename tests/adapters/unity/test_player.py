@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from lightning_marl.adapters.unity.arenas import Arenas, survey
-from lightning_marl.adapters.unity.behaviours import Behaviour, Cast
+from lightning_marl.adapters.unity.arenas import Arenas
+from lightning_marl.adapters.unity.behaviours import Behaviour, Cast, Team
 from lightning_marl.adapters.unity.descriptors import load_messages
+from lightning_marl.adapters.unity.survey import survey
 from lightning_marl.errors import ConfigError, RunError
 from tests.adapters.unity.builds import Build, wait_until
 
@@ -52,10 +53,10 @@ def test_the_loaded_messages_have_the_published_wire_format():
 
 @pytest.mark.system
 def test_the_server_listens_on_loopback_only_and_shares_its_port_with_nobody():
-    with closing(Communicator(0, 1)) as communicator:
+    with closing(Communicator([0], 1)) as communicator:
         assert own_addresses_on(communicator.port) == ["127.0.0.1"]
         with pytest.raises(RunError, match=f"cannot listen for Unity on 127.0.0.1:{communicator.port}"):
-            Communicator(communicator.port, 1)
+            Communicator([communicator.port], 1)
     assert own_addresses_on(communicator.port) == []
 
 
@@ -74,9 +75,10 @@ def test_a_build_is_found_with_or_without_its_extension(tmp_path):
 def test_the_right_actions_earn_the_full_reward_across_endings(tmp_path, late_restart, new_ids):
     build = Build(tmp_path, lengths=[2, 7], late_restart=late_restart, new_ids=new_ids)
     with launched(build) as player:
-        cast = Cast(2, (Behaviour("Pointer?team=1", 2, 0, (2,)), Behaviour("Seeker?team=0", 5, 0, (3, 2))))
+        behaviours = Behaviour("Pointer?team=1", 2, 0, (2,)), Behaviour("Seeker?team=0", 5, 0, (3, 2))
+        cast = Cast(2, tuple(Team((each,)) for each in behaviours))
         scene = Arenas(player, cast)
-        player.set_time_scale(20)
+        player.set_clock(20, -1, 60)
         scene.reset({"prize": 3})
         ages = []
         for _ in range(7):
@@ -86,7 +88,7 @@ def test_the_right_actions_earn_the_full_reward_across_endings(tmp_path, late_re
             step = scene.step(np.stack([pointer[:, 0] > 0, 2 * seeker[:, :3].argmax(1) + (seeker[:, 3] > 0)], 1))
             assert step.reward.tolist() == [[3, 6]] * 2
             ages.append((round(10 * seeker[0, 4]), round(10 * step.observation[0, 1, 4]), step.terminated[0, 1]))
-            scene.resume_ended()
+            scene.await_players()
         assert ages == [(0, 1, False), (1, 2, True)] * 3 + [(0, 1, False)]
         assert Cast.of(survey(player, {}), None) == cast
     assert (build.values("seed"), build.values("time_scale"), build.values("quit")) == ([[7]], [[20]], [[True]])
@@ -126,6 +128,19 @@ def test_a_build_that_never_connects_or_cannot_run_is_explained(tmp_path):
     build.path.write_bytes(b"MZ")
     with pytest.raises(RunError, match=r"cannot start .*Was it built for this system"):
         launched(build)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("exempt", [None, "no_proxy", "no_grpc_proxy"])
+def test_a_build_calls_the_trainer_past_any_proxy(tmp_path, monkeypatch, exempt):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:  # It never answers.
+        for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        if exempt:
+            monkeypatch.setenv(exempt, "cluster.invalid")
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        with launched(Build(tmp_path, proxies=True), timeout=30) as player:
+            assert len(player.reset({})) == 4
 
 
 @pytest.mark.system

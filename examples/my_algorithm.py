@@ -41,7 +41,8 @@ class Prosocial(lm.Algorithm):
         returns = mixed.flip(-1).cumsum(-1).flip(-1)
         advantage = returns - returns.mean(2, keepdim=True)
 
-        logits = self.actor(learned(batch["agents", "observation"]).flatten(2, 3)).view(*mixed.shape, -1)
+        observation = self.game.unpack(batch["agents", "observation"])  # batches keep pictures as bytes
+        logits = self.actor(learned(observation).flatten(2, 3)).view(*mixed.shape, -1)
         if (legal := batch.get(("agents", "action_mask"), None)) is not None:
             logits = logits.masked_fill(~learned(legal), -1e9)
         log_prob = logits.log_softmax(-1).gather(-1, learned(batch["agents", "action"])[..., None])[..., 0]

@@ -8,13 +8,15 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from pydantic import Field
+from torch import Tensor
 
 from lightning_marl.adapters.faults import blamed
 from lightning_marl.adapters.simulator import Joined, Layout, Opener, Simulator, SimulatorRequest
 from lightning_marl.adapters.watchdog import time_limit
 from lightning_marl.adapters.workers import Remote, Workers
 from lightning_marl.envs.game import MAX_HORIZON, Game, Horizon
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.errors import ConfigError, OptionError, RunError
+from lightning_marl.functional.trees import tree_of
 from lightning_marl.options import Fraction, validated
 
 GUESSED_HORIZON = 1000  # the episode length that is assumed if the environment states no time limit
@@ -47,6 +49,7 @@ class ExternalGame(Game):
         max_evaluation_envs: the most episodes per seed that an evaluation plays at once.
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
+        flattens: whether networks see observations as plain vectors, whatever their structure.
         seeded_once: whether it takes one seed as it starts, and none with later resets.
         leads_in: whether a reset may find an episode under way, which is then played to its end but not counted.
     """
@@ -54,7 +57,7 @@ class ExternalGame(Game):
     is_external = agents_leave = masks_actions = True
     call_timeout: float | None = None
     max_evaluation_envs = 32
-    takes_parameters = draws_itself = seeded_once = leads_in = False
+    takes_parameters = draws_itself = seeded_once = leads_in = flattens = False
 
     @validated
     def __init__(
@@ -78,6 +81,21 @@ class ExternalGame(Game):
         self._open: dict[Simulator, tuple[int, SimulatorRequest]] = {}
         self._idle: list[Simulator] = []
         self._keepers = 0
+        if not self.flattens and (tree := tree_of(layout.agents, layout.parts)):
+            self.observation_tree, self.observation_shape = tree, (tree.size,)
+
+    def pack(self, observation: Tensor) -> Tensor:
+        """A frame's observations `[..., agent, number]` in the form in which batches keep them."""
+        if (tree := self.observation_tree) is None:
+            return observation
+        packed = tree.packed(rows := tree.placed(observation))
+        if tree.byte_count and not self.unpack(packed).equal(rows):
+            place = tuple((self.unpack(packed) != rows).nonzero()[0])
+            raise RunError(
+                f"the environment's observation for {self.agents[place[-2]]} holds {rows[place]:g}, but its space "
+                "declares bytes. Give the space the type of its values, such as float32."
+            )
+        return packed
 
     def num_envs_for(self, episodes: int) -> int:
         """How many environments per seed to play so many episodes on. Surplus episodes are dropped."""

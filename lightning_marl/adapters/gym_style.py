@@ -37,10 +37,11 @@ class GymStyleGame(TaskGame):
         discount: Fraction = 0.99,
         workers: WorkerCount = 0,
         timeout: Timeout | None = USUAL_TIMEOUT,
+        flatten: bool = False,
         max_items: ItemCount | None = None,
     ) -> None:
         self._max_items = max_items
-        super().__init__(task, arguments, horizon, discount, workers, timeout)
+        super().__init__(task, arguments, horizon, discount, workers, timeout, flatten)
 
 
 class GymStyleEnv(SingleEnv):
@@ -49,7 +50,8 @@ class GymStyleEnv(SingleEnv):
     def __init__(
         self, env: Any, spaces: Mapping[Any, tuple[Any, Any]], horizon: int | None, max_items: int | None = None
     ) -> None:
-        from lightning_marl.adapters.spaces import Actions, Observations  # they need Gymnasium, which is optional
+        from lightning_marl.adapters.observations import Observations  # these need Gymnasium, which is optional
+        from lightning_marl.adapters.spaces import Actions
 
         self._env = env
         self._observations = [Observations(agent, space, max_items) for agent, (space, _) in spaces.items()]
@@ -57,7 +59,8 @@ class GymStyleEnv(SingleEnv):
             raise OptionError("max_items", "has no effect, as no observation holds a Sequence.")
         self._actions = [Actions(agent, space) for agent, (_, space) in spaces.items()]
         shapes = tuple((each.size,) for each in self._observations)
-        self.layout = Layout(tuple(map(str, spaces)), shapes, tuple(each.space for each in self._actions), horizon)
+        actions, parts = tuple(each.space for each in self._actions), tuple(each.parts for each in self._observations)
+        self.layout = Layout(tuple(map(str, spaces)), shapes, actions, horizon, parts=parts)
 
     def render(self) -> Image | None:
         image = self._env.render() if getattr(self._env, "render_mode", None) == "rgb_array" else None

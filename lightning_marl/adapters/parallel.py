@@ -59,6 +59,9 @@ class SimulatorEnvs(ParallelEnvs):
     def view(self, state: State) -> AgentInputs:
         return AgentInputs(**{name: value for name, value in state.items() if name != "waiting"})
 
+    def unpack(self, observation: Tensor) -> Tensor:
+        return self.game.unpack(observation)
+
     def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         acted = now.state["present"]
         running = acted.new_ones(self._shape) if now.ended is None else ~now.ended
@@ -169,7 +172,7 @@ class SimulatorEnvs(ParallelEnvs):
         observation, existing = self._tensor(frame.observation), self.game.existing_actions
         shown = shown & ~self._tensor(frame.unseen)
         legal, acts = sitting_out(self._tensor(frame.legal) & existing & shown[..., None], self.game.discrete)
-        observation = observation.masked_fill(~align(shown, observation), 0)
+        observation = self.game.pack(observation.masked_fill(~align(shown, observation), 0))
         return {"observation": observation, "legal": legal, "present": acts, "observes": shown}
 
     def _tensor(self, array: Any) -> Tensor:

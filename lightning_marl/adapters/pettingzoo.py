@@ -49,11 +49,12 @@ class PettingZooGame(GymStyleGame):
         discount: Fraction = 0.99,
         workers: WorkerCount = 0,
         timeout: Timeout | None = USUAL_TIMEOUT,
+        flatten: bool = False,
         max_items: ItemCount | None = None,
         max_agents: Annotated[int, Field(ge=1, le=10_000)] | None = None,
     ) -> None:
         self._max_agents = max_agents
-        super().__init__(task, arguments, horizon, discount, workers, timeout, max_items)
+        super().__init__(task, arguments, horizon, discount, workers, timeout, flatten, max_items)
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
         return partial(SerialEnvs, partial(_make_env, task, arguments, self._max_items, self._max_agents))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl.envs.game import Box, Discrete, Image, Shape
+from lightning_marl.functional.trees import Part
 
 Flags = NDArray[np.bool_]
 Numbers = NDArray[np.float64]
@@ -20,21 +21,28 @@ Parameters = Mapping[str, Numbers]
 
 @dataclass(frozen=True)
 class Layout:
-    """An environment's agents and spaces, and the time limit that it states, if any."""
+    """An environment's agents and spaces, and the time limit that it states, if any.
+
+    Attributes:
+        parts: for each agent, the arrays that lie end to end in its flat observation; none if they are unknown.
+    """
 
     agents: tuple[str, ...]
     observation_shapes: tuple[Shape, ...]
     action_spaces: tuple[Discrete | Box, ...]
     horizon: int | None = None
+    parts: tuple[tuple[Part, ...], ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     def to_plain(self) -> dict[str, Any]:
         """In a form that a checkpoint can hold."""
-        return vars(self) | {"action_spaces": [dict(vars(space)) for space in self.action_spaces]}
+        parts = [[dict(vars(part)) for part in own] for own in self.parts]
+        return vars(self) | {"action_spaces": [dict(vars(space)) for space in self.action_spaces], "parts": parts}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Layout":
         spaces = tuple((Box if "low" in space else Discrete)(**space) for space in plain["action_spaces"])
-        return cls(plain["agents"], plain["observation_shapes"], spaces, plain["horizon"])
+        parts = tuple(tuple(Part(**part) for part in own) for own in plain.get("parts", ()))
+        return cls(plain["agents"], plain["observation_shapes"], spaces, plain["horizon"], parts=parts)
 
 
 @dataclass(frozen=True)

@@ -1,124 +1,22 @@
-"""Gymnasium's spaces as flat observations, and as one integer or one vector per action."""
+"""Gymnasium's spaces as one integer or one vector per action."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import iterate
 from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_marl.adapters.actions import MASK, Bounds, joint_choice, joint_mask, mask_of
 from lightning_marl.adapters.faults import numbers, refuse_retired_gym
-from lightning_marl.adapters.simulator import Flags, Numbers
+from lightning_marl.adapters.simulator import Flags
 from lightning_marl.envs.game import Box, Discrete
-from lightning_marl.errors import ConfigError, OptionError, RunError
+from lightning_marl.errors import ConfigError, RunError
 
 Space = spaces.Space[Any]
 ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
-
-
-class Observations:
-    """One agent's observations as vectors. Discrete parts become one-hot, and an "action_mask" is left out.
-
-    Attributes:
-        padded: whether they hold a Sequence. That has `max_items` slots, each a flag for "filled" and then the item.
-    """
-
-    def __init__(self, agent: str, space: Space, max_items: int | None = None) -> None:
-        refuse_retired_gym(space)
-        if not isinstance(space, spaces.Space):
-            raise ConfigError(f"{agent}'s observation space must be one of gymnasium.spaces; got {space!r}.")
-        if isinstance(space, spaces.Dict):
-            space = spaces.Dict([(name, part) for name, part in space.items() if name != MASK])
-        self._agent, self._space, self._max_items, self.padded = agent, space, max_items or 0, False
-        self.size = self._size(space)
-
-    def flat(self, observation: Any) -> Numbers:
-        return self._flat(f"observation for {self._agent}", self._space, observation)
-
-    def _size(self, space: Space) -> int:
-        if isinstance(space, spaces.Dict | spaces.Tuple):
-            return sum(map(self._size, _parts(space)))
-        if isinstance(space, spaces.OneOf):
-            return len(space) + sum(map(self._size, space.spaces))
-        if isinstance(space, spaces.Text):
-            return space.max_length * len(space.character_set)
-        if isinstance(space, spaces.Sequence):
-            if not self._max_items:
-                raise OptionError("max_items", f"must say how many items {self._agent} may see at once in {space}.")
-            self.padded = True
-            return self._max_items * (1 + self._size(space.feature_space))
-        if not isinstance(space, ARRAYS):
-            raise ConfigError(f"{self._agent} observes {space}, and no policy here can read that kind of space.")
-        return int(spaces.flatdim(space))
-
-    def _flat(self, key: str, space: Any, value: Any) -> Numbers:
-        if isinstance(space, ARRAYS):
-            return _flat_array(key, space, value)
-        if isinstance(space, spaces.Dict):
-            if missing := [name for name in space if not (isinstance(value, Mapping) and name in value)]:
-                raise RunError(f"the environment's {key} has no entry {missing[0]!r}.")
-            return _joined(self._flat(f"{key}, entry {name!r},", part, value[name]) for name, part in space.items())
-        if isinstance(space, spaces.Tuple):
-            if len(value) != len(space):
-                raise RunError(f"the environment's {key} has {len(value)} entries, but should have {len(space)}.")
-            return _joined(self._flat(f"{key}, entry {k},", part, value[k]) for k, part in enumerate(space))
-        if isinstance(space, spaces.Sequence):
-            return self._flat_sequence(key, space, value)
-        if isinstance(space, spaces.OneOf):
-            return self._flat_alternative(key, space, value)
-        return _flat_text(key, space, value)
-
-    def _flat_sequence(self, key: str, space: spaces.Sequence, value: Any) -> Numbers:
-        if not _is_array(value) and not (space.stack and isinstance(value, Mapping)):
-            raise RunError(f"the environment's {key} is {value!r:.200}, which is not a sequence.")
-        items = list(iterate(space.stacked_feature_space, value) if space.stack and len(value) else value)
-        if len(items) > self._max_items:
-            raise RunError(f"the environment's {key} has {len(items)} items, but --env.max_items is {self._max_items}.")
-        slots = np.zeros((self._max_items, 1 + self._size(space.feature_space)))
-        for k, item in enumerate(items):
-            slots[k, 0], slots[k, 1:] = 1, self._flat(f"{key}, item {k},", space.feature_space, item)
-        return slots.ravel()
-
-    def _flat_alternative(self, key: str, space: spaces.OneOf, value: Any) -> Numbers:
-        """Which alternative it is, and then a place for each."""
-        if not (_is_array(value) and len(value) == 2 and value[0] in range(len(space))):
-            raise RunError(f"the environment's {key} is {value!r:.200}, which is not in {space}.")
-        parts, chosen = [np.zeros(self._size(part)) for part in space.spaces], int(value[0])
-        parts[chosen] = self._flat(key, space.spaces[chosen], value[1])
-        return _joined([np.eye(len(space))[chosen], *parts])
-
-
-def _flat_array(key: str, space: Any, value: Any) -> Numbers:
-    # A single number may come as a scalar or as an array of one entry.
-    array = numbers(key, value, space.shape, any_single=True).ravel()
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return array
-    # `contains` would also check the integer type, which does not matter here.
-    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
-    index = array - np.ravel(space.start)
-    if not ((index >= 0) & (index < sizes) & (index == index.round())).all():
-        raise RunError(f"the environment's {key} is {value}, which is not in {space}.")
-    one_hot = np.zeros(sizes.sum())
-    one_hot[sizes.cumsum() - sizes + index.astype(np.int64)] = 1
-    return one_hot
-
-
-def _flat_text(key: str, space: spaces.Text, value: Any) -> Numbers:
-    if not space.contains(value):
-        raise RunError(f"the environment's {key} is {value!r:.200}, which is not in {space}.")
-    alphabet = sorted(space.character_set)  # the set's own order differs between processes
-    one_hot = np.zeros((space.max_length, len(alphabet)))
-    for place, character in enumerate(value):
-        one_hot[place, alphabet.index(character)] = 1
-    return one_hot.ravel()
-
-
-def _joined(parts: Iterable[Numbers]) -> Numbers:
-    return np.concatenate([np.zeros(0), *parts])
 
 
 class Actions:
@@ -161,7 +59,7 @@ class Actions:
         key, branches = f"{MASK} for {self._agent}", self._branches
         if isinstance(mask, Mapping) or _is_nested(mask) or _is_binary_mask(self._native, mask):
             return joint_mask(_branch_masks(key, self._native, mask))
-        if len(branches) == 1 and _is_array(mask) and not any(mask[branches[0] :]):
+        if len(branches) == 1 and is_array(mask) and not any(mask[branches[0] :]):
             mask = mask[: branches[0]]  # SMAC's convention pads each mask to the longest
         return mask_of(key, mask, branches)
 
@@ -177,7 +75,7 @@ def _branch_masks(key: str, space: Any, mask: Any) -> list[Flags]:
             raise RunError(f"the environment's {key} has the entries {list(mask)}, but the actions are {space}.")
         return [own for name in names for own in _branch_masks(f"{key}, entry {name!r},", space[name], mask.get(name))]
     if isinstance(space, spaces.Dict | spaces.Tuple) and _is_nested(mask) and len(mask) == len(space):
-        pairs = enumerate(zip(_parts(space), mask, strict=True))
+        pairs = enumerate(zip(parts_of(space), mask, strict=True))
         return [own for k, (part, given) in pairs for own in _branch_masks(f"{key}, entry {k},", part, given)]
     if _is_binary_mask(space, mask):  # in Gymnasium, 0 and 1 fix an entry to that value, and 2 leaves it free
         return [np.array([value != 1, value != 0]) for value in numbers(key, mask, space.shape).flat]
@@ -193,25 +91,25 @@ def _is_binary_mask(space: Space, mask: Any) -> bool:
     return isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     return isinstance(value, list | tuple) or (isinstance(value, np.ndarray | Tensor) and value.ndim > 0)
 
 
 def _is_nested(mask: Any) -> bool:
-    return _is_array(mask) and len(mask) > 0 and (_is_array(mask[0]) or isinstance(mask[0], Mapping | None))
+    return is_array(mask) and len(mask) > 0 and (is_array(mask[0]) or isinstance(mask[0], Mapping | None))
 
 
 def _rows(mask: Any) -> list[Any]:
     return [row for part in mask for row in _rows(part)] if _is_nested(mask) else [mask]
 
 
-def _parts(space: spaces.Dict | spaces.Tuple) -> list[Space]:
+def parts_of(space: spaces.Dict | spaces.Tuple) -> list[Space]:
     return list(space.values() if isinstance(space, spaces.Dict) else space)
 
 
 def _leaves(space: Space) -> list[Any]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return [leaf for part in _parts(space) for leaf in _leaves(part)]
+        return [leaf for part in parts_of(space) for leaf in _leaves(part)]
     return [space]
 
 
@@ -229,7 +127,7 @@ def _starts(leaf: Any) -> list[int]:
 def _branches(space: Any) -> list[int]:
     """How many choices each branch has."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return [size for part in _parts(space) for size in _branches(part)]
+        return [size for part in parts_of(space) for size in _branches(part)]
     if isinstance(space, spaces.MultiBinary):
         return [2] * math.prod(space.shape)
     if isinstance(space, spaces.Box):

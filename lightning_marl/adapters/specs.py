@@ -1,6 +1,5 @@
 """TorchRL's specs as agents, each with a flat observation and one integer or one vector per action."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from lightning_marl.adapters.faults import numbers
 from lightning_marl.adapters.simulator import Flags, Numbers
 from lightning_marl.envs.game import Box, Discrete
 from lightning_marl.errors import ConfigError
+from lightning_marl.functional.trees import Part
 
 Key = tuple[str, ...]
 
@@ -60,7 +60,11 @@ class Member:
         }
         if not self._shapes:
             raise ConfigError(f"the environment's group {group!r} has no 'observation'.")
-        self.size = sum(map(math.prod, self._shapes.values())) // self._num_envs
+        self.parts = tuple(
+            Part.of_array(key[1:], shape[len(self._batch) :], leaves[key].dtype == torch.uint8)
+            for key, shape in self._shapes.items()
+        )
+        self.size = sum(part.size for part in self.parts)
         self._actions: dict[Any, TensorSpec] = dict(actions.items(True, True))
         specs = self._actions.values()
         self.space: Discrete | Box

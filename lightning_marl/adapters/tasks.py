@@ -25,6 +25,7 @@ class TaskGame(ExternalGame):
         discount: the learners' default discount.
         workers: how many processes step the environments; 0 steps them in the trainer's.
         timeout: the seconds that one reset or step of all the parallel environments may take; null for no limit.
+        flatten: networks see each observation as one vector, so that no picture is convolved or kept as bytes.
     """
 
     code_options: ClassVar[tuple[str, ...]] = ("task",)
@@ -40,6 +41,7 @@ class TaskGame(ExternalGame):
         discount: Fraction = 0.99,
         workers: WorkerCount = 0,
         timeout: Timeout | None = USUAL_TIMEOUT,
+        flatten: bool = False,
     ) -> None:
         if not task:
             raise OptionError("task", f"must name the environment, as in --env.task {self.example_task}")
@@ -49,6 +51,7 @@ class TaskGame(ExternalGame):
                 raise OptionError("arguments", f"cannot hold {name}, which the trainer sets.")
             if not name.isidentifier():
                 raise OptionError("arguments", f"has the name {name!r}. Put a space after each colon: '{{size: 3}}'.")
+        self.flattens = flatten
         super().__init__(self._opener(task, arguments), horizon, discount, workers)
         self.call_timeout = timeout
 

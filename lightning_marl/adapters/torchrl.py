@@ -76,7 +76,8 @@ class _Batch(Simulator):
         horizon = min((x.max_steps for x in modules if isinstance(x, StepCounter) and x.max_steps), default=None)
         each = [(member.name, (member.size,), member.space) for member in self._members]
         names, shapes, spaces = zip(*each, strict=True)
-        super().__init__(Layout(names, shapes, spaces, horizon), request.num_envs)
+        parts = tuple(member.parts for member in self._members)
+        super().__init__(Layout(names, shapes, spaces, horizon, parts=parts), request.num_envs)
         self._ended = np.zeros((self.num_envs, len(names)), bool)
         self._present = self._ended.copy()
         self._takes_seeds = True

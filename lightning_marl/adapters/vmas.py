@@ -27,6 +27,7 @@ from lightning_marl.adapters.simulator import (
 from lightning_marl.adapters.tasks import USUAL_TIMEOUT, Arguments, Task, TaskGame, Timeout
 from lightning_marl.envs.game import Box, Discrete, Horizon, Image
 from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.functional.trees import Part
 from lightning_marl.options import Fraction, validated
 
 RESERVED = (
@@ -79,8 +80,9 @@ class _World(Simulator):
         spaces: list[Discrete | Box] = [each.space for each in self._bounds] or [
             joint_choice(agent, [int(space.n)]) for agent, space in zip(agents, env.action_space, strict=True)
         ]
-        shapes = tuple((_flat(observed).shape[1],) for observed in self._observe())
-        super().__init__(Layout(agents, shapes, tuple(spaces)), request.num_envs)
+        parts = tuple(tuple(_parts(observed)) for observed in self._observe())
+        shapes = tuple((sum(part.size for part in own),) for own in parts)
+        super().__init__(Layout(agents, shapes, tuple(spaces), parts=parts), request.num_envs)
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
         self._random = np.random.default_rng(seeds[which])
@@ -132,6 +134,12 @@ def _scenario(vmas: Any, task: Task) -> Any:
     if not isinstance(scenario, base):
         raise ConfigError(f"the task must make a VMAS scenario, not a {type(scenario).__name__}.")
     return scenario
+
+
+def _parts(observation: Tensor | Mapping[str, Any], *path: str) -> list[Part]:
+    if isinstance(observation, Mapping):
+        return [part for name, inner in observation.items() for part in _parts(inner, *path, name)]
+    return [Part(path, tuple(observation.shape[1:]) or (1,))]
 
 
 def _flat(observation: Tensor | Mapping[str, Any]) -> Tensor:

@@ -85,7 +85,9 @@ class EpisodeLearner(Algorithm):
         self.inner_baseline, self.actor_critic, self._tabulate = inner_baseline, actor_critic, tabulate
         self.reward_unit = RewardUnit(reward_scale, seeds, len(self.seats))
         options = policy, network, critic_network, hidden, activation, conv_filters, standardize_observations
-        self.networks = Networks(game.observation_shape, self.initial_stream, *options, glorot=True, padded=True)
+        self.networks = Networks(
+            game.observation_shape, self.initial_stream, *options, glorot=True, padded=True, tree=game.observation_tree
+        )
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options() | self.networks.unused_options()

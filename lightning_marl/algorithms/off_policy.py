@@ -153,7 +153,9 @@ class OffPolicy(Algorithm):
         self.one_shot = game.horizon == 1 and game.terminal_horizon
         standardizes = input_norm == "batch" and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardizes
-        self.networks = Networks(game.observation_shape, self.initial_stream, *options, glorot=self.glorot)
+        self.networks = Networks(
+            game.observation_shape, self.initial_stream, *options, glorot=self.glorot, tree=game.observation_tree
+        )
         # These are 0 in the components that pad a smaller agent's action, and else 1.
         existing = Step(torch.empty(0), self.seats, actions=game.existing_actions[None, :, None].to(game.dtype))
         self.own_exists: Tensor = nn.Buffer(existing.action[0], persistent=False)

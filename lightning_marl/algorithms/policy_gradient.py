@@ -161,7 +161,9 @@ class PolicyGradient(Algorithm):
 
         standardised = standardize_observations and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardised
-        self.networks = Networks(game.observation_shape, self.initial_stream, *options, table_std=table_std)
+        self.networks = Networks(
+            game.observation_shape, self.initial_stream, *options, table_std=table_std, tree=game.observation_tree
+        )
         agents, traces = 1 if share_weights else len(self.seats), 0 if trace_decay is None else game.num_agents
         self.actor = self.networks.policy("actor", game.action_size, agents, context=traces)
         self._gains_conflict = False

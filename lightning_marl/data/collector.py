@@ -30,11 +30,11 @@ def play_step(
     envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, action_noise: Tensor, step_noise: Tensor
 ) -> tuple[Position, Memory, StepResult]:
     """Act and step. On a tensor game this is a pure function, which reads no tensor on the host."""
-    view, before = now.view, memory
-    action, memory = seating.act(view.observation, view.legal, memory, action_noise)
+    view, observation, before = now.view, envs.unpack(now.view.observation), memory
+    action, memory = seating.act(observation, view.legal, memory, action_noise)
     if memory and view.present is not None:
         memory = seating.sat_out(memory, view.present)
-    memory = seating.remember(memory, view.observation, action)
+    memory = seating.remember(memory, observation, action)
     if memory and view.observes is not None:  # Memory stands still while there is nothing to observe.
         memory = seating.memory_where(view.observes, memory, before)
     following, step = envs.step(now, action, step_noise)

@@ -32,14 +32,14 @@ def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy
     if not givers:
         return
     action, observed = batch["agents", "action"], observations(batch, table)
-    gifts = observed.new_zeros(*action.shape, game.num_agents)
+    gifts = observed.new_zeros(*action.shape, game.num_agents, dtype=game.dtype)
     for giver in givers:
         before, after = (dict(step.get(memory_key(giver.seats), {})) for step in (batch, batch["next"]))
         memory = after | {name: value for name, value in before.items() if name == GIFT_TOTALS}
         seats = torch.tensor(giver.seats, device=action.device)
         for t in range(batch.shape[2]):  # all steps at once could take gigabytes of convolution patches
             now = {name: value[:, :, t] for name, value in memory.items()}
-            paid = giver.pay(take_seats(observed[:, :, t], giver.seats), now, action[:, :, t])
+            paid = giver.pay(game.unpack(take_seats(observed[:, :, t], giver.seats)), now, action[:, :, t])
             gifts[:, :, t, seats[:, None], seats] = paid
     gifts *= batch["collector", "mask"][..., None, None]
     if (observes := batch.get(("agents", "observes"), None)) is not None:

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.trees import Tree
 from lightning_marl.options import Fraction, checked, per_agent
 from lightning_marl.signatures import Configurable
 
@@ -118,6 +119,7 @@ class Game(Configurable, nn.Module, ABC):
     how_to_get_one: ClassVar[str] = ", as lightning_marl.make_game builds it"  # for an error message
     finite: Finite | None = None
     one_hot_observations = False
+    observation_tree: Tree | None = None  # the structure of an external environment's flat observations
     is_external = False  # whether another library's simulator holds the state
     guesses_horizon = False  # whether `horizon` is only an estimate, as in an external environment without a limit
     # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
@@ -190,6 +192,17 @@ class Game(Configurable, nn.Module, ABC):
     @property
     def dtype(self) -> torch.dtype:
         return self._zero.dtype
+
+    @property
+    def packed_size(self) -> int:
+        """How many numbers of `dtype` would take the room of one observation in a batch."""
+        byte_count = self.observation_tree.byte_count if self.observation_tree else 0
+        return math.prod(self.observation_shape) - byte_count + math.ceil(byte_count / self.dtype.itemsize)
+
+    def unpack(self, observation: Tensor) -> Tensor:
+        """A batch's observations as the numbers that policies read. Batches keep pictures of bytes as bytes."""
+        tree = self.observation_tree
+        return observation if tree is None else tree.unpacked(observation, self.dtype)
 
     @cached_property
     def masks_actions(self) -> bool:

@@ -112,6 +112,10 @@ class ParallelEnvs(ABC):
     def view(self, state: State) -> AgentInputs:
         """What the agents act on in that state."""
 
+    def unpack(self, observation: Tensor) -> Tensor:
+        """A view's observation as the numbers that policies read."""
+        return observation
+
     @abstractmethod
     def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         """Play the joint action. No environment restarts."""

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import accumulate
 from typing import Any, Literal, get_args
 
 import torch
@@ -12,13 +13,15 @@ from torch import Tensor, nn
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
-from lightning_marl.networks.custom import CustomModule, NetworkOption
+from lightning_marl.functional.trees import Part, Tree
+from lightning_marl.networks.custom import CustomModule, NetworkOption, as_it_is
 from lightning_marl.networks.dense import MLP, Activation, Dropout, gaussian, glorot, like_linear, within
+from lightning_marl.networks.encoders import TreeEncoder
 from lightning_marl.networks.modules import ACTIVATIONS, Gain, GRUCell, LSTMCell, hidden_layers
 from lightning_marl.networks.network import Network
 from lightning_marl.networks.stacked import Body, Stacked
-from lightning_marl.networks.standardiser import Standardiser
-from lightning_marl.networks.steps import Step, View, observed
+from lightning_marl.networks.standardiser import Planes, Standardiser
+from lightning_marl.networks.steps import Step, View, observed, slices
 
 Kind = Literal["mlp", "conv", "lstm", "gru", "conv_lstm"]
 CONVOLUTIONAL, RECURRENT = ("conv", "conv_lstm"), ("lstm", "gru", "conv_lstm")
@@ -58,6 +61,7 @@ class Networks:
     Args:
         streams: gives the noise for the initial weights of a network, by its name.
         padded: whether a convolution keeps the size of its planes.
+        tree: the structure of flat observations. Every built-in neural network first encodes its pictures.
     """
 
     observation_shape: tuple[int, ...]
@@ -72,6 +76,7 @@ class Networks:
     glorot: bool = False
     padded: bool = False
     table_std: float = 0.0
+    tree: Tree | None = None
     policies: list[Network] = field(default_factory=list)
     others: list[Network] = field(default_factory=list)
     _used: set[str] = field(default_factory=set)
@@ -110,9 +115,15 @@ class Networks:
     def track(self, step: Step, visits: Tensor, processes: Processes) -> None:
         """Add these steps to every network's statistics. Each counts `visits` `[seed, seat or 1, sample]` times."""
         for network in self:
-            if network.standardiser is not None:
-                x = network.view(step)
-                network.standardiser.track(x, visits[:, : x.shape[1]], processes)
+            if network.standardiser is None:
+                continue
+            pieces = [(step, visits)]
+            if step.unpack is not None:  # The processes must take equally many pieces.
+                count = int(processes.concatenate(visits.new_tensor([network.pieces(step)]), 0).max())
+                pieces = [(step.select(each), visits[:, :, each]) for each in slices(visits.shape[2], count)]
+            for piece, counts in pieces:
+                x = network.view(piece.unpacked())
+                network.standardiser.track(x, counts[:, : x.shape[1]], processes)
 
     def use_dropout(self, probability: float, stream: Stream) -> None:
         for network in self if probability else ():
@@ -138,7 +149,7 @@ class Networks:
     def _build(self, option: str, kind: str | CustomModule, name: str, layout: Layout) -> Network:
         stream, rows = self.streams(name), layout.agents * layout.copies
         first, *rest = self.observation_shape
-        shape, planes = (layout.views * first, *rest), None
+        shape = (layout.views * first, *rest)
         seen = math.prod(shape) + layout.context
         hidden = self.hidden if layout.hidden is None else layout.hidden
         network: Network
@@ -147,7 +158,7 @@ class Networks:
             network = MLP([seen, layout.outputs], rows, stream, initialiser=initialiser, last_bias=False)
         elif kind == "linear":
             network = MLP([seen, layout.outputs], rows, stream, last_bias=False)
-        elif kind == "mlp":
+        elif kind == "mlp" and not self._pictures(kind):
             self._use_layers(hidden, layout)
             last = None if layout.last_bound is None else within(layout.last_bound)
             sizes, initialiser = [seen + layout.extra, *hidden, layout.outputs], glorot if self.glorot else like_linear
@@ -162,23 +173,47 @@ class Networks:
         else:
             network = Stacked(partial(self._custom_body, kind, shape, layout), rows, stream)
         network.name, network.view, network.extra, network.copies = name, layout.view, layout.extra, layout.copies
-        if isinstance(network, Stacked) and len(network.body.shape or ()) == 3 and kind not in ("lstm", "gru"):
-            channels = shape[0] if isinstance(kind, str) or shape[0] <= shape[2] else 1  # They may come last.
-            planes = channels, math.prod(shape) // channels
+        network.seen = seen
         if self.standardised and kind not in ("table", "linear"):
+            is_flat = option == "critic_network" and not isinstance(kind, str)
+            planes = [] if is_flat else self._planes(kind, shape, layout.views)
             network.standardiser = Standardiser(stream.size, layout.agents, seen, planes)
         return network
 
+    def _pictures(self, kind: str | CustomModule) -> list[Part]:
+        """The parts of the tree that it convolves. The `conv` kinds take small planes too, or else matrices."""
+        parts = self.tree.parts if self.tree else []
+        if isinstance(kind, str) and kind not in CONVOLUTIONAL:
+            return [part for part in parts if part.is_picture]
+        matrices = [part for part in parts if part.channels and isinstance(kind, str)]
+        return [part for part in parts if part.has_planes] or matrices
+
+    def _planes(self, kind: str | CustomModule, shape: tuple[int, ...], views: int) -> list[Planes]:
+        if self.tree is not None:
+            parts, pictures = self.tree.parts * views, self._pictures(kind)
+            starts = accumulate((part.size for part in parts), initial=0)
+            found = [(start, *part.axes) for start, part in zip(starts, parts, strict=False) if part in pictures]
+            return [(start, (before, height * width, after)) for start, before, height, width, after in found]
+        if len(shape) != 3 or kind in ("mlp", "lstm", "gru"):
+            return []
+        channels = shape[0] if isinstance(kind, str) or shape[0] <= shape[2] else 1  # They may come last.
+        return [(0, (channels, math.prod(shape) // channels, 1))]
+
     def _built_in_body(self, kind: str, shape: tuple[int, ...], hidden: Sequence[int], layout: Layout) -> Body:
-        """Context and extra inputs join after the cell, or else after the first dense layer."""
+        """Context and extra inputs join after the cell, or else after a tree's encoder or the first dense layer."""
         layers: list[nn.Module] = [nn.Flatten()]
         size, joining = math.prod(shape), layout.context + layout.extra
-        if kind in CONVOLUTIONAL:
+        before, after = {"conv": (hidden[:1], hidden[1:]), "conv_lstm": ((), ())}.get(kind, (hidden[:-1], ()))
+        if self.tree is not None and (pictures := self._pictures(kind)):
+            self._used |= {"conv_filters", "activation"}
+            layers = [parts := TreeEncoder(self.tree, pictures, self.filters, self.activation)]
+            size = layout.views * parts.size
+            before, after = (hidden[:-1], ()) if kind in RECURRENT else ((), hidden)
+        elif kind in CONVOLUTIONAL:
             self._used |= {"conv_filters", "activation"}
             convolution = nn.Conv2d(shape[0], self.filters, KERNEL, padding=int(self.padded))
             layers = [convolution, ACTIVATIONS[self.activation](), *layers]
             size = convolution(torch.zeros(shape)).numel()
-        before, after = {"conv": (hidden[:1], hidden[1:]), "conv_lstm": ((), ())}.get(kind, (hidden[:-1], ()))
         encoder = self._initialised(*layers, *hidden_layers([size, *before], self.activation))
         size = [size, *before][-1]
         cell: nn.Module = nn.Identity()
@@ -190,10 +225,13 @@ class Networks:
 
     def _custom_body(self, custom: CustomModule, shape: tuple[int, ...], layout: Layout) -> Body:
         """A user's module reads observations alone. Where a method has more inputs, dense layers join them with it."""
+        arrange = self.tree.nested if self.tree else as_it_is
         if joining := layout.context + layout.extra:
             self._use_layers(self.hidden, layout)
-            return Body(custom(shape, FEATURES), shape, self._head(FEATURES + joining, self.hidden, layout))
-        return Body(custom(shape, layout.outputs), shape, Gain() if layout.gives_values else None)
+            module = custom(shape, FEATURES, arrange)
+            return Body(module, shape, self._head(FEATURES + joining, self.hidden, layout), arrange=arrange)
+        module = custom(shape, layout.outputs, arrange)
+        return Body(module, shape, Gain() if layout.gives_values else None, arrange=arrange)
 
     def _head(self, inputs: int, hidden: Sequence[int], layout: Layout) -> nn.Module:
         last = nn.Linear([inputs, *hidden][-1], layout.outputs, layout.last_bias)
@@ -219,7 +257,8 @@ class Networks:
         shape = self.observation_shape
         if kind in RECURRENT and not hidden:
             raise OptionError("hidden", "needs at least the size of the recurrent layer.")
-        if kind in CONVOLUTIONAL and (len(shape) != 3 or (min(shape[1:]) < KERNEL and not self.padded)):
+        fits = self._pictures(kind) or (len(shape) == 3 and (min(shape[1:]) >= KERNEL or self.padded))
+        if kind in CONVOLUTIONAL and not fits:
             instead = "lstm" if kind in RECURRENT else "mlp"
             raise OptionError(option, f"'{kind}' needs planes of 3×3 or more; the game shows {shape}. Use '{instead}'.")
 

@@ -4,9 +4,11 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.func import vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -29,6 +31,10 @@ REMEDIES: dict[Any, str] = {
 }
 UNDER_VMAP = " under torch.vmap, which allows no branch on a value, .item(), NumPy, randomness or change of a buffer"
 BATCH = 7  # It is unlike the usual sizes, so that a message shows which axis is the batch.
+
+
+def as_it_is(observation: Tensor) -> Any:
+    return observation
 
 
 @dataclass
@@ -58,36 +64,40 @@ class CustomModule:
         except OptionError as error:
             raise OptionError(f"{option}.{error.option}", error.problem) from error
 
-    def __call__(self, shape: tuple[int, ...], outputs: int) -> nn.Module:
-        with self._explaining(f"could not be built with observation_shape {shape} and outputs {outputs}"):
-            module = self.factory(shape, outputs, **self.arguments)
+    def __call__(self, shape: tuple[int, ...], outputs: int, arrange: Callable[[Tensor], Any] = as_it_is) -> nn.Module:
+        """The module for what `arrange` makes of inputs of that `shape`."""
+        shapes = apply_to_collection(arrange(torch.zeros(1, *shape)), Tensor, lambda x: tuple(x.shape[1:]))
+        with self._explaining(f"could not be built with observation_shape {shapes} and outputs {outputs}"):
+            module = self.factory(shapes, outputs, **self.arguments)
         unfuse(require_stackable(self.option, module))
         # A lazy layer makes its weights on its first input.
         if (shape, outputs) not in self._checked or any(map(nn.parameter.is_lazy, module.parameters())):
-            self._check(
-                module.float(), torch.linspace(0, 1, BATCH * torch.Size(shape).numel()).view(-1, *shape), outputs
-            )
+            inputs = torch.linspace(0, 1, BATCH * torch.Size(shape).numel()).view(-1, *shape)
+            self._check(partial(self._outputs, module.float(), arrange, outputs), inputs)
             self._checked.add((shape, outputs))
         return module
 
     @torch.no_grad()
-    def _check(self, module: nn.Module, observation: Tensor, outputs: int) -> None:
-        whole, alone = self._outputs(module, observation, outputs), self._outputs(module, observation[:1], outputs)
+    def _check(self, run: Callable[..., Tensor], inputs: Tensor) -> None:
+        whole, alone = run(inputs), run(inputs[:1])
         if not torch.allclose(whole[:1], alone, rtol=1e-3, atol=1e-4):
             problem = "must give one observation the same finite outputs in any batch, and draw no random numbers."
             raise OptionError(self.option, problem)
         with sdpa_kernel(SDPBackend.MATH):
-            vmap(lambda x: self._outputs(module, x, outputs, UNDER_VMAP))(observation[None])
+            vmap(lambda x: run(x, UNDER_VMAP))(inputs[None])
 
-    def _outputs(self, module: Any, observation: Tensor, outputs: int, how: str = "") -> Tensor:
-        batch, given = len(observation), f"observations of shape {list(observation.shape)}"
+    def _outputs(
+        self, module: Any, arrange: Callable[[Tensor], Any], outputs: int, inputs: Tensor, how: str = ""
+    ) -> Tensor:
+        batch, observation = len(inputs), arrange(inputs)
+        given = f"observations of shape {apply_to_collection(observation, Tensor, lambda x: list(x.shape))}"
         with self._explaining(f"failed on {given}{how}"):
             if not hasattr(module, "initial_state"):
                 y: Tensor = module(observation)
             else:
                 state = module.initial_state(batch)
                 self._require("initial_state", state, (batch, *getattr(state, "shape", ())[1:]), f"a batch of {batch}")
-                result = module(observation, state + 0 * observation.sum())  # Under vmap a state is batched too.
+                result = module(observation, state + 0 * inputs.sum())  # Under vmap a state is batched too.
                 if not (isinstance(result, tuple) and len(result) == 2):
                     raise OptionError(self.option, "has initial_state, so forward must return outputs and the state.")
                 y = result[0]

@@ -7,10 +7,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
+from torch.utils.checkpoint import checkpoint
 
 from lightning_marl.functional.seats import repeated
 from lightning_marl.networks.standardiser import Standardiser
-from lightning_marl.networks.steps import Step, View, observed
+from lightning_marl.networks.steps import Step, View, observed, slices
+
+PIECE = 2**22  # about so many inputs of a seed are unpacked from bytes at once
 
 
 class Network(nn.Module, ABC):
@@ -23,6 +26,7 @@ class Network(nn.Module, ABC):
         name: under which a policy keeps the network's state.
         view: what it sees of a `Step`.
         standardiser: if set, what it sees passes through that first.
+        seen: how many numbers that is.
         extra: how many further inputs it takes, such as actions or noise.
         copies: how many networks each agent has. Every agent's first comes before any second one.
         state_size: above 0 if it is recurrent. Every episode starts with a state of zeros.
@@ -30,6 +34,7 @@ class Network(nn.Module, ABC):
     """
 
     name, extra, copies, state_size, head_size = "actor", 0, 1, 0, 0
+    seen = 0
 
     def __init__(self, weights: Tensor, shapes: Sequence[Sequence[int]], description: str) -> None:
         super().__init__()
@@ -54,9 +59,16 @@ class Network(nn.Module, ABC):
     def forward(self, x: Tensor | Step, *extra: Tensor, weights: Tensor | None = None) -> Tensor:
         """An `extra` input may hold several particles for each sample, and the other inputs are then repeated."""
         weights, state = self.weights if weights is None else weights, None
+        if isinstance(x, Step) and x.unpack and not (extra or self.state_size) and (count := self.pieces(x)) > 1:
+            return self._in_pieces(x, count, weights)
         if self.state_size and isinstance(x, Step) and x.memory is not None:
             state = x.memory(self, weights)
         return self.step(x, state, extra, weights)[0]
+
+    def pieces(self, step: Step) -> int:
+        """In how many pieces to read a step, so that its bytes are never all numbers at once."""
+        agents, samples = step.observations.shape[1:3]
+        return 1 if step.unpack is None else min(samples, 1 + agents * samples * self.seen // PIECE)
 
     def frozen(self, x: Tensor | Step, *extra: Tensor) -> Tensor:
         """Like `forward`, but only the inputs get a gradient."""
@@ -124,17 +136,26 @@ class Network(nn.Module, ABC):
     def extra_repr(self) -> str:
         return self.description
 
+    def _in_pieces(self, step: Step, count: int, weights: Tensor) -> Tensor:
+        """A backward pass computes each piece again, so that no piece's activations are kept."""
+
+        def outputs(samples: slice, weights: Tensor) -> Tensor:
+            return self.step(step.select(samples), None, (), weights)[0]
+
+        pieces = slices(step.observations.shape[2], count)
+        return torch.cat([checkpoint(outputs, each, weights, use_reentrant=False) for each in pieces], 2)
+
     def _split(self, weights: Tensor) -> list[Tensor]:
         parts = weights.flatten(0, 1).split_with_sizes(self.sizes, -1)
         return [part.view(-1, *shape) for part, shape in zip(parts, self.shapes, strict=False)]
 
     def _seen(self, x: Tensor | Step) -> Tensor:
         if self.standardiser is None:
-            return self.view(x) if isinstance(x, Step) else x
+            return self.view(x.unpacked()) if isinstance(x, Step) else x
         if not isinstance(x, Step):
             return self.standardiser.forward(x.flatten(3))
         if self.standardiser not in x.standardised:
-            x.standardised[self.standardiser] = self.standardiser.forward(self.view(x))
+            x.standardised[self.standardiser] = self.standardiser.forward(self.view(x.unpacked()))
         return x.standardised[self.standardiser]
 
     def _inputs(self, x: Tensor | Step, extra: Sequence[Tensor]) -> Tensor:
@@ -144,4 +165,7 @@ class Network(nn.Module, ABC):
             x = torch.cat([repeated(each, samples) for each in (x.flatten(3), *extra)], -1)
         elif self.extra:
             x = pad(x.flatten(3), (0, self.extra))
+        return self._copied(x)
+
+    def _copied(self, x: Tensor) -> Tensor:
         return x if self.copies == 1 else torch.cat([x] * self.copies, 1)

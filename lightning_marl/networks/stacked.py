@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,10 +13,12 @@ from torch.func import vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lightning_marl.functional.capacity import require_memory
+from lightning_marl.functional.seats import repeated
 from lightning_marl.functional.streams import Stream, choose
-from lightning_marl.networks.custom import require_stackable
+from lightning_marl.networks.custom import as_it_is, require_stackable
 from lightning_marl.networks.modules import unfuse
 from lightning_marl.networks.network import Network
+from lightning_marl.networks.steps import Step
 
 
 class Body(nn.Module):
@@ -26,7 +28,8 @@ class Body(nn.Module):
 
     Args:
         shape: that of the observation, which leads a flat input. If None, the input is passed on as it is.
-        head: it also reads the rest of the input.
+        head: it also reads the rest of the input, and any extra inputs.
+        arrange: gives the module's input its form, such as that of dictionaries.
     """
 
     def __init__(
@@ -35,16 +38,22 @@ class Body(nn.Module):
         shape: tuple[int, ...] | None = None,
         head: nn.Module | None = None,
         encoder: nn.Module | None = None,
+        arrange: Callable[[Tensor], Any] = as_it_is,
     ) -> None:
         super().__init__()
-        self.encoder, self.shape = encoder, shape
+        self.encoder, self.shape, self.arrange = encoder, shape, arrange
         self.module: Any = module
         self.head = head
         initial = self.module.initial_state(1) if hasattr(self.module, "initial_state") else torch.zeros(1, 0)
         self.state_shape, self._starts_at_zero = initial.shape[1:], not (initial.requires_grad or initial.any())
 
     def forward(
-        self, x: Tensor, state: Tensor | None = None, keep: Tensor | None = None, moves: Tensor | None = None
+        self,
+        x: Tensor,
+        state: Tensor | None = None,
+        keep: Tensor | None = None,
+        moves: Tensor | None = None,
+        extra: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
         """The outputs and any next state. Given `keep` `[batch, time, 1]`, the state after each step of sequences."""
         rest = None
@@ -54,10 +63,10 @@ class Body(nn.Module):
         if self.encoder is not None:
             x = self.encoder(x)
         if state is None:
-            return (self._finish(self.module(x), rest),)
+            return (self._finish(self.module(self.arrange(x)), rest, extra),)
         if keep is None:
             y, state = self._advance(x, state)
-            return self._finish(y, rest), state
+            return self._finish(y, rest, extra), state
         states = [state]
         for t, now in enumerate(torch.unflatten(x, 0, keep.shape[:2]).unbind(1)):
             after = self._advance(now, before := keep[:, t] * states[-1])[1]
@@ -70,14 +79,16 @@ class Body(nn.Module):
 
     def _advance(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         if self._starts_at_zero and len(self.state_shape) == 1:
-            return self.module(x, state)  # type: ignore[no-any-return]
+            return self.module(self.arrange(x), state)  # type: ignore[no-any-return]
         initial = self.module.initial_state(len(x)).to(x)
-        y, following = self.module(x, initial + state.view_as(initial))
+        y, following = self.module(self.arrange(x), initial + state.view_as(initial))
         return y, (following - initial).reshape(state.shape)
 
-    def _finish(self, y: Tensor, rest: Tensor | None) -> Tensor:
+    def _finish(self, y: Tensor, rest: Tensor | None, extra: Tensor | None) -> Tensor:
         if rest is not None and rest.shape[-1]:
             y = torch.cat([y, rest], -1)
+        if extra is not None:  # It may hold several particles for each sample.
+            y = torch.cat([y[:, None].expand(-1, len(extra) // len(y), -1).flatten(0, 1), extra], -1)
         return y if self.head is None else self.head(y)
 
 
@@ -113,34 +124,50 @@ class Stacked(Network):
         unfuse(body)
         self.body = body.float()
 
+    def step(
+        self, x: Tensor | Step, state: Tensor | None, extra: Sequence[Tensor] = (), weights: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Extra inputs go straight to the head, so that an observation is encoded once for all their particles."""
+        if not extra or self.body.shape is None or math.prod(self.body.shape) > self.seen:
+            return super().step(x, state, extra, weights)
+        x = self._copied(self._seen(x).flatten(3))
+        samples = max(each.shape[2] for each in (x, *extra))
+        inputs = {"x": x, "extra": self._copied(torch.cat([repeated(each, samples) for each in extra], -1))}
+        if self.state_size:
+            inputs["state"] = x.new_zeros(*x.shape[:3], self.state_size) if state is None else state
+        y, *following = self._call(self.weights if weights is None else weights, **inputs)
+        return y, repeated(following[0], samples) if following else None
+
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
         if self.body.shape is not None:
             x = x.flatten(3)
         if state is None:
-            return self._call(weights, x)[0], None
-        y, state = self._call(weights, x, state)
+            return self._call(weights, x=x)[0], None
+        y, state = self._call(weights, x=x, state=state)
         return y, state
 
     def unroll(self, x: Tensor, state: Tensor, keep: Tensor, weights: Tensor, moves: Tensor | None = None) -> Tensor:
-        return self._call(weights, x.flatten(2, 3), state, keep, *([] if moves is None else [moves]))[0]
+        return self._call(
+            weights, x=x.flatten(2, 3), state=state, keep=keep, **{} if moves is None else {"moves": moves}
+        )[0]
 
     def __repr__(self) -> str:
         return self.description
 
-    def _call(self, weights: Tensor, *inputs: Tensor) -> list[Tensor]:
+    def _call(self, weights: Tensor, **inputs: Tensor) -> list[Tensor]:
         def one(*tensors: Tensor) -> tuple[Tensor, ...]:
             # This does what `torch.func.functional_call` does, in a fraction of its time.
             for owner, attribute, place in self._slots:
                 vars(owner)[attribute] = tensors[place]
             try:
-                return self.body.forward(*tensors[len(self.shapes) :])
+                return self.body.forward(**dict(zip(inputs, tensors[len(self.shapes) :], strict=True)))
             finally:
                 for owner, attribute, _ in self._slots:
                     vars(owner).pop(attribute, None)
 
-        leading = inputs[0].shape[:2]
+        leading = inputs["x"].shape[:2]
         with sdpa_kernel(SDPBackend.MATH):  # The fused attention kernels have no second derivative.
-            outputs = vmap(one)(*self.unpack(weights, leading[1]), *(each.flatten(0, 1) for each in inputs))
+            outputs = vmap(one)(*self.unpack(weights, leading[1]), *(each.flatten(0, 1) for each in inputs.values()))
         return [each.unflatten(0, leading) for each in outputs]
 
 

@@ -1,5 +1,8 @@
 """Running statistics that make a network independent of its inputs' units."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -7,6 +10,8 @@ from lightning_marl.functional.processes import Processes
 
 LIMIT = 5.0  # in standard deviations
 RESOLUTION = 1e-5  # a smaller share of a feature's mean is rounding noise
+# Where a picture starts among the features, and its shape as channels before its pixels, pixels, and channels after.
+Planes = tuple[int, tuple[int, int, int]]
 
 
 class Standardiser(nn.Module):
@@ -14,12 +19,12 @@ class Standardiser(nn.Module):
 
     Args:
         agents: 1 if all share the statistics.
-        planes: the leading features are so many `(channels, pixels)`, and a channel's pixels share their statistics.
+        planes: the pictures among the features. A channel's pixels share their statistics.
         keeps_binary: leave a feature that has only ever been 0 or 1 as it is, so one-hot inputs keep their meaning.
     """
 
     def __init__(
-        self, seeds: int, agents: int, features: int, planes: tuple[int, int] | None = None, keeps_binary: bool = True
+        self, seeds: int, agents: int, features: int, planes: Sequence[Planes] = (), keeps_binary: bool = True
     ) -> None:
         super().__init__()
         self.planes, self.keeps_binary = planes, keeps_binary
@@ -69,11 +74,10 @@ class Standardiser(nn.Module):
         return (x - self.mean).div_(self.std).clamp_(-self.limit, self.limit)
 
     def _pooled(self, totals: Tensor) -> Tensor:
-        if self.planes is None:
-            return totals
-        channels, pixels = self.planes
-        planes, rest = totals.tensor_split([channels * pixels], -1)
-        return torch.cat([planes.unflatten(-1, self.planes).mean(-1).repeat_interleave(pixels, -1), rest], -1)
+        for start, shape in self.planes:
+            picture = totals.narrow(-1, start, math.prod(shape)).unflatten(-1, shape)
+            picture.copy_(picture.mean(-2, keepdim=True))
+        return totals
 
 
 # With so high a count no batch moves the statistics, and with so high a limit nothing is clipped.

@@ -22,6 +22,7 @@ class Step:
 
     Attributes:
         observations: every agent's, flat.
+        unpack: if set, they are still bytes, and this gives their numbers. Views read the step that `unpacked` gives.
         legal: the seats' legal actions, or None if all are.
         actions: every agent's, one-hot if discrete.
         context: what the seats see beside their observations, such as traces of the rewards.
@@ -40,16 +41,17 @@ class Step:
     memory: Callable[["Network", Tensor], Tensor] | None = None
     weights: Tensor | None = None
     all_legal: Tensor | None = None
+    unpack: Callable[[Tensor], Tensor] | None = None
     standardised: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def observation(self) -> Tensor:
-        return self._with_context(take_seats(self.observations, self.seats, 1))
+        return self._with_context(take_seats(self.unpacked().observations, self.seats, 1))
 
     @cached_property
     def central(self) -> Tensor:
         """Every agent's observation side by side: each seat's own, then the following agents' in a circle."""
-        return self._with_context(self._in_a_circle(self.observations, skip_own=False))
+        return self._with_context(self._in_a_circle(self.unpacked().observations, skip_own=False))
 
     @property
     def action(self) -> Tensor:
@@ -94,11 +96,19 @@ class Step:
             step.memory = lambda network, weights: memory(network, weights)[:, :, samples]
         return step
 
+    def unpacked(self) -> "Step":
+        return self if self.unpack is None else replace(self, observations=self.unpack(self.observations), unpack=None)
+
     def _in_a_circle(self, x: Tensor, skip_own: bool) -> Tensor:
         return own_first(x.transpose(1, 2), self.seats, 2, skip_own).flatten(3).transpose(1, 2)
 
     def _with_context(self, x: Tensor) -> Tensor:
         return x if self.context is None else torch.cat([x, self.context], -1)
+
+
+def slices(samples: int, count: int) -> list[slice]:
+    """`count` consecutive slices of nearly equal length that cover the samples."""
+    return [slice(k * samples // count, (k + 1) * samples // count) for k in range(count)]
 
 
 # What a network sees of a step.

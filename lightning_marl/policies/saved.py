@@ -1,19 +1,20 @@
 """A trained policy for use outside the trainer, on NumPy arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.functional.streams import Stream
+from lightning_marl.functional.trees import Part
 from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy
 
-ByAgent = Mapping[str, ArrayLike]
+ByAgent = Mapping[str, Any]
 
 
 class SavedPolicy:
@@ -70,7 +71,11 @@ class SavedPolicy:
         if self._awaits_reward:
             raise ConfigError("this policy sees rewards: after each act, call reward, or reset for a new episode.")
         game = self._game
+        if (tree := game.observation_tree) is not None:
+            parts = dict(zip(self.agents, tree.own, strict=True))
+            observations = {agent: _flat(agent, parts.get(agent, ()), x) for agent, x in observations.items()}
         observation, batched = self._stack("observation", observations, game.observation_shapes)
+        observation = observation if tree is None else tree.placed(observation)
         batch_size = observation.shape[1]
         sizes = [(space.size,) for space in game.action_spaces]
         leading = (batch_size,) if batched else ()
@@ -112,3 +117,27 @@ class SavedPolicy:
             array = (space.to_units(own) if isinstance(space, Box) else own).numpy()
             result[agent] = array if batched else array[0]
         return {agent: result[agent] for agent in asked}
+
+
+def _flat(agent: str, parts: Sequence[Part], observation: Any) -> Any:
+    """An observation that has its structure as a vector. One that is flat already stays as it is."""
+    if not parts or not (isinstance(observation, Mapping | tuple) if parts[0].path else np.ndim(observation) > 1):
+        return observation
+    if not parts[0].path and np.shape(observation)[-len(parts[0].shape) :] != parts[0].shape:
+        return observation
+    if isinstance(observation, Mapping) and (unknown := observation.keys() - {part.path[0] for part in parts}):
+        raise ConfigError(f"{agent}'s observation has the unknown entry {unknown.pop()!r}. Masks go in `masks`.")
+    arrays = []
+    for part in parts:
+        value, name = observation, "".join(f"[{key!r}]" for key in part.path)
+        try:
+            for key in part.path:
+                value = value[key if isinstance(value, Mapping) else int(key)]
+        except (LookupError, TypeError, ValueError) as error:
+            raise ConfigError(f"{agent}'s observation has no entry {name}.") from error
+        array = np.atleast_1d(value)
+        if array.shape[-len(part.shape) :] != part.shape:
+            problem = f"{agent}'s observation{name} has shape {array.shape}, not {part.shape}."
+            raise ConfigError(f"{problem} Discrete parts must be one-hot.")
+        arrays.append(array.reshape(*array.shape[: -len(part.shape)], part.size))
+    return np.concatenate(arrays, -1)

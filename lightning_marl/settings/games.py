@@ -134,7 +134,10 @@ def interface(game: Game) -> str:
         return ", ".join(map(str, values if len(set(values)) > 1 else values[:1]))
 
     agents = f"{game.num_agents} agent{'s' * (game.num_agents > 1)}"
-    return f"{agents} with observations {listed(game.observation_shapes)} and actions {listed(game.action_spaces)}"
+    observations = listed(game.observation_shapes)
+    if game.observation_shape != tuple(map(max, zip(*game.observation_shapes, strict=True))):
+        observations += " in separate places"
+    return f"{agents} with observations {observations} and actions {listed(game.action_spaces)}"
 
 
 def make_env(game: str | Game, num_envs: int = 1, *, seed: int = 0, device: str = "cpu", **options: Any) -> GameEnv:

@@ -1,6 +1,5 @@
 """Saying what to lower when a run cannot fit in memory, or has run out of it."""
 
-import math
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -24,11 +23,11 @@ def require_run_fits(setup: Setup) -> None:
     model, game, trainer = setup.model, setup.model.game, setup.settings["trainer"]
     # The processes divide a batch and the buffer among them. On a CPU, those of one node share its memory.
     shares = trainer["num_nodes"] * (trainer["devices"] if setup.device_type == "cuda" else 1)
-    observed = 0 if model.collector.tabulate else math.prod(game.observation_shape)
+    observed = 0 if model.collector.tabulate else game.packed_size
     # An external environment's episodes may be far shorter than its limit, and a batch holds only what is played.
     steps = model.collector.rollout_steps or (1 if game.is_external else game.horizon)
     batch = model.num_envs * steps * frame_size(game.num_agents, observed)
-    row = game.num_agents * (2 * math.prod(game.observation_shape) + 2)
+    row = game.num_agents * (2 * game.packed_size + 2)
     buffer = model.buffer.capacity * row if isinstance(model, OffPolicy) else 0
     weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)
     require_memory(

@@ -11,6 +11,9 @@ FORMAT = 2
 CHECKPOINT_KEY = "lightning_marl"
 Settings = dict[str, Any]
 _EXPLOITABILITY = {"exact/nash_conv": "NashConv", "exact/equilibrium_distance": "equilibrium distance"}
+# Format 1 showed these games' pictures to its networks as vectors.
+_FLATTENED = ["pettingzoo", "gymnasium", "torchrl"]
+_FLATTENED += [f"lightning_marl:{name}Game" for name in ("PettingZoo", "Gymnasium", "TorchRL")]
 
 # This key marks weights that are still laid out as in format 1. Only the model that loads them can rearrange them.
 OLD_WEIGHTS = "format_1"
@@ -22,6 +25,8 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
         return settings
     settings = settings | {"format": 2}
     settings |= {key: _public_name(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
+    if settings.get("game") in _FLATTENED and isinstance(env := settings.get("env"), dict):
+        settings["env"] = env | {"flatten": True}
     if isinstance(model := settings.get("model"), dict):
         settings["model"] = _other_options(_gradient_options(model))
         if settings.get("algorithm") in ("copg", "lightning_marl:CoPG"):

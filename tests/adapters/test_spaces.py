@@ -8,8 +8,9 @@ from gymnasium.vector.utils import create_empty_array
 from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategorical, MultiOneHot, OneHot, Unbounded
 
 import lightning_marl as lm
+from lightning_marl.adapters.observations import Observations
 from lightning_marl.adapters.pettingzoo import PettingZooGame
-from lightning_marl.adapters.spaces import Actions, Observations
+from lightning_marl.adapters.spaces import Actions
 from lightning_marl.adapters.specs import Member
 from tests.adapters.parts import Relay
 

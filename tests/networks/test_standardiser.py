@@ -48,7 +48,7 @@ def test_the_pixels_of_a_channel_share_their_statistics():
     x = draws(1, 1, 30, 2 * 3 + 1)
     channels = x[..., :6].unflatten(-1, (2, 3)).std((2, 4), correction=0).flatten()
     expected = torch.cat([channels.repeat_interleave(3), x[..., 6].std(correction=0)[None]])
-    assert_close(tracked(x, 1, 1, 7, (2, 3)).std.flatten(), expected)
+    assert_close(tracked(x, 1, 1, 7, [(0, (2, 3, 1))]).std.flatten(), expected)
 
 
 @pytest.mark.parametrize(("theirs", "ours"), [(True, True), (False, True), (False, False)])

@@ -50,6 +50,7 @@ def unlike_agents(game: Game, seats: Sequence[int], batch: TensorDictBase | None
     envs = batch.flatten(0, 1).cpu()
     if len(envs) < 3:
         return None
+    envs = envs.copy().set(("agents", "observation"), game.unpack(envs["agents", "observation"]))
     # In standard units, the whole observation weighs about as much as the others' actions.
     observation = (
         envs["agents", "observation"][:, :, list(seats)].reshape(-1, math.prod(game.observation_shape)).double()

@@ -272,6 +272,8 @@ class Rollout:
             return column.flatten(1, 2).flatten(3).transpose(1, 2)
 
         step = Step(by_agent(part["agents", "observation"]), self.seats)
+        if step.observations.dtype == torch.uint8:
+            step.unpack = self.game.unpack
         if (legal := part.get(("agents", "action_mask"), None)) is not None:
             step.legal = take_seats(by_agent(legal), self.seats, 1)
         if (context := context_of(part.get(memory_key(self.seats), {}))) is not None:

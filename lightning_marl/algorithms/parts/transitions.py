@@ -61,12 +61,12 @@ class Transitions:
             return column.flatten(1, 2).transpose(1, 2)
 
         game, now, following = learner.game, batch["agents"], batch["next", "agents"]
-        observations, actions = by_agent(now["observation"]).flatten(3), by_agent(now["action"])
+        observations, actions = by_agent(game.unpack(now["observation"])).flatten(3), by_agent(now["action"])
         if game.discrete:
             actions = one_hot(actions, game.action_size).to(observations.dtype)
         rewards, next_observations = (
             by_agent(following["reward"])[..., 0],
-            by_agent(following["observation"]).flatten(3),
+            by_agent(game.unpack(following["observation"])).flatten(3),
         )
         rewards = rewards.contiguous()
         terminations = by_agent(batch["next", "terminated"]).expand_as(rewards)
@@ -83,7 +83,7 @@ class Transitions:
         if (turn := batch.get("turn", None)) is not None:
             steps.steps, steps.cut = (by_agent(turn[name]).expand_as(rewards) for name in ("steps", "cut"))
         if (history := batch.get("history", None)) is not None:
-            steps.history = by_agent(history["observation"]).flatten(3)
+            steps.history = by_agent(game.unpack(history["observation"])).flatten(3)
         return steps
 
     @cached_property

@@ -27,6 +27,8 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     settings |= {key: _public_name(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
     if settings.get("game") in _FLATTENED and isinstance(env := settings.get("env"), dict):
         settings["env"] = env | {"flatten": True}
+    if settings.get("game") in ("unity", "lightning_marl:UnityGame") and isinstance(env := settings.get("env"), dict):
+        settings["env"] = env | {"visual_sensors": False}  # Format 1 left them out.
     if isinstance(model := settings.get("model"), dict):
         settings["model"] = _other_options(_gradient_options(model))
         if settings.get("algorithm") in ("copg", "lightning_marl:CoPG"):

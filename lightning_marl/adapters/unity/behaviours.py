@@ -2,7 +2,6 @@
 
 import math
 import re
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,10 +12,15 @@ from numpy.typing import NDArray
 
 from lightning_marl.adapters.actions import joint_choice
 from lightning_marl.adapters.simulator import Layout
-from lightning_marl.envs.game import Box, Discrete, Shape
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.envs.game import Box, Discrete
+from lightning_marl.errors import ConfigError, OptionError, RunError
+from lightning_marl.functional.trees import Part
 
 Array = NDArray[Any]
+
+
+class CrashError(RunError):
+    """A build's process has ended."""
 
 
 @dataclass(frozen=True)
@@ -24,20 +28,24 @@ class Behaviour:
     """Its vector sensors are joined into one, and its branches into one choice among all their combinations.
 
     Attributes:
-        visual_shapes: of its camera and grid sensors, which are left out.
+        pictures: its visual sensors, which follow the vector in an observation.
     """
 
     name: str
-    observation_size: int
+    vector_size: int
     continuous_size: int
     branches: tuple[int, ...]
-    visual_shapes: tuple[Shape, ...] = ()
+    pictures: tuple[Part, ...] = ()
 
     def __post_init__(self) -> None:
         if self.continuous_size and self.branches:
             raise ConfigError(f"the behaviour {self.name} mixes continuous and discrete actions; give it one kind.")
-        if self.visual_shapes and not self.observation_size:
-            raise ConfigError(f"the behaviour {self.name} has only visual sensors; give it a vector or ray sensor.")
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        if not self.pictures:
+            return (Part((), (self.vector_size,)),)
+        return (Part(("vector",), (self.vector_size,)),) * bool(self.vector_size) + self.pictures
 
     @property
     def space(self) -> Discrete | Box:
@@ -96,9 +104,6 @@ class Cast:
             raise OptionError("arenas", f"must be given, as the scene has {found}. These fit: {fitting}.")
         if common % (arenas := arenas or common):
             raise OptionError("arenas", f"cannot be {arenas}, as the scene has {found}. These fit: {fitting}.")
-        for each in dict.fromkeys(each for kind in kinds for each in kind.members if each.visual_shapes):
-            shapes = ", ".join(map(str, each.visual_shapes))
-            warnings.warn(f"{each.name} learns from its vector sensors, without the visual {shapes}.", stacklevel=2)
         return cls(arenas, tuple(kind for kind in kinds for _ in range(counts[kind] // arenas)))
 
     @cached_property
@@ -114,8 +119,9 @@ class Cast:
         stems = [re.sub(r"\W+", "_", seat.name.partition("?team=")[0]) for seat in seats]
         return Layout(
             tuple(f"{stem}_{stems[:k].count(stem)}" for k, stem in enumerate(stems)),
-            tuple((seat.observation_size,) for seat in seats),
+            tuple((sum(part.size for part in seat.parts),) for seat in seats),
             tuple(seat.space for seat in seats),
+            parts=tuple(seat.parts for seat in seats),
         )
 
     @property

@@ -13,11 +13,12 @@ from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.simulator import Simulator, SimulatorRequest
 from lightning_marl.adapters.unity.arenas import Arenas
-from lightning_marl.adapters.unity.behaviours import Cast
+from lightning_marl.adapters.unity.behaviours import Cast, CrashError
 from lightning_marl.adapters.unity.scenes import Scenes
+from lightning_marl.adapters.unity.sensors import rendered
 from lightning_marl.adapters.unity.survey import survey
 from lightning_marl.envs.game import Horizon
-from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.errors import ConfigError, OptionError, RunError
 from lightning_marl.options import Count, CountOrZero, Fraction, Number, Positive, checked, validated
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class UnityGame(ExternalGame):
         horizon: the most steps of an episode; by default every arena plays to its end.
         discount: the learners' default discount.
         time_scale: the speed of Unity's clock. In play and evaluate it is 1, unless it is given there.
-        graphics: let a build draw in its window.
+        graphics: let a build draw in its window; by default it does so only for its cameras, in a small one.
         timeout: seconds to wait for Unity to connect, and for each answer.
         port: where the Editor connects; by default 5004. Builds take free ports.
         num_areas: how many training areas a scene's replicator makes; by default `arenas`, or 1.
@@ -52,6 +53,7 @@ class UnityGame(ExternalGame):
         target_frame_rate: the most frames a second, or -1 for no limit. In play and evaluate it is 60, unless it is
             given there.
         capture_frame_rate: each frame lasts one over this, whatever the real time; 0 follows the real time.
+        visual_sensors: read the cameras, render textures and grid sensors.
     """
 
     code_options = ("task",)
@@ -67,7 +69,7 @@ class UnityGame(ExternalGame):
         horizon: Horizon | None = None,
         discount: Fraction = 0.99,
         time_scale: Annotated[float, Field(ge=1, le=MAX_TIME_SCALE)] = 20.0,
-        graphics: bool = False,
+        graphics: bool | None = None,
         timeout: Positive = 60.0,
         port: Port | None = None,
         num_areas: Count | None = None,
@@ -76,9 +78,11 @@ class UnityGame(ExternalGame):
         worker_id: CountOrZero | None = None,
         target_frame_rate: Annotated[int, Field(ge=-1, le=MAX_FRAME_RATE)] = -1,
         capture_frame_rate: Annotated[int, Field(ge=0, le=MAX_FRAME_RATE)] = 60,
+        visual_sensors: bool = True,
     ) -> None:
         self._task, self._arenas = None if task is None else fspath(task), arenas
         self._graphics, self._timeout, self._port = graphics, timeout, port or EDITOR_PORT
+        self._visual, self._lacks_visual, self._draws = visual_sensors, False, bool(graphics)
         self._clock = time_scale, target_frame_rate, capture_frame_rate
         self._areas, self._build_arguments = num_areas or arenas or 1, [str(each) for each in args or ()]
         self._build_ports = _build_ports(base_port, worker_id)
@@ -97,7 +101,8 @@ class UnityGame(ExternalGame):
         return {"port": "a build takes a free port, from env.base_port if that is given"}
 
     def unused_options(self) -> dict[str, str]:
-        return super().unused_options() | self.unused_before_start({"task": self._task})
+        unused = super().unused_options() | self.unused_before_start({"task": self._task})
+        return unused | ({"visual_sensors": "the scene has none"} if self._lacks_visual else {})
 
     @property
     def default_num_envs(self) -> int:  # type: ignore[override]
@@ -138,9 +143,33 @@ class UnityGame(ExternalGame):
     @cached_property
     def _cast(self) -> Cast:
         if self._task is None:
-            return Cast.of(survey(self._editor(), self._usual_parameters), self._arenas)
-        with closing(self._build(self._task, seed=0)) as player:
-            return Cast.of(survey(player, self._usual_parameters), self._arenas)
+            return self._survey(self._editor())
+        try:
+            with closing(self._build(self._task, seed=0)) as player:
+                cast = self._survey(player)
+        except CrashError as blind:
+            if self._graphics is not None or not self._visual:
+                raise
+            self._draws = True  # A camera may crash a build that has no graphics.
+            try:
+                with closing(self._build(self._task, seed=0)) as player:
+                    return self._survey(player)
+            except RunError as error:
+                raise RunError(f"{blind}\nIt also failed with graphics, which cameras need: {error}") from error
+        cameras = rendered(part for own in cast.layout.parts for part in own if part.channels)
+        if cameras and self._graphics is False:
+            raise OptionError(
+                "graphics",
+                f"cannot be false, as the sensor {cameras[0]} would be blank. If it is a grid, put 'Grid' in its name. "
+                "To learn without it, set env.visual_sensors to false.",
+            )
+        self._draws |= bool(cameras)
+        return cast
+
+    def _survey(self, player: "Player") -> Cast:
+        cast = Cast.of(survey(player, self._usual_parameters), self._arenas)
+        self._lacks_visual = not player.has_visual
+        return cast
 
     def _launch(self, seeds: int, request: SimulatorRequest) -> Simulator:
         self.check_num_envs(seeds, request.num_envs, processes=1)
@@ -165,10 +194,13 @@ class UnityGame(ExternalGame):
             timeout=self._timeout,
             ports=self._build_ports,
             seed=seed,
-            graphics=self._graphics,
+            graphics=self._draws,
             areas=self._areas,
             arguments=self._build_arguments,
+            visual=self._visual,
         )
+        if self._draws and not self._graphics:
+            player.shrink_window()
         player.set_clock(*self._clock)
         return player
 
@@ -177,7 +209,9 @@ class UnityGame(ExternalGame):
             _load_client()
             from lightning_marl.adapters.unity.player import Player
 
-            _editors[self._port] = Player(None, timeout=self._timeout, ports=[self._port], areas=self._areas)
+            _editors[self._port] = Player(
+                None, timeout=self._timeout, ports=[self._port], areas=self._areas, visual=self._visual
+            )
         _editors[self._port].set_clock(*self._clock)
         return _editors[self._port]
 

@@ -24,12 +24,13 @@ from mlagents_envs.side_channel.environment_parameters_channel import Environmen
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
 from lightning_marl.adapters.actions import joint_mask
-from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour
+from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour, CrashError
 from lightning_marl.adapters.unity.communicator import HOST, Communicator
+from lightning_marl.adapters.unity.sensors import VISUAL_AXES, is_visual, make_readable, picture_of
 from lightning_marl.errors import OptionError, RunError
 
 QUIT_SECONDS = 5
-VISUAL_AXES = 3
+WINDOW_SIDE = 84  # as in ML-Agents
 LOG_BYTES, LOG_LINES = 4096, 8
 
 
@@ -51,6 +52,10 @@ class Player:
         ports: it listens on the first that is free; 0 stands for any.
         areas: how many training areas a scene with a replicator is to make.
         arguments: for the build's command line.
+        visual: whether to read the visual sensors.
+
+    Attributes:
+        has_visual: whether an agent has sent any, read or not.
     """
 
     def __init__(
@@ -63,11 +68,14 @@ class Player:
         graphics: bool = False,
         areas: int = 1,
         arguments: Sequence[str] = (),
+        visual: bool = True,
     ) -> None:
         self.behaviours: dict[str, Behaviour] = {}
-        self.timeout, self.closed = timeout, False
+        self.timeout, self.closed, self.visual, self.has_visual = timeout, False, visual, False
         self._requests: dict[str, list[AgentReport]] = {}
         self._closing = threading.RLock()
+        blind = graphics and sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
+        self._advice = " Its graphics need a display, such as that of xvfb-run." * blind
         self._process: subprocess.Popen[bytes] | None = None
         self._communicator = Communicator(ports, timeout)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 (it lives until `close`)
@@ -85,6 +93,9 @@ class Player:
         self._engine.set_configuration_parameters(
             time_scale=time_scale, target_frame_rate=target_frame_rate, capture_frame_rate=capture_frame_rate
         )
+
+    def shrink_window(self) -> None:
+        self._engine.set_configuration_parameters(width=WINDOW_SIDE, height=WINDOW_SIDE)
 
     def reset(self, parameters: Mapping[str, float]) -> list[AgentReport]:
         with self._closing_on_failure():
@@ -140,7 +151,7 @@ class Player:
     def _require_running(self) -> None:
         if self._process is not None and (status := self._process.poll()) is not None:
             how = f"exited with status {status}" if status >= 0 else f"was ended by signal {-status}"
-            raise RunError(f"Unity {how}.")
+            raise CrashError(f"Unity {how}.{self._advice}")
 
     @contextmanager
     def _closing_on_failure(self) -> Iterator[None]:
@@ -150,7 +161,7 @@ class Player:
             with self._closing:
                 message = f"{error}{self._last_output()}"
                 self.close()
-            raise RunError(message) from error
+            raise (CrashError if isinstance(error, CrashError) else RunError)(message) from error
         except BaseException:
             self.close()
             raise
@@ -166,9 +177,7 @@ class Player:
         """The endings first, and then the requests."""
         self._statistics.get_and_reset_stats()
         endings: list[AgentReport] = []
-        for name, spec in self._client.behavior_specs.items():
-            if name not in self.behaviours:
-                self.behaviours[name] = _behaviour(name, spec)
+        for name in self._client.behavior_specs:
             decisions, terminals = self._client.get_steps(name)
             endings += _read(self.behaviours[name], terminals, ended=True)
             self._requests[name] = _read(self.behaviours[name], decisions, ended=False)
@@ -179,15 +188,33 @@ class _Client(UnityEnvironment):  # type: ignore[misc]
     """The stock client, on a player's communicator and process."""
 
     def __init__(self, player: Player, seed: int, areas: int) -> None:
-        self._given, self._poll_process = player._communicator, player._require_running
+        self._player, self._poll_process = player, player._require_running
         channels = [player._engine, player._parameters, player._statistics]
         try:
-            super().__init__(base_port=self._given.port, seed=seed, side_channels=channels, num_areas=areas)
+            super().__init__(base_port=player._communicator.port, seed=seed, side_channels=channels, num_areas=areas)
         finally:
             atexit.unregister(self._close)
 
     def _get_communicator(self, *_: object) -> Communicator:
-        return self._given
+        return self._player._communicator
+
+    def _update_behavior_specs(self, output: Any) -> None:
+        """The stock client calls this first for every message."""
+        player, pictures = self._player, {}
+        for name, agents in output.rl_output.agentInfos.items():
+            for sensors in (agent.observations for agent in agents.value):
+                if name not in player.behaviours:
+                    pictures[name] = tuple(picture_of(each, k) for k, each in enumerate(sensors) if is_visual(each))
+                    player.has_visual |= bool(pictures[name])
+                make_readable(sensors, player.visual)
+        super()._update_behavior_specs(output)
+        for name in pictures.keys() & self._env_specs.keys():
+            sensors, actions = self._env_specs[name]
+            size = sum(math.prod(sensor.shape) for sensor in sensors if not is_visual(sensor))
+            if pictures[name] and not sensors:
+                raise OptionError("visual_sensors", f"cannot be false, as the behaviour {name} has no other sensors.")
+            kept = pictures[name] if player.visual else ()
+            player.behaviours[name] = Behaviour(name, size, actions.continuous_size, actions.discrete_branches, kept)
 
     def _update_state(self, output: Any) -> None:
         """As in the stock client, whose complaints do not name the behaviour."""
@@ -206,16 +233,11 @@ def _without_proxy(variables: Mapping[str, str]) -> dict[str, str]:
     return {**variables, **{name: ",".join(filter(None, (hosts, "localhost", HOST))) for name, hosts in lists.items()}}
 
 
-def _behaviour(name: str, spec: Any) -> Behaviour:
-    shapes, actions = [tuple(sensor.shape) for sensor in spec.observation_specs], spec.action_spec
-    size = sum(math.prod(shape) for shape in shapes if len(shape) != VISUAL_AXES)
-    visual = tuple(shape for shape in shapes if len(shape) == VISUAL_AXES)
-    return Behaviour(name, size, actions.continuous_size, actions.discrete_branches, visual)
-
-
 def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[AgentReport]:
     masks = None if ended else steps.action_mask
     sensors = [sensor for sensor in steps.obs if sensor.ndim - 1 != VISUAL_AXES]
+    pictures = zip(behaviour.pictures, (sensor for sensor in steps.obs if sensor.ndim - 1 == VISUAL_AXES), strict=True)
+    sensors += [np.rint(255 * x) if part.is_bytes else x for part, x in pictures]  # The client divides a PNG by 255.
     return [
         AgentReport(
             AgentId(behaviour.name, int(number)),

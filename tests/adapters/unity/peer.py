@@ -35,7 +35,7 @@ PARAMETERS = uuid.UUID("534c891e-810f-11ea-a9d0-822485860400")
 ENGINE = uuid.UUID("e951342c-4f7e-11ea-b238-784f4387d1f7")
 SEEKER, POINTER = "Seeker?team=0", "Pointer?team=1"
 RESET = 1
-CLOCK = {2: ("time_scale", "f"), 3: ("target_frame_rate", "i"), 4: ("capture_frame_rate", "i")}
+CLOCK = {0: ("window", "ii"), 2: ("time_scale", "f"), 3: ("target_frame_rate", "i"), 4: ("capture_frame_rate", "i")}
 SETTINGS = {
     "field": None,  # "soccer" or "dungeon", for a scene of academy.py
     "arenas": 2,  # if None, as many as the trainer asks for
@@ -46,7 +46,11 @@ SETTINGS = {
     "new_ids": False,  # whether each episode brings a new agent
     "continuous": False,
     "hybrid": False,
-    "camera": None,  # "also" or "only": whether the Pointer sends a picture beside its vector, or in place of it
+    "sensor": None,  # CameraSensor or GridSensor, if only a picture shows the Pointer its side
+    "vector": True,  # whether it has a vector beside that
+    "package": 3,  # version 2 of the C# package puts the channels last
+    "png": True,
+    "needs_graphics": False,  # whether a camera crashes without them, or else is grey
     "fault": None,  # raise, nan, shape, hang, die, quit or mute
     "fault_at": 0,  # the number of steps before it
     "child": False,  # whether it starts a process of its own
@@ -89,8 +93,9 @@ class Agent:
         doors = [[float(self.door == k) for k in range(3)]] if self.behaviour == SEEKER else []
         sensors = [*doors, [*sign, self.age / 10]]
         observations = [{"shape": [len(sensor)], "float_data": {"data": sensor}} for sensor in sensors]
-        if SETTINGS["camera"] and self.behaviour == POINTER:
-            observations = [camera(), *observations * (SETTINGS["camera"] == "also")]
+        if SETTINGS["sensor"] and self.behaviour == POINTER:
+            age = {"shape": [1], "float_data": {"data": [self.age / 10]}}
+            observations = [picture(self.side), *[age] * SETTINGS["vector"]]
         masked = self.behaviour == SEEKER and not done and not SETTINGS["continuous"]
         return {
             "id": self.number,
@@ -171,7 +176,7 @@ class Scene:
                 self.parameters[name.decode()] = value
             elif channel == ENGINE:
                 name, kind = CLOCK[first]
-                record(**{name: struct.unpack(f"<i{kind}", payload)[1]})
+                record(**{name: struct.unpack(f"<i{kind}", payload)[-1]})
 
 
 class TeamScene(Scene):
@@ -187,10 +192,28 @@ class TeamScene(Scene):
         return self.output(self.frames.send(None if command.command == RESET else command.agent_actions))
 
 
-def camera():
-    file = io.BytesIO()
-    import_module("PIL.Image").new("RGB", (6, 4), "white").save(file, "png")
-    return {"shape": [3, 4, 6], "compression_type": "PNG", "compressed_data": file.getvalue()}
+def picture(side):
+    """Of 8 × 10 pixels, whose last channel is lit on that side. A camera has 3 channels, and a grid 11."""
+    np, channels = import_module("numpy"), 11 if SETTINGS["sensor"] == "GridSensor" else 3
+    pixels = np.zeros((8, 10, channels), np.uint8)
+    pixels[:, 5 * side : 5 * side + 5, -1] = 255
+    if channels == 3 and "-nographics" in sys.argv:
+        assert not SETTINGS["needs_graphics"], "GraphicsDeviceType is Null"
+        pixels[:] = 205
+    stated, properties = (pixels, [2, 2, 1]) if SETTINGS["package"] == 2 else (pixels.transpose(2, 0, 1), [1, 2, 2])
+    sensor = {"name": SETTINGS["sensor"], "shape": stated.shape, "dimension_properties": properties}
+    if not SETTINGS["png"]:
+        return sensor | {"float_data": {"data": stated.ravel() / 255}}
+    spare, file = -channels % 3, io.BytesIO()
+    for three in np.split(np.pad(pixels, ((0, 0), (0, 0), (0, spare))), (channels + spare) // 3, 2):
+        import_module("PIL.Image").fromarray(three).save(png := io.BytesIO(), "png")
+        file.write(png.getvalue())
+    mapping = [*range(channels), *[-1] * spare]
+    return sensor | {
+        "compression_type": "PNG",
+        "compressed_data": file.getvalue(),
+        "compressed_channel_mapping": mapping,
+    }
 
 
 def brain(name, branches):

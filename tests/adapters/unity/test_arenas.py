@@ -273,7 +273,7 @@ def test_a_scene_that_grows_falls_silent_or_changes_is_an_error():
         started((group(CAT),), 1, [cat(0, group=1), cat(1, group=1)])
     with pytest.raises(RunError, match="register it again"):
         step(started((group(CAT),), 1, [cat(0, group=1)], [cat(0, ended=True, group=1), cat(1)]))
-    with pytest.raises(RunError, match=r"observation_size=1.*began with.*observation_size=9"):
+    with pytest.raises(RunError, match=r"vector_size=1.*began with.*vector_size=9"):
         started((Behaviour("cat", 9, 0, (3,)),), 1, [cat(0)])
     scene = started((CAT,), 1, [cat(0)], [], [])
     scene.engine.timeout = -1

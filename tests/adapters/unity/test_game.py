@@ -165,13 +165,6 @@ def test_check_plays_the_scene_and_explains_a_fault(tmp_path):
 
 
 @system
-def test_a_camera_is_left_out_with_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match=r"Pointer\?team=1 learns from its vector sensors, without .*\(3, 4, 6\)"):
-        filmed = random_segment(Build(tmp_path, "filmed", camera="also"), 3)
-    assert (filmed == random_segment(Build(tmp_path), 3)).all()
-
-
-@system
 def test_a_build_is_launched_as_ml_agents_launches_it(tmp_path):
     build = Build(tmp_path, arenas=None)
     with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -262,7 +255,9 @@ def test_each_seed_gets_whole_scenes_on_ports_of_their_own(tmp_path):
         ({}, {}, 65, "takes 65 Unity processes"),
         ({}, {"env.arenas": 3}, 1, r"env\.arenas cannot be 3.*These fit: 1, 2"),
         ({"hybrid": True}, {}, 1, "mixes continuous and discrete"),
-        ({"camera": "only"}, {}, 1, r"Pointer\?team=1 has only visual sensors"),
+        ({"sensor": "GridSensor", "vector": False}, {"env.visual_sensors": False}, 1, "visual_sensors cannot be false"),
+        ({"sensor": "CameraSensor"}, {"env.graphics": False}, 1, "graphics cannot be false"),
+        ({}, {"env.visual_sensors": False}, 1, "visual_sensors has no effect"),
     ],
 )
 def test_a_scene_that_cannot_serve_the_request_is_refused_at_the_start(tmp_path, settings, overrides, seeds, message):

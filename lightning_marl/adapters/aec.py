@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from lightning_marl.adapters.gym_style import Limits
 from lightning_marl.adapters.infos import record_info
 from lightning_marl.adapters.named import NamedEnv
 from lightning_marl.adapters.simulator import Frame
@@ -14,8 +15,8 @@ from lightning_marl.errors import RunError
 class TurnEnv(NamedEnv):
     """A step is one agent's move. The others wait, and observe nothing."""
 
-    def __init__(self, env: Any, max_items: int | None, max_agents: int | None) -> None:
-        super().__init__(env, None, max_items, max_agents)  # `max_cycles` does not count moves.
+    def __init__(self, env: Any, limits: Limits, max_agents: int | None) -> None:
+        super().__init__(env, None, limits, max_agents)  # `max_cycles` does not count moves.
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:
         self._env.reset(seed=seed)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field
 
@@ -17,6 +17,14 @@ from lightning_marl.errors import OptionError
 from lightning_marl.options import Fraction, validated
 
 ItemCount = Annotated[int, Field(ge=1, le=65_536)]
+PictureSize = Annotated[int, Field(ge=1, le=65_536)]
+
+
+class Limits(NamedTuple):
+    """The options that bound the size of an observation."""
+
+    max_items: int | None = None
+    picture_size: int | None = None
 
 
 class GymStyleGame(TaskGame):
@@ -24,6 +32,7 @@ class GymStyleGame(TaskGame):
 
     Args:
         max_items: the most items that a Sequence in an observation holds; shorter ones are padded.
+        picture_size: shrink larger pictures until their longer side has so many pixels, to save memory and time.
     """
 
     reserved_arguments = ("render_mode",)
@@ -39,24 +48,25 @@ class GymStyleGame(TaskGame):
         timeout: Timeout | None = USUAL_TIMEOUT,
         flatten: bool = False,
         max_items: ItemCount | None = None,
+        picture_size: PictureSize | None = None,
     ) -> None:
-        self._max_items = max_items
+        self._limits = Limits(max_items, picture_size)
         super().__init__(task, arguments, horizon, discount, workers, timeout, flatten)
 
 
 class GymStyleEnv(SingleEnv):
     """`spaces` holds each agent's observation space and action space."""
 
-    def __init__(
-        self, env: Any, spaces: Mapping[Any, tuple[Any, Any]], horizon: int | None, max_items: int | None = None
-    ) -> None:
+    def __init__(self, env: Any, spaces: Mapping[Any, tuple[Any, Any]], horizon: int | None, limits: Limits) -> None:
         from lightning_marl.adapters.observations import Observations  # these need Gymnasium, which is optional
         from lightning_marl.adapters.spaces import Actions
 
         self._env = env
-        self._observations = [Observations(agent, space, max_items) for agent, (space, _) in spaces.items()]
-        if max_items and not any(each.padded for each in self._observations):
+        self._observations = [Observations(agent, space, *limits) for agent, (space, _) in spaces.items()]
+        if limits.max_items and not any(each.padded for each in self._observations):
             raise OptionError("max_items", "has no effect, as no observation holds a Sequence.")
+        if limits.picture_size and not any(each.shrinks for each in self._observations):
+            raise OptionError("picture_size", "has no effect, as no observation holds a larger picture.")
         self._actions = [Actions(agent, space) for agent, (_, space) in spaces.items()]
         shapes = tuple((each.size,) for each in self._observations)
         actions, parts = tuple(each.space for each in self._actions), tuple(each.parts for each in self._observations)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lightning_marl import imports
 from lightning_marl.adapters.actions import MASK
 from lightning_marl.adapters.faults import RETIRED_GYM, closed_on_failure, numbers, refuse_retired_gym, require
-from lightning_marl.adapters.gym_style import GymStyleEnv, GymStyleGame, with_pictures
+from lightning_marl.adapters.gym_style import GymStyleEnv, GymStyleGame, Limits, with_pictures
 from lightning_marl.adapters.infos import record_info
 from lightning_marl.adapters.pettingzoo import SimultaneousEnv
 from lightning_marl.adapters.rllib import RLlibEnv
@@ -39,10 +39,10 @@ class GymnasiumGame(GymStyleGame):
     example_task = "Foraging-8x8-2p-2f-v3"
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
-        return partial(SerialEnvs, partial(_make_env, task, arguments, self._max_items))
+        return partial(SerialEnvs, partial(_make_env, task, arguments, self._limits))
 
 
-def _make_env(task: Task, arguments: Arguments, max_items: int | None, watched: bool) -> SingleEnv:
+def _make_env(task: Task, arguments: Arguments, limits: Limits, watched: bool) -> SingleEnv:
     gymnasium = require("gymnasium", "gymnasium")
     make: Any = _factory(gymnasium, task, arguments) if isinstance(task, str) else task
     env = make(**arguments)
@@ -55,9 +55,9 @@ def _make_env(task: Task, arguments: Arguments, max_items: int | None, watched: 
         observed, actions, checked = _spaces(env, "observation"), _spaces(env, "action"), CheckedEnv(env)
         limit = getattr(env.spec, "max_episode_steps", None)
         if isinstance(observed, Sequence) and isinstance(actions, Sequence) and len(observed) == len(actions):
-            return _TupleEnv(checked, observed, actions, limit, max_items)
+            return _TupleEnv(checked, observed, actions, limit, limits)
         if isinstance(observed, Mapping) and isinstance(actions, Mapping) and set(observed) == set(actions):
-            return SimultaneousEnv(RLlibEnv(checked, observed, actions, limit), max_items, None)
+            return SimultaneousEnv(RLlibEnv(checked, observed, actions, limit), limits, None)
         raise ConfigError(
             "the spaces must be dictionaries, lists or tuples with an entry per agent; "
             f"they are {observed} and {actions}."
@@ -138,7 +138,7 @@ class _TupleEnv(GymStyleEnv):
     """A reward, a flag or the info may be one for all. That info's "action_mask", if any, has an entry per agent."""
 
     def __init__(
-        self, env: CheckedEnv, observed: Sequence[Any], actions: Sequence[Any], limit: int | None, max_items: int | None
+        self, env: CheckedEnv, observed: Sequence[Any], actions: Sequence[Any], limit: int | None, limits: Limits
     ) -> None:
         self._joint = list if isinstance(actions, list) else tuple
         self._bare = bare = env.unwrapped
@@ -147,7 +147,7 @@ class _TupleEnv(GymStyleEnv):
         own = bare._max_episode_steps if self._foraging else bare.max_steps if self._warehouse else None
         horizon = min(filter(None, (own, limit)), default=None)
         pairs = zip(observed, actions, strict=True)
-        super().__init__(env, {f"agent_{seat}": pair for seat, pair in enumerate(pairs)}, horizon, max_items)
+        super().__init__(env, {f"agent_{seat}": pair for seat, pair in enumerate(pairs)}, horizon, limits)
         self._count = len(self.layout.agents)
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:

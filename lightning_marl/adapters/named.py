@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lightning_marl.adapters.faults import numbers
-from lightning_marl.adapters.gym_style import GymStyleEnv
+from lightning_marl.adapters.gym_style import GymStyleEnv, Limits
 from lightning_marl.adapters.roster import OpenRoster, Roster
 from lightning_marl.adapters.simulator import Frame
 from lightning_marl.errors import OptionError, RunError
@@ -15,7 +15,7 @@ from lightning_marl.errors import OptionError, RunError
 class NamedEnv(GymStyleEnv):
     """With `max_agents`, its seats are called agent_0, agent_1 and so on, and all have the first agent's spaces."""
 
-    def __init__(self, env: Any, horizon: int | None, max_items: int | None, max_agents: int | None) -> None:
+    def __init__(self, env: Any, horizon: int | None, limits: Limits, max_agents: int | None) -> None:
         self._env = env
         self._common: tuple[Any, Any] | None = None
         agents = list(getattr(env, "possible_agents", None) or ())
@@ -28,7 +28,7 @@ class NamedEnv(GymStyleEnv):
                 env.reset(seed=0)
             self._common = self._spaces((agents or self._first_agents())[0])
             self._roster, spaces = OpenRoster(max_agents), {f"agent_{k}": self._common for k in range(max_agents)}
-        super().__init__(env, spaces, horizon, max_items)
+        super().__init__(env, spaces, horizon, limits)
 
     def _first_agents(self) -> list[Any]:
         if not (agents := list(self._env.agents)):

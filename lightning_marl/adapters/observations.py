@@ -14,6 +14,8 @@ from lightning_marl.adapters.spaces import ARRAYS, Space, is_array, parts_of
 from lightning_marl.errors import ConfigError, OptionError, RunError
 from lightning_marl.functional.trees import Part
 
+GRIDS = spaces.Box | spaces.MultiBinary  # the spaces whose arrays keep their shape
+
 
 class Observations:
     """One agent's observations as vectors. Discrete parts become one-hot, and an "action_mask" is left out.
@@ -21,9 +23,10 @@ class Observations:
     Attributes:
         parts: the arrays that lie end to end in a vector.
         padded: whether they hold a Sequence. That has `max_items` slots, each a flag for "filled" and then the item.
+        shrinks: whether they hold a picture with a side longer than `picture_size`.
     """
 
-    def __init__(self, agent: str, space: Space, max_items: int | None = None) -> None:
+    def __init__(self, agent: str, space: Space, max_items: int | None = None, picture_size: int | None = None) -> None:
         refuse_retired_gym(space)
         if not isinstance(space, spaces.Space):
             raise ConfigError(f"{agent}'s observation space must be one of gymnasium.spaces; got {space!r}.")
@@ -31,6 +34,7 @@ class Observations:
         if isinstance(space, spaces.Dict):
             space = spaces.Dict([(name, part) for name, part in space.items() if name != MASK])
         self._agent, self._space, self._max_items, self.padded = agent, space, max_items or 0, False
+        self._picture_size, self.shrinks = picture_size, False
         # PettingZoo wraps an observation in a Dict only to put a mask beside it.
         self.parts = tuple(self._parts(parts_of(space)[0] if only_masked else space, ()))
         self.size = sum(part.size for part in self.parts)
@@ -42,8 +46,10 @@ class Observations:
         if isinstance(space, spaces.Dict | spaces.Tuple):
             named = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
             return [part for name, inner in named for part in self._parts(inner, (*path, str(name)))]
-        if isinstance(space, spaces.Box | spaces.MultiBinary):
-            return [Part.of_array(path, space.shape, space.dtype in (np.uint8, np.bool_))]
+        if isinstance(space, GRIDS):
+            part = Part.of_array(path, space.shape, space.dtype == np.uint8).within(self._picture_size)
+            self.shrinks |= part.source is not None
+            return [part]
         size = self._size(space)
         if isinstance(space, spaces.Sequence):
             return [Part(path, (self._max_items, size // self._max_items))]
@@ -63,9 +69,12 @@ class Observations:
             return self._max_items * (1 + self._size(space.feature_space))
         if not isinstance(space, ARRAYS):
             raise ConfigError(f"{self._agent} observes {space}, and no policy here can read that kind of space.")
-        return int(spaces.flatdim(space))
+        return self._parts(space, ())[0].size if isinstance(space, GRIDS) else int(spaces.flatdim(space))
 
     def _flat(self, key: str, space: Any, value: Any) -> Numbers:
+        if self.shrinks and isinstance(space, GRIDS) and (part := self._parts(space, ())[0]).source:
+            is_ready = isinstance(value, np.ndarray) and (value.dtype, value.shape) == (np.uint8, part.source)
+            return part.shrunk(value if is_ready else numbers(key, value, part.source)).astype(np.float64).ravel()
         if isinstance(space, ARRAYS):
             return _flat_array(key, space, value)
         if isinstance(space, spaces.Dict):
@@ -105,7 +114,7 @@ class Observations:
 def _flat_array(key: str, space: Any, value: Any) -> Numbers:
     # A single number may come as a scalar or as an array of one entry.
     array = numbers(key, value, space.shape, any_single=True).ravel()
-    if isinstance(space, spaces.Box | spaces.MultiBinary):
+    if isinstance(space, GRIDS):
         return array
     # `contains` would also check the integer type, which does not matter here.
     sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)

@@ -13,7 +13,7 @@ from lightning_marl import imports
 from lightning_marl.adapters.aec import TurnEnv
 from lightning_marl.adapters.external import WorkerCount
 from lightning_marl.adapters.faults import closed_on_failure, refuse_retired_gym, require
-from lightning_marl.adapters.gym_style import GymStyleGame, ItemCount, with_pictures
+from lightning_marl.adapters.gym_style import GymStyleGame, ItemCount, Limits, PictureSize, with_pictures
 from lightning_marl.adapters.infos import record_info
 from lightning_marl.adapters.named import NamedEnv
 from lightning_marl.adapters.registry import registered
@@ -25,6 +25,8 @@ from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.options import Fraction, validated
 
 ByAgent = Mapping[Any, Any]
+# Its agents observe the screen, on which it draws neither ball nor pistons unless it has a render mode.
+PISTONBALL = "pettingzoo.butterfly.pistonball.pistonball"
 
 
 class PettingZooGame(GymStyleGame):
@@ -51,18 +53,17 @@ class PettingZooGame(GymStyleGame):
         timeout: Timeout | None = USUAL_TIMEOUT,
         flatten: bool = False,
         max_items: ItemCount | None = None,
+        picture_size: PictureSize | None = None,
         max_agents: Annotated[int, Field(ge=1, le=10_000)] | None = None,
     ) -> None:
         self._max_agents = max_agents
-        super().__init__(task, arguments, horizon, discount, workers, timeout, flatten, max_items)
+        super().__init__(task, arguments, horizon, discount, workers, timeout, flatten, max_items, picture_size)
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
-        return partial(SerialEnvs, partial(_make_env, task, arguments, self._max_items, self._max_agents))
+        return partial(SerialEnvs, partial(_make_env, task, arguments, self._limits, self._max_agents))
 
 
-def _make_env(
-    task: Task, arguments: Arguments, max_items: int | None, max_agents: int | None, watched: bool
-) -> SingleEnv:
+def _make_env(task: Task, arguments: Arguments, limits: Limits, max_agents: int | None, watched: bool) -> SingleEnv:
     pettingzoo = require("pettingzoo", "pettingzoo")
     make: Any = task
     if isinstance(task, str):
@@ -75,17 +76,19 @@ def _make_env(
     if not isinstance(env, pettingzoo.ParallelEnv | pettingzoo.AECEnv):
         raise ConfigError(f"the task must make a PettingZoo ParallelEnv or AECEnv, not a {type(env).__name__}.")
     env = with_pictures(env, make, arguments) if watched else env
+    if any(kind.__module__ == PISTONBALL for kind in type(env.unwrapped).__mro__):
+        env.unwrapped.render_mode = env.unwrapped.render_mode or "rgb_array"
     with closed_on_failure(env):
         kind = TurnEnv if isinstance(env, pettingzoo.AECEnv) else SimultaneousEnv
-        return kind(env, max_items, max_agents)
+        return kind(env, limits, max_agents)
 
 
 class SimultaneousEnv(NamedEnv):
     """An agent with no legal action is still given one, as the interface demands an action for all in `agents`."""
 
-    def __init__(self, env: Any, max_items: int | None, max_agents: int | None) -> None:
+    def __init__(self, env: Any, limits: Limits, max_agents: int | None) -> None:
         limit = getattr(env.unwrapped, "max_cycles", None)
-        super().__init__(env, limit if isinstance(limit, int) and limit > 0 else None, max_items, max_agents)
+        super().__init__(env, limit if isinstance(limit, int) and limit > 0 else None, limits, max_agents)
         sizes = np.array([space.size for space in self.layout.action_spaces])
         self._existing = np.arange(sizes.max()) < sizes[:, None]
 

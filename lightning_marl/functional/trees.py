@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any, Literal
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import interpolate, pad
 
 Channels = Literal["first", "last"]
 LEAST_SIDE = 8  # smaller planes, such as most boards, are learned as well by dense layers
@@ -23,12 +25,14 @@ class Part:
         path: the keys that lead to it, which are none if it is the whole observation.
         channels: where they are, if it can be read as planes. Axes beyond three, as of stacked frames, add channels.
         is_bytes: whether batches keep it as bytes.
+        source: the shape in which the environment gives it, if it is a picture that is shrunk.
     """
 
     path: tuple[str, ...]
     shape: tuple[int, ...]
     channels: Channels | None = None
     is_bytes: bool = False
+    source: tuple[int, ...] | None = None
 
     @classmethod
     def of_array(cls, path: Sequence[str], shape: Sequence[int], is_bytes: bool = False) -> "Part":
@@ -53,11 +57,29 @@ class Part:
     def is_picture(self) -> bool:
         """Whether networks convolve it without being asked to."""
         least = LEAST_SIDE if len(self.shape) > 2 or self.is_bytes else LEAST_PLAIN_SIDE
-        return self.channels is not None and min(self.axes[1:3]) >= least
+        return self.source is not None or (self.channels is not None and min(self.axes[1:3]) >= least)
 
     @property
     def has_planes(self) -> bool:
         return self.is_picture or (self.channels is not None and len(self.shape) > 2)
+
+    def within(self, side: int | None) -> "Part":
+        """A larger picture shrunk to that side, in its own proportions."""
+        if side is None or not self.is_picture or (longer := max(sides := self.axes[1:3])) <= side:
+            return self
+        shape, start = list(self.shape), len(self.shape) - 2 - (self.channels == "last")
+        shape[start : start + 2] = (max(1, round(each * side / longer)) for each in sides)
+        return replace(self, shape=tuple(shape), source=self.shape)
+
+    def shrunk(self, array: NDArray[Any]) -> NDArray[Any]:
+        """From `[..., *source]` to `[..., *shape]`. Each pixel is a weighted mean of those around it."""
+        if self.source is None:
+            return array
+        is_exact = self.is_bytes and (array.dtype == np.uint8 or np.array_equal(array, array.astype(np.uint8)))
+        x = torch.from_numpy(np.array(array, np.uint8 if is_exact else np.float64))
+        planes = x.reshape(-1, *replace(self, shape=self.source).axes[1:]).movedim(3, 1)
+        planes = interpolate(planes, self.axes[1:3], mode="bilinear", antialias=True)
+        return planes.movedim(1, 3).reshape(*x.shape[: -len(self.source)], *self.shape).numpy()
 
 
 class Tree:

@@ -123,7 +123,7 @@ def _flat(agent: str, parts: Sequence[Part], observation: Any) -> Any:
     """An observation that has its structure as a vector. One that is flat already stays as it is."""
     if not parts or not (isinstance(observation, Mapping | tuple) if parts[0].path else np.ndim(observation) > 1):
         return observation
-    if not parts[0].path and np.shape(observation)[-len(parts[0].shape) :] != parts[0].shape:
+    if not parts[0].path and np.shape(observation)[-len(parts[0].shape) :] != (parts[0].source or parts[0].shape):
         return observation
     if isinstance(observation, Mapping) and (unknown := observation.keys() - {part.path[0] for part in parts}):
         raise ConfigError(f"{agent}'s observation has the unknown entry {unknown.pop()!r}. Masks go in `masks`.")
@@ -135,9 +135,9 @@ def _flat(agent: str, parts: Sequence[Part], observation: Any) -> Any:
                 value = value[key if isinstance(value, Mapping) else int(key)]
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"{agent}'s observation has no entry {name}.") from error
-        array = np.atleast_1d(value)
-        if array.shape[-len(part.shape) :] != part.shape:
-            problem = f"{agent}'s observation{name} has shape {array.shape}, not {part.shape}."
+        array, shape = np.atleast_1d(value), part.source or part.shape
+        if array.shape[-len(shape) :] != shape:
+            problem = f"{agent}'s observation{name} has shape {array.shape}, not {shape}."
             raise ConfigError(f"{problem} Discrete parts must be one-hot.")
-        arrays.append(array.reshape(*array.shape[: -len(part.shape)], part.size))
+        arrays.append(part.shrunk(array).reshape(*array.shape[: -len(shape)], part.size))
     return np.concatenate(arrays, -1)

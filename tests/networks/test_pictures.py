@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from PIL import Image
 from torch import nn
 from torch.testing import assert_close
 from torchrl.data import Bounded, Categorical, Composite, Unbounded
@@ -194,6 +195,33 @@ def test_a_saved_run_reads_structured_or_flat_observations_and_resumes():
     assert_close(run.policy().probabilities(seen), run.policy().probabilities(flat))
     resumed = lm.resume(run.path, overrides={"trainer.max_steps": 2})
     assert_close(saved_state(resumed), saved_state(fit("ippo", {"trainer.max_steps": 2}, **arguments)), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_a_shrunk_picture_is_pillows(dtype):
+    picture = np.random.default_rng(0).integers(256, size=(40, 25, 3), dtype=np.uint8)
+    expected = np.asarray(Image.fromarray(picture).resize((6, 10), Image.Resampling.BILINEAR))
+    for axes in ((0, 1, 2), (2, 0, 1)):
+        given = picture.transpose(axes).astype(dtype)
+        seen = Observations("a", spaces.Tuple([spaces.Box(0, 255, given.shape, dtype), spaces.Discrete(2)]), None, 10)
+        assert np.abs(seen.flat((given, 1)) - [*expected.transpose(axes).flat, 0, 1]).max() <= 1
+
+
+def test_a_saved_policy_shrinks_pictures_as_training_did():
+    run, env = fit("ippo", {"env.picture_size": 6, "trainer.max_steps": 1}), Beacons()
+    seen, shrink = env.reset(seed=0)[0], Observations("a", env.observation_space("a"), None, 6).flat
+    assert shrink(seen["scout_0"]).shape == (6 * 5 * 3,)
+    assert_close(run.policy().probabilities(seen), run.policy().probabilities({x: shrink(seen[x]) for x in seen}))
+    with pytest.raises(OptionError, match=r"^picture_size "):
+        lm.PettingZooGame(Beacons, picture_size=12)
+
+
+@pytest.mark.system
+def test_pistonball_shows_its_agents_what_moves():
+    game = lm.PettingZooGame("butterfly/pistonball-v6", {"n_pistons": 4}, horizon=3, picture_size=64)
+    observation = iterated(lm.PPO(game, num_envs=1))["agents", "observation"]
+    assert observation.shape == (1, 1, 3, 4, 64 * 17 * 3)
+    assert not torch.equal(observation[0, 0, 0], observation[0, 0, 2])
 
 
 def test_an_earlier_releases_run_goes_on_reading_vectors():

@@ -132,11 +132,11 @@ def _read_curriculum(name: str, entry: object, accepts: Accepts) -> list[Lesson]
     for number, given in enumerate(listed):
         place = f"{name}.curriculum[{number}]"
         lesson = _mapping(place, given, ["name", "value", "completion_criteria"], ["value"])
-        value = _read_value(f"{place}.value", lesson["value"], accepts)
+        draw, extremes = _read_value(f"{place}.value", lesson["value"], accepts)
         if number == len(listed) - 1:  # Nothing follows it, so ML-Agents too ignores its criteria.
-            lessons.append(Lesson(*value))
+            lessons.append(Lesson(draw, extremes))
         else:
-            lessons.append(Lesson(*value, *_read_criteria(place, lesson)))
+            lessons.append(Lesson(draw, extremes, *_read_criteria(place, lesson)))
     return lessons
 
 

@@ -25,6 +25,7 @@ from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError, RunError
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.sharing import ShareWeights, Sharing
 from lightning_marl.options import Count, validated
 from lightning_marl.policies.policy import Policy
 from lightning_marl.run_info import RunInfo
@@ -86,7 +87,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         self.seats = tuple(seat for seat in range(game.num_agents) if seat not in taken)
         if not self.seats:
             raise OptionError("opponents", "play every seat, which leaves nothing to learn.")
-        self.num_envs = num_envs
+        self.num_envs, self.sharing = num_envs, Sharing()
         self.collector = Collector(game, self.players, self.seeds, num_envs, rollout_steps)
         self.processes = Processes()
         self.iteration = 0
@@ -153,6 +154,12 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     def initial_stream(self, network: str) -> Stream:
         """Noise for a network's initial weights: the same on every process and device."""
         return Stream(self.seeds, "initialise", network)
+
+    def share(self, option: ShareWeights | None) -> Sharing:
+        """Settle which seats use the same weights. By default, agents do so only if they take over each other's seats."""
+        names = [self.game.agents[seat] for seat in self.seats]
+        self.sharing = Sharing(names, self.game.reuses_seats if option is None else option)
+        return self.sharing
 
     def stream(self, purpose: str) -> Stream:
         """Noise for this iteration and process."""

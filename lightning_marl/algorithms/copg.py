@@ -61,9 +61,9 @@ class CoPG(PolicyGradient):
         super().__init__(game, objective=objective or "zero_sum", optimizer="sgd", **kwargs)
         if rms is False and rule == "rcgd":
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
-        if self.share_weights:
+        if self.sharing.is_on:
             raise OptionError(
-                "share_weights", "would leave no other agent's weights to react to. Use the gda algorithm."
+                "share_weights", "would leave no other agent's weights to react to. Set it to false, or use gda."
             )
         self._assumes_zero_sum, has_term = objective is None and not self.opponents, len(self.seats) > 1
         self.lookahead_lr = self.per_seat(lookahead_lr) if has_term and lookahead_lr is not None else None

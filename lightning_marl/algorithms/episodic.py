@@ -1,6 +1,7 @@
 """What the incentive methods share: ε-soft policies that take one plain gradient step per batch of whole episodes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from tensordict import TensorDictBase
@@ -18,6 +19,7 @@ from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.architectures import Kind, Networks
 from lightning_marl.networks.custom import NetworkOption
 from lightning_marl.networks.dense import Activation
+from lightning_marl.networks.sharing import ShareWeights
 from lightning_marl.options import Count, Fraction, LayerSize, LearningRate, NonNegative, validated
 from lightning_marl.policies.categorical import SoftmaxPolicy
 from lightning_marl.policies.policy import Policy, Seating
@@ -44,6 +46,9 @@ class EpisodeLearner(Algorithm):
         hidden: the hidden layer sizes of policies and critics; the last is the recurrent layer's, if there is one.
         activation: the hidden layers' activation function.
         conv_filters: the number of 3×3 filters.
+        share_weights: all agents use the same weights, or those of a `team`, whose names agree up to the last
+            underscore. By default only agents that take over each other's seats do.
+        agent_id: the networks also see which agent they act for, so that shared weights can act differently.
         num_envs: episodes per seed and batch, over all processes.
         tabulate: run the policies once per state of a finite game; by default when that is less work.
     """
@@ -75,6 +80,8 @@ class EpisodeLearner(Algorithm):
         hidden: Sequence[LayerSize] = (64, 32),
         activation: Activation = "relu",
         conv_filters: LayerSize = 6,
+        share_weights: ShareWeights | None = None,
+        agent_id: bool = False,
         num_envs: Count = 16,
         tabulate: bool | None = None,
     ) -> None:
@@ -85,9 +92,8 @@ class EpisodeLearner(Algorithm):
         self.inner_baseline, self.actor_critic, self._tabulate = inner_baseline, actor_critic, tabulate
         self.reward_unit = RewardUnit(reward_scale, seeds, len(self.seats))
         options = policy, network, critic_network, hidden, activation, conv_filters, standardize_observations
-        self.networks = Networks(
-            game.observation_shape, self.initial_stream, *options, glorot=True, padded=True, tree=game.observation_tree
-        )
+        more: dict[str, Any] = {"glorot": True, "padded": True, "sharing": self.share(share_weights)}
+        self.networks = Networks(game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, agent_id=agent_id, **more)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options() | self.networks.unused_options()
@@ -148,7 +154,8 @@ class EpisodeLearner(Algorithm):
         """∇ Σₜ (creditₜ log π(aₜ | oₜ) + the entropy bonus), at these weights. It stays differentiable in `credit`."""
         weights = weights.detach().requires_grad_()
         log_prob, entropy = played.scores(self.actor, weights, self.epsilon)
-        objective = played.per_episode(log_prob * credit + self.entropy_coef[..., None] * entropy).sum()
+        objective = played.per_episode(log_prob * credit + self.entropy_coef[..., None] * entropy)
+        objective = self.sharing.mean(objective).sum()  # A sum would make a plain step grow with the agents that share.
         (local,) = torch.autograd.grad(objective / self.processes.size, weights, create_graph=credit.requires_grad)
         gradient = self.processes.linked_sum(local)
         return gradient, {"train/entropy": played.mean(entropy), "optim/grad_norm": gradient.detach().norm(dim=-1)}

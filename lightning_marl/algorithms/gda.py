@@ -13,8 +13,8 @@ class GDA(PolicyGradient):
     def update(self, batch: TensorDictBase) -> Metrics:
         metrics: Metrics = {}
         if self.exact is not None:
-            weights = self.actor.weights.expand(-1, len(self.seats), -1)
-            gradient = ExactDerivatives(self.exact_objectives, weights).gradient.sum_to_size(self.actor.weights.shape)
+            weights = self.sharing.per_seat(self.actor.weights)
+            gradient = self.sharing.total(ExactDerivatives(self.exact_objectives, weights).gradient)
         else:
             rollout = self.observe(batch)
             advantage, target, metrics = self.advantages(rollout)

@@ -23,7 +23,7 @@ from lightning_marl.signatures import signature
 
 # The options that a member takes from the line-up, unless its entry sets them.
 INHERITED = ["gamma", "tau", "reward_scale", "grad_clip", "dropout", "input_norm", "hidden", "activation"]
-INHERITED += ["policy", "network", "critic_network", "conv_filters"]
+INHERITED += ["policy", "network", "critic_network", "conv_filters", "share_weights", "agent_id"]
 
 
 class Lineup(OffPolicy):

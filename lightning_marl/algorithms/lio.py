@@ -82,6 +82,10 @@ class LIO(EpisodeLearner):
             raise OptionError("decentralized", "cannot be combined with actor_critic: givers do not model critics.")
         if decentralized and cost == "chain_rule":
             raise OptionError("cost", "cannot be 'chain_rule' when decentralized. Use 'separate' or 'joint'.")
+        if decentralized and self.sharing.is_on:
+            raise OptionError(
+                "share_weights", "must be false when decentralized, as givers read no one else's weights."
+            )
         if cost != "joint":  # only the joint cost can be squared or adapted
             cost_norm, adapt_cost_every = "l1", 0
         if adapt_cost_every:
@@ -103,7 +107,10 @@ class LIO(EpisodeLearner):
         # `_pairs[k, i, j]` is 1 if i is the k-th giver of j. Under the chain rule an agent is among its own givers.
         seats = range(len(self.seats))
         pairs = [[giver for giver in seats if giver != recipient or cost == "chain_rule"] for recipient in seats]
-        self._pairs: Tensor = nn.Buffer(torch.eye(len(seats))[torch.tensor(pairs).T].mT, persistent=False)
+        passes = torch.eye(len(seats))[torch.tensor(pairs).T].mT
+        if self.sharing.is_on:  # A gift then moves the policies of several agents, so each giver needs its own pass.
+            passes = torch.eye(len(seats))[:, :, None].repeat(1, 1, len(seats))
+        self._pairs: Tensor = nn.Buffer(passes, persistent=False)
         self.models = None
         if decentralized:  # They hold only weights, which the actor runs.
             rows, context = len(seats) * len(self._pairs), self.gifts.context_size

@@ -29,7 +29,7 @@ from lightning_marl.functional.differentiable import ExactDerivatives
 from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.functional.rules import Derivatives, stable_share
 from lightning_marl.functional.solvers import Tolerance
-from lightning_marl.options import Decay, Fraction, NonNegative, per_agent, validated
+from lightning_marl.options import Decay, Fraction, NonNegative, validated
 
 Rule = Literal["rcgd", "cgd", "lookahead", "lola", "lola_full", "sos", "gda"]
 SOLVING, LOOKING_AHEAD, SHAPING = {"cgd", "rcgd"}, {"lookahead", "lola_full", "sos"}, {"lola", "lola_full", "sos"}
@@ -37,6 +37,8 @@ SOLVING, LOOKING_AHEAD, SHAPING = {"cgd", "rcgd"}, {"lookahead", "lola_full", "s
 
 class MAVPG(PolicyGradient):
     """Multi-agent vanilla policy gradient with a second-order update rule.
+
+    A team that shares weights is one player, whose objective is the mean of its members'.
 
     Args:
         rule: the update rule, or a list with one per agent. `cgd` steps to the equilibrium of the local game,
@@ -73,12 +75,12 @@ class MAVPG(PolicyGradient):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, optimizer="sgd", **kwargs)
-        self.rules: list[Rule] = per_agent("rule", rule, len(self.seats))
+        self.rules: list[Rule] = self.per_row("rule", rule)
         if rms is False and set(self.rules) == {"rcgd"}:
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
-        if self.share_weights:
+        if self.sharing.is_on and self.sharing.count == 1:
             raise OptionError(
-                "share_weights", "would leave no other agent's weights to react to. Use the gda algorithm."
+                "share_weights", "would leave no other agent's weights to react to. Set it to false, or use gda."
             )
         has_term = len(self.seats) > 1 and set(self.rules) != {"gda"}
         self.lookahead_lr = self.per_seat(lookahead_lr) if has_term and lookahead_lr is not None else None
@@ -114,7 +116,7 @@ class MAVPG(PolicyGradient):
         derivatives: Derivatives
         metrics: Metrics = {}
         if self.exact is not None:
-            derivatives = ExactDerivatives(self.exact_objectives, self.actor.weights)
+            derivatives = ExactDerivatives(lambda x: self.sharing.mean(self.exact_objectives(x), 2), self.actor.weights)
         else:
             rollout = self.observe(batch)
             advantage, target, metrics = self.advantages(rollout)  # by GAE
@@ -124,8 +126,9 @@ class MAVPG(PolicyGradient):
             # ∇ᵢ∇ⱼJⁱ = ∇ᵢ∇ⱼ Σₜ Aⁱ (ℓᵢ ℓⱼ + ℓᵢ cⱼ + cᵢ ℓⱼ). Aⁱ is the advantage in i's own, zero-sum or team objective.
             weight, (log_prob, entropy) = self.step_weights(rollout), rollout.scores(self.actor)
             advantage, bonus = self.objective_advantage(rollout, advantage), self.entropy_bonus(weight, entropy)
+            log_prob, advantage = self.sharing.total(log_prob), self.sharing.mean(weight * advantage)
             derivatives = SampledDerivatives(
-                log_prob, weight * advantage, self.actor.weights, rollout.episodes, bonus.sum(), self.processes
+                log_prob, advantage, self.actor.weights, rollout.episodes, bonus.sum(), self.processes
             )
             metrics["train/entropy"] = rollout.mean(entropy)
 

@@ -31,6 +31,7 @@ from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import Kind, Networks
 from lightning_marl.networks.custom import NetworkOption
 from lightning_marl.networks.dense import MLP, Activation
+from lightning_marl.networks.sharing import ShareWeights
 from lightning_marl.networks.steps import Step, observed
 from lightning_marl.options import (
     Count,
@@ -69,6 +70,9 @@ class OffPolicy(Algorithm):
         hidden: the sizes of the built-in hidden layers; the last is the recurrent layer's, if there is one.
         activation: of the hidden layers.
         conv_filters: the number of 3×3 filters.
+        share_weights: all agents use the same weights, or those of a `team`, whose names agree up to the last
+            underscore. By default only agents that take over each other's seats do.
+        agent_id: the networks also see which agent they act for, so that shared weights can act differently.
         sequence_length: recurrent networks learn from sequences of so many steps, and so remember as far back.
         dropout: the fraction of an `mlp`'s hidden units that is dropped when it is trained.
         input_norm: `batch` standardises each observed number that is not binary, by its running mean and deviation.
@@ -116,6 +120,8 @@ class OffPolicy(Algorithm):
         hidden: Sequence[LayerSize] = (64, 64),
         activation: Activation = "relu",
         conv_filters: LayerSize = 8,
+        share_weights: ShareWeights | None = None,
+        agent_id: bool = False,
         sequence_length: Count = 25,
         dropout: Decay = 0.0,
         input_norm: Literal["none", "batch"] = "batch",
@@ -153,9 +159,8 @@ class OffPolicy(Algorithm):
         self.one_shot = game.horizon == 1 and game.terminal_horizon
         standardizes = input_norm == "batch" and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardizes
-        self.networks = Networks(
-            game.observation_shape, self.initial_stream, *options, glorot=self.glorot, tree=game.observation_tree
-        )
+        more: dict[str, Any] = {"glorot": self.glorot, "sharing": self.share(share_weights), "agent_id": agent_id}
+        self.networks = Networks(game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, **more)
         # These are 0 in the components that pad a smaller agent's action, and else 1.
         existing = Step(torch.empty(0), self.seats, actions=game.existing_actions[None, :, None].to(game.dtype))
         self.own_exists: Tensor = nn.Buffer(existing.action[0], persistent=False)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import torch
 from pydantic import Field
@@ -22,6 +22,7 @@ from lightning_marl.errors import OptionError
 from lightning_marl.networks.architectures import Networks
 from lightning_marl.networks.custom import NetworkOption
 from lightning_marl.networks.dense import Activation
+from lightning_marl.networks.sharing import ShareWeights
 from lightning_marl.networks.steps import observed
 from lightning_marl.options import (
     Count,
@@ -40,6 +41,7 @@ from lightning_marl.policies.gaussian import GaussianPolicy, LinearGaussianPolic
 from lightning_marl.policies.policy import Policy, Seating
 
 Objective = Literal["general", "zero_sum", "team"]
+Choice = TypeVar("Choice")
 FIRST_TABLE_SWEEPS = 20
 
 
@@ -83,7 +85,9 @@ class PolicyGradient(Algorithm):
         initial_gain: the initial value of a `linear` policy's entries, or a list over all seats; by default
             random.
         trace_decay: policies and critics also see each agent's rewards so far, fading by this factor per step.
-        share_weights: use one policy and one critic for all agents.
+        share_weights: all agents use the same weights, or those of a `team`, whose names agree up to the last
+            underscore. By default only agents that take over each other's seats do.
+        agent_id: the networks also see which agent they act for, so that shared weights can act differently.
         num_envs: parallel environments per seed, over all processes.
         rollout_steps: steps per environment and iteration; by default one whole episode.
         tabulate: run the networks once per state of a finite game; by default when that is less work.
@@ -129,7 +133,8 @@ class PolicyGradient(Algorithm):
         initial_log_std: Annotated[float, Field(ge=-20, le=20)] = -0.5,
         initial_gain: Number | list[Number] | None = None,
         trace_decay: Fraction | None = None,
-        share_weights: bool = False,
+        share_weights: ShareWeights | None = None,
+        agent_id: bool = False,
         num_envs: Count = 128,
         rollout_steps: Count | None = None,
         tabulate: bool | None = None,
@@ -149,7 +154,7 @@ class PolicyGradient(Algorithm):
         if not game.discrete or policy == "table":
             trace_decay = None
         _require_fit(policy, game)
-        self.share_weights = share_weights
+        self.share(share_weights)
         self.lr, self.critic_lr = self._learning_rates("lr", lr), self._learning_rates("critic_lr", critic_lr)
         self.entropy_coef, self.gae_lambda = self.per_seat(entropy_coef), self.per_seat(gae_lambda)
         self.gamma = game.discount if gamma is None else gamma
@@ -161,10 +166,9 @@ class PolicyGradient(Algorithm):
 
         standardised = standardize_observations and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardised
-        self.networks = Networks(
-            game.observation_shape, self.initial_stream, *options, table_std=table_std, tree=game.observation_tree
-        )
-        agents, traces = 1 if share_weights else len(self.seats), 0 if trace_decay is None else game.num_agents
+        more: dict[str, Any] = {"table_std": table_std, "sharing": self.sharing, "agent_id": agent_id}
+        self.networks = Networks(game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, **more)
+        agents, traces = len(self.seats), 0 if trace_decay is None else game.num_agents
         self.actor = self.networks.policy("actor", game.action_size, agents, context=traces)
         self._gains_conflict = False
         if policy == "linear" and initial_gain is not None:
@@ -243,6 +247,13 @@ class PolicyGradient(Algorithm):
         return kind(self.actor, self.seats, self.game, bool(greedy), weights)
 
     # Pieces for the methods. Tensors are `[seed, seat, env, time]`.
+
+    def per_row(self, option: str, value: Choice | list[Choice]) -> list[Choice]:
+        """An option that has one value or one per agent, for each row of weights."""
+        values: list[Choice] = per_agent(option, value, len(self.seats))
+        if any(values[seat] != values[seats[0]] for seats in self.sharing.members for seat in seats):
+            raise OptionError(option, "cannot differ between agents that share weights.")
+        return [values[seats[0]] for seats in self.sharing.members]
 
     def rollout(self, batch: TensorDictBase) -> Rollout:
         rollout = Rollout(batch, self)
@@ -347,10 +358,7 @@ class PolicyGradient(Algorithm):
         table.data += torch.where(visits > 0, total / visits, 0)
 
     def _learning_rates(self, option: str, value: float | list[float]) -> Tensor:
-        rates = per_agent(option, value, len(self.seats))
-        if self.share_weights and len(set(rates)) > 1:
-            raise OptionError(option, "cannot differ between agents that share weights.")
-        return self.per_seat(rates[0] if self.share_weights else value)
+        return self.per_seat(self.per_row(option, value) if isinstance(value, list) else value)
 
     def _objective_mixing(self, weights: list[float] | None) -> list[list[float]] | None:
         """Row i holds the weights of all advantages in agent i's objective."""
@@ -369,10 +377,10 @@ class PolicyGradient(Algorithm):
     def _set_gains(self, gain: float | list[float]) -> None:
         given = per_agent("initial_gain", gain, self.game.num_agents)
         gains = [given[seat] for seat in self.seats]
-        self._gains_conflict = self.share_weights and len(set(gains)) > 1
+        self._gains_conflict = any(len({gains[seat] for seat in seats}) > 1 for seats in self.sharing.members)
         if not self._gains_conflict:
             weights = self.actor.weights.data
-            weights[:] = weights.new_tensor(gains[: weights.shape[1]])[:, None]
+            weights[:] = weights.new_tensor(self.per_row("initial_gain", gains))[:, None]
 
 
 def _require_fit(policy: str, game: Game) -> None:

@@ -121,6 +121,7 @@ class Game(Configurable, nn.Module, ABC):
     one_hot_observations = False
     observation_tree: Tree | None = None  # the structure of an external environment's flat observations
     is_external = False  # whether another library's simulator holds the state
+    reuses_seats = False  # whether a seat goes from one agent to another, so that all share weights by default
     guesses_horizon = False  # whether `horizon` is only an estimate, as in an external environment without a limit
     # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
     headline: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import accumulate
 from typing import Any, Literal, get_args
@@ -19,6 +19,7 @@ from lightning_marl.networks.dense import MLP, Activation, Dropout, gaussian, gl
 from lightning_marl.networks.encoders import TreeEncoder
 from lightning_marl.networks.modules import ACTIVATIONS, Gain, GRUCell, LSTMCell, hidden_layers
 from lightning_marl.networks.network import Network
+from lightning_marl.networks.sharing import Sharing
 from lightning_marl.networks.stacked import Body, Stacked
 from lightning_marl.networks.standardiser import Planes, Standardiser
 from lightning_marl.networks.steps import Step, View, observed, slices
@@ -62,6 +63,7 @@ class Networks:
         streams: gives the noise for the initial weights of a network, by its name.
         padded: whether a convolution keeps the size of its planes.
         tree: the structure of flat observations. Every built-in neural network first encodes its pictures.
+        sharing, agent_id: they hold for the policies and critics that have an entry for each seat.
     """
 
     observation_shape: tuple[int, ...]
@@ -77,6 +79,8 @@ class Networks:
     padded: bool = False
     table_std: float = 0.0
     tree: Tree | None = None
+    sharing: Sharing = field(default_factory=Sharing)
+    agent_id: bool = False
     policies: list[Network] = field(default_factory=list)
     others: list[Network] = field(default_factory=list)
     _used: set[str] = field(default_factory=set)
@@ -90,7 +94,7 @@ class Networks:
     def policy(self, name: str, outputs: int, agents: int, **layout: Any) -> Network:
         """A network of the kind that `network` or `policy` names."""
         option = "policy" if self.network is None else "network"
-        self.policies.append(self._build(option, self._policy, name, Layout(outputs, agents, **layout)))
+        self.policies.append(self._for_seats(option, self._policy, name, Layout(outputs, agents, **layout)))
         return self.policies[-1]
 
     def critic(self, agents: int, name: str = "critic", follows_memory: bool = False, **layout: Any) -> Network:
@@ -101,7 +105,8 @@ class Networks:
         elif follows_memory and any(each.state_size for each in self.policies):
             kind = self.kind if self.kind in RECURRENT else "gru"
         self._used.add("critic_network")
-        self.others.append(self._build("critic_network", kind, name, Layout(1, agents, gives_values=True, **layout)))
+        values = Layout(1, agents, gives_values=True, **layout)
+        self.others.append(self._for_seats("critic_network", kind, name, values))
         return self.others[-1]
 
     def built_in(self, name: str, outputs: int, agents: int, **layout: Any) -> Network:
@@ -136,6 +141,8 @@ class Networks:
             "activation": "there are no built-in hidden layers",
             "conv_filters": "no built-in network has a convolution",
             "critic_network": "there is no critic",
+            "share_weights": "no two agents have networks of their own",
+            "agent_id": "the agents have no networks of their own that take further inputs",
         }
         unused = {name: reason for name, reason in reasons.items() if name not in self._used}
         if self.network is not None:
@@ -145,6 +152,22 @@ class Networks:
     @property
     def _feed_forward(self) -> str:
         return "conv" if self.kind in CONVOLUTIONAL else "mlp"
+
+    def _for_seats(self, option: str, kind: str | CustomModule, name: str, layout: Layout) -> Network:
+        """A network whose agents may share weights and see who they are."""
+        if layout.agents != len(self.sharing.rows):
+            return self._build(option, kind, name, layout)
+        self._used.add("share_weights")
+        identities = 0
+        if kind not in ("table", "linear") and self.kind != "linear":
+            self._used.add("agent_id")
+            identities = layout.agents * self.agent_id
+        rows = replace(layout, agents=self.sharing.count, extra=identities + layout.extra)
+        network = self._build(option, kind, name, rows)
+        network.sharing, network.sees_identity, network.extra = self.sharing, bool(identities), layout.extra
+        if network.standardiser is not None:
+            network.standardiser.sharing = self.sharing
+        return network
 
     def _build(self, option: str, kind: str | CustomModule, name: str, layout: Layout) -> Network:
         stream, rows = self.streams(name), layout.agents * layout.copies

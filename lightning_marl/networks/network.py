@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from lightning_marl.functional.seats import repeated
+from lightning_marl.networks.sharing import Sharing
 from lightning_marl.networks.standardiser import Standardiser
 from lightning_marl.networks.steps import Step, View, observed, slices
 
@@ -20,13 +21,15 @@ class Network(nn.Module, ABC):
     """Maps a `Step`, or inputs `[seed, agent, sample, ...]`, to outputs `[seed, agent, sample, output]`.
 
     All weights sit in one tensor `[seed, agent, weight]`, so an update rule sees plain vectors, and weights that are
-    not yet the network's own can be passed in. If its agent axis has length 1, all agents share them.
+    not yet the network's own can be passed in. Agents that share weights have one row between them.
 
     Attributes:
         name: under which a policy keeps the network's state.
         view: what it sees of a `Step`.
         standardiser: if set, what it sees passes through that first.
         seen: how many numbers that is.
+        sharing: which row each agent uses.
+        sees_identity: whether a one-hot vector that says which agent it is follows what it sees.
         extra: how many further inputs it takes, such as actions or noise.
         copies: how many networks each agent has. Every agent's first comes before any second one.
         state_size: above 0 if it is recurrent. Every episode starts with a state of zeros.
@@ -35,6 +38,7 @@ class Network(nn.Module, ABC):
 
     name, extra, copies, state_size, head_size = "actor", 0, 1, 0, 0
     seen = 0
+    sharing, sees_identity = Sharing(), False
 
     def __init__(self, weights: Tensor, shapes: Sequence[Sequence[int]], description: str) -> None:
         super().__init__()
@@ -44,6 +48,11 @@ class Network(nn.Module, ABC):
         self.view: View = observed
         self.standardiser: Standardiser | None = None
         self._views: list[Tensor] = []
+
+    @property
+    def agents(self) -> int:
+        """How many agents it is run for."""
+        return len(self.sharing.rows) or self.weights.shape[1] // self.copies
 
     @abstractmethod
     def run(self, x: Tensor, state: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -114,7 +123,7 @@ class Network(nn.Module, ABC):
 
     def log_std(self, weights: Tensor | None = None) -> Tensor:
         """`[seed, agent, action]`."""
-        return (self.weights if weights is None else weights)[..., -self.sizes[-1] :]
+        return self.sharing.per_seat((self.weights if weights is None else weights)[..., -self.sizes[-1] :])
 
     def unpack(self, weights: Tensor, agents: int) -> list[Tensor]:
         """Each parameter as a view `[seed × agent, *shape]`."""
@@ -131,6 +140,8 @@ class Network(nn.Module, ABC):
                 with torch.inference_mode(False):
                     self._views = self._split(own.detach())
             return self._views
+        if self.sharing.is_on:
+            weights = self.sharing.per_seat(torch.unflatten(weights, 1, (self.copies, -1)), 2).flatten(1, 2)
         return self._split(weights if weights.shape[1] == agents else weights.expand(-1, agents, -1))
 
     def extra_repr(self) -> str:
@@ -160,6 +171,9 @@ class Network(nn.Module, ABC):
 
     def _inputs(self, x: Tensor | Step, extra: Sequence[Tensor]) -> Tensor:
         x = self._seen(x)
+        if self.sees_identity:
+            identity = torch.eye(self.agents, device=x.device, dtype=self.weights.dtype)[:, None]
+            x = torch.cat([x.flatten(3), identity.expand(*x.shape[:3], -1)], -1)
         if extra:
             samples = max(each.shape[2] for each in (x, *extra))
             x = torch.cat([repeated(each, samples) for each in (x.flatten(3), *extra)], -1)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_marl.functional.processes import Processes
+from lightning_marl.networks.sharing import Sharing
 
 LIMIT = 5.0  # in standard deviations
 RESOLUTION = 1e-5  # a smaller share of a feature's mean is rounding noise
@@ -18,7 +19,7 @@ class Standardiser(nn.Module):
     """Gives each feature of `[seed, agent, sample, feature]` mean 0 and variance 1 over all the samples so far.
 
     Args:
-        agents: 1 if all share the statistics.
+        agents: how many rows of statistics there are. Agents use them as `sharing` says, or all use a single one.
         planes: the pictures among the features. A channel's pixels share their statistics.
         keeps_binary: leave a feature that has only ever been 0 or 1 as it is, so one-hot inputs keep their meaning.
     """
@@ -27,7 +28,7 @@ class Standardiser(nn.Module):
         self, seeds: int, agents: int, features: int, planes: Sequence[Planes] = (), keeps_binary: bool = True
     ) -> None:
         super().__init__()
-        self.planes, self.keeps_binary = planes, keeps_binary
+        self.planes, self.keeps_binary, self.sharing = planes, keeps_binary, Sharing()
         self.count: Tensor = nn.Buffer(torch.zeros(seeds, agents, 1, features))
         self.mean: Tensor = nn.Buffer(torch.zeros(seeds, agents, 1, features))
         self.std: Tensor = nn.Buffer(torch.ones(seeds, agents, 1, features))
@@ -45,12 +46,13 @@ class Standardiser(nn.Module):
         weights = visits.expand(x.shape[:3])[:, :, None]
 
         def total(values: Tensor) -> Tensor:
-            return self._pooled(processes.sum((weights @ values).sum_to_size(self.mean.shape)))
+            return self._pooled(processes.sum(self.sharing.total(weights @ values).sum_to_size(self.mean.shape)))
 
         tiny = torch.finfo(x.dtype).tiny
-        samples = processes.sum(weights.sum(-1, keepdim=True).sum_to_size(*self.mean.shape[:3], 1))
+        samples = self.sharing.total(weights.sum(-1, keepdim=True))
+        samples = processes.sum(samples.sum_to_size(*self.mean.shape[:3], 1))
         mean = total(x) / samples.clamp_min(1)
-        centred = x - mean
+        centred = x - self.sharing.per_seat(mean)
         rounding = total(centred) / samples.clamp_min(1)  # a long sum's error would pass for a feature's spread
         mean, variance = mean + rounding, total(centred.square_()) / samples.clamp_min(1) - rounding.square()
         not_binary = (self.count > 0) | (total((x - 1).mul_(x).abs_()) > 0) | (not self.keeps_binary)
@@ -71,7 +73,8 @@ class Standardiser(nn.Module):
             getattr(self, name).fill_(value)
 
     def _standardised(self, x: Tensor) -> Tensor:
-        return (x - self.mean).div_(self.std).clamp_(-self.limit, self.limit)
+        mean, std = self.sharing.per_seat(self.mean), self.sharing.per_seat(self.std)
+        return (x - mean).div_(std).clamp_(-self.limit, self.limit)
 
     def _pooled(self, totals: Tensor) -> Tensor:
         for start, shape in self.planes:

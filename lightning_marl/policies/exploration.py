@@ -57,7 +57,7 @@ class BoxPolicy(Policy):
         size, following = self.game.action_size, {}
         step = Step(observation.flatten(3).transpose(1, 2), tuple(range(len(self.seats))))
         # A team's one central network keeps its state in the first seat's place.
-        step.memory = lambda network, weights: memory[network.name].transpose(1, 2)[:, : weights.shape[1]]
+        step.memory = lambda network, weights: memory[network.name].transpose(1, 2)[:, : network.agents]
         uniform = noise[..., size : self.noise_size].transpose(1, 2)
         action = self.choose(step, torch.full_like(uniform, 0.5) if self.greedy else uniform).transpose(1, 2)
         for network in self.recurrent:

@@ -96,7 +96,8 @@ def family(algorithm):
 
 
 def action_kinds(algorithm):
-    kinds = ["discrete" if kind is lm.Discrete else "continuous" for kind in algorithm_class(algorithm).action_kinds]
+    names = {lm.Discrete: "discrete", lm.Box: "continuous"}
+    kinds = [name for kind, name in names.items() if kind in algorithm_class(algorithm).action_kinds]
     return ["continuous"] if algorithm in CONTINUOUS_ONLY else kinds
 
 

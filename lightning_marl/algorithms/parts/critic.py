@@ -32,7 +32,7 @@ class Batch(Protocol):
 
 
 class Critic(nn.Module):
-    """Values `[seed, seat, sample]` are `mean` + `std` × the network's output. Both are kept per seed and seat.
+    """Values `[seed, seat, sample]` are `mean` + `std` × the network's output. Both are kept per row of weights.
 
     Args:
         std: the initial `std`. At 0 every value is 0 until rewards show their scale.
@@ -40,7 +40,7 @@ class Critic(nn.Module):
 
     def __init__(self, network: Network, std: float = 0.0) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.sharing = network, network.sharing
         zeros = torch.zeros(len(network.weights), network.weights.shape[1] // network.copies, 1)
         self.mean: Tensor = nn.Buffer(zeros.clone())
         self.std: Tensor = nn.Buffer(zeros + std)
@@ -48,7 +48,7 @@ class Critic(nn.Module):
         self.targets: list[Critic] = []  # Its target networks keep the same `std`.
 
     def forward(self, step: Step, *actions: Tensor, weights: Tensor | None = None) -> Tensor:
-        return torch.addcmul(self.mean, self.std, self.network.forward(step, *actions, weights=weights).squeeze(-1))
+        return torch.addcmul(*self.units, self.network.forward(step, *actions, weights=weights).squeeze(-1))
 
     def frozen(self, step: Step, *actions: Tensor) -> Tensor:
         """Like `forward`, but only the actions get a gradient."""
@@ -56,12 +56,18 @@ class Critic(nn.Module):
 
     def per_action(self, step: Step) -> Tensor:
         """The values `[seed, seat, sample, action]` of a network with an output for each action."""
-        return torch.addcmul(self.mean[..., None], self.std[..., None], self.network.forward(step))
+        mean, std = self.units
+        return torch.addcmul(mean[..., None], std[..., None], self.network.forward(step))
+
+    @property
+    def units(self) -> tuple[Tensor, Tensor]:
+        """Each seat's `mean` and `std`."""
+        return self.sharing.per_seat(self.mean), self.sharing.per_seat(self.std)
 
     @property
     def resolution(self) -> Tensor:
         """The difference between two values below which they differ only by rounding."""
-        return RESOLUTION * (self.mean.abs() + self.std)
+        return RESOLUTION * self.sharing.per_seat(self.mean.abs() + self.std)
 
     def loss(self, value: Tensor, target: Tensor, batch: Batch) -> Tensor:
         """The mean squared error `[seed, seat]`, summed over any copies along a first axis of `value`.
@@ -70,9 +76,9 @@ class Critic(nn.Module):
         """
         with torch.no_grad():
             errors = (value - target).view(-1, *target.shape)
-            shift = batch.overall_mean(errors.mean(0))
+            shift = self.sharing.mean(batch.overall_mean(errors.mean(0)))
             self.mean.sub_(shift)
-            shift = align(shift[..., 0], target)
+            shift = align(self.sharing.per_seat(shift[..., 0]), target)
         squares = mse_loss(value, (target + shift).expand_as(value), reduction="none").addcmul(shift, shift)
         return batch.mean(squares if squares.ndim == target.ndim else squares.sum(0))
 
@@ -86,21 +92,21 @@ class Critic(nn.Module):
             error: each sample's target minus its value.
             slope: how far that error falls when all values rise by 1.
         """
-        mean_error, mean_slope = self._pooled(batch.overall_mean(error)), self._pooled(batch.overall_mean(slope))
+        mean_error, mean_slope = (self.sharing.mean(batch.overall_mean(x)) for x in (error, slope))
         # A batch in which few episodes end says less about the level of the values than the usual one does.
         self.curvature.lerp_(mean_slope.square(), MOMENTUM)
         curvature = self.curvature.maximum(mean_slope.square())
         shift = torch.where(curvature > 0, mean_error * mean_slope / curvature, 0)
         self.mean += shift
-        return shift
+        return self.sharing.per_seat(shift)
 
     @torch.no_grad()
     def rescale(self, target: Tensor, batch: Batch) -> None:
         """Let `std` follow the targets without moving any value (PopArt; van Hasselt et al. 2016)."""
         if not batch.rescales:
             return
-        centre = self._pooled(batch.overall_mean(target))
-        variance = self._pooled(batch.overall_mean((target - align(centre[..., 0], target)).square()))
+        centre = self.sharing.per_seat(self.sharing.mean(batch.overall_mean(target)))
+        variance = self.sharing.mean(batch.overall_mean((target - align(centre[..., 0], target)).square()))
         std = torch.where(self.std > 0, self.std.square().lerp(variance, MOMENTUM), variance).sqrt()
         # Constant targets would otherwise shrink it for ever, and the last layer would overflow.
         std = std.maximum(self.std * self._head.abs().amax((1, 3))[..., None] / MAX_HEAD_WEIGHT)
@@ -115,10 +121,6 @@ class Critic(nn.Module):
         """The last layer's weights, as a view `[seed, copy, seat, weight]`."""
         head = self.network.weights.data[..., -self.network.head_size :]
         return torch.unflatten(head, 1, (self.network.copies, -1))
-
-    def _pooled(self, x: Tensor) -> Tensor:
-        """Seats that share weights share their statistics too."""
-        return x if x.shape[1] == self.mean.shape[1] else x.mean(1, keepdim=True)
 
 
 class JointCritic(Critic):
@@ -135,7 +137,7 @@ class QCritics(Critic):
         if actions[0].shape[-1] == self.network.extra:  # It sees only its own action.
             actions = actions[:1]
         outputs = self.network.forward(step, *actions, weights=weights).squeeze(-1)
-        return torch.addcmul(self.mean, self.std, outputs.unflatten(1, (self.network.copies, -1)).transpose(0, 1))
+        return torch.addcmul(*self.units, outputs.unflatten(1, (self.network.copies, -1)).transpose(0, 1))
 
 
 class CriticOptimizer(Optimizer):
@@ -146,7 +148,7 @@ class CriticOptimizer(Optimizer):
         self._critic = [critic]  # In a list it is no child, which a checkpoint would hold twice.
 
     def gradient(self, loss: Tensor, retain_graph: bool = False) -> Tensor:
-        std = self._critic[0].std[..., 0]
+        std = self._critic[0].units[1][..., 0]
         return super().gradient(loss / torch.where(std > 0, std, 1).square(), retain_graph)
 
 

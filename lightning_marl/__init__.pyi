@@ -26,6 +26,7 @@ from .algorithms.reinforce import Reinforce as Reinforce
 from .algorithms.rommeo import ROMMEO as ROMMEO
 from .algorithms.stein_team import SteinTeam as SteinTeam
 from .data.collector import Collector as Collector
+from .envs.actions import Product as Product
 from .envs.beauty import BeautyContest as BeautyContest
 from .envs.cleanup.game import Cleanup as Cleanup
 from .envs.coin import CoinGame as CoinGame

@@ -56,7 +56,7 @@ class PettingZooGame(GymStyleGame):
         picture_size: PictureSize | None = None,
         max_agents: Annotated[int, Field(ge=1, le=10_000)] | None = None,
     ) -> None:
-        self._max_agents = max_agents
+        self._max_agents, self.reuses_seats = max_agents, max_agents is not None
         super().__init__(task, arguments, horizon, discount, workers, timeout, flatten, max_items, picture_size)
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:

@@ -20,8 +20,9 @@ from lightning_marl.algorithms.parts.copying import copied, copy_rows, describe
 from lightning_marl.algorithms.parts.tunable import Tunable
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
+from lightning_marl.envs.actions import ActionSpace, Product
 from lightning_marl.envs.contract import require_shapes
-from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.envs.game import Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError, RunError
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
@@ -35,6 +36,7 @@ from lightning_marl.upgrade.weights import upgrade_training_state, upgrade_weigh
 
 Metrics = dict[str, Tensor]
 MAX_SEEDS = 4096
+HEADS_ADVICE = "Use ippo, mappo or maddpg; or if all are discrete, iql, or a higher --env.max_joint_actions."
 Seed = Annotated[int, Field(ge=0, le=2**53)]
 SeedCount = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 
@@ -53,7 +55,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         rollout_steps: steps per environment and batch, or None for whole episodes.
     """
 
-    action_kinds: ClassVar[tuple[type[Discrete | Box], ...]] = (Discrete,)
+    action_kinds: ClassVar[tuple[type[ActionSpace], ...]] = (Discrete,)
     # Attributes that `update` and the policies read afresh each iteration, so that a schedule can set them.
     schedulable: tuple[str, ...] = ()
     upper_limits: ClassVar[Mapping[str, float]] = {"epsilon": 1.0}
@@ -78,7 +80,9 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         if not seed and _given_hyperparameters.get() is not None:  # A user's LightningCLI is building it.
             seed = self.hparams["seed"] = vars(self)["_arguments"]["seed"] = int(os.environ.get("PL_GLOBAL_SEED", 0))
         require_shapes(game)
-        if not isinstance(game.action_spaces[0], self.action_kinds):
+        if game.action_kind not in self.action_kinds:
+            if game.action_kind is Product:
+                raise ConfigError(f"{type(self).__name__} cannot learn actions with several heads. {HEADS_ADVICE}")
             kind = "discrete" if game.discrete else "continuous"
             raise ConfigError(f"{type(self).__name__} cannot learn this game's {kind} actions.")
         self.game, self.opponents = game, tuple(opponents)
@@ -156,7 +160,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         return Stream(self.seeds, "initialise", network)
 
     def share(self, option: ShareWeights | None) -> Sharing:
-        """Settle which seats use the same weights. By default, agents do so only if they take over each other's seats."""
+        """Settle which seats use the same weights. By default, only those do that pass from agent to agent."""
         names = [self.game.agents[seat] for seat in self.seats]
         self.sharing = Sharing(names, self.game.reuses_seats if option is None else option)
         return self.sharing

@@ -12,13 +12,15 @@ from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.likeness import unlike_agents
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.game import Game
-from lightning_marl.errors import OptionError
+from lightning_marl.envs.actions import Product
+from lightning_marl.envs.game import Discrete, Game
+from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream, mask_logits
 from lightning_marl.functional.targets import best_value, greedy_one_hot, shared_experience_weights, td_target
 from lightning_marl.networks.steps import Step
 from lightning_marl.options import Fraction, LearningRate, NonNegative, validated
 from lightning_marl.policies.categorical import SoftmaxPolicy
+from lightning_marl.policies.exploration import BoxPolicy
 from lightning_marl.policies.policy import Policy
 
 Targets = Literal["simple", "double", "our-double", "our-clipped"]
@@ -26,6 +28,8 @@ Targets = Literal["simple", "double", "our-double", "our-clipped"]
 
 class IQL(OffPolicy):
     """A Q-network per agent, on its own observation.
+
+    With branched actions it values each branch's choices, and Q is the mean over the branches.
 
     Args:
         lr: the learning rate.
@@ -38,6 +42,7 @@ class IQL(OffPolicy):
         eval_epsilon: the same when evaluating.
     """
 
+    action_kinds = (Discrete, Product)
     schedulable = ("lr", "epsilon", "curiosity_coef")
     acting_network = "q"
     masks_absent_agents = True
@@ -56,6 +61,8 @@ class IQL(OffPolicy):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
+        if game.has_real_actions:
+            raise ConfigError("IQL cannot learn the continuous parts of this game's actions. Use maddpg or ippo.")
         self.lr, self.targets = self.per_seat(lr), targets
         self.shared_experience, self.shared_coef = shared_experience, shared_coef
         self.epsilon, self.eval_epsilon = self.per_seat(epsilon), eval_epsilon
@@ -81,13 +88,29 @@ class IQL(OffPolicy):
     def policy(self, greedy: bool | None = None) -> Policy:
         if greedy is False:
             raise OptionError("greedy", "cannot be false: Q-values give nothing to sample. Set model.eval_epsilon.")
-        return SoftmaxPolicy(self.q.network, self.seats, True, epsilon=None if greedy else self.eval_epsilon or None)
+        return self.epsilon_greedy(None if greedy else self.eval_epsilon or None)
 
     def exploring_policy(self) -> Policy:
-        return SoftmaxPolicy(self.q.network, self.seats, True, epsilon=self.epsilon)
+        return self.epsilon_greedy(self.epsilon)
+
+    def epsilon_greedy(self, epsilon: Tensor | float | None) -> Policy:
+        if self.game.discrete:
+            return SoftmaxPolicy(self.q.network, self.seats, True, epsilon=epsilon)
+        limit = epsilon[..., None] if isinstance(epsilon, Tensor) else epsilon or 0
+
+        def choose(step: Step, noise: Tensor) -> Tensor:  # Each branch explores on its own.
+            (draws, scores), heads = noise.chunk(2, -1), self.heads
+            assert heads is not None
+            explores = draws.gather(-1, heads.first.expand_as(draws)) < limit
+            return heads.best(torch.where(explores, scores, self.q.network(step)), step.legal)
+
+        return BoxPolicy(choose, 2 * self.own_size, [self.q.network], self.seats, self.game, epsilon is None)
 
     def target_action(self, next_step: Step, stream: Stream) -> Tensor:
-        return greedy_one_hot(mask_logits(self.q.network(next_step), next_step.legal))
+        values, heads = self.q.network(next_step), self.heads
+        if heads is not None:
+            return heads.best(values, next_step.legal)
+        return greedy_one_hot(mask_logits(values, next_step.legal))
 
     def learn(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
         if self.shared_experience:
@@ -95,7 +118,7 @@ class IQL(OffPolicy):
         with torch.no_grad():  # y = r + γ V(o′)
             y = td_target(batch.reward, self.next_value(batch), batch.terminated, batch.discount(self.gamma))
         self.q.rescale(y, batch)
-        q = (self.q.per_action(batch.now) * batch.now.action).sum(-1)
+        q = self.value_of(batch.now.action, self.q.per_action(batch.now))
         loss = self.q.loss(q, y, batch)  # the mean of (Q(o, a) − y)²
         self.optimizer.minimize(loss, self.lr)
         soft_update(self.target_q, self.q, self.tau)
@@ -105,15 +128,26 @@ class IQL(OffPolicy):
         step = batch.next
         if self.target_q is not None:
             chooser = self.q.per_action(step) if self.targets == "double" else None
-            return best_value(self.target_q.per_action(step), step.legal, chooser)
+            return self.best_value(self.target_q.per_action(step), step.legal, chooser)
 
         def by_another(offset: int) -> Tensor:
             """Agent i + offset's values of agent i's next observation."""
             return self.q.per_action(batch.rearranged(lambda x: x.roll(offset, 1)).next).roll(-offset, 1)
 
         if self.targets == "our-double":
-            return best_value(by_another(1), step.legal, self.q.per_action(step))
-        return torch.stack([best_value(by_another(k), step.legal) for k in range(len(self.seats))]).amin(0)
+            return self.best_value(by_another(1), step.legal, self.q.per_action(step))
+        return torch.stack([self.best_value(by_another(k), step.legal) for k in range(len(self.seats))]).amin(0)
+
+    def value_of(self, action: Tensor, values: Tensor) -> Tensor:
+        """Q(o, a), from the values of all choices. `action` is one-hot in each branch."""
+        total = (values * action).sum(-1)
+        return total if self.game.discrete else total / action.sum(-1).clamp_min(1)
+
+    def best_value(self, values: Tensor, legal: Tensor | None, chooser: Tensor | None = None) -> Tensor:
+        """The value of the best legal action, as `chooser` ranks them if given."""
+        if (heads := self.heads) is None:
+            return best_value(values, legal, chooser)
+        return self.value_of(heads.best(values if chooser is None else chooser, legal), values)
 
     def pooled(self, batch: Transitions) -> Transitions:
         """The same samples for every network: sequence k is the experience of agent k mod N."""

@@ -14,6 +14,7 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.data.statistics import by_agent
+from lightning_marl.envs.actions import Product
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream
@@ -38,7 +39,7 @@ class Lineup(OffPolicy):
             PR2AC2_MADDPG is a short form.
     """
 
-    action_kinds = (Discrete, Box)
+    action_kinds = (Discrete, Box, Product)
     schedulable: tuple[str, ...] = ("curiosity_coef",)
 
     def __init__(

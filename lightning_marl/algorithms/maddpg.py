@@ -10,6 +10,7 @@ from lightning_marl.algorithms.off_policy import NEAR_ZERO, OffPolicy
 from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.transitions import Transitions
+from lightning_marl.envs.actions import Product
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream, mask_logits, normal
@@ -43,7 +44,7 @@ class MADDPG(OffPolicy):
         ou_reset: clear it between episodes.
     """
 
-    action_kinds = (Discrete, Box)
+    action_kinds = (Discrete, Box, Product)
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
     masks_absent_agents = reads_next_actions = True
 
@@ -70,15 +71,15 @@ class MADDPG(OffPolicy):
         **kwargs: Any,
     ) -> None:
         super().__init__(game, **kwargs)
-        if game.discrete and (target_noise or not target_networks):
-            raise ConfigError("madpg and matd3 need continuous actions, and this game's are discrete. Use maddpg.")
+        if game.action_kind is not Box and (target_noise or not target_networks):
+            raise ConfigError("madpg and matd3 need actions that are all continuous. Use maddpg.")
         if critic != "own":
             self.require_replayable_opponents()
         self.lr, self.critic_lr, self.noise = self.per_seat(lr), self.per_seat(critic_lr), self.per_seat(noise)
         self.logit_coef, self.process = self.per_seat(logit_coef), OrnsteinUhlenbeck(ou_theta, ou_sigma, ou_reset)
         self.central, self.other_actions, self.policy_delay = critic != "own", other_actions, policy_delay
         self.target_noise, self.target_noise_clip = target_noise, target_noise_clip
-        self.gumbel_temperature = gumbel_temperature
+        self.gumbel_temperature, self.noise_size = gumbel_temperature, 0 if self.heads is None else self.own_size
 
         last_bound = None if game.discrete else NEAR_ZERO
         self.actor = self.networks.policy("actor", game.action_size, len(self.seats), last_bound=last_bound)
@@ -90,9 +91,9 @@ class MADDPG(OffPolicy):
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
-        if self.game.discrete:
+        if not self.game.has_real_actions:
             unused |= dict.fromkeys(("noise", "ou_theta", "ou_sigma", "ou_reset"), "the actions are discrete")
-        else:
+        if self.game.action_kind is Box:
             unused["gumbel_temperature"] = "the actions are continuous"
         if not self.central:
             unused["other_actions"] = "critic is 'own'"
@@ -110,17 +111,23 @@ class MADDPG(OffPolicy):
     def policy(self, greedy: bool | None = None) -> Policy:
         if self.game.discrete:
             return SoftmaxPolicy(self.actor, self.seats, greedy is not False)
-        return super().policy(greedy)
+        return super().policy(greedy is not False)
 
     def exploring_policy(self) -> Policy:
         return self.policy(greedy=False) if self.game.discrete else self.box_policy(False, (self.process, self.noise))
 
     def act(self, step: Step, noise: Tensor) -> Tensor:
-        return self.mode(self.actor(step), step)
+        return self.mode(self.actor(step), step, noise)
 
-    def mode(self, outputs: Tensor, step: Step) -> Tensor:
-        """μ(o), from an actor's outputs: the best legal action as a one-hot vector, or else their tanh."""
-        return greedy_one_hot(mask_logits(outputs, step.legal)) if self.game.discrete else step.masked(outputs.tanh())
+    def mode(self, outputs: Tensor, step: Step, noise: Tensor | None = None) -> Tensor:
+        """μ(o), from an actor's outputs: the best legal action as a one-hot vector, or else their tanh.
+
+        A product has both kinds of part, and given `noise` its branches are sampled.
+        """
+        if self.game.discrete:
+            return greedy_one_hot(mask_logits(outputs, step.legal))
+        action = step.masked(outputs.tanh())
+        return action if (heads := self.heads) is None else heads.action(outputs, step.legal, noise, action)
 
     def target_action(self, next_step: Step, stream: Stream) -> Tensor:
         """a′ = μ′(o′), to which MATD3 adds clipped noise."""
@@ -150,6 +157,9 @@ class MADDPG(OffPolicy):
             logits = mask_logits(outputs, step.legal)
             action = straight_through_gumbel(logits, step.uniform(stream, self.own_size), self.gumbel_temperature)
             metrics["train/entropy"] = torch.special.entr(logits.detach().mT.softmax(2)).sum(2).mean(-1)
+        elif (heads := self.heads) is not None:
+            noise, real = step.uniform(stream, self.own_size), step.masked(outputs.tanh())
+            action = heads.relaxed(outputs, step.legal, noise, real, self.gumbel_temperature)
         else:
             action = self.mode(outputs, step)
         if self.central and self.other_actions == "policy":

@@ -26,6 +26,7 @@ from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.replay_buffer import ReplayBuffer
 from lightning_marl.envs.game import Box, Game
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.heads import Heads
 from lightning_marl.functional.seats import seated
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.architectures import Kind, Networks
@@ -147,7 +148,7 @@ class OffPolicy(Algorithm):
         count_decay: Positive = 1.0,
     ) -> None:
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
-        if not all(space.bounded for space in game.action_spaces if isinstance(space, Box)):
+        if not all(product.box.bounded for product in game.action_products):
             raise ConfigError(f"{type(self).__name__} needs bounded actions.")
         self.gamma, self.tau = game.discount if gamma is None else gamma, self.per_seat(tau)
         self.grad_clip, self.dropout, self.sequence_length = grad_clip, dropout, sequence_length
@@ -277,6 +278,12 @@ class OffPolicy(Algorithm):
 
     # Pieces for the methods.
 
+    @property
+    def heads(self) -> Heads | None:
+        """The layout of the seats' actions, if they are products."""
+        heads = self.game.heads(self.seats)
+        return heads and heads.by_sample
+
     def recent(self) -> Transitions:
         """This process's part of the newest `batch_size` rows."""
         return Transitions.of(self.buffer.newest(*self.sample_shape), self)
@@ -315,7 +322,7 @@ class OffPolicy(Algorithm):
     @torch.no_grad()
     def policy_metrics(self) -> Metrics:
         metrics: Metrics = {}
-        if not self.game.discrete:
+        if self.game.action_kind is Box:
             actions = self.act(*fixed_inputs(self, self.noise_size))
             for seat, action in zip(self.seats, actions.unbind(1), strict=True):
                 metrics |= mean_actions(f"policy/{self.game.agents[seat]}/action", self.game, [seat], action)

@@ -17,6 +17,7 @@ from lightning_marl.algorithms.parts.rollout import Rollout, every_state
 from lightning_marl.algorithms.parts.turns import UnfinishedTurns
 from lightning_marl.data.batches import memory_key
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
+from lightning_marl.envs.actions import Product
 from lightning_marl.envs.game import Box, Discrete, Game
 from lightning_marl.errors import OptionError
 from lightning_marl.networks.architectures import Networks
@@ -93,7 +94,7 @@ class PolicyGradient(Algorithm):
         tabulate: run the networks once per state of a finite game; by default when that is less work.
     """
 
-    action_kinds = (Discrete, Box)
+    action_kinds = (Discrete, Box, Product)
     masks_absent_agents = True
     schedulable: tuple[str, ...] = ("lr", "critic_lr", "entropy_coef")
 
@@ -219,8 +220,8 @@ class PolicyGradient(Algorithm):
         if not self._can_balance:
             unused["state_balance"] = "it needs sampled gradients, tabulation and reduction 'steps'"
         if not self.game.discrete or kind == "table":
-            unused["trace_decay"] = "it needs discrete actions and a network"
-        if self.game.discrete:
+            unused["trace_decay"] = "it needs a network, and one discrete action for each agent"
+        if not self.game.has_real_actions:
             unused["initial_log_std"] = "the actions are discrete"
         if kind != "linear":
             unused["initial_gain"] = "the policy is not 'linear'"
@@ -385,8 +386,8 @@ class PolicyGradient(Algorithm):
 
 def _require_fit(policy: str, game: Game) -> None:
     if policy == "table" and not game.discrete:
-        raise OptionError("policy", "'table' needs discrete actions. Use 'mlp'.")
+        raise OptionError("policy", "'table' needs one discrete action for each agent. Use 'mlp'.")
     if policy == "table" and not game.one_hot_observations:
         raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
-    if policy == "linear" and game.discrete:
+    if policy == "linear" and game.action_kind is not Box:
         raise OptionError("policy", "'linear' needs continuous actions. Use 'mlp', with hidden [] for no layers.")

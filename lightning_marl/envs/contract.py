@@ -35,7 +35,8 @@ class Probe:
         noise, legal = self.noise(self.game.num_agents, self.game.action_size), self.action_mask(state)
         if self.game.discrete:
             return (noise if legal is None else (noise + 1) * legal).argmax(-1)
-        return (2 * noise - 1) * (1 if legal is None else legal)
+        heads = self.game.heads(range(self.game.num_agents))
+        return (2 * noise - 1 if heads is None else heads.uniform(noise, legal)) * (1 if legal is None else legal)
 
     def reset(self, noise: Tensor) -> State:
         return self._fields("reset", "state", self.call("reset", noise))

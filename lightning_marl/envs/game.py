@@ -1,6 +1,5 @@
 """What a game declares and implements."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,8 +13,13 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
+from lightning_marl.envs.actions import ActionSpace, Product
+from lightning_marl.envs.actions import Box as Box
+from lightning_marl.envs.actions import Discrete as Discrete
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.heads import Heads
+from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.trees import Tree
 from lightning_marl.options import Fraction, checked, per_agent
 from lightning_marl.signatures import Configurable
@@ -30,35 +34,6 @@ Horizon = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
 MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
 INFO_PREFIX = "info/"  # begins an external game's events `[..., 2]`: the sum and the count of an entry of its infos
 TUNED_PREFIX = "tuned/"
-
-
-@dataclass(frozen=True)
-class Discrete:
-    """An integer action below `size`."""
-
-    size: int
-
-
-@dataclass(frozen=True)
-class Box:
-    """An action of `size` numbers between `low` and `high`, or unbounded if both are infinite.
-
-    Policies and `Game.step` see a bounded box as [−1, 1]; its own units appear only outside the trainer.
-    """
-
-    size: int
-    low: float = -1.0
-    high: float = 1.0
-
-    @property
-    def bounded(self) -> bool:
-        return math.isfinite(self.high - self.low)
-
-    def to_units(self, action: Tensor) -> Tensor:
-        return self.low + (action + 1) * ((self.high - self.low) / 2) if self.bounded else action
-
-    def from_units(self, action: Tensor) -> Tensor:
-        return (action - self.low) * (2 / (self.high - self.low)) - 1 if self.bounded else action
 
 
 @dataclass(frozen=True)
@@ -108,7 +83,7 @@ class Game(Configurable, nn.Module, ABC):
     Args:
         agents: their number or their names.
         observation_shape: one for all, or a list with one per agent. `observe` pads with zeros to the largest.
-        actions: one space for all, or a list with one per agent, all of one kind.
+        actions: one space for all, or a list with one per agent. If their kinds differ, each is seen as a `Product`.
         horizon: the most steps that an episode has.
         discount: the discount of exact values, and the learners' default.
         terminal_horizon: whether the horizon is part of the rules (terminated) or a time limit (truncated).
@@ -138,7 +113,7 @@ class Game(Configurable, nn.Module, ABC):
         self,
         agents: int | Sequence[str],
         observation_shape: Shape | list[Shape],
-        actions: Discrete | Box | Sequence[Discrete] | Sequence[Box],
+        actions: ActionSpace | Sequence[ActionSpace],
         horizon: Horizon,
         discount: Fraction = 0.99,
         terminal_horizon: bool = False,
@@ -155,13 +130,15 @@ class Game(Configurable, nn.Module, ABC):
         if not all(isinstance(shape, Sequence) for shape in shapes):
             raise ConfigError(f"observation_shape takes a tuple such as (3,), or a list of them; got {shapes[0]!r}.")
         self.observation_shape = tuple(map(max, zip(*shapes, strict=True)))
-        self.action_spaces: list[Discrete | Box] = per_agent("actions", actions, self.num_agents)
-        for space in (space for space in self.action_spaces if not isinstance(space, Discrete | Box)):
+        self.action_spaces: list[ActionSpace] = per_agent("actions", actions, self.num_agents)
+        for space in (space for space in self.action_spaces if not isinstance(space, ActionSpace)):
             kind = f"{type(space).__module__}.{type(space).__name__}".removeprefix("builtins.")
-            raise ConfigError(f"a game's actions take lightning_marl.Discrete or lightning_marl.Box, not {kind}.")
-        if len({type(space) for space in self.action_spaces}) > 1:
-            raise ConfigError("a game cannot mix discrete and continuous actions.")
-        self.discrete = isinstance(self.action_spaces[0], Discrete)
+            raise ConfigError(f"a game's actions take lightning_marl.Discrete, Box or Product, not {kind}.")
+        kinds = {type(space) for space in self.action_spaces}
+        self.action_kind = kinds.pop() if len(kinds) == 1 else Product
+        self.discrete = self.action_kind is Discrete
+        self.action_products = [Product.of(space) for space in self.action_spaces]
+        self.has_real_actions = any(product.box.size for product in self.action_products)
         sizes = [space.size for space in self.action_spaces]
         self.action_size = max(sizes)
         self.horizon: int = checked("horizon", horizon, Horizon)
@@ -180,6 +157,10 @@ class Game(Configurable, nn.Module, ABC):
         self._padded_actions = min(sizes) < max(sizes)
         self.existing_actions = constant(torch.arange(max(sizes)) < torch.tensor(sizes)[:, None])
         self._zero = constant(0.0)
+        if self.action_kind is Product:
+            choices = torch.tensor([sum(product.branches) for product in self.action_products])
+            self._first_entries = constant([product.first_entries(max(sizes)) for product in self.action_products])
+            self._is_choice = constant(torch.arange(max(sizes)) < choices[:, None])
 
     @classmethod
     def unused_before_start(cls, options: Mapping[str, object]) -> dict[str, str]:
@@ -215,6 +196,12 @@ class Game(Configurable, nn.Module, ABC):
     def agents_leave(self) -> bool:
         """Whether batches say which agents act. The built-in masks always leave every agent an action."""
         return not self.action_mask.__module__.startswith("lightning_marl.") and self.masks_actions
+
+    def heads(self, seats: Sequence[int]) -> Heads | None:
+        """The layout of those seats' actions, if they are products."""
+        if self.action_kind is not Product:
+            return None
+        return Heads(take_seats(self._first_entries, seats, 0), take_seats(self._is_choice, seats, 0))
 
     @abstractmethod
     def reset(self, noise: Tensor) -> State:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_marl.envs.actions import ActionSpace, Product
 from lightning_marl.envs.episodes import advance, legal_actions
 from lightning_marl.envs.game import Box, Discrete, Game, Image
 from lightning_marl.errors import ConfigError, require_choice
@@ -70,33 +71,42 @@ class GameParallelEnv(ParallelEnv):  # type: ignore[misc]
 
     def _observe(self) -> tuple[ByAgent, ByAgent]:
         padded = self.game.observe(self._state).float().cpu().numpy()
-        legal = legal_actions(self.game, self._state, ()) if self.game.discrete else None
+        legal = legal_actions(self.game, self._state, ()) if self.game.action_kind is not Box else None
         observations: ByAgent = {}
         infos: ByAgent = {}
         for seat, agent in enumerate(self.agents):
             observations[agent] = padded[seat][tuple(map(slice, self.game.observation_shapes[seat]))].copy()
-            size = self.game.action_spaces[seat].size
-            infos[agent] = {} if legal is None else {"action_mask": legal[seat, :size].cpu().numpy().astype(np.int8)}
+            size = sum(self.game.action_products[seat].branches)
+            infos[agent] = {}
+            if legal is not None and size:
+                infos[agent]["action_mask"] = legal[seat, :size].cpu().numpy().astype(np.int8)
         return observations, infos
 
     def _padded(self, agent: str, actions: ByAgent) -> Tensor:
         game, space = self.game, self.action_spaces[agent]
         if agent not in actions:
             raise ConfigError(f"{agent} has no action.")
-        action = np.asarray(actions[agent], dtype=None if game.discrete else np.float32)
-        if not space.contains(action):
+        own = game.action_products[game.agents.index(agent)]
+        parts = actions[agent] if isinstance(space, spaces.Tuple) else [actions[agent]]
+        parts = [np.asarray(part, np.float32 if k or not own.branches else None) for k, part in enumerate(parts)]
+        if not space.contains(parts if isinstance(space, spaces.Tuple) else parts[0]):
             raise ConfigError(f"{agent}'s action {actions[agent]!r} is not in {space}.")
-        own = game.action_spaces[game.agents.index(agent)]
-        if isinstance(own, Discrete):
-            return torch.tensor(int(action), device=game.device)
-        scaled = own.from_units(torch.tensor(action, device=game.device, dtype=game.dtype))
-        return torch.nn.functional.pad(scaled, (0, game.action_size - own.size))
+        if game.discrete:
+            return torch.tensor(int(parts[0]), device=game.device)
+        one_hots = [np.arange(size) == choice for size, choice in zip(own.branches, parts[0].flat, strict=False)]
+        numbers = own.box.from_units(torch.tensor(parts[-1], dtype=game.dtype).flatten()[: own.box.size])
+        vector = torch.cat([*map(torch.from_numpy, one_hots), numbers]).to(game.device)
+        return torch.nn.functional.pad(vector, (0, game.action_size - own.size))
 
     def _noise(self, size: int) -> Tensor:
         return torch.tensor(self._random.random(size, np.float32), device=self.game.device, dtype=self.game.dtype)
 
 
-def _gymnasium_space(space: Discrete | Box) -> spaces.Space[Any]:
+def _gymnasium_space(space: ActionSpace) -> spaces.Space[Any]:
     if isinstance(space, Discrete):
         return spaces.Discrete(space.size)
+    if isinstance(space, Product):
+        parts = [spaces.MultiDiscrete(space.branches)] if space.branches else []
+        parts += [_gymnasium_space(space.box)] if space.box.size else []
+        return spaces.Tuple(parts) if len(parts) > 1 else parts[0]
     return spaces.Box(space.low, space.high, (space.size,), np.float32)

@@ -8,8 +8,10 @@ from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
+from lightning_marl.envs.actions import Product
 from lightning_marl.envs.episodes import Transition, advance, legal_actions, select
 from lightning_marl.envs.game import Box, Game, Image, Outcome
+from lightning_marl.errors import ConfigError
 from lightning_marl.options import Count, validated
 
 
@@ -21,6 +23,8 @@ class GameEnv(EnvBase):  # type: ignore[misc]
 
     @validated
     def __init__(self, game: Game, num_envs: Count = 1, seed: int = 0) -> None:
+        if game.action_kind is Product:
+            raise ConfigError("no TorchRL spec describes actions with several heads as one vector. Use pettingzoo_env.")
         super().__init__(device=game.device, batch_size=torch.Size([num_envs]))
         self.game = game
         self.group_map = {"agents": list(game.agents)}

@@ -39,10 +39,15 @@ def greedy_one_hot(scores: Tensor) -> Tensor:
     return torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1)
 
 
+def gumbel(noise: Tensor) -> Tensor:
+    """Turn uniform noise into standard Gumbel noise."""
+    tiny = torch.finfo(noise.dtype).eps
+    return -(-noise.clamp(tiny, 1 - tiny).log()).log()
+
+
 def straight_through_gumbel(logits: Tensor, noise: Tensor, temperature: float) -> Tensor:
     """A one-hot sample from softmax(logits), with the gradient of its relaxation (Jang et al. 2017)."""
-    tiny = torch.finfo(noise.dtype).eps
-    relaxed = ((logits - (-noise.clamp(tiny, 1 - tiny).log()).log()) / temperature).softmax(-1)
+    relaxed = ((logits + gumbel(noise)) / temperature).softmax(-1)
     return greedy_one_hot(relaxed) + (relaxed - relaxed.detach())
 
 

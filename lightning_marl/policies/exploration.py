@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.game import Game
 from lightning_marl.functional.streams import mask_logits, normal
 from lightning_marl.networks.network import Network
 from lightning_marl.networks.steps import Step
@@ -56,6 +56,7 @@ class BoxPolicy(Policy):
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
         size, following = self.game.action_size, {}
         step = Step(observation.flatten(3).transpose(1, 2), tuple(range(len(self.seats))))
+        step.legal = None if legal is None else legal.transpose(1, 2)
         # A team's one central network keeps its state in the first seat's place.
         step.memory = lambda network, weights: memory[network.name].transpose(1, 2)[:, : network.agents]
         uniform = noise[..., size : self.noise_size].transpose(1, 2)
@@ -66,6 +67,8 @@ class BoxPolicy(Policy):
         if self.exploration:
             process, scale = self.exploration
             state = normal(noise[..., :size]).mul_(process.sigma).add_(memory["noise"], alpha=1 - process.theta)
+            if (heads := self.game.heads(self.seats)) is not None:
+                state = state * ~heads.is_choice
             action, following["noise"] = action.addcmul(scale[..., None], state).clamp_(-1, 1), state
         return action if legal is None else action * legal, following
 
@@ -87,7 +90,8 @@ class Prefill(Policy):
             return mask_logits(noise * self.uniform, legal).argmax(-1), memory
         action = 2 * noise - 1
         if not self.uniform:
-            spaces = [self.game.action_spaces[seat] for seat in self.seats]
-            zeros = [space.from_units(noise.new_zeros(1)) for space in spaces if isinstance(space, Box)]
-            action = torch.stack(zeros).clamp(-1, 1).expand_as(noise)
+            boxes = [self.game.action_products[seat].box for seat in self.seats]
+            action = torch.stack([box.from_units(noise.new_zeros(1)) for box in boxes]).clamp(-1, 1).expand_as(noise)
+        if (heads := self.game.heads(self.seats)) is not None:
+            action = heads.action(noise * self.uniform, legal, None, action)
         return action if legal is None else action * legal, memory

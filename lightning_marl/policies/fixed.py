@@ -28,7 +28,7 @@ def scripted(game: Game, name: str, seat: int) -> Policy:
     elif game.discrete:
         policy = Script(seat, lambda observation, seat: observation.new_ones(*observation.shape[:2], game.action_size))
     else:
-        policy = UniformBox(seat, game.action_size)
+        policy = UniformVector(seat, game)
     vars(policy)["script_name"] = name  # a checkpoint saves it
     return policy
 
@@ -48,13 +48,17 @@ class Script(DiscretePolicy):
         return wanted / wanted.sum(-1, keepdim=True), memory
 
 
-class UniformBox(Policy):
-    """Uniform on [−1, 1], which is all of a bounded box."""
+class UniformVector(Policy):
+    """Uniform on [−1, 1], which is all of a bounded box, and among the legal choices of any branches."""
 
-    def __init__(self, seat: int, size: int) -> None:
+    def __init__(self, seat: int, game: Game) -> None:
         super().__init__([seat])
-        self.noise_size = size
+        self.noise_size, self._heads = game.action_size, game.heads([seat])
 
     def act(self, observation: Tensor, legal: Tensor | None, memory: Memory, noise: Tensor) -> tuple[Tensor, Memory]:
-        action = 2 * noise[..., : self.noise_size] - 1
+        noise = noise[..., : self.noise_size]
+        action = 2 * noise - 1 if self._heads is None else self._heads.uniform(noise, legal)
         return action if legal is None else action * legal, memory
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> None:
+        self._heads = self._heads and self._heads.to(device)

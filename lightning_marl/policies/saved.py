@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import ActionSpace, Product
+from lightning_marl.envs.game import Discrete, Game
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.functional.streams import Stream
 from lightning_marl.functional.trees import Part
@@ -113,8 +114,9 @@ class SavedPolicy:
         result = {}
         for seat, (agent, space) in enumerate(zip(self.agents, self._game.action_spaces, strict=True)):
             own = values[0, :, seat]
-            own = own[:, : space.size] if own.ndim == 2 else own
-            array = (space.to_units(own) if isinstance(space, Box) else own).numpy()
+            if not self._game.discrete:
+                own = _in_own_form(space, own)
+            array = (own[:, : space.size] if own.ndim == 2 else own).numpy()
             result[agent] = array if batched else array[0]
         return {agent: result[agent] for agent in asked}
 
@@ -141,3 +143,12 @@ def _flat(agent: str, parts: Sequence[Part], observation: Any) -> Any:
             raise ConfigError(f"{problem} Discrete parts must be one-hot.")
         arrays.append(part.shrunk(array).reshape(*array.shape[: -len(shape)], part.size))
     return np.concatenate(arrays, -1)
+
+
+def _in_own_form(space: ActionSpace, action: Tensor) -> Tensor:
+    """A vector as an integer, as a box's numbers, or as a product's choices and then any numbers."""
+    product = Product.of(space)
+    choices, numbers = product.split(action)
+    if isinstance(space, Discrete):
+        return choices[:, 0]
+    return torch.cat([choices, product.box.to_units(numbers)], -1) if product.box.size else choices

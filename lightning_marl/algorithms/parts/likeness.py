@@ -94,7 +94,8 @@ def _excess_error(game: Game, envs: TensorDictBase, scale: Tensor, seat: int, ot
 
 def _steps(game: Game, envs: TensorDictBase, scale: Tensor, seat: int) -> Examples:
     observation = envs["agents", "observation"][:, :, seat].reshape(-1, len(scale)).double()
-    actions = one_hot(envs["agents", "action"].flatten(0, 1), game.action_size).double()
+    actions = envs["agents", "action"].flatten(0, 1)
+    actions = (one_hot(actions, game.action_size) if game.discrete else actions).double()
     own, reward = actions[:, seat], envs["next", "agents", "reward"][:, :, seat].flatten().double()
     others = (actions.sum(1) - own) / (game.num_agents - 1)
     features = torch.cat([scale * observation, OWN_ACTION_WEIGHT * own, others], 1)

@@ -148,8 +148,12 @@ class Rollout:
             entropy = self.read(-(log_policy.exp() * log_policy).sum(2))
         else:
             log_std, limits = actor.log_std(weights)[..., None], action_limits(self.game, self.seats)[..., None]
-            density = clipped_log_density(self.action.flatten(2, 3).mT, outputs.mT, log_std, limits)
+            action = self.action.flatten(2, 3).mT
+            density = clipped_log_density(action, outputs.mT, log_std, limits)
             terms = density, gaussian_entropy(log_std).expand_as(density)
+            if (heads := self.game.heads(self.seats)) is not None:
+                log_policy, real = heads.by_sample.log_softmax(mask_logits(outputs, legal)).mT, ~heads.is_choice[..., None]
+                terms = terms[0].where(real, action * log_policy), terms[1].where(real, -log_policy.exp() * log_policy)
             log_prob, entropy = (self.read((x if legal is None else x * legal.mT).sum(2)) for x in terms)
         return self.where_present(log_prob), self.where_present(entropy)
 

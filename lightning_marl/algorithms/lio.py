@@ -162,7 +162,7 @@ class LIO(EpisodeLearner):
 
         # Giver i's loss is −Σⱼ Σₜ Ĝⁱₜ log π_θ̂ⱼ(âₜ | ôₜ). Each pass pairs every recipient j with one of its givers,
         # so that a giver's gifts get the derivative of its own loss alone: slope[i, j] = ∂ lossᵢ / ∂ rewardⱼ.
-        loss, slope = torch.zeros_like(self.actor.weights[..., 0]), torch.zeros_like(gifts)
+        loss, slope = gifts.new_zeros(gifts.shape[:2]), torch.zeros_like(gifts)
         for k, pairs in enumerate(self._pairs):
             taught, inner_reward = (updated, reward) if self.models is None else self.modelled_step(first, k, gifts)
             log_prob, _ = second.scores(self.actor, taught, self.epsilon if self.outer_epsilon else None)

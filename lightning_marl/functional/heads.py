@@ -1,4 +1,4 @@
-"""Actions that are products of heads. Each is one vector, in which every branch is one-hot and other entries are real."""
+"""Actions that are products of heads. Each is one vector of one-hot branches and real numbers."""
 
 from typing import NamedTuple
 

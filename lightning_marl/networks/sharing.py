@@ -46,7 +46,7 @@ class Sharing:
         return torch.stack([take_seats(x, seats, axis).sum(axis) for seats in self.members], axis)
 
     def mean(self, x: Tensor, axis: int = 1) -> Tensor:
-        """The mean over each row's seats."""
-        if not self.is_on:
+        """The mean over each row's seats. One entry stands for all."""
+        if not self.is_on or x.shape[axis] == 1:
             return x
         return torch.stack([take_seats(x, seats, axis).mean(axis) for seats in self.members], axis)

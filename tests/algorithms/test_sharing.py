@@ -142,5 +142,5 @@ def test_one_set_of_weights_learns_four_jobs_if_it_sees_who_acts(kind, options, 
     ],
 )
 def test_what_shared_weights_cannot_do_is_refused(kind, options, option):
-    with pytest.raises(lm.OptionError, match=option):
+    with pytest.raises(lm.ConfigError, match=option):
         kind(Doors(), **options)

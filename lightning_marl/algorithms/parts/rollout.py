@@ -152,7 +152,10 @@ class Rollout:
             density = clipped_log_density(action, outputs.mT, log_std, limits)
             terms = density, gaussian_entropy(log_std).expand_as(density)
             if (heads := self.game.heads(self.seats)) is not None:
-                log_policy, real = heads.by_sample.log_softmax(mask_logits(outputs, legal)).mT, ~heads.is_choice[..., None]
+                log_policy, real = (
+                    heads.by_sample.log_softmax(mask_logits(outputs, legal)).mT,
+                    ~heads.is_choice[..., None],
+                )
                 terms = terms[0].where(real, action * log_policy), terms[1].where(real, -log_policy.exp() * log_policy)
             log_prob, entropy = (self.read((x if legal is None else x * legal.mT).sum(2)) for x in terms)
         return self.where_present(log_prob), self.where_present(entropy)

@@ -1,21 +1,77 @@
-"""Branched choices as one integer, and boxes whose components have bounds of their own."""
+"""An environment's branches and real numbers as the one integer or one vector that a policy plays."""
 
 import math
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from lightning_marl.adapters.faults import numbers
 from lightning_marl.adapters.simulator import Flags, Numbers
-from lightning_marl.envs.game import Box, Discrete, Shape
-from lightning_marl.errors import ConfigError
+from lightning_marl.envs.actions import ActionSpace, Box, Discrete, Product
+from lightning_marl.envs.game import Shape
+from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.options import MAX_FLOAT32
 
 MASK = "action_mask"
 MAX_ACTIONS = 65_536
+FEW_COMBINATIONS = 64  # Beyond this, one choice among all combinations is learned too slowly.
+always_joint = ContextVar("always_joint", default=False)  # It is set while a game that `flattens` opens a simulator.
+
+
+class ActionParts:
+    """One agent's discrete `branches` and real numbers between `low` and `high`.
+
+    Attributes:
+        space: what its policy plays. Branches alone are one choice among their combinations, if those are few.
+    """
+
+    def __init__(self, agent: str, branches: Sequence[int], low: ArrayLike = (), high: ArrayLike = ()) -> None:
+        self.branches, self._bounds = tuple(branches), Bounds(low, high) if np.size(low) else None
+        self.space: ActionSpace
+        if self._bounds is not None:
+            self.space = Product(self.branches, self._bounds.space) if branches else self._bounds.space
+        elif len(branches) == 1 or math.prod(branches) <= FEW_COMBINATIONS or always_joint.get():
+            self.space = joint_choice(agent, branches)
+        else:
+            self.space = Product(self.branches)
+        if sum(branches) > MAX_ACTIONS:
+            raise ConfigError(f"{agent}'s branches have {sum(branches):,} choices; the limit is {MAX_ACTIONS:,}.")
+
+    def taken_apart(self, action: NDArray[Any]) -> tuple[NDArray[np.int64], Numbers]:
+        """The choices `[..., branch]` and the numbers, from integers `[...]` or from padded vectors `[..., size]`."""
+        if isinstance(self.space, Discrete):
+            if action.dtype.kind == "f":  # Beside agents of another kind, it plays one-hot vectors.
+                action = action[..., : self.space.size].argmax(-1)
+            return np.stack(np.unravel_index(action, self.branches), -1), np.zeros((*action.shape, 0))
+        *one_hots, real = np.split(action, np.cumsum(self.branches, dtype=int), -1)
+        choices = np.moveaxis(np.array([each.argmax(-1) for each in one_hots], np.int64), 0, -1)
+        real = real[..., :0] if self._bounds is None else self._bounds.within(real)
+        return choices.reshape(*action.shape[:-1], len(self.branches)), real
+
+    def legal(self, masks: Sequence[Flags]) -> Flags:
+        """`[..., size]`, from each branch's mask. If one allows nothing, nothing is legal."""
+        if isinstance(self.space, Discrete):
+            return joint_mask(masks)
+        real = np.ones((*masks[0].shape[:-1], self.space.size - sum(self.branches)), bool)
+        can_act = np.all([mask.any(-1, keepdims=True) for mask in masks], 0)
+        return np.asarray(np.concatenate([*masks, real], -1) & can_act)
+
+    def legal_from_flat(self, key: str, mask: Any, batch: Shape = ()) -> Flags:
+        """From the branches' masks end to end, which wins a tie, or from a mask of their combinations."""
+        shape, combinations = tuple(np.shape(mask)), (*batch, math.prod(self.branches))
+        if isinstance(self.space, Discrete) and (len(self.branches) == 1 or shape != (*batch, sum(self.branches))):
+            return np.asarray(numbers(key, mask, combinations) != 0)
+        if shape == combinations != (*batch, sum(self.branches)):
+            raise RunError(
+                f"the environment's {key} is over combinations, so they must be one choice: --env.flatten true."
+            )
+        return self.legal(
+            np.split(numbers(key, mask, (*batch, sum(self.branches))) != 0, np.cumsum(self.branches)[:-1], -1)
+        )
 
 
 def joint_choice(agent: str, branches: Sequence[int]) -> Discrete:
@@ -28,13 +84,6 @@ def joint_choice(agent: str, branches: Sequence[int]) -> Discrete:
 def joint_mask(masks: Sequence[Flags]) -> Flags:
     """From each branch's mask `[..., choice]` to the combinations' `[..., action]`."""
     return reduce(lambda first, rest: (first[..., None] & rest[..., None, :]).reshape(*rest.shape[:-1], -1), masks)
-
-
-def mask_of(key: str, mask: Any, branches: Sequence[int], batch: Shape = ()) -> Flags:
-    """From an environment's mask of the combinations, or from its branches' masks end to end, which wins a tie."""
-    if len(branches) > 1 and tuple(np.shape(mask)) == (*batch, sum(branches)):
-        return joint_mask(np.split(np.asarray(mask) != 0, np.cumsum(branches)[:-1], -1))
-    return np.asarray(numbers(key, mask, (*batch, math.prod(branches))) != 0)
 
 
 class Bounds:

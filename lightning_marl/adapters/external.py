@@ -1,15 +1,17 @@
 """A game whose rules run in another library, and the simulators that it has open."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from pydantic import Field
 from torch import Tensor
 
+from lightning_marl.adapters.actions import always_joint
 from lightning_marl.adapters.faults import blamed
 from lightning_marl.adapters.simulator import Joined, Layout, Opener, Simulator, SimulatorRequest
 from lightning_marl.adapters.watchdog import time_limit
@@ -49,7 +51,8 @@ class ExternalGame(Game):
         max_evaluation_envs: the most episodes per seed that an evaluation plays at once.
         takes_parameters: whether a sampler may name any number, which resets then get beside those in `tunable`.
         draws_itself: whether it has a window of its own, so that `play` only runs the episodes.
-        flattens: whether networks see observations as plain vectors, whatever their structure.
+        flattens: whether networks see observations as plain vectors, and an action's branches are always one choice.
+        may_have_state: whether its simulators can give a global state.
         seeded_once: whether it takes one seed as it starts, and none with later resets.
         leads_in: whether a reset may find an episode under way, which is then played to its end but not counted.
     """
@@ -57,7 +60,7 @@ class ExternalGame(Game):
     is_external = agents_leave = masks_actions = True
     call_timeout: float | None = None
     max_evaluation_envs = 32
-    takes_parameters = draws_itself = seeded_once = leads_in = flattens = False
+    takes_parameters = draws_itself = seeded_once = leads_in = flattens = may_have_state = False
 
     @validated
     def __init__(
@@ -67,6 +70,8 @@ class ExternalGame(Game):
         discount: Fraction = 0.99,
         workers: WorkerCount = 0,
     ) -> None:
+        if self.flattens:
+            open_simulator = partial(_with_joint_choices, open_simulator)
         layout = Layout.from_plain(known) if (known := _known_layout.get()) else _describe(open_simulator)
         stated = layout.horizon if (layout.horizon or 0) <= MAX_HORIZON else None  # A vast limit stands for none.
         limit = horizon or stated or GUESSED_HORIZON
@@ -96,6 +101,16 @@ class ExternalGame(Game):
                 "declares bytes. Give the space the type of its values, such as float32."
             )
         return packed
+
+    @property
+    def global_state_size(self) -> int:
+        """The first question starts an environment, which only a central critic should wait for."""
+        if self.layout.state_size is None and self.may_have_state:
+            request = SimulatorRequest(1, "describe", reads_state=True)
+            with blamed("to give its state", ConfigError), closing(self._open_simulator(request)) as simulator:
+                frame = simulator.reset(np.ones(1, bool), np.zeros(1, np.int64), {})
+            self.layout = replace(self.layout, state_size=len(frame.states.get(0, ())))
+        return self.layout.state_size or 0
 
     def num_envs_for(self, episodes: int) -> int:
         """How many environments per seed to play so many episodes on. Surplus episodes are dropped."""
@@ -157,9 +172,9 @@ class ExternalGame(Game):
 
     def close(self) -> None:
         """End every simulator and process. They start again when they are next needed."""
-        with blamed("to close"), ExitStack() as closing:
+        with blamed("to close"), ExitStack() as stack:
             for each in filter(None, (self._pool, *self._open)):
-                closing.callback(each.close)
+                stack.callback(each.close)
             self._pool, self._open, self._idle = None, {}, []
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -176,6 +191,14 @@ class ExternalGame(Game):
         # The split ignores the number of seeds, as the environments of a simulator may share its randomness.
         shares = np.array_split(np.arange(request.num_envs), min(self.workers, request.num_envs))
         return Remote(self._pool, [replace(request, num_envs=len(share)) for share in shares] * seeds)
+
+
+def _with_joint_choices(open_simulator: Opener, request: SimulatorRequest) -> Simulator:
+    token = always_joint.set(True)
+    try:
+        return open_simulator(request)
+    finally:
+        always_joint.reset(token)
 
 
 def _describe(open_simulator: Opener) -> Layout:

@@ -85,7 +85,9 @@ def picture(value: object) -> Image:
 def check_frame(frame: Frame, layout: Layout, which: Flags, doing: str) -> None:
     """Refuse what would spoil a batch."""
     for key, blank in vars(Frame.blank(layout, 0)).items():
-        if key != "info" and (found := getattr(frame, key).shape) != (wanted := (len(which), *blank.shape[1:])):
+        if not isinstance(blank, dict) and (found := getattr(frame, key).shape) != (
+            wanted := (len(which), *blank.shape[1:])
+        ):
             raise RunError(f"the environment's {key} has shape {found}, but should have shape {wanted}.")
     for key in ("observation", "reward"):
         values = getattr(frame, key)[which]

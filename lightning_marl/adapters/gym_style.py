@@ -9,10 +9,11 @@ from pydantic import Field
 from lightning_marl.adapters.actions import MASK
 from lightning_marl.adapters.external import WorkerCount
 from lightning_marl.adapters.faults import picture
+from lightning_marl.adapters.global_state import flat_state
 from lightning_marl.adapters.serial import SingleEnv
-from lightning_marl.adapters.simulator import Frame, Layout
+from lightning_marl.adapters.simulator import Frame, Layout, Numbers
 from lightning_marl.adapters.tasks import USUAL_TIMEOUT, Arguments, Task, TaskGame, Timeout
-from lightning_marl.envs.game import Discrete, Horizon, Image
+from lightning_marl.envs.game import Horizon, Image
 from lightning_marl.errors import OptionError
 from lightning_marl.options import Fraction, validated
 
@@ -36,6 +37,7 @@ class GymStyleGame(TaskGame):
     """
 
     reserved_arguments = ("render_mode",)
+    may_have_state = True
 
     @validated
     def __init__(
@@ -76,6 +78,22 @@ class GymStyleEnv(SingleEnv):
         image = self._env.render() if getattr(self._env, "render_mode", None) == "rgb_array" else None
         return None if image is None else picture(image)
 
+    def global_state(self) -> Numbers | None:
+        from gymnasium import spaces
+
+        try:
+            # Many environments have an attribute `state` of their own, which is no method.
+            state = self._env.state() if callable(getattr(self._env, "state", None)) else None
+        except NotImplementedError:  # as PettingZoo's base classes say that there is none
+            return None
+        if state is None:
+            return None
+        space = getattr(self._env, "state_space", None)
+        has_categories = (
+            isinstance(space, spaces.Space) and not isinstance(space, spaces.Box) and space.is_np_flattenable
+        )
+        return flat_state(spaces.flatten(space, state) if has_categories else state)  # type: ignore[arg-type]
+
     def close(self) -> None:
         self._env.close()
 
@@ -83,7 +101,7 @@ class GymStyleEnv(SingleEnv):
         """A mask may come in the observation or the info."""
         flat, actions = self._observations[seat].flat(observation), self._actions[seat]
         frame.observation[row, seat, : len(flat)] = flat
-        for source in (observation, info) if isinstance(actions.space, Discrete) else ():
+        for source in (observation, info) if actions.parts.branches else ():
             if isinstance(source, Mapping) and source.get(MASK) is not None:
                 frame.legal[row, seat, : actions.space.size] = actions.legal(source[MASK])
 

@@ -103,6 +103,9 @@ class CheckedEnv:
         if any(kind.__name__ == "GymV21CompatibilityV0" for kind in type(env.unwrapped).__mro__):
             env.unwrapped.step = partial(_retired_step, env.unwrapped.gym_env)
         self._ask = env.get_wrapper_attr("get_avail_actions") if env.has_wrapper_attr("get_avail_actions") else None
+        found = (env.get_wrapper_attr(name) for name in ("get_state", "state") if env.has_wrapper_attr(name))
+        self.state = next(filter(callable, found), None)
+        self.state_space = env.get_wrapper_attr("state_space") if env.has_wrapper_attr("state_space") else None
 
     def reset(self, seed: int) -> tuple[Any, ...]:
         result = self._env.reset(seed=seed)

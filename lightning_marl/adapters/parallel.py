@@ -13,10 +13,11 @@ from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.faults import check_frame
 from lightning_marl.adapters.simulator import Flags, Frame, Simulator, SimulatorRequest
 from lightning_marl.envs.episodes import Transition, align, select, sitting_out
-from lightning_marl.envs.game import INFO_PREFIX, TUNED_PREFIX, Box, Image, Outcome, State
+from lightning_marl.envs.game import INFO_PREFIX, TUNED_PREFIX, Image, Outcome, State
 from lightning_marl.envs.parallel import AgentInputs, Endings, ParallelEnvs, Plan, Position, StepResult
 from lightning_marl.errors import RunError
 from lightning_marl.functional.streams import Stream, choose
+from lightning_marl.options import MAX_FLOAT32
 
 
 class SimulatorEnvs(ParallelEnvs):
@@ -41,7 +42,7 @@ class SimulatorEnvs(ParallelEnvs):
         self._request: SimulatorRequest | None = None
 
     def prepare(self, plan: Plan) -> bool:
-        request = SimulatorRequest(plan.num_envs, str(plan.key[0]), plan.steps is None)
+        request = SimulatorRequest(plan.num_envs, str(plan.key[0]), plan.steps is None, plan.reads_state)
         fresh = request != self._request or not self.game.holds(self._simulator)
         if fresh:
             self.release()
@@ -130,8 +131,8 @@ class SimulatorEnvs(ParallelEnvs):
 
     def _step(self, running: Tensor, action: Tensor) -> Frame:
         if not self.game.discrete:
-            boxes = [space for space in self.game.action_spaces if isinstance(space, Box)]
-            action = torch.stack([box.to_units(own) for box, own in zip(boxes, action.unbind(2), strict=True)], 2)
+            pairs = zip(self.game.action_products, action.unbind(2), strict=True)
+            action = torch.stack([space.to_units(own) for space, own in pairs], 2)
         which = running.flatten().cpu().numpy()
         with self._calling("in step"):
             frame = self.simulator.step(which, action.flatten(0, 1).cpu().numpy().copy())
@@ -173,7 +174,18 @@ class SimulatorEnvs(ParallelEnvs):
         shown = shown & ~self._tensor(frame.unseen)
         legal, acts = sitting_out(self._tensor(frame.legal) & existing & shown[..., None], self.game.discrete)
         observation = self.game.pack(observation.masked_fill(~align(shown, observation), 0))
-        return {"observation": observation, "legal": legal, "present": acts, "observes": shown}
+        state = {"observation": observation, "legal": legal, "present": acts, "observes": shown}
+        return state | {"global_state": self._global_states(frame)} if self._plan.reads_state else state
+
+    def _global_states(self, frame: Frame) -> Tensor:
+        states = np.zeros((len(frame.ended), size := self.game.global_state_size))
+        for row, state in frame.states.items():
+            if len(state) != size:
+                raise RunError(f"the environment's state has {len(state)} numbers, but at first it had {size}.")
+            states[row] = state
+        if not (np.abs(states) <= MAX_FLOAT32).all():
+            raise RunError("the environment's state is not finite.")
+        return self._tensor(states)
 
     def _tensor(self, array: Any) -> Tensor:
         dtype = torch.bool if array.dtype == bool else self.game.dtype

@@ -25,6 +25,7 @@ class RLlibEnv:
         self.possible_agents = own if set(own) == set(actions) else list(actions)
         self.observation_space, self.action_space = observed.__getitem__, actions.__getitem__
         self.render, self.close, self.render_mode = env.render, env.close, env.render_mode
+        self.state, self.state_space = env.state, env.state_space
         self._env, self.unwrapped, self.max_cycles = env, self, limit
 
     def reset(self, seed: int) -> tuple[Any, ...]:

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl.adapters.simulator import Flags, Frame, Layout, Parameters, Seeds, Simulator, SimulatorRequest
+from lightning_marl.adapters.simulator import (
+    Flags,
+    Frame,
+    Layout,
+    Numbers,
+    Parameters,
+    Seeds,
+    Simulator,
+    SimulatorRequest,
+)
 from lightning_marl.envs.game import Image
 
 
@@ -26,6 +35,9 @@ class SingleEnv(ABC):
     def render(self) -> Image | None:
         return None
 
+    def global_state(self) -> Numbers | None:
+        return None
+
     def close(self) -> None:  # noqa: B027
         pass
 
@@ -39,17 +51,21 @@ class SerialEnvs(Simulator):
             self._envs = [opened.enter_context(closing(make(watched))) for _ in range(request.num_envs)]
             self._opened = opened.pop_all()
         super().__init__(self._envs[0].layout, request.num_envs)
+        self._reads_state = request.reads_state
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
         frame = Frame.blank(self.layout, self.num_envs)
         for row in np.flatnonzero(which).tolist():
             self._envs[row].reset(int(seeds[row]), frame, row)
+            self._show_state(frame, row)
         return frame
 
     def step(self, which: Flags, action: NDArray[Any]) -> Frame:
         frame = Frame.blank(self.layout, self.num_envs)
         for row in np.flatnonzero(which).tolist():
             self._envs[row].step(action[row], frame, row)
+            if not frame.terminated[row].all():  # Then no value is bootstrapped, and there may be no state to ask for.
+                self._show_state(frame, row)
         frame.ended[:] = ~frame.present.any(1)
         return frame
 
@@ -58,3 +74,7 @@ class SerialEnvs(Simulator):
 
     def close(self) -> None:
         self._opened.close()
+
+    def _show_state(self, frame: Frame, row: int) -> None:
+        if self._reads_state and (state := self._envs[row].global_state()) is not None:
+            frame.states[row] = state

@@ -3,14 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl.envs.game import Box, Discrete, Image, Shape
+from lightning_marl.envs.actions import ActionSpace, Box, Discrete, Product
+from lightning_marl.envs.game import Image, Shape
 from lightning_marl.functional.trees import Part
 
 Flags = NDArray[np.bool_]
@@ -25,24 +26,39 @@ class Layout:
 
     Attributes:
         parts: for each agent, the arrays that lie end to end in its flat observation; none if they are unknown.
+        state_size: how many numbers its global state has; None until a critic has asked.
     """
 
     agents: tuple[str, ...]
     observation_shapes: tuple[Shape, ...]
-    action_spaces: tuple[Discrete | Box, ...]
+    action_spaces: tuple[ActionSpace, ...]
     horizon: int | None = None
     parts: tuple[tuple[Part, ...], ...] = field(default=(), compare=False, repr=False, kw_only=True)
+    state_size: int | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def to_plain(self) -> dict[str, Any]:
         """In a form that a checkpoint can hold."""
         parts = [[dict(vars(part)) for part in own] for own in self.parts]
-        return vars(self) | {"action_spaces": [dict(vars(space)) for space in self.action_spaces], "parts": parts}
+        return vars(self) | {"action_spaces": list(map(asdict, self.action_spaces)), "parts": parts}
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> "Layout":
-        spaces = tuple((Box if "low" in space else Discrete)(**space) for space in plain["action_spaces"])
+        spaces = tuple(map(_space, plain["action_spaces"]))
         parts = tuple(tuple(Part(**part) for part in own) for own in plain.get("parts", ()))
-        return cls(plain["agents"], plain["observation_shapes"], spaces, plain["horizon"], parts=parts)
+        return cls(
+            plain["agents"],
+            plain["observation_shapes"],
+            spaces,
+            plain["horizon"],
+            parts=parts,
+            state_size=plain.get("state_size"),
+        )
+
+
+def _space(plain: Mapping[str, Any]) -> ActionSpace:
+    if "branches" in plain:
+        return Product(plain["branches"], Box(**plain["box"]))
+    return Box(**plain) if "low" in plain else Discrete(**plain)
 
 
 @dataclass(frozen=True)
@@ -63,6 +79,7 @@ class Frame:
         ended: `[env]`, where the episode is over.
         counted: `[env]`, false where an episode that ended is left out of the logged returns.
         info: for each name in a step's infos, `[env, 2]`: the sum of its values, and how many there were.
+        states: the global state of those rows that have one, if the request reads it.
     """
 
     observation: Numbers
@@ -76,6 +93,7 @@ class Frame:
     ended: Flags
     counted: Flags
     info: dict[str, Numbers] = field(default_factory=dict, kw_only=True)
+    states: dict[int, Numbers] = field(default_factory=dict, kw_only=True)
 
     def tally(self, name: str) -> Numbers:
         """The entry of `info` to add to."""
@@ -104,10 +122,15 @@ class Frame:
     def joined(cls, frames: Sequence["Frame"]) -> "Frame":
         if len(frames) == 1:
             return frames[0]
-        arrays = [each.name for each in fields(cls) if each.name != "info"]
+        arrays = [each.name for each in fields(cls) if not each.kw_only]
         names = dict.fromkeys(name for frame in frames for name in frame.info)
         info = {name: np.concatenate([frame.tally(name) for frame in frames]) for name in names}
-        return cls(*(np.concatenate([getattr(frame, name) for frame in frames]) for name in arrays), info=info)
+        starts = accumulate((len(frame.ended) for frame in frames), initial=0)
+        states = {
+            start + row: x for start, frame in zip(starts, frames, strict=False) for row, x in frame.states.items()
+        }
+        joined = (np.concatenate([getattr(frame, name) for frame in frames]) for name in arrays)
+        return cls(*joined, info=info, states=states)
 
 
 @dataclass(frozen=True)
@@ -117,11 +140,13 @@ class SimulatorRequest:
     Attributes:
         purpose: the collector's: "collect", "evaluate" or "play", for instance. "describe" only reads the layout.
         whole_episodes: all environments are reset together, and none is stepped again once it has ended.
+        reads_state: frames hold the global state, if there is one.
     """
 
     num_envs: int
     purpose: str
     whole_episodes: bool = True
+    reads_state: bool = False
 
 
 class Simulator(ABC):

@@ -9,10 +9,9 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_marl.adapters.actions import MASK, Bounds, joint_choice, joint_mask, mask_of
+from lightning_marl.adapters.actions import MASK, ActionParts
 from lightning_marl.adapters.faults import numbers, refuse_retired_gym
 from lightning_marl.adapters.simulator import Flags
-from lightning_marl.envs.game import Box, Discrete
 from lightning_marl.errors import ConfigError, RunError
 
 Space = spaces.Space[Any]
@@ -20,10 +19,7 @@ ARRAYS = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinar
 
 
 class Actions:
-    """One agent's actions. Discrete branches are numbered as `numpy.ravel_multi_index` does, and boxes are joined.
-
-    Each entry of a box of integers is a branch.
-    """
+    """One agent's actions. Each entry of a box of integers is a branch, and boxes of real numbers are joined."""
 
     def __init__(self, agent: str, space: Space) -> None:
         self._agent, self._native, leaves = agent, space, _leaves(space)
@@ -33,41 +29,34 @@ class Actions:
                 raise ConfigError(f"{agent}'s actions are {leaf}, and no policy here can choose those.")
             if isinstance(leaf, spaces.Box) and not _is_real(leaf) and not leaf.is_bounded():
                 raise ConfigError(f"{agent}'s actions are integers without bounds: {leaf}. Give the Box finite ones.")
-        self.space: Discrete | Box
-        if not any(map(_is_real, leaves)):
-            self._branches = _branches(space)
-            self._starts = [start for leaf in leaves for start in _starts(leaf)]
-            self.space = joint_choice(agent, self._branches)
-        elif all(map(_is_real, leaves)):
-            bounds = (np.concatenate([getattr(box, end).ravel() for box in leaves]) for end in ("low", "high"))
-            self._bounds = Bounds(*bounds)
-            self.space = self._bounds.space
-        else:
-            raise ConfigError(f"{agent}'s actions must be all discrete or all real numbers; they are {space}.")
+        boxes = list(filter(_is_real, leaves))
+        low, high = ([limit for box in boxes for limit in getattr(box, end).flat] for end in ("low", "high"))
+        self.parts = ActionParts(agent, _branches(space), low, high)
+        self.space, self._starts = self.parts.space, [x for leaf in leaves if not _is_real(leaf) for x in _starts(leaf)]
 
     def native(self, action: NDArray[Any]) -> Any:
         """The environment's own form of a padded action."""
         if isinstance(self._native, spaces.Discrete):
-            return int(action) + int(self._native.start)
-        if isinstance(self.space, Box):
-            return _build(self._native, list(self._bounds.within(action)))
-        choices = np.unravel_index(int(action), self._branches)
-        return _build(self._native, [start + int(k) for start, k in zip(self._starts, choices, strict=True)])
+            return int(action.argmax() if action.ndim else action) + self._starts[0]
+        choices, real = self.parts.taken_apart(action)
+        return _build(
+            self._native, [start + int(k) for start, k in zip(self._starts, choices, strict=True)], list(real)
+        )
 
     def legal(self, mask: Any) -> Flags:
         """From a mask of the joint choices, from the branches' end to end, or from one as `Space.sample` takes it."""
-        key, branches = f"{MASK} for {self._agent}", self._branches
+        key, branches = f"{MASK} for {self._agent}", self.parts.branches
         if isinstance(mask, Mapping) or _is_nested(mask) or _is_binary_mask(self._native, mask):
-            return joint_mask(_branch_masks(key, self._native, mask))
+            return self.parts.legal(_branch_masks(key, self._native, mask))
         if len(branches) == 1 and is_array(mask) and not any(mask[branches[0] :]):
             mask = mask[: branches[0]]  # SMAC's convention pads each mask to the longest
-        return mask_of(key, mask, branches)
+        return self.parts.legal_from_flat(key, mask)
 
 
 def _branch_masks(key: str, space: Any, mask: Any) -> list[Flags]:
     """One for each branch of `space`. A part that has no mask is free."""
     sizes = _branches(space)
-    if mask is None:
+    if mask is None or not sizes:
         return [np.ones(size, bool) for size in sizes]
     if isinstance(mask, Mapping):
         names = list(space) if isinstance(space, spaces.Dict) else []
@@ -128,6 +117,8 @@ def _branches(space: Any) -> list[int]:
     """How many choices each branch has."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         return [size for part in parts_of(space) for size in _branches(part)]
+    if _is_real(space):
+        return []
     if isinstance(space, spaces.MultiBinary):
         return [2] * math.prod(space.shape)
     if isinstance(space, spaces.Box):
@@ -135,12 +126,12 @@ def _branches(space: Any) -> list[int]:
     return [int(size) for size in np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)]
 
 
-def _build(space: Any, values: list[Any]) -> Any:
-    """Takes the values that `space` needs from the front of the list."""
+def _build(space: Any, choices: list[Any], real: list[Any]) -> Any:
+    """Takes the values that `space` needs from the front of those lists."""
     if isinstance(space, spaces.Dict):
-        return {name: _build(part, values) for name, part in space.items()}
+        return {name: _build(part, choices, real) for name, part in space.items()}
     if isinstance(space, spaces.Tuple):
-        return tuple(_build(part, values) for part in space)
-    count = math.prod(space.shape)
+        return tuple(_build(part, choices, real) for part in space)
+    count, values = math.prod(space.shape), real if _is_real(space) else choices
     own, values[:count] = np.array(values[:count], space.dtype).reshape(space.shape), []
     return own[()] if isinstance(space, spaces.Discrete) else own

@@ -11,10 +11,9 @@ from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, OneH
 from torchrl.envs import EnvBase, TransformedEnv
 from torchrl.envs.batched_envs import BatchedEnvBase
 
-from lightning_marl.adapters.actions import MASK, Bounds, joint_choice, mask_of
+from lightning_marl.adapters.actions import MASK, ActionParts
 from lightning_marl.adapters.faults import numbers
 from lightning_marl.adapters.simulator import Flags, Numbers
-from lightning_marl.envs.game import Box, Discrete
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.trees import Part
 
@@ -66,40 +65,38 @@ class Member:
         )
         self.size = sum(part.size for part in self.parts)
         self._actions: dict[Any, TensorSpec] = dict(actions.items(True, True))
-        specs = self._actions.values()
-        self.space: Discrete | Box
-        if all(isinstance(spec, Categorical | OneHot) or _is_integer_box(spec) for spec in specs):
-            self._branches = {key: self._branches_of(spec) for key, spec in self._actions.items()}
-            self._all_branches = [size for sizes in self._branches.values() for size in sizes]
-            self.space = joint_choice(self.name, self._all_branches)
-        elif all(isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point for spec in specs):
-            self._bounds = Bounds(*(np.concatenate([self._limit(x, end) for x in specs]) for end in ("low", "high")))
-            self.space = self._bounds.space
-        else:
-            kinds = ", ".join(type(spec).__name__ for spec in specs)
-            raise ConfigError(f"{name}'s actions must be all discrete or all real numbers; they are {kinds}.")
+        self._branches: dict[Any, list[int]] = {}
+        boxes = []
+        for key, spec in self._actions.items():
+            if isinstance(spec, Categorical | OneHot) or _is_integer_box(spec):
+                self._branches[key] = self._branches_of(spec)
+            elif isinstance(spec, Bounded | Unbounded) and spec.dtype.is_floating_point:
+                boxes.append(spec)
+            else:
+                raise ConfigError(f"{name}'s actions are {type(spec).__name__}, and no policy here can choose those.")
+        low, high = ([limit for box in boxes for limit in self._limit(box, end)] for end in ("low", "high"))
+        self._parts = ActionParts(self.name, [size for sizes in self._branches.values() for size in sizes], low, high)
+        self.space = self._parts.space
 
     def observation(self, own: TensorDictBase) -> Numbers:
         parts = [numbers(f"{(*self.group, *key)} for {self.name}", own[key], x) for key, x in self._shapes.items()]
         return np.concatenate([part.reshape(self._num_envs, -1) for part in parts], 1)
 
     def legal(self, own: TensorDictBase) -> Flags | bool:
-        if own.get(self._mask, None) is None or isinstance(self.space, Box):
+        if own.get(self._mask, None) is None or not self._branches:
             return True
-        return mask_of(
-            f"{(*self.group, *self._mask)} for {self.name}", own[self._mask].cpu(), self._all_branches, self._batch
-        )
+        key = f"{(*self.group, *self._mask)} for {self.name}"
+        return self._parts.legal_from_flat(key, own[self._mask].cpu(), self._batch)
 
     def native(self, action: NDArray[Any]) -> dict[Any, Tensor]:
         """The entries that the environment expects for padded actions."""
-        if isinstance(self.space, Box):
-            values = self._bounds.within(action)
-            sizes = [spec.shape.numel() // self._num_envs for spec in self._actions.values()]
-        else:
-            values = np.stack(np.unravel_index(action, self._all_branches), 1)
-            sizes = list(map(len, self._branches.values()))
+        choices, real = map(torch.tensor, self._parts.taken_apart(action))
         entries = {}
-        for (key, spec), part in zip(self._actions.items(), torch.tensor(values).split(sizes, 1), strict=True):
+        for key, spec in self._actions.items():
+            if key in self._branches:
+                part, choices = choices.tensor_split([len(self._branches[key])], 1)
+            else:
+                part, real = real.tensor_split([spec.shape.numel() // self._num_envs], 1)
             if isinstance(spec, OneHot):
                 part = torch.cat(list(map(torch.nn.functional.one_hot, part.T, self._branches[key])), 1)
             if _is_integer_box(spec):

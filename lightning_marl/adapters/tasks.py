@@ -25,7 +25,8 @@ class TaskGame(ExternalGame):
         discount: the learners' default discount.
         workers: how many processes step the environments; 0 steps them in the trainer's.
         timeout: the seconds that one reset or step of all the parallel environments may take; null for no limit.
-        flatten: networks see each observation as one vector, so that no picture is convolved or kept as bytes.
+        flatten: networks see each observation as one vector, so that no picture is convolved or kept as bytes, and
+            choose among all combinations of an action's branches, however many.
     """
 
     code_options: ClassVar[tuple[str, ...]] = ("task",)

@@ -15,6 +15,7 @@ from torchrl.envs import EnvBase, StepCounter, TransformedEnv
 
 from lightning_marl import imports
 from lightning_marl.adapters.faults import closed_on_failure, numbers
+from lightning_marl.adapters.global_state import flat_state
 from lightning_marl.adapters.infos import record_batched_info
 from lightning_marl.adapters.simulator import (
     Flags,
@@ -44,6 +45,7 @@ class TorchRLGame(TaskGame):
     """
 
     example_task = "my_env.py:make_env"
+    may_have_state = True
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
         return partial(_open, task, arguments)
@@ -80,7 +82,7 @@ class _Batch(Simulator):
         super().__init__(Layout(names, shapes, spaces, horizon, parts=parts), request.num_envs)
         self._ended = np.zeros((self.num_envs, len(names)), bool)
         self._present = self._ended.copy()
-        self._takes_seeds = True
+        self._takes_seeds, self._reads_state = True, request.reads_state
 
     def reset(self, which: Flags, seeds: Seeds, parameters: Parameters) -> Frame:
         if which.all():  # seeding may restart every environment, as that of TorchRL's PettingZoo wrapper does
@@ -92,7 +94,7 @@ class _Batch(Simulator):
                 self._now.set(key, self._flags(which).view(-1, *[1] * (len(shape) - 1)).expand(shape).clone())
             self._now = self._env.reset(self._now)
         self._ended[which] = False
-        frame = self._frame(self._own(self._now))
+        frame = self._frame(self._now, self._own(self._now))
         self._present[which] = frame.present[which]
         return frame
 
@@ -107,7 +109,7 @@ class _Batch(Simulator):
         result = self._env.step(self._now if which.all() else self._now.set("_step", self._flags(which)))
         following, self._now = result["next"], self._env.step_mdp(result).exclude("_step")
         views, playing = self._own(following), self._present
-        frame, all_terminated = self._frame(views), self._column("terminated", following) != 0
+        frame, all_terminated = self._frame(following, views), self._column("terminated", following) != 0
         for seat, (member, own) in enumerate(zip(self._members, views, strict=True)):
             paying = own if "reward" in own else following
             frame.reward[:, seat] = self._column("reward", paying, f" for {member.name}")
@@ -156,12 +158,15 @@ class _Batch(Simulator):
                 )
         return [parts[member.group][member.index or 0] for member in self._members]
 
-    def _frame(self, views: list[TensorDictBase]) -> Frame:
+    def _frame(self, root: TensorDictBase, views: list[TensorDictBase]) -> Frame:
         frame = Frame.blank(self.layout, self.num_envs)
         for seat, (member, own) in enumerate(zip(self._members, views, strict=True)):
             frame.observation[:, seat, : member.size] = member.observation(own)
             frame.legal[:, seat, : member.space.size] = member.legal(own)
             frame.present[:, seat] = self._column("mask", own) if "mask" in own else True
+        if self._reads_state and (state := root.get("state", None)) is not None:
+            rows = state.unbind(0) if root.batch_dims else [state]
+            frame.states.update({row: flat_state(_plain(each)) for row, each in enumerate(rows)})
         return frame
 
     def _column(self, name: str, source: TensorDictBase, whose: str = "") -> NDArray[np.float64]:
@@ -170,3 +175,7 @@ class _Batch(Simulator):
             return np.zeros(self.num_envs)
         batch = tuple(self._env.batch_size)
         return numbers(name + whose, value, batch if value.shape == batch else (*batch, 1)).ravel()
+
+
+def _plain(value: Any) -> Any:
+    return value.to_dict() if isinstance(value, TensorDictBase) else value

@@ -36,7 +36,7 @@ from lightning_marl.upgrade.weights import upgrade_training_state, upgrade_weigh
 
 Metrics = dict[str, Tensor]
 MAX_SEEDS = 4096
-HEADS_ADVICE = "Use ippo, mappo or maddpg; or if all are discrete, iql, or a higher --env.max_joint_actions."
+HEADS_ADVICE = "Use ippo, mappo or maddpg; or if all are discrete, iql, or --env.flatten true for one choice."
 Seed = Annotated[int, Field(ge=0, le=2**53)]
 SeedCount = Annotated[int, Field(ge=1, le=MAX_SEEDS)]
 
@@ -164,6 +164,11 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         names = [self.game.agents[seat] for seat in self.seats]
         self.sharing = Sharing(names, self.game.reuses_seats if option is None else option)
         return self.sharing
+
+    def read_global_state(self) -> int:
+        """Have batches hold the game's global state, if it has one. Returns how many numbers that is."""
+        self.collector.reads_state = (size := self.game.global_state_size) > 0
+        return size
 
     def stream(self, purpose: str) -> Stream:
         """Noise for this iteration and process."""

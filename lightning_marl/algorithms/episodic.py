@@ -93,7 +93,9 @@ class EpisodeLearner(Algorithm):
         self.reward_unit = RewardUnit(reward_scale, seeds, len(self.seats))
         options = policy, network, critic_network, hidden, activation, conv_filters, standardize_observations
         more: dict[str, Any] = {"glorot": True, "padded": True, "sharing": self.share(share_weights)}
-        self.networks = Networks(game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, agent_id=agent_id, **more)
+        self.networks = Networks(
+            game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, agent_id=agent_id, **more
+        )
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options() | self.networks.unused_options()

@@ -81,6 +81,7 @@ class Lineup(OffPolicy):
             buffer_size=self.buffer_size,
             sequence_length=self.sequence_length,
             standardize_rewards=self.standardize_rewards,
+            global_state=self._uses_state,
             **options,
         )
         if rest and member.policy().needs_all_agents:
@@ -91,6 +92,8 @@ class Lineup(OffPolicy):
         self.add_module(f"seat_{seats[0]}", member)
         unused = member.unused_options()
         self.schedulable += tuple(f"{name}/seat_{seats[0]}" for name in member.schedulable if name not in unused)
+        self.collector.reads_state |= member.collector.reads_state
+        self._has_central_critic |= member._has_central_critic
         self.reads_next_actions |= member.reads_next_actions
         return member
 

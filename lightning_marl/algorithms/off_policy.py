@@ -74,6 +74,7 @@ class OffPolicy(Algorithm):
         share_weights: all agents use the same weights, or those of a `team`, whose names agree up to the last
             underscore. By default only agents that take over each other's seats do.
         agent_id: the networks also see which agent they act for, so that shared weights can act differently.
+        global_state: central critics also see the game's global state, if it has one.
         sequence_length: recurrent networks learn from sequences of so many steps, and so remember as far back.
         dropout: the fraction of an `mlp`'s hidden units that is dropped when it is trained.
         input_norm: `batch` standardises each observed number that is not binary, by its running mean and deviation.
@@ -123,6 +124,7 @@ class OffPolicy(Algorithm):
         conv_filters: LayerSize = 8,
         share_weights: ShareWeights | None = None,
         agent_id: bool = False,
+        global_state: bool = True,
         sequence_length: Count = 25,
         dropout: Decay = 0.0,
         input_norm: Literal["none", "batch"] = "batch",
@@ -151,6 +153,7 @@ class OffPolicy(Algorithm):
         if not all(product.box.bounded for product in game.action_products):
             raise ConfigError(f"{type(self).__name__} needs bounded actions.")
         self.gamma, self.tau = game.discount if gamma is None else gamma, self.per_seat(tau)
+        self._uses_state, self._has_central_critic = global_state, False
         self.grad_clip, self.dropout, self.sequence_length = grad_clip, dropout, sequence_length
         self.updates_per_step, self.batch_size, self.buffer_size = updates_per_step, batch_size, buffer_size
         if standardize_rewards and reward_scale == "auto":
@@ -161,7 +164,9 @@ class OffPolicy(Algorithm):
         standardizes = input_norm == "batch" and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardizes
         more: dict[str, Any] = {"glorot": self.glorot, "sharing": self.share(share_weights), "agent_id": agent_id}
-        self.networks = Networks(game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, **more)
+        self.networks = Networks(
+            game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, **more
+        )
         # These are 0 in the components that pad a smaller agent's action, and else 1.
         existing = Step(torch.empty(0), self.seats, actions=game.existing_actions[None, :, None].to(game.dtype))
         self.own_exists: Tensor = nn.Buffer(existing.action[0], persistent=False)
@@ -190,6 +195,8 @@ class OffPolicy(Algorithm):
         unused = super().unused_options() | self.networks.unused_options()
         if not any(isinstance(each, MLP) and self.networks.hidden for each in self.networks):
             unused["dropout"] = "no network is an 'mlp' with hidden layers"
+        if not self._has_central_critic:
+            unused["global_state"] = "there is no central critic"
         if not self.is_recurrent:
             unused["sequence_length"] = "no network is recurrent"
         if not self._warmup_steps:
@@ -288,6 +295,11 @@ class OffPolicy(Algorithm):
         """This process's part of the newest `batch_size` rows."""
         return Transitions.of(self.buffer.newest(*self.sample_shape), self)
 
+    def central_context(self) -> int:
+        """How many numbers of the global state a central critic sees after the observations."""
+        self._has_central_critic = True
+        return self.read_global_state() if self._uses_state else 0
+
     def q_critic(self, name: str = "critic") -> Critic:
         """Q(o, a, b): of a seat's observation, its own action and the others'."""
         extra = self.own_size + self.others_size
@@ -298,6 +310,7 @@ class OffPolicy(Algorithm):
         views, view = self.game.num_agents if sees == "all" else 1, partial(observed, central=sees == "all")
         extra = self.own_size if sees == "own" else self.own_size + self.others_size
         layout: dict[str, Any] = {"views": views, "view": view, "extra": extra, "copies": copies}
+        layout["context"] = self.central_context() if sees == "all" else 0
         return QCritics(self.networks.critic(len(self.seats), follows_memory=True, **layout))
 
     def box_policy(self, greedy: bool, exploration: tuple[OrnsteinUhlenbeck, Tensor] | None = None) -> Policy:

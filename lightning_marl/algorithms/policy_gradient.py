@@ -66,6 +66,7 @@ class PolicyGradient(Algorithm):
             rare states, which an exploiter steers for, are learned as fast as common ones.
         exact: differentiate the true values of a small finite game. Batches then serve only the metrics.
         critic: a critic sees its agent's `own` observation, or `all` agents' as in MAPPO.
+        global_state: central critics also see the game's global state, if it has one.
         critic_clock: the critics also see how much of the horizon has passed.
         critic_target: the critics learn the λ-return (`gae`) or the one-step target (`td0`).
         standardize_advantages: give each agent's advantages mean 0 and variance 1 in every batch, which makes steps
@@ -119,6 +120,7 @@ class PolicyGradient(Algorithm):
         state_balance: Fraction = 0.0,
         exact: bool = False,
         critic: Literal["own", "all"] = "own",
+        global_state: bool = True,
         critic_clock: bool = False,
         critic_target: Literal["gae", "td0"] = "gae",
         standardize_advantages: bool | None = None,
@@ -168,7 +170,9 @@ class PolicyGradient(Algorithm):
         standardised = standardize_observations and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardised
         more: dict[str, Any] = {"table_std": table_std, "sharing": self.sharing, "agent_id": agent_id}
-        self.networks = Networks(game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, **more)
+        self.networks = Networks(
+            game.observation_shape, self.initial_stream, *options, tree=game.observation_tree, **more
+        )
         agents, traces = len(self.seats), 0 if trace_decay is None else game.num_agents
         self.actor = self.networks.policy("actor", game.action_size, agents, context=traces)
         self._gains_conflict = False
@@ -177,7 +181,7 @@ class PolicyGradient(Algorithm):
         if not game.discrete:
             self.actor.add_log_std(game.action_size, initial_log_std)
         self.optimizer = Optimizer(self.actor, method=optimizer, rms_decay=rms_decay, max_step_norm=max_step_norm)
-        self.exact, self.critic_optimizer = None, None
+        self.exact, self.critic_optimizer, self._has_central_critic = None, None, critic == "all"
         self._critic_state: Tensor | None = None  # that of a recurrent critic, where the next rollout begins
         self._unfinished = UnfinishedTurns()
         if exact:
@@ -189,14 +193,17 @@ class PolicyGradient(Algorithm):
         else:
             views = game.num_agents if critic == "all" else 1
             view = partial(observed, central=critic == "all", clock=critic_clock)
-            layers = self.networks.critic(agents, views=views, context=traces + critic_clock, view=view)
+            state = self.read_global_state() if critic == "all" and global_state else 0
+            layers = self.networks.critic(agents, views=views, context=traces + state + critic_clock, view=view)
             self.critic = Critic(layers, std=float(policy == "table"))
             if policy != "table":
                 self.critic_optimizer = CriticOptimizer(self.critic)
 
-        needs_steps = critic_clock or any(each.state_size for each in self.networks.others)
+        needs_steps = (
+            critic_clock or self.collector.reads_state or any(each.state_size for each in self.networks.others)
+        )
         if tabulate and needs_steps:
-            raise OptionError("tabulate", "cannot be true: the critics see the clock or have memory. Leave it unset.")
+            raise OptionError("tabulate", "cannot be true: the critics see more than observations. Leave it unset.")
         seating = Seating(self.players(), game.num_agents)
         can_tabulate = not (needs_steps or tabulate is False or why_not_tabulated(game, seating))
         self._can_balance = can_tabulate and not exact and reduction == "steps"
@@ -217,6 +224,8 @@ class PolicyGradient(Algorithm):
             unused |= dict.fromkeys(("objective", "objective_weights"), reason)
         if self.reduction == "episodes":
             unused["rollout_steps"] = "reduction 'episodes' needs whole episodes, and only 'steps' can cut them"
+        if not self._has_central_critic:
+            unused["global_state"] = "there is no central critic"
         if not self._can_balance:
             unused["state_balance"] = "it needs sampled gradients, tabulation and reduction 'steps'"
         if not self.game.discrete or kind == "table":

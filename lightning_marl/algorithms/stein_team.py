@@ -94,7 +94,7 @@ class SteinTeam(OffPolicy):
         self.opening = self.networks.policy("opening", own, members, extra=own) if wiring == "ccf" and rounds else None
         self.actor_optimizer = Optimizer(*self.networks.policies, clip=self.grad_clip)
         layout: dict[str, Any] = {"views": game.num_agents, "view": _everyone, "extra": joint}
-        self.critic = Critic(self.networks.critic(1, follows_memory=True, **layout))
+        self.critic = Critic(self.networks.critic(1, follows_memory=True, context=self.central_context(), **layout))
         self.target_critic = None if self.one_shot else frozen_copy(self.critic)
         self.critic_optimizer = CriticOptimizer(self.critic, self.grad_clip)
 
@@ -176,7 +176,7 @@ def _nested(x: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def _everyone(step: Step) -> Tensor:
-    return side_by_side(step.observations)
+    return step.with_state(side_by_side(step.observations))
 
 
 def _team(step: Step) -> Tensor:

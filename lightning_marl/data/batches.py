@@ -53,6 +53,8 @@ def step_columns(now: Position, step: StepResult, tabulated: bool, keep_states: 
         columns["agents", "mask"] = now.view.present
     if now.view.observes is not None and now.view.is_new is not None:
         columns["agents", "observes"], columns["agents", "is_new"] = now.view.observes, now.view.is_new
+    if now.view.global_state is not None and step.final.global_state is not None:
+        columns[("global_state",)], columns["next", "global_state"] = now.view.global_state, step.final.global_state
     if now.ended is not None:
         columns[("padding",)] = now.ended
     if keep_states:

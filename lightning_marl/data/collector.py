@@ -82,6 +82,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.batches = batches
         self.requested_frames_per_batch = self.frames_per_batch = num_envs * (rollout_steps or game.horizon)
         self.keep_states = False  # also record the game's own state, as "state" and ("next", "state")
+        self.reads_state = False  # also record "global_state" and ("next", "global_state"), for central critics
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
         self.collected = 0
         self.external = SimulatorEnvs(game, len(seeds)) if isinstance(game, ExternalGame) else None
@@ -113,7 +114,15 @@ class Collector(BaseCollector):  # type: ignore[misc]
             seating = Seating([TabulatedPolicy(game, seating, len(self.seeds))], game.num_agents)
         stream = Stream(self.seeds, *self.key, self.collected, device=game.device, dtype=game.dtype)
         envs = self.external or TensorEnvs(game)
-        plan = Plan(self.seeds, self.key, self.collected, self.num_envs, self.rollout_steps, self.sampler_period)
+        plan = Plan(
+            self.seeds,
+            self.key,
+            self.collected,
+            self.num_envs,
+            self.rollout_steps,
+            self.sampler_period,
+            self.reads_state,
+        )
         if envs.prepare(plan) and self._unfinished is not None:
             episodes = dict(self._unfinished)
         else:

@@ -16,6 +16,7 @@ REWARD = "next", "agents", "reward"
 KEYS: list[tuple[str, ...]] = [("agents", name) for name in ("observation", "action", "action_mask", "mask")]
 KEYS += [("next", "agents", name) for name in ("observation", "action_mask", "terminated")]
 SEQUENCE_KEYS = [("step_count",), ("agents", "observes"), ("agents", "is_new")]  # for recurrent networks
+KEYS += [("global_state",), ("next", "global_state")]
 
 
 class ReplayBuffer:

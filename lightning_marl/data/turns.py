@@ -81,4 +81,6 @@ def whole_turns(
     spanned["turn", "steps"], spanned["turn", "cut"] = steps, cut
     if "step_count" in rows:  # Recurrent networks still run over consecutive steps.
         spanned["step_count"], spanned["history"] = rows["step_count"], rows["agents"]
+        if "global_state" in rows:
+            spanned["history_state"] = rows["global_state"]
     return spanned

@@ -263,6 +263,9 @@ def _random_play(probe: Probe, most_steps: int = 100) -> Iterator[tuple[State, T
 def _one_step(probe: Probe) -> tuple[Outcome, Tensor]:
     state = probe.reset(probe.noise(probe.game.reset_noise))
     probe.observe(state)
+    if (whole := probe.call("global_state", state)) is not None:
+        shape = (*probe.leading, *getattr(whole, "shape", (1,))[-1:])
+        probe.expect("global_state", "the state", whole, shape, probe.game.dtype, "[..., feature]")
     outcome = probe.step(state, probe.random_action(state), probe.noise(probe.game.step_noise))
     return outcome, probe.observe(outcome.state)
 

@@ -197,6 +197,12 @@ class Game(Configurable, nn.Module, ABC):
         """Whether batches say which agents act. The built-in masks always leave every agent an action."""
         return not self.action_mask.__module__.startswith("lightning_marl.") and self.masks_actions
 
+    @property
+    def global_state_size(self) -> int:
+        """How many numbers `global_state` gives."""
+        state = self.global_state(self.reset(torch.zeros(self.reset_noise, device=self.device, dtype=self.dtype)))
+        return 0 if state is None else state.shape[-1]
+
     def heads(self, seats: Sequence[int]) -> Heads | None:
         """The layout of those seats' actions, if they are products."""
         if self.action_kind is not Product:
@@ -214,6 +220,10 @@ class Game(Configurable, nn.Module, ABC):
     @abstractmethod
     def observe(self, state: State) -> Tensor:
         """`[..., agent, *observation_shape]`."""
+
+    def global_state(self, state: State) -> Tensor | None:
+        """`[..., feature]`, which central critics see beside all observations, and policies never; or None."""
+        return None
 
     def tuned(self, state: State, name: str) -> Tensor | float:
         """This episode's value of a tunable number: `[..., 1]` if a sampler drew it, else the usual one."""

@@ -21,6 +21,7 @@ class Plan(NamedTuple):
         batch: how many batches came before.
         steps: the length of a segment, or None for whole episodes.
         sampler_period: if set, a sampler's draws stay the same until it changes.
+        reads_state: whether the views hold the global state.
     """
 
     seeds: tuple[int, ...]
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     num_envs: int
     steps: int | None
     sampler_period: int | None
+    reads_state: bool = False
 
 
 class AgentInputs(NamedTuple):
@@ -39,6 +41,7 @@ class AgentInputs(NamedTuple):
         present: who acts; None if all do.
         observes: who has an observation, whether it acts or waits; None if all have.
         is_new: where a seat's last agent has just ended, so that nothing is remembered; None if all end together.
+        global_state: `[seed, env, feature]`, for central critics alone; None unless the plan reads it.
     """
 
     observation: Tensor
@@ -46,6 +49,7 @@ class AgentInputs(NamedTuple):
     present: Tensor | None = None
     observes: Tensor | None = None
     is_new: Tensor | None = None
+    global_state: Tensor | None = None
 
 
 class Position(NamedTuple):
@@ -146,7 +150,8 @@ class TensorEnvs(ParallelEnvs):
         return self.game.reset(noise) | self._tuned_values(("start", period or 0))
 
     def view(self, state: State) -> AgentInputs:
-        return AgentInputs(self.game.observe(state), *choices(self.game, state, self._shape))
+        whole = self.game.global_state(state) if self._plan.reads_state else None
+        return AgentInputs(self.game.observe(state), *choices(self.game, state, self._shape), global_state=whole)
 
     def step(self, now: Position, action: Tensor, noise: Tensor) -> tuple[Position, StepResult]:
         transition = advance(self.game, now.state, now.step_count, action, noise)

@@ -41,6 +41,8 @@ class GameEnv(EnvBase):  # type: ignore[misc]
             entries["action_mask"] = Binary(game.action_size, (*shape, game.action_size), dtype=torch.bool)
         specs = self._group(entries | {"episode_reward": Unbounded((*shape, 1), dtype=game.dtype)})
         specs["step_count"] = Unbounded((num_envs, 1), dtype=torch.long)
+        if game.global_state_size:
+            specs["global_state"] = Unbounded((num_envs, game.global_state_size), dtype=game.dtype)
         for name, value in self._no_events.items():
             specs["events", name] = Unbounded(value.shape, dtype=value.dtype)
         self.observation_spec = specs
@@ -104,6 +106,8 @@ class GameEnv(EnvBase):  # type: ignore[misc]
                 self.full_action_spec["agents", "action"].update_mask(legal)  # so that random actions are legal
         agents = TensorDict(entries, (*self.batch_size, self.game.num_agents))
         result: dict[Any, Any] = {"agents": agents, "step_count": self._step_count[:, None].clone()}
+        if (whole := self.game.global_state(self._state)) is not None:
+            result["global_state"] = whole.clone()
         result |= {("events", name): value.clone() for name, value in events.items()}
         return TensorDict(result, self.batch_size, device=self.device)
 

@@ -26,6 +26,7 @@ class Step:
         legal: the seats' legal actions, or None if all are.
         actions: every agent's, one-hot if discrete.
         context: what the seats see beside their observations, such as traces of the rewards.
+        global_state: the game's whole state, if it has one and a central critic reads it.
         clock: the share of the horizon that has passed, from −1 to 1.
         memory: gives the state in which a recurrent network with some weights meets these steps. None is a new episode.
         weights, all_legal: in replay, if agents may be absent: the seats' sample weights, and every agent's `legal`.
@@ -42,6 +43,7 @@ class Step:
     weights: Tensor | None = None
     all_legal: Tensor | None = None
     unpack: Callable[[Tensor], Tensor] | None = None
+    global_state: Tensor | None = None
     standardised: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -51,7 +53,7 @@ class Step:
     @cached_property
     def central(self) -> Tensor:
         """Every agent's observation side by side: each seat's own, then the following agents' in a circle."""
-        return self._with_context(self._in_a_circle(self.unpacked().observations, skip_own=False))
+        return self.with_state(self._with_context(self._in_a_circle(self.unpacked().observations, skip_own=False)))
 
     @property
     def action(self) -> Tensor:
@@ -63,6 +65,10 @@ class Step:
         """The other agents' actions side by side, in the order of `central`."""
         assert self.actions is not None
         return self._in_a_circle(self.actions, skip_own=True)
+
+    def with_state(self, x: Tensor) -> Tensor:
+        """`x`, followed by any global state."""
+        return x if self.global_state is None else torch.cat([x, self.global_state[:, :1].expand(*x.shape[:3], -1)], -1)
 
     def with_action(self, action: Tensor) -> "Step":
         """These steps, had the seats played `action`."""
@@ -89,7 +95,7 @@ class Step:
         return stream.uniform(len(self.seats), self.observations.shape[2] * count, size)
 
     def select(self, samples: slice) -> "Step":
-        names = "observations", "legal", "actions", "context", "clock", "weights", "all_legal"
+        names = "observations", "legal", "actions", "context", "clock", "weights", "all_legal", "global_state"
         tensors = {name: getattr(self, name) for name in names}
         step = replace(self, **{name: x[:, :, samples] for name, x in tensors.items() if x is not None})
         if (memory := self.memory) is not None:

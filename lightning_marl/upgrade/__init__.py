@@ -77,6 +77,8 @@ def _copg(model: dict[str, Any]) -> Settings:
 
 def _other_options(model: dict[str, Any]) -> dict[str, Any]:
     model = dict(model)
+    if model.keys() & {"table_std", "buffer_size"} and "method" not in model:
+        model["global_state"] = False
     if "rho_input" in model:
         model |= {"opponent_objective": "own", "reply_value": "soft", "search_actions": 0, "logit_coef": 0.0}
     if "inner_baseline" in model:

@@ -50,6 +50,7 @@ class Rollout:
         self.batch, self.seats, self.processes, self.game = batch, learner.seats, learner.processes, learner.game
         following, unpadded = batch["next"], batch.get(("collector", "mask"), None)
         self._whole_episodes = unpadded is not None and learner.collector.rollout_steps is None
+        self._reads_state = learner.collector.reads_state
         self.action = self._per_seat(batch["agents", "action"])
         self.reward = self._per_seat(following["agents", "reward"][..., 0])
         shared = following["done"], following["terminated"], batch["step_count"]
@@ -285,6 +286,8 @@ class Rollout:
             step.legal = take_seats(by_agent(legal), self.seats, 1)
         if (context := context_of(part.get(memory_key(self.seats), {}))) is not None:
             step.context = by_agent(context)
+        if self._reads_state:
+            step.global_state = part["global_state"].flatten(1, 2)[:, None]
         step.clock = 2 * part["step_count"].flatten(1, 2)[:, None].to(self.reward.dtype) / self.game.horizon - 1
         # The function must not refer to this rollout or its step, or a cycle would keep the batch in memory.
         history, first = replace(self.now if when else step), self.step_count == 0

@@ -31,6 +31,7 @@ class Transitions:
         steps: how many steps each sample spans; None if all span one.
         cut: where a time limit cut the wait, so that the next observations are those of the action again.
         history: the observations of the consecutive steps with which the samples end, if they may span several.
+        global_states: the global state before and after acting, and beside `history`; or None.
         rescales: whether critics adapt their scale to this batch, which would be slow in every round.
     """
 
@@ -52,6 +53,7 @@ class Transitions:
     steps: Tensor | None = None
     cut: Tensor | None = None
     history: Tensor | None = None
+    global_states: Tensor | None = None
 
     @classmethod
     def of(cls, batch: TensorDictBase, learner: Algorithm) -> "Transitions":
@@ -84,6 +86,10 @@ class Transitions:
             steps.steps, steps.cut = (by_agent(turn[name]).expand_as(rewards) for name in ("steps", "cut"))
         if (history := batch.get("history", None)) is not None:
             steps.history = by_agent(game.unpack(history["observation"])).flatten(3)
+        if learner.collector.reads_state:
+            state = batch["global_state"]
+            states = torch.stack([state, batch["next", "global_state"], batch.get("history_state", state)], -2)
+            steps.global_states = states.flatten(1, 2)[:, None].expand(-1, game.num_agents, -1, -1, -1)
         return steps
 
     @cached_property
@@ -133,16 +139,21 @@ class Transitions:
         tensors = {name: change(self.own(x)) for name, x in vars(self).items() if isinstance(x, Tensor)}
         return replace(self, seats=tuple(range(len(self.seats))), **tensors)  # type: ignore[arg-type]
 
+    def _global_state(self, which: int) -> Tensor | None:
+        return None if self.global_states is None else self.global_states[..., which, :]
+
     def _step(self, observations: Tensor, legal: Tensor | None, actions: Tensor | None, when: int) -> Step:
         step = Step(observations, self.seats, None if legal is None else self.own(legal), actions)
         if self.weights is not None:
             step.weights, step.all_legal = self.own(self.weights), legal
+        step.global_state = self._global_state(when)
         if self.first is None:
             return step
         length, steps, cut = self.length, self.steps, self.cut
         first = self.own(self.first).unflatten(2, (-1, length))
         observes = None if self.observes is None else self.own(self.observes).unflatten(2, (-1, length))
         history = Step(self.observations if self.history is None else self.history, self.seats)
+        history.global_state = self._global_state(2)
 
         def recall(network: Network, weights: Tensor) -> Tensor:
             states = network.states(history, first, weights, observes=observes)

@@ -86,6 +86,10 @@ class GymStyleEnv(SingleEnv):
             state = self._env.state() if callable(getattr(self._env, "state", None)) else None
         except NotImplementedError:  # as PettingZoo's base classes say that there is none
             return None
+        except AttributeError as error:
+            if error.name != "metadata":  # which they read for that message
+                raise
+            return None
         if state is None:
             return None
         space = getattr(self._env, "state_space", None)

@@ -161,6 +161,13 @@ class Network(nn.Module, ABC):
         return [part.view(-1, *shape) for part, shape in zip(parts, self.shapes, strict=False)]
 
     def _seen(self, x: Tensor | Step) -> Tensor:
+        x = self._standardised(x)
+        if not self.sees_identity:
+            return x
+        identity = torch.eye(self.agents, device=x.device, dtype=self.weights.dtype)[:, None]
+        return torch.cat([x.flatten(3), identity.expand(*x.shape[:3], -1)], -1)
+
+    def _standardised(self, x: Tensor | Step) -> Tensor:
         if self.standardiser is None:
             return self.view(x.unpacked()) if isinstance(x, Step) else x
         if not isinstance(x, Step):
@@ -171,9 +178,6 @@ class Network(nn.Module, ABC):
 
     def _inputs(self, x: Tensor | Step, extra: Sequence[Tensor]) -> Tensor:
         x = self._seen(x)
-        if self.sees_identity:
-            identity = torch.eye(self.agents, device=x.device, dtype=self.weights.dtype)[:, None]
-            x = torch.cat([x.flatten(3), identity.expand(*x.shape[:3], -1)], -1)
         if extra:
             samples = max(each.shape[2] for each in (x, *extra))
             x = torch.cat([repeated(each, samples) for each in (x.flatten(3), *extra)], -1)

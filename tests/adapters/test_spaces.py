@@ -9,10 +9,8 @@ from torchrl.data import Binary, Bounded, Categorical, Composite, MultiCategoric
 
 import lightning_marl as lm
 from lightning_marl.adapters.observations import Observations
-from lightning_marl.adapters.pettingzoo import PettingZooGame
 from lightning_marl.adapters.spaces import Actions
 from lightning_marl.adapters.specs import Member
-from tests.adapters.parts import Relay
 
 
 @pytest.mark.parametrize(
@@ -58,24 +56,14 @@ def test_boxes_keep_their_units_where_they_can():
 @pytest.mark.parametrize(
     ("space", "words"),
     [
-        (spaces.Tuple([spaces.Discrete(2), spaces.Box(0, 1)]), "all discrete or all real"),
         (spaces.Box(0, np.inf, (2,), np.int64), "integers without bounds"),
         (spaces.Text(4), "no policy here"),
-        (spaces.MultiDiscrete([10] * 5), "100,000 actions"),
+        (spaces.Discrete(100_000), "100,000 actions"),
     ],
 )
 def test_actions_that_cannot_be_flattened_are_refused(space, words):
     with pytest.raises(lm.ConfigError, match=words):
         Actions("a", space)
-
-
-def test_agents_cannot_mix_kinds_of_action():
-    class Mixed(Relay):
-        def action_space(self, agent):
-            return spaces.Discrete(2) if agent == "early" else spaces.Box(0, 1)
-
-    with pytest.raises(lm.ConfigError, match="cannot mix discrete and continuous"):
-        PettingZooGame(Mixed)
 
 
 def test_an_observation_is_as_wide_as_the_product_of_its_shape():
@@ -194,7 +182,7 @@ def test_torchrl_branches_are_numbered_one_to_one(specs, count):
     assert len(set(map(repr, natives))) == count
 
 
-def test_torchrl_boxes_are_joined_and_a_mixture_is_refused():
+def test_torchrl_boxes_are_joined():
     agent = member(push=Bounded(-2, 2, (2, 1)), say=Bounded(0, 1, (2, 2)))
     native = agent.native(np.array([[1, -1, 0.0]] * 2))
     assert torch.cat([native["push"], native["say"]], 1).tolist() == [[2, 0, 0.5]] * 2

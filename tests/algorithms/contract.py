@@ -42,6 +42,8 @@ VARIANTS = {
     "gaussian_minibatches": ("mappo", FORCES | {"model.minibatches": 2, "model.policy": "lstm"}),
     "aligned_traces": ("advantage_alignment", {"model.trace_decay": 0.9, "model.rollout_steps": 4}),
     "dice_three": ("lola_dice", {"env.num_agents": 3, "model.lookahead_steps": 2, "model.entropy_coef": 0.1}),
+    "teams": ("mappo", {"game": "tag", "env.horizon": 6, "model.share_weights": "team", "model.agent_id": True}),
+    "replay_teams": ("matd3", {"game": "tag", "env.horizon": 6, "model.share_weights": "team"}),
     "balanced": ("gda", {"model.state_balance": 0.5}),
     "exact": ("sos", {"game": "ipd", "model.exact": True}),
     "icm_dropout": ("maddpg", UNEQUAL | {"model.curiosity": "icm", "model.dropout": 0.2}),

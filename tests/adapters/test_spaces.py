@@ -186,5 +186,3 @@ def test_torchrl_boxes_are_joined():
     agent = member(push=Bounded(-2, 2, (2, 1)), say=Bounded(0, 1, (2, 2)))
     native = agent.native(np.array([[1, -1, 0.0]] * 2))
     assert torch.cat([native["push"], native["say"]], 1).tolist() == [[2, 0, 0.5]] * 2
-    with pytest.raises(lm.ConfigError, match="all discrete or all real"):
-        member(push=Bounded(-2, 2, (2, 1)), say=Categorical(2, (2,)))

@@ -44,10 +44,7 @@ class Window:
         metrics = prefixed("train", episode_metrics(game, totals))
         for name, total in processes.sum_each(self._sums).items():
             mean = total / (self._counts[name] * processes.size)
-            if mean.ndim == 2:
-                metrics |= by_agent(name, learners, algorithm.sharing.per_seat(mean).expand(-1, len(learners)))
-            else:
-                metrics[name] = mean
+            metrics |= by_agent(name, learners, mean.expand(-1, len(learners))) if mean.ndim == 2 else {name: mean}
         for name, (value, count) in self._scalars.items():
             metrics[name] = torch.full_like(totals["steps"], value / count)
         return metrics

@@ -195,7 +195,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         for tensor, old in zip(state, before, strict=True):
             torch.where(self.diverged.view(-1, *[1] * (tensor.ndim - 1)), old, tensor, out=tensor)
         self.iteration += 1
-        return metrics
+        return {name: self._by_seat(value) for name, value in metrics.items()} if self.sharing.is_on else metrics
 
     def own_state(self) -> dict[str, Tensor]:
         """The parameters and persistent buffers, without the game's."""
@@ -212,6 +212,10 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     def players(self) -> list[Policy]:
         """The policies that collect the next batch, for all seats."""
         return [self.collecting_policy(), *self.opponents]
+
+    def _by_seat(self, metric: Tensor) -> Tensor:
+        """A metric of shared weights, such as their gradient's norm, counts for all who share them."""
+        return self.sharing.per_seat(metric) if getattr(metric, "ndim", 0) == 2 else metric
 
     def _count(self, batch: TensorDictBase) -> None:
         if not self.masks_absent_agents and "mask" in batch["agents"]:

@@ -1,7 +1,6 @@
 """The numbers and flags in an environment's infos, as the sums and counts from which their means are logged."""
 
 from collections.abc import Mapping
-from numbers import Real
 
 import numpy as np
 from torch import Tensor
@@ -16,7 +15,7 @@ def record_info(info: object, frame: Frame, row: int) -> None:
     for name, value in info.items() if isinstance(info, Mapping) else ():
         if isinstance(value, np.ndarray | np.generic | Tensor) and value.ndim == 0:
             value = value.item()
-        if isinstance(name, str) and isinstance(value, Real) and -MAX_FLOAT32 <= value <= MAX_FLOAT32:
+        if isinstance(name, str) and isinstance(value, int | float) and -MAX_FLOAT32 <= value <= MAX_FLOAT32:
             frame.tally(name)[row] += float(value), 1
 
 

@@ -1,6 +1,7 @@
 """The ways in which libraries say the same thing."""
 
 import multiprocessing
+import os
 import signal
 import threading
 from contextlib import suppress
@@ -16,6 +17,7 @@ from torchrl.envs import MeltingpotWrapper, PettingZooWrapper, SerialEnv, SMACv2
 
 import lightning_marl as lm
 from lightning_marl import imports
+from lightning_marl.cli import main
 from lightning_marl.evaluation.metrics import metrics_by_episode, sampled_metrics
 from tests.adapters.parts import Relay, played, uniform_collector
 from tests.adapters.torchrl_parts import Countdown
@@ -245,6 +247,22 @@ def test_an_info_that_first_comes_late_in_a_run_gets_its_column():
     sizes = {"trainer.max_steps": 2, "trainer.log_every_n_steps": 1, "model.num_envs": 1, "evaluation.episodes": 1}
     metrics = lm.fit("ippo", "pettingzoo", overrides={"env.task": Late, "env.horizon": 4, **sizes}).metrics
     assert metrics[["step", "train/info/record"]].dropna().to_numpy().tolist() == [[2, 7]]
+
+
+class Ranked(Relay):
+    def step(self, actions):
+        *result, infos = super().step(actions)
+        rank = int(os.environ.get("LOCAL_RANK", "0"))
+        return *result, infos | {"late": {"rank": rank, f"only_{rank}": 3 + rank}}
+
+
+@pytest.mark.system
+def test_processes_that_meet_different_infos_log_them_all(monkeypatch, pytestconfig):
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
+    flags = "--trainer.devices=2 --trainer.max_steps=1 --model.num_envs=2 --evaluation.episodes=2 --out=run"
+    assert main(["fit", "ippo", "pettingzoo", f"--env.task={__name__}:Ranked", *flags.split()]) == 0
+    logged = lm.load("run").metrics.iloc[-1]
+    assert [logged[f"train/info/{name}"] for name in ("rank", "only_0", "only_1")] == [0.5, 3, 4]
 
 
 def test_an_agent_that_has_left_adds_nothing_to_the_infos():

@@ -165,10 +165,12 @@ class Stacked(Network):
                 for owner, attribute, _ in self._slots:
                     vars(owner).pop(attribute, None)
 
-        leading = inputs["x"].shape[:2]
+        # Agents that share weights form one batch, which a convolution takes faster than a group for each.
+        (seeds, agents), rows = inputs["x"].shape[:2], weights.shape[1]
+        batches = (each.reshape(seeds * rows, -1, *each.shape[3:]) for each in inputs.values())
         with sdpa_kernel(SDPBackend.MATH):  # The fused attention kernels have no second derivative.
-            outputs = vmap(one)(*self.unpack(weights, leading[1]), *(each.flatten(0, 1) for each in inputs.values()))
-        return [each.unflatten(0, leading) for each in outputs]
+            outputs = vmap(one)(*self.unpack(weights, rows), *batches)
+        return [each.reshape(seeds, agents, -1, *each.shape[2:]) for each in outputs]
 
 
 def stack(module_factory: Callable[[], nn.Module], agents: int, stream: Stream) -> Network:

@@ -14,6 +14,7 @@ from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
 from lightning_marl.envs.drawing import lettered
 from lightning_marl.envs.game import Discrete, Image
 from lightning_marl.errors import ConfigError, OptionError, RunError, suggestion
+from lightning_marl.functional.trees import Part
 
 # Their `horizon` is a time limit that no observation shows, though OpenSpiel ends it like any other state.
 # The number is how much of it passes before the players' first move.
@@ -86,7 +87,10 @@ class _Match(SingleEnv):
         self._pyspiel = pyspiel
         count, actions = len(self._players), Discrete(game.num_distinct_actions())
         agents = tuple(f"agent_{player}" for player in self._players)
-        self.layout = Layout(agents, ((self._size,),) * count, (actions,) * count, horizon)
+        shape = tuple(getattr(game, f"{self._view}_shape")())
+        # OpenSpiel's planes come first, and its tensors of other ranks are no boards.
+        part = Part((), shape, "first") if len(shape) == 3 else Part((), (self._size,))
+        self.layout = Layout(agents, ((self._size,),) * count, (actions,) * count, horizon, parts=((part,),) * count)
 
     def reset(self, seed: int, frame: Frame, row: int) -> None:
         if self._reseeds:

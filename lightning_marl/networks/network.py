@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -68,16 +68,21 @@ class Network(nn.Module, ABC):
     def forward(self, x: Tensor | Step, *extra: Tensor, weights: Tensor | None = None) -> Tensor:
         """An `extra` input may hold several particles for each sample, and the other inputs are then repeated."""
         weights, state = self.weights if weights is None else weights, None
-        if isinstance(x, Step) and x.unpack and not (extra or self.state_size) and (count := self.pieces(x)) > 1:
-            return self._in_pieces(x, count, weights)
         if self.state_size and isinstance(x, Step) and x.memory is not None:
             state = x.memory(self, weights)
-        return self.step(x, state, extra, weights)[0]
+        if not isinstance(x, Step) or extra or (count := self.pieces(x)) == 1:
+            return self.step(x, state, extra, weights)[0]
+        return _in_pieces(
+            lambda samples: self.step(x.select(samples), _part(state, samples), (), weights)[0],
+            slices(x.observations.shape[2], count),
+        )
 
     def pieces(self, step: Step) -> int:
         """In how many pieces to read a step, so that its bytes are never all numbers at once."""
+        if step.unpack is None:
+            return 1
         agents, samples = step.observations.shape[1:3]
-        return 1 if step.unpack is None else min(samples, 1 + agents * samples * self.seen // PIECE)
+        return min(samples, 1 + agents * samples * self.seen // PIECE)
 
     def frozen(self, x: Tensor | Step, *extra: Tensor) -> Tensor:
         """Like `forward`, but only the inputs get a gradient."""
@@ -104,17 +109,18 @@ class Network(nn.Module, ABC):
             start: the state before each sequence, `[seed, agent, sequence, state]`; by default zeros.
             observes: like `first`; false where a seat has no observation, and its state stands still.
         """
-        x = self._inputs(step, ()).unflatten(2, first.shape[2:])
-        if start is None:
-            start = x.new_zeros(*x.shape[:3], self.state_size)
+        sequences, time = first.shape[2:]
+        if (count := min(sequences, self.pieces(step))) == 1:
+            return self._states(step, first, weights, start, observes)
 
-        def by_row(flags: Tensor) -> Tensor:
-            return flags.repeat(1, self.copies if flags.shape[1] > 1 else 1, 1, 1)[:, : x.shape[1]].expand(x.shape[:4])
+        def piece(own: slice) -> Tensor:
+            steps = step.select(slice(own.start * time, own.stop * time))
+            return torch.stack(
+                self._states(steps, first[:, :, own], weights, _part(start, own), _part(observes, own)), -1
+            )
 
-        keep = by_row(~first).to(x.dtype)[..., None]
-        after = self.unroll(x, start, keep, weights, None if observes is None else by_row(observes)[..., None])
-        before = keep * torch.cat([start[:, :, :, None], after[:, :, :, :-1]], 3)
-        return before.flatten(2, 3), after.flatten(2, 3)
+        before, after = _in_pieces(piece, slices(sequences, count)).unbind(-1)
+        return before, after
 
     def add_log_std(self, size: int, initial: float) -> None:
         """Append the log deviations of a Gaussian policy. They are learned, but do not depend on the input."""
@@ -147,14 +153,20 @@ class Network(nn.Module, ABC):
     def extra_repr(self) -> str:
         return self.description
 
-    def _in_pieces(self, step: Step, count: int, weights: Tensor) -> Tensor:
-        """A backward pass computes each piece again, so that no piece's activations are kept."""
+    def _states(
+        self, step: Step, first: Tensor, weights: Tensor, start: Tensor | None, observes: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        x = self._inputs(step, ()).unflatten(2, first.shape[2:])
+        if start is None:
+            start = x.new_zeros(*x.shape[:3], self.state_size)
 
-        def outputs(samples: slice, weights: Tensor) -> Tensor:
-            return self.step(step.select(samples), None, (), weights)[0]
+        def by_row(flags: Tensor) -> Tensor:
+            return flags.repeat(1, self.copies if flags.shape[1] > 1 else 1, 1, 1)[:, : x.shape[1]].expand(x.shape[:4])
 
-        pieces = slices(step.observations.shape[2], count)
-        return torch.cat([checkpoint(outputs, each, weights, use_reentrant=False) for each in pieces], 2)
+        keep = by_row(~first).to(x.dtype)[..., None]
+        after = self.unroll(x, start, keep, weights, None if observes is None else by_row(observes)[..., None])
+        before = keep * torch.cat([start[:, :, :, None], after[:, :, :, :-1]], 3)
+        return before.flatten(2, 3), after.flatten(2, 3)
 
     def _split(self, weights: Tensor) -> list[Tensor]:
         parts = weights.flatten(0, 1).split_with_sizes(self.sizes, -1)
@@ -187,3 +199,12 @@ class Network(nn.Module, ABC):
 
     def _copied(self, x: Tensor) -> Tensor:
         return x if self.copies == 1 else torch.cat([x] * self.copies, 1)
+
+
+def _in_pieces(compute: Callable[[slice], Tensor], pieces: Sequence[slice]) -> Tensor:
+    """Joins the results on the axis of samples. A backward pass computes each again, so no activations are kept."""
+    return torch.cat([checkpoint(compute, piece, use_reentrant=False) for piece in pieces], 2)
+
+
+def _part(x: Tensor | None, piece: slice) -> Tensor | None:
+    return None if x is None else x[:, :, piece]

@@ -12,8 +12,8 @@ CHECKPOINT_KEY = "lightning_marl"
 Settings = dict[str, Any]
 _EXPLOITABILITY = {"exact/nash_conv": "NashConv", "exact/equilibrium_distance": "equilibrium distance"}
 # Format 1 showed these games' pictures to its networks as vectors.
-_FLATTENED = ["pettingzoo", "gymnasium", "torchrl"]
-_FLATTENED += [f"lightning_marl:{name}Game" for name in ("PettingZoo", "Gymnasium", "TorchRL")]
+_ADAPTERS = "PettingZoo", "Gymnasium", "TorchRL", "OpenSpiel"
+_FLATTENED = [form for name in _ADAPTERS for form in (name.lower(), f"lightning_marl:{name}Game")]
 
 # This key marks weights that are still laid out as in format 1. Only the model that loads them can rearrange them.
 OLD_WEIGHTS = "format_1"

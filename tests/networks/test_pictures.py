@@ -145,7 +145,10 @@ def test_the_memory_estimate_counts_a_byte_as_one(monkeypatch):
             fit("iql", {"model.buffer_size": 2**20}, dtype=dtype)
 
 
-@pytest.mark.parametrize("make", [partial(lm.PPO, critic="all", critic_clock=True), partial(lm.MAVPG, rule="lola")])
+@pytest.mark.parametrize(
+    "make",
+    [partial(lm.PPO, critic="all", critic_clock=True), partial(lm.MAVPG, rule="lola"), partial(lm.PPO, policy="gru")],
+)
 def test_an_update_in_pieces_equals_one_on_the_whole_batch(make, monkeypatch):
     whole, pieces = (make(beacons(switch=True), **SMALL).double() for _ in range(2))
     iterated(whole)
@@ -225,7 +228,9 @@ def test_pistonball_shows_its_agents_what_moves():
 
 
 def test_an_earlier_releases_run_goes_on_reading_vectors():
-    assert upgrade_settings({"format": 1, "game": "pettingzoo", "env": {"task": "a"}})["env"]["flatten"] is True
+    settings = upgrade_settings({"format": 1, "game": "openspiel", "env": {"task": "othello"}})
+    assert "Conv2d" not in repr(lm.PPO(lm.OpenSpielGame(**settings["env"])).actor)
+    assert "Conv2d(3, 8" in repr(lm.PPO(lm.OpenSpielGame("othello")).actor)
 
 
 @pytest.mark.system

@@ -10,6 +10,7 @@ import pytest
 from benchmarks import reproduce
 from benchmarks.claims import Claim
 from benchmarks.claims.gradient import PER_STEP
+from benchmarks.claims.pictures import PISTONBALL
 from benchmarks.results_table import HEADER, Row, Target, lines_by_claim, number, with_lines
 from lightning_marl.settings.presets import PRESET, presets, shipped_sources
 from tests.toys import ALGORITHMS, GAMES
@@ -114,5 +115,6 @@ def test_every_preset_is_run_to_its_end():
     whole = [(x.algorithm, x.game, dict(x.overrides)) for x in claims if "trainer.max_steps" not in x.overrides]
     rows = re.findall(r"^\| `(?:cleanup|curiosity|gda-lq|maddpg-spread)` \| `(\w+)` \| `(\w+)`", PAGE, re.MULTILINE)
     whole += [(algorithm, game, {}) for algorithm, game in rows]  # these claims are functions
+    whole.append((PISTONBALL.algorithm, PISTONBALL.game, dict(PISTONBALL.overrides)))
     taken = {source.name for run in whole for source in shipped_sources(*run)}
     assert taken >= {PRESET + name for name in presets()}

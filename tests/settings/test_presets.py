@@ -24,14 +24,15 @@ def test_presets_name_real_pairs_and_leave_the_games_alone():
     for name, preset in preset_files.presets().items():
         assert set(preset) <= {"algorithms", "games", "when", "unless", "settings"}, name
         assert set(preset["algorithms"]) <= set(ALGORITHMS), name
-        assert set(preset.get("games", ())) <= set(GAMES), name
-        assert set(preset["settings"].get("env", {})) <= {"actions"}, name
+        assert set(preset.get("games", ())) <= set(catalogue.entries("env")), name
+        assert set(preset["settings"].get("env", {})) <= {"actions", "picture_size"}, name
 
 
 def test_conditions_name_real_options():
     for name, preset in preset_files.presets().items():
         if conditions(preset):
-            setups = (setup_from(each, preset.get("games", GAMES)[0], (), {}) for each in preset["algorithms"][:2])
+            task = {key: values[0] for key, values in conditions(preset) if key == "env.task"}
+            setups = (setup_from(each, preset.get("games", GAMES)[0], (), task) for each in preset["algorithms"][:2])
             options = {key for setup in setups for key in catalogue.flatten(setup.settings)}
             assert all(key in options and isinstance(values, list) for key, values in conditions(preset)), name
 

@@ -146,7 +146,7 @@ class Network(nn.Module, ABC):
                 with torch.inference_mode(False):
                     self._views = self._split(own.detach())
             return self._views
-        if self.sharing.is_on:
+        if self.sharing.is_on and weights.shape[1] != agents:
             weights = self.sharing.per_seat(torch.unflatten(weights, 1, (self.copies, -1)), 2).flatten(1, 2)
         return self._split(weights if weights.shape[1] == agents else weights.expand(-1, agents, -1))
 

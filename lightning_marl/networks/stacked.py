@@ -165,8 +165,9 @@ class Stacked(Network):
                 for owner, attribute, _ in self._slots:
                     vars(owner).pop(attribute, None)
 
-        # Agents that share weights form one batch, which a convolution takes faster than a group for each.
-        (seeds, agents), rows = inputs["x"].shape[:2], weights.shape[1]
+        # If all agents share weights they form one batch, which a convolution takes faster than a group for each.
+        seeds, agents = inputs["x"].shape[:2]
+        rows = agents if self.sharing.count > 1 else weights.shape[1]
         batches = (each.reshape(seeds * rows, -1, *each.shape[3:]) for each in inputs.values())
         with sdpa_kernel(SDPBackend.MATH):  # The fused attention kernels have no second derivative.
             outputs = vmap(one)(*self.unpack(weights, rows), *batches)

@@ -166,6 +166,13 @@ def test_particles_share_one_encoding_and_get_their_own_values():
     assert_close(network(x, actions), network.run(joined, None, network.weights)[0])
 
 
+def test_agents_that_share_an_encoder_get_what_each_would_alone():
+    game, options = beacons(switch=True, continuous=True), REPLAY | {"twin_critics": True, "policy": "gru"}
+    shared, apart = (lm.MADDPG(game, share_weights=each, **options).critic.network for each in (True, False))
+    x, actions = torch.rand(1, 2, 3, shared.seen), torch.rand(1, 2, 6, shared.extra)
+    assert_close(shared(x, actions), apart(x, actions, weights=shared.weights.repeat_interleave(2, 1)))
+
+
 @pytest.mark.parametrize("kind", [Reader, Remembering])
 def test_a_users_network_gets_dictionaries(kind):
     model = lm.PPO(beacons(switch=True), network=kind, standardize_observations=False, **SMALL)

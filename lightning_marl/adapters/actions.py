@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from lightning_marl.adapters.faults import numbers
+from lightning_marl.adapters.faults import allowed
 from lightning_marl.adapters.simulator import Flags, Numbers
 from lightning_marl.envs.actions import ActionSpace, Box, Discrete, Product
 from lightning_marl.envs.game import Shape
@@ -64,14 +64,12 @@ class ActionParts:
         """From the branches' masks end to end, which wins a tie, or from a mask of their combinations."""
         shape, combinations = tuple(np.shape(mask)), (*batch, math.prod(self.branches))
         if isinstance(self.space, Discrete) and (len(self.branches) == 1 or shape != (*batch, sum(self.branches))):
-            return np.asarray(numbers(key, mask, combinations) != 0)
+            return allowed(key, mask, combinations)
         if shape == combinations != (*batch, sum(self.branches)):
             raise RunError(
                 f"the environment's {key} is over combinations, so they must be one choice: --env.flatten true."
             )
-        return self.legal(
-            np.split(numbers(key, mask, (*batch, sum(self.branches))) != 0, np.cumsum(self.branches)[:-1], -1)
-        )
+        return self.legal(np.split(allowed(key, mask, (*batch, sum(self.branches))), np.cumsum(self.branches)[:-1], -1))
 
 
 def joint_choice(agent: str, branches: Sequence[int]) -> Discrete:

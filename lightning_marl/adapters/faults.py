@@ -71,6 +71,14 @@ def numbers(key: str, value: object, shape: Shape, any_single: bool = False) -> 
     return array
 
 
+def allowed(key: str, mask: object, shape: Shape) -> Flags:
+    """A mask as flags. One that is meant to be added to logits is refused, as it would allow just what it forbids."""
+    array = numbers(key, mask, shape)
+    if not (array >= 0).all():
+        raise RunError(f"the environment's {key} holds {array.min():g}. Give 1 for a legal action and 0 for any other.")
+    return array > 0
+
+
 def picture(value: object) -> Image:
     """`value` as an RGB picture. Floats are refused, because values from 0 to 1 would all turn black."""
     array = np.asarray(value)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_marl.adapters.actions import MASK, ActionParts
-from lightning_marl.adapters.faults import numbers, refuse_retired_gym
+from lightning_marl.adapters.faults import allowed, numbers, refuse_retired_gym
 from lightning_marl.adapters.simulator import Flags
 from lightning_marl.errors import ConfigError, RunError
 
@@ -70,10 +70,10 @@ def _branch_masks(key: str, space: Any, mask: Any) -> list[Flags]:
         return [np.array([value != 1, value != 0]) for value in numbers(key, mask, space.shape).flat]
     rows = _rows(mask)
     if len(rows) == 1:
-        return np.split(numbers(key, rows[0], (sum(sizes),)) != 0, np.cumsum(sizes)[:-1])
+        return np.split(allowed(key, rows[0], (sum(sizes),)), np.cumsum(sizes)[:-1])
     if len(rows) != len(sizes):
         raise RunError(f"the environment's {key} has {len(rows)} parts, but {space} has {len(sizes)} branches.")
-    return [numbers(key, row, (size,)) != 0 for row, size in zip(rows, sizes, strict=True)]
+    return [allowed(key, row, (size,)) for row, size in zip(rows, sizes, strict=True)]
 
 
 def _is_binary_mask(space: Space, mask: Any) -> bool:

@@ -112,6 +112,12 @@ def test_a_mask_that_does_not_match_the_actions_is_named(mask, words):
         Actions("a", LANE_AND_WEAPON).legal(mask)
 
 
+@pytest.mark.parametrize("mask", [[0, 0, 0, -np.inf, 0, 0], [0, -1e9, 0, 0, 0], {"lane": [0, 0, -1e9]}])
+def test_a_mask_for_logits_is_refused(mask):
+    with pytest.raises(lm.RunError, match=r"action_mask for a.* 1 for a legal action"):
+        Actions("a", LANE_AND_WEAPON).legal(mask)
+
+
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.int64])
 def test_discrete_observations_are_checked_by_range_whatever_their_type(dtype):
     space = spaces.MultiDiscrete([[2, 3], [4, 2]], dtype, seed=0, start=[[1, 0], [5, 0]])

@@ -26,15 +26,18 @@ class ActionParts:
     """One agent's discrete `branches` and real numbers between `low` and `high`.
 
     Attributes:
-        space: what its policy plays. Branches alone are one choice among their combinations, if those are few.
+        space: what its policy plays. Branches alone are one choice among their combinations, if those are few or
+            if it is `joint`.
     """
 
-    def __init__(self, agent: str, branches: Sequence[int], low: ArrayLike = (), high: ArrayLike = ()) -> None:
+    def __init__(
+        self, agent: str, branches: Sequence[int], low: ArrayLike = (), high: ArrayLike = (), joint: bool = False
+    ) -> None:
         self.branches, self._bounds = tuple(branches), Bounds(low, high) if np.size(low) else None
         self.space: ActionSpace
         if self._bounds is not None:
             self.space = Product(self.branches, self._bounds.space) if branches else self._bounds.space
-        elif len(branches) == 1 or math.prod(branches) <= FEW_COMBINATIONS or always_joint.get():
+        elif len(branches) == 1 or math.prod(branches) <= FEW_COMBINATIONS or joint or always_joint.get():
             self.space = joint_choice(agent, branches)
         else:
             self.space = Product(self.branches)

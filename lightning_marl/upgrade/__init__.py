@@ -12,7 +12,7 @@ CHECKPOINT_KEY = "lightning_marl"
 Settings = dict[str, Any]
 _EXPLOITABILITY = {"exact/nash_conv": "NashConv", "exact/equilibrium_distance": "equilibrium distance"}
 # Format 1 showed these games' pictures to its networks as vectors.
-_ADAPTERS = "PettingZoo", "Gymnasium", "TorchRL", "OpenSpiel"
+_ADAPTERS = "PettingZoo", "Gymnasium", "TorchRL", "OpenSpiel", "Unity"
 _FLATTENED = [form for name in _ADAPTERS for form in (name.lower(), f"lightning_marl:{name}Game")]
 
 # This key marks weights that are still laid out as in format 1. Only the model that loads them can rearrange them.

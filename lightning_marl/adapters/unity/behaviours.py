@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_marl.adapters.actions import joint_choice
+from lightning_marl.adapters.actions import ActionParts
 from lightning_marl.adapters.simulator import Layout
-from lightning_marl.envs.game import Box, Discrete
-from lightning_marl.errors import ConfigError, OptionError, RunError
+from lightning_marl.errors import OptionError, RunError
 from lightning_marl.functional.trees import Part
 
 Array = NDArray[Any]
@@ -25,10 +24,11 @@ class CrashError(RunError):
 
 @dataclass(frozen=True)
 class Behaviour:
-    """Its vector sensors are joined into one, and its branches into one choice among all their combinations.
+    """Its vector sensors are joined into one.
 
     Attributes:
         pictures: its visual sensors, which follow the vector in an observation.
+        joint: whether its branches are one choice among all their combinations, however many.
     """
 
     name: str
@@ -36,10 +36,7 @@ class Behaviour:
     continuous_size: int
     branches: tuple[int, ...]
     pictures: tuple[Part, ...] = ()
-
-    def __post_init__(self) -> None:
-        if self.continuous_size and self.branches:
-            raise ConfigError(f"the behaviour {self.name} mixes continuous and discrete actions; give it one kind.")
+    joint: bool = False
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -47,13 +44,10 @@ class Behaviour:
             return (Part((), (self.vector_size,)),)
         return (Part(("vector",), (self.vector_size,)),) * bool(self.vector_size) + self.pictures
 
-    @property
-    def space(self) -> Discrete | Box:
-        return Box(self.continuous_size) if self.continuous_size else joint_choice(self.name, self.branches)
-
-    def split(self, actions: Array) -> Array:
-        """From combinations `[agent]` to `[agent, branch]`; the last branch counts fastest."""
-        return np.stack(np.unravel_index(actions, self.branches), axis=1)
+    @cached_property
+    def actions(self) -> ActionParts:
+        ones = np.ones(self.continuous_size)
+        return ActionParts(self.name, self.branches, -ones, ones, self.joint)
 
 
 class AgentId(NamedTuple):
@@ -120,7 +114,7 @@ class Cast:
         return Layout(
             tuple(f"{stem}_{stems[:k].count(stem)}" for k, stem in enumerate(stems)),
             tuple((sum(part.size for part in seat.parts),) for seat in seats),
-            tuple(seat.space for seat in seats),
+            tuple(seat.actions.space for seat in seats),
             parts=tuple(seat.parts for seat in seats),
         )
 

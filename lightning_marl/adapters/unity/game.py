@@ -54,6 +54,7 @@ class UnityGame(ExternalGame):
             given there.
         capture_frame_rate: each frame lasts one over this, whatever the real time; 0 follows the real time.
         visual_sensors: read the cameras, render textures and grid sensors.
+        flatten: networks see each observation as one vector, and choose among all combinations of the branches.
     """
 
     code_options = ("task",)
@@ -79,10 +80,12 @@ class UnityGame(ExternalGame):
         target_frame_rate: Annotated[int, Field(ge=-1, le=MAX_FRAME_RATE)] = -1,
         capture_frame_rate: Annotated[int, Field(ge=0, le=MAX_FRAME_RATE)] = 60,
         visual_sensors: bool = True,
+        flatten: bool = False,
     ) -> None:
         self._task, self._arenas = None if task is None else fspath(task), arenas
         self._graphics, self._timeout, self._port = graphics, timeout, port or EDITOR_PORT
         self._visual, self._lacks_visual, self._draws = visual_sensors, False, bool(graphics)
+        self.flattens = flatten
         self._clock = time_scale, target_frame_rate, capture_frame_rate
         self._areas, self._build_arguments = num_areas or arenas or 1, [str(each) for each in args or ()]
         self._build_ports = _build_ports(base_port, worker_id)
@@ -198,6 +201,7 @@ class UnityGame(ExternalGame):
             areas=self._areas,
             arguments=self._build_arguments,
             visual=self._visual,
+            joint=self.flattens,
         )
         if self._draws and not self._graphics:
             player.shrink_window()
@@ -210,7 +214,12 @@ class UnityGame(ExternalGame):
             from lightning_marl.adapters.unity.player import Player
 
             _editors[self._port] = Player(
-                None, timeout=self._timeout, ports=[self._port], areas=self._areas, visual=self._visual
+                None,
+                timeout=self._timeout,
+                ports=[self._port],
+                areas=self._areas,
+                visual=self._visual,
+                joint=self.flattens,
             )
         _editors[self._port].set_clock(*self._clock)
         return _editors[self._port]

@@ -23,7 +23,6 @@ from mlagents_envs.side_channel.engine_configuration_channel import EngineConfig
 from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 from mlagents_envs.side_channel.stats_side_channel import StatsSideChannel
 
-from lightning_marl.adapters.actions import joint_mask
 from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Array, Behaviour, CrashError
 from lightning_marl.adapters.unity.communicator import HOST, Communicator
 from lightning_marl.adapters.unity.sensors import VISUAL_AXES, is_visual, make_readable, picture_of
@@ -53,6 +52,7 @@ class Player:
         areas: how many training areas a scene with a replicator is to make.
         arguments: for the build's command line.
         visual: whether to read the visual sensors.
+        joint: whether a behaviour's branches are always one choice.
 
     Attributes:
         has_visual: whether an agent has sent any, read or not.
@@ -69,9 +69,11 @@ class Player:
         areas: int = 1,
         arguments: Sequence[str] = (),
         visual: bool = True,
+        joint: bool = False,
     ) -> None:
         self.behaviours: dict[str, Behaviour] = {}
-        self.timeout, self.closed, self.visual, self.has_visual = timeout, False, visual, False
+        self.timeout, self.closed = timeout, False
+        self.visual, self.joint, self.has_visual = visual, joint, False
         self._requests: dict[str, list[AgentReport]] = {}
         self._closing = threading.RLock()
         blind = graphics and sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
@@ -109,7 +111,8 @@ class Player:
         with self._closing_on_failure():
             for name, requests in self._requests.items():
                 if requests:
-                    self._client.set_actions(name, _answers(self.behaviours[name], requests, actions))
+                    masks = self._client.get_steps(name)[0].action_mask or []
+                    self._client.set_actions(name, _answers(self.behaviours[name], requests, masks, actions))
             self._client.step()
             return self._reports()
 
@@ -214,7 +217,9 @@ class _Client(UnityEnvironment):  # type: ignore[misc]
             if pictures[name] and not sensors:
                 raise OptionError("visual_sensors", f"cannot be false, as the behaviour {name} has no other sensors.")
             kept = pictures[name] if player.visual else ()
-            player.behaviours[name] = Behaviour(name, size, actions.continuous_size, actions.discrete_branches, kept)
+            player.behaviours[name] = Behaviour(
+                name, size, actions.continuous_size, actions.discrete_branches, kept, player.joint
+            )
 
     def _update_state(self, output: Any) -> None:
         """As in the stock client, whose complaints do not name the behaviour."""
@@ -243,7 +248,7 @@ def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[AgentReport]:
             AgentId(behaviour.name, int(number)),
             np.concatenate([np.zeros(0, np.float32), *(sensor[row].ravel() for sensor in sensors)]),
             float(steps.reward[row]),
-            None if masks is None else joint_mask([~forbidden[row] for forbidden in masks]),
+            None if masks is None else behaviour.actions.legal([~forbidden[row] for forbidden in masks]),
             ended,
             ended and bool(steps.interrupted[row]),
             steps.group_id[row],
@@ -253,13 +258,15 @@ def _read(behaviour: Behaviour, steps: Any, ended: bool) -> list[AgentReport]:
     ]
 
 
-def _answers(behaviour: Behaviour, requests: list[AgentReport], actions: Mapping[AgentId, Array]) -> Any:
-    """In the order of the requests. Doing nothing is zeros, or the first legal action."""
-    if size := behaviour.continuous_size:
-        rows = [actions.get(request.agent, np.zeros(size))[:size] for request in requests]
-        return ActionTuple(continuous=np.array(rows, np.float32))
-    choices = []
-    for request in requests:
-        choice = int(actions.get(request.agent, 0))
-        choices.append(choice if request.legal is None or request.legal[choice] else request.legal.argmax())
-    return ActionTuple(discrete=behaviour.split(np.array(choices)))
+def _answers(
+    behaviour: Behaviour, requests: list[AgentReport], masks: list[Array], actions: Mapping[AgentId, Array]
+) -> Any:
+    """In the order of the requests. Doing nothing is zeros, or a branch's first legal choice."""
+    choices = np.zeros((len(requests), len(behaviour.branches)), np.int32)
+    real = np.zeros((len(requests), behaviour.continuous_size), np.float32)
+    for row, request in enumerate(requests):
+        if request.agent in actions:
+            choices[row], real[row] = behaviour.actions.taken_apart(actions[request.agent])
+    for column, forbidden in zip(choices.T, masks, strict=True):
+        np.copyto(column, forbidden.argmin(1), where=forbidden[np.arange(len(column)), column])
+    return ActionTuple(continuous=real, discrete=choices)

@@ -45,7 +45,8 @@ SETTINGS = {
     "late_restart": False,  # whether endings travel in a message of their own, as with a decision period
     "new_ids": False,  # whether each episode brings a new agent
     "continuous": False,
-    "hybrid": False,
+    "hybrid": False,  # whether the Seeker also earns 1 − |its first number − half the sign that it is shown|
+    "idle_branches": [],  # the sizes of further branches of the Seeker's
     "sensor": None,  # CameraSensor or GridSensor, if only a picture shows the Pointer its side
     "vector": True,  # whether it has a vector beside that
     "package": 3,  # version 2 of the C# package puts the channels last
@@ -77,9 +78,15 @@ class Agent:
             assert len(action.continuous_actions) == (2 if self.behaviour == SEEKER else 1)
             reward = 1 - abs(action.continuous_actions[0] - self.target)
         elif self.behaviour == SEEKER:
-            door, flag = action.discrete_actions
+            door, flag, *idle = action.discrete_actions
+            assert (len(idle), len(action.continuous_actions)) == (
+                len(SETTINGS["idle_branches"]),
+                2 * SETTINGS["hybrid"],
+            )
             assert door != self.locked, "a masked action was sent"
             reward = (door == self.door) + (flag == self.side)
+            if SETTINGS["hybrid"]:
+                reward += 1 - abs(action.continuous_actions[0] - (self.side - 0.5))
         else:
             (side,) = action.discrete_actions
             reward = side == self.side
@@ -104,7 +111,7 @@ class Agent:
             "done": done,
             "max_step_reached": done and SETTINGS["interrupted"],
             "observations": observations,
-            "action_mask": [k == self.locked for k in range(3)] + [False, False] if masked else [],
+            "action_mask": [k == self.locked for k in range(5 + sum(SETTINGS["idle_branches"]))] if masked else [],
         }
 
 
@@ -161,7 +168,7 @@ class Scene:
         output = {"rl_output": {"agentInfos": infos}}
         if new := infos.keys() - self.announced:
             self.announced |= new
-            brains = [brain(name, [3, 2] if name == SEEKER else [2]) for name in new]
+            brains = [brain(name, [3, 2, *SETTINGS["idle_branches"]] if name == SEEKER else [2]) for name in new]
             output["rl_initialization_output"] = {"brain_parameters": brains}
         return output
 
@@ -217,9 +224,11 @@ def picture(side):
 
 
 def brain(name, branches):
-    continuous = {"num_continuous_actions": len(branches)}
+    continuous = {"num_continuous_actions": 2 if name == SEEKER else 1}
     discrete = {"num_discrete_actions": len(branches), "discrete_branch_sizes": branches}
-    spec = continuous | discrete if SETTINGS["hybrid"] else continuous if SETTINGS["continuous"] else discrete
+    spec = continuous if SETTINGS["continuous"] else discrete
+    if SETTINGS["hybrid"] and name == SEEKER:
+        spec |= continuous
     return {"brain_name": name, "is_training": True, "action_spec": spec}
 
 

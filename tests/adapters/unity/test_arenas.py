@@ -8,12 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_marl.adapters.actions import joint_mask
 from lightning_marl.adapters.unity.arenas import Arenas
 from lightning_marl.adapters.unity.behaviours import AgentId, AgentReport, Behaviour, Cast, Team
 from lightning_marl.adapters.unity.scenes import Scenes
 from lightning_marl.adapters.unity.survey import survey
-from lightning_marl.envs.game import Box, Discrete
+from lightning_marl.envs.actions import Box, Discrete, Product
 from lightning_marl.errors import ConfigError, RunError
 
 CAT, DOG = Behaviour("cat", 1, 0, (3,)), Behaviour("dog", 2, 0, (2, 2))
@@ -330,15 +329,16 @@ def test_agents_get_names_that_flags_can_carry():
 def test_branches_and_their_masks_combine_like_nested_loops(forbidden):
     behaviour = Behaviour("a", 1, 0, tuple(map(len, forbidden)))
     combinations = list(itertools.product(*map(range, behaviour.branches)))
-    assert behaviour.space == Discrete(len(combinations))
-    assert behaviour.split(np.arange(len(combinations))).tolist() == [list(each) for each in combinations]
+    assert behaviour.actions.space == Discrete(len(combinations))
+    assert behaviour.actions.taken_apart(np.arange(len(combinations)))[0].tolist() == [
+        list(each) for each in combinations
+    ]
     legal = [not any(mask[k] for mask, k in zip(forbidden, each, strict=True)) for each in combinations]
-    assert joint_mask([~np.array(mask) for mask in forbidden]).tolist() == legal
+    assert behaviour.actions.legal([~np.array(mask) for mask in forbidden]).tolist() == legal
 
 
-def test_hybrid_and_huge_action_spaces_are_refused():
-    assert Behaviour("a", 1, 2, ()).space == Box(2)
-    with pytest.raises(ConfigError, match="mixes continuous and discrete"):
-        Behaviour("a", 1, 2, (2,))
+def test_many_branches_are_a_product_unless_they_must_be_one_choice():
+    assert Behaviour("a", 1, 2, ()).actions.space == Box(2)
+    assert Behaviour("a", 1, 0, (10,) * 5).actions.space == Product((10,) * 5)
     with pytest.raises(ConfigError, match="give 100,000 actions"):
-        _ = Behaviour("a", 1, 0, (10,) * 5).space
+        _ = Behaviour("a", 1, 0, (10,) * 5, joint=True).actions

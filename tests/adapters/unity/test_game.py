@@ -213,6 +213,39 @@ def test_a_trained_policy_clearly_beats_random_play(tmp_path, algorithm, continu
 
 
 @system
+@pytest.mark.parametrize(
+    ("settings", "flatten", "space"),
+    [
+        ({"hybrid": True}, False, lm.Product((3, 2), lm.Box(2))),
+        ({"idle_branches": [4, 4]}, False, lm.Product((3, 2, 4, 4))),
+        ({"idle_branches": [4, 4]}, True, lm.Discrete(96)),
+    ],
+)
+def test_unity_gets_every_part_of_an_action_that_the_batch_holds(tmp_path, settings, flatten, space):
+    """The peer itself refuses a masked choice."""
+    build = Build(tmp_path, arenas=1, **settings)
+    action = random_segment(build, 30, flatten=flatten)["agents", "action"][0, :, 1]
+    if flatten:
+        expected = torch.stack(torch.unravel_index(action, (3, 2, 4, 4)), 1)
+    else:
+        expected = torch.cat(space.split(action)[::-1], 1)
+    sent = torch.tensor([each["action"] for each in training_records(build) if each.get("agent") == 0])
+    torch.testing.assert_close(sent, expected, check_dtype=False)
+    assert (sent.float().std(0) > 0).all()
+    assert lm.make_game("unity", task=str(build.path), flatten=flatten).action_spaces == [lm.Discrete(2), space]
+
+
+@system
+def test_a_scene_with_mixed_actions_and_a_grid_is_learned(tmp_path):
+    """Over 5 steps, chance earns the Seeker 6.9 of 15, and the best choices with a constant number 12.5."""
+    build = Build(tmp_path, arenas=8, hybrid=True, sensor="GridSensor", png=False)
+    overrides = {"trainer.max_steps": 45, "model.rollout_steps": 20, "evaluation.every": 0}
+    scores = fit(build, overrides=overrides, seed=100).evaluate(64)
+    assert scores["eval/return/Seeker_0"][0] > 12.8
+    assert scores["eval/return/Pointer_0"][0] > 4.3
+
+
+@system
 def test_no_op_prefill_and_the_sampler_act_from_the_first_step_and_the_sampler_resumes(tmp_path):
     build = Build(tmp_path, lengths=[4], continuous=True)
     warm_up = {"model.warmup_frames": 16, "model.warmup_policy": "noop", "trainer.max_steps": 3}
@@ -254,7 +287,6 @@ def test_each_seed_gets_whole_scenes_on_ports_of_their_own(tmp_path):
         ({}, {"trainer.devices": 2}, 1, "must be a multiple of 4, as the scene has 2 arenas on each of 2 devices"),
         ({}, {}, 65, "takes 65 Unity processes"),
         ({}, {"env.arenas": 3}, 1, r"env\.arenas cannot be 3.*These fit: 1, 2"),
-        ({"hybrid": True}, {}, 1, "mixes continuous and discrete"),
         ({"sensor": "GridSensor", "vector": False}, {"env.visual_sensors": False}, 1, "visual_sensors cannot be false"),
         ({"sensor": "CameraSensor"}, {"env.graphics": False}, 1, "graphics cannot be false"),
         ({}, {"env.visual_sensors": False}, 1, "visual_sensors has no effect"),

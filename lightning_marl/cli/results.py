@@ -7,10 +7,8 @@ import pandas as pd
 
 from lightning_marl import imports
 from lightning_marl.formatting import format_number
-from lightning_marl.reports.labels import with_departures
 from lightning_marl.runs.gift_figure import split_agent
 from lightning_marl.runs.run import Run
-from lightning_marl.settings.catalogue import flatten
 
 GIFT_COLUMNS = ("eval/given/", "eval/received/", "eval/return_with_gifts/", "eval/received_for/", "probe/")
 # Where a diverged seed ranks. In other metrics neither end is known to be the worse, so there it is left out.
@@ -28,8 +26,7 @@ def print_results(run: Run) -> None:
     table = pd.concat([metrics[metrics["step"] == 0][names].mean().rename("start"), end], axis=1)
 
     seeds = len(summary["seeds"])
-    method = with_departures(imports.label(summary["algorithm"]), flatten(run.config))
-    pair = f"{method} on {imports.label(summary['env'])}"
+    pair = f"{summary['method']} on {imports.label(summary['env'])}"
     print(
         f"\n{pair}: {seeds} seed{'s' * (seeds > 1)}, {summary['steps']:,} steps, "
         f"{summary['frames']:,} frames per seed, {summary['train_seconds']:.1f} s"

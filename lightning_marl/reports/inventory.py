@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import pandas as pd
 
-from lightning_marl.reports.labels import as_text
 from lightning_marl.reports.page import Section
 from lightning_marl.reports.study import (
     STATUSES,
@@ -18,6 +17,7 @@ from lightning_marl.reports.study import (
     shown_settings,
 )
 from lightning_marl.reports.tables import ReportTable, csv_file
+from lightning_marl.settings.labels import as_text
 
 MAX_OPEN_ROWS = 25
 

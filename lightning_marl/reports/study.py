@@ -13,8 +13,8 @@ import pandas as pd
 
 from lightning_marl.errors import OptionError, require_choice
 from lightning_marl.functional.exact import Array
-from lightning_marl.reports.labels import Labels, as_names, distinguish, with_departures
 from lightning_marl.runs.paths import ShortPaths
+from lightning_marl.settings.labels import Labels, as_names, distinguish, with_choices
 from lightning_marl.settings.origin import by_content
 
 T = TypeVar("T")
@@ -266,7 +266,7 @@ def pool(records: Sequence[RunResults], game_of: Callable[[Settings], Settings],
         usual = distinguish([_identity(method.settings) for method in comparison.methods], "algorithm", renamed)
         for method, label in zip(comparison.methods, usual, strict=True):
             is_renamed = method.settings["algorithm"] in renamed
-            method.label = label if is_renamed else with_departures(label, method.settings)
+            method.label = label if is_renamed else with_choices(label, method.settings)
     if not isinstance(labels, Mapping | None):
         _relabel(study.methods, as_names(labels))
     if len(games) > 1:

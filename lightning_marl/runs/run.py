@@ -24,6 +24,7 @@ from lightning_marl.settings import catalogue
 from lightning_marl.settings.description import UNSAVED
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.games import require_code_consent, saved_game
+from lightning_marl.settings.labels import method_label
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.upgrade import CHECKPOINT_KEY, upgrade_config, upgrade_summary
@@ -63,7 +64,10 @@ class Run:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return upgrade_summary(self._whole_folder.read_summary(), lambda: self.config)
+        summary = upgrade_summary(self._whole_folder.read_summary(), lambda: self.config)
+        if "algorithm" in summary and "method" not in summary:
+            summary["method"] = method_label(catalogue.flatten(self.config))
+        return summary
 
     def policy(self, seed: int | None = None, greedy: bool | None = None) -> SavedPolicy:
         """The policy of one seed, named by its value; by default the first."""

@@ -12,6 +12,8 @@ import pandas as pd
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.runs.figures import draw_figures
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.settings.catalogue import flatten
+from lightning_marl.settings.labels import method_label
 
 LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "numpy")
 
@@ -27,7 +29,7 @@ def write_summary(
     """
     metrics = folder.metrics.thinned_table()
     evaluated = metrics["step"][metrics.filter(regex="^eval/").notna().any(axis=1)]
-    settings = algorithm.run_info.settings or {}
+    settings: dict[str, Any] = {"algorithm": type(algorithm).__name__} | (algorithm.run_info.settings or {})
     plots = plots and not metrics.empty
     # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
     if plots and status == "finished":
@@ -35,7 +37,8 @@ def write_summary(
     folder.write_summary(
         {
             "status": status,
-            "algorithm": settings.get("algorithm", type(algorithm).__name__),
+            "algorithm": settings["algorithm"],
+            "method": method_label(flatten(settings)),
             "env": settings.get("game", type(algorithm.game).__name__),
             **(progress or _logged_progress(metrics)),
             "max_steps": settings.get("trainer", {}).get("max_steps"),

@@ -29,6 +29,7 @@ from lightning_marl.settings.cli import Setup
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.flags import Overrides, as_pairs
 from lightning_marl.settings.games import interface
+from lightning_marl.settings.labels import departures, method_label
 from lightning_marl.settings.request import Paths
 from lightning_marl.settings.sources import Source
 from lightning_marl.training.cluster import RankGroup, joined
@@ -312,3 +313,5 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
         folder.write_request(setup.digests)
         if setup.presets:
             print(f"Presets: {', '.join(setup.presets)}. See --print_config, or give --preset none.", file=sys.stderr)
+        if departures(settings := flatten(setup.settings)):
+            print(f"Method: {method_label(settings)}.", file=sys.stderr)

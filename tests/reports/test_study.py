@@ -6,10 +6,10 @@ import pytest
 
 import lightning_marl as lm
 from lightning_marl.reports import inventory
-from lightning_marl.reports.labels import distinguish
 from lightning_marl.reports.page import prefixes
 from lightning_marl.reports.records import find_runs, read_records
 from lightning_marl.reports.study import Measure, game_settings, pool
+from lightning_marl.settings.labels import distinguish
 from tests.reports.written import write_run
 
 RETURN = Measure("eval/return/a", sign=1)

@@ -12,9 +12,9 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.cli import main
-from lightning_marl.reports.labels import distinguish
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.flags import split_words
+from lightning_marl.settings.labels import distinguish
 from lightning_marl.settings.origin import by_content, changed_code
 from lightning_marl.training.setups import setup_from
 from tests.toys import TOY, plain_trainer, saved_state

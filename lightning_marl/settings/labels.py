@@ -1,4 +1,4 @@
-"""Short names that say how sets of settings differ."""
+"""Short names that say how sets of settings differ, from each other and from what a method's name stands for."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning_marl import imports
 from lightning_marl.settings import catalogue, networks
+from lightning_marl.signatures import signature
 
 Names = str | Sequence[str]
 Labels = Names | Mapping[str, str] | None
@@ -15,19 +16,37 @@ MAX_VALUE_LENGTH = 24
 DIGEST = re.compile(r"#[0-9a-f]+$")
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
 
+# The options that make a method another one, with the words for each value. ANY stands for every number.
+ANY = "*"
+VARIANTS = {
+    "model.share_weights": {"true": "shared weights"},
+    "model.objective": {"general": "own objectives", "zero_sum": "zero-sum objective", "team": "team objective"},
+    "model.critic": {"own": "own critic", "actions": "critic of all actions", "all": "central critic"},
+    "model.actor_critic": {"true": "actor-critic", "false": "REINFORCE"},
+    "model.other_actions": {"buffer": "others' stored actions"},
+    "model.trace_decay": {ANY: "reward traces"},
+    "model.aux": {"false": "no auxiliary loss"},
+}
+# A user's class takes its parent's presets, but is not imported to be named. So it is held against these values.
+PLAIN: dict[str, Any] = {"model.share_weights": False, "model.objective": "general", "model.actor_critic": False}
+PLAIN |= {"model.other_actions": "policy", "model.trace_decay": None, "model.aux": True}
+
 
 def distinguish(
     rivals: Sequence[Mapping[str, Any]], name_key: str, renamed: Mapping[str, str] | None = None
 ) -> list[str]:
-    """For each, its name, and as few settings as tell it from the others of that name.
+    """For each, its name and variant, and as few settings as tell it from the others of that name and variant.
 
     A name such as MyGame#3fa9c2d1 keeps its digest only beside another version of that code.
     """
     full = [str(each[name_key]) for each in rivals]
     names = [(renamed or {}).get(name) or imports.label(name).partition("#")[0] for name in full]
     labels = list(names)
-    for name in set(names):
-        places = [place for place, each in enumerate(names) if each == name]
+    kinds = [
+        (name, _variant(each) if name_key == "algorithm" else "") for name, each in zip(names, rivals, strict=True)
+    ]
+    for name, variant in set(kinds):
+        places = [place for place, each in enumerate(kinds) if each == (name, variant)]
         keys = _telling_keys([rivals[place] for place in places])
         short = Counter(map(_short, keys))
         for place in places:
@@ -40,7 +59,7 @@ def distinguish(
                 key: _brief(key, rivals[place][key], [rivals[each].get(key) for each in places]) for key in present
             }
             parts = [f"{key if short[_short(key)] > 1 else _short(key)}={value}" for key, value in values.items()]
-            labels[place] = " ".join([name + version, *parts])
+            labels[place] = " ".join([name + version + variant, *parts])
     counts, seen = Counter(labels), Counter[str]()
     for place, label in enumerate(labels):  # long values can be cut to the same text
         seen[label] += 1
@@ -49,11 +68,21 @@ def distinguish(
     return labels
 
 
-def with_departures(label: str, settings: Mapping[str, Any]) -> str:
+def method_label(settings: Mapping[str, Any]) -> str:
+    """What a run's method is called on its own, such as "ippo (shared weights)"."""
+    return imports.label(str(settings["algorithm"])) + departures(settings)
+
+
+def departures(settings: Mapping[str, Any]) -> str:
+    """What follows the algorithm's name in a label. It is empty if the run is what that name stands for."""
+    return with_choices(_variant(settings), settings)
+
+
+def with_choices(label: str, settings: Mapping[str, Any]) -> str:
     """A name such as lola stands for certain choices, so its label shows any that the run made otherwise."""
     entry = catalogue.entries("alg").get(str(settings["algorithm"]))
     for key, usual in entry.settings.items() if entry else ():
-        is_choice = key.startswith("model.") and isinstance(usual, str)
+        is_choice = key.startswith("model.") and isinstance(usual, str) and key not in VARIANTS
         if is_choice and settings.get(key, usual) != usual and f" {_short(key)}=" not in label:
             label += f" {_short(key)}={_cut(settings[key])}"
     return label
@@ -69,6 +98,25 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _variant(settings: Mapping[str, Any]) -> str:
+    """Such as " (shared weights)", whether a preset or the user chose it."""
+    usual, said = _usual(str(settings["algorithm"])), []
+    for key, words in VARIANTS.items():
+        if key in usual and settings.get(key) not in (None, usual[key]):
+            said.append(words.get(as_text(settings[key]), words.get(ANY)))
+    return f" ({text})" if (text := ", ".join(filter(None, said))) else ""
+
+
+def _usual(algorithm: str) -> Mapping[str, Any]:
+    """The options that a name stands for: its class's defaults, under its file in conf/alg."""
+    if (entry := catalogue.entries("alg").get(algorithm)) is None:
+        return PLAIN
+    usual = {f"model.{name}": option.default for name, option in signature(entry.load()).options.items()}
+    if algorithm == "copg":  # Its default is null, which only adds a check that the game is zero-sum.
+        usual["model.objective"] = "zero_sum"
+    return usual | entry.settings
 
 
 def _telling_keys(rivals: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -1,0 +1,74 @@
+import itertools
+
+import pytest
+
+import lightning_marl as lm
+from lightning_marl.reports.records import read_records
+from lightning_marl.reports.study import game_settings, pool
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.labels import VARIANTS, method_label
+from lightning_marl.settings.presets import presets
+from lightning_marl.training.setups import setup_from
+from tests.released.test_meanings import FIRST, unpack
+from tests.reports.written import write_run
+from tests.toys import toy_fit
+
+# A preset may set these and leave the label as it is. So it may any number that no file in conf/alg sets.
+TUNING = {"policy", "activation", "optimizer", "reduction", "critic_clock", "cost", "warmup_policy", "ou_reset"}
+TUNING |= {"standardize_advantages", "standardize_observations", "standardize_rewards", "grad_clip", "max_correction"}
+TUNING |= {"epsilon", "tau", "updates_per_step", "warmup_frames"}
+
+
+def test_a_preset_only_tunes_or_else_changes_the_label():
+    named = {key for entry in catalogue.entries("alg").values() for key in entry.settings}
+    for name, preset in presets().items():
+        for option, value in preset["settings"].get("model", {}).items():
+            key = f"model.{option}"
+            if key in VARIANTS:
+                labels = {each: method_label({"algorithm": each, key: value}) for each in preset["algorithms"]}
+                assert any(label != each for each, label in labels.items()), f"{name}: VARIANTS lacks {key} {value}"
+                continue
+            is_number = all(type(each) in (int, float) for each in (value if isinstance(value, list) else [value]))
+            assert option in TUNING or (is_number and key not in named), f"{name}: add {key} to VARIANTS or TUNING"
+
+
+def test_a_name_alone_is_its_own_label():
+    for name, entry in catalogue.entries("alg").items():
+        assert method_label({"algorithm": name} | entry.settings) == name
+
+
+@pytest.mark.parametrize(
+    ("pair", "overrides", "label"),
+    [
+        ("ippo spread", {}, "ippo (shared weights)"),
+        ("ippo spread", {"preset": "none"}, "ippo"),
+        ("ippo pennies", {"model.critic": "all", "model.objective": "team"}, "ippo (team objective, central critic)"),
+        ("mappo soccer", {}, "mappo (zero-sum objective)"),
+        ("copg soccer", {}, "copg"),
+        ("lio cleanup", {}, "lio (actor-critic)"),
+        ("lio_ac cleanup", {}, "lio_ac"),
+        ("maddpg max_of_two", {}, "maddpg (others' stored actions)"),
+        ("lola pennies", {"model.rule": "cgd", "model.objective": "team"}, "lola (team objective) rule=cgd"),
+        ("lightning_marl:PPO spread", {}, "PPO (shared weights)"),
+    ],
+)
+def test_a_label_follows_the_settings_whoever_chose_them(pair, overrides, label):
+    assert method_label(catalogue.flatten(setup_from(*pair.split(), (), overrides).settings)) == label
+
+
+def test_a_run_names_its_variant_at_its_start_and_in_its_summary(capsys):
+    run = toy_fit("ippo", "spread", {"env.horizon": 2, "trainer.max_steps": 1})
+    assert "Method: ippo (shared weights)." in capsys.readouterr().err
+    assert '"method": "ippo (shared weights)"' in (run.path / "summary.json").read_text()
+
+
+def test_a_released_run_names_its_variant():
+    assert lm.load(unpack(FIRST, "ippo_continuous")).summary["method"] == "ippo (shared weights)"
+
+
+def test_a_report_names_the_variant_beside_other_settings_and_under_a_new_name():
+    for place, (shared, lr) in enumerate(itertools.islice(itertools.product((True, False), (1, 2)), 3)):
+        write_run(f"runs/{place}", [1], algorithm="ippo", settings={"model.share_weights": shared, "model.lr": lr})
+    for labels, name in ((None, "ippo"), ({"ippo": "IPPO"}, "IPPO")):
+        found = [method.label for method in pool(read_records("runs")[0], game_settings, labels).methods]
+        assert found == [f"{name} (shared weights) lr=1", f"{name} (shared weights) lr=2", name]

@@ -1,6 +1,7 @@
 """Keeping the run folder's record."""
 
 import json
+import time
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from lightning_marl.errors import DivergedError, RunError
 from lightning_marl.options import validated
+from lightning_marl.runs.figures import draw_figures
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.measurements import Report
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
@@ -21,13 +23,15 @@ from .checkpointing import Checkpointing
 
 # A step that is reported again keeps its other metrics. These may be absent on purpose, or are always written anew.
 NOT_KEPT = ("exact/", "probe/", "probe_stderr/", "train/diverged")
+MAX_DRAWING_SHARE = 0.05
+USUAL_DRAWING_SECONDS = 1.5  # assumed until the figures have been drawn once
 
 
 class Recording(AlgorithmCallback):
     """Writes metrics.jsonl, summary.json and the figures into the Trainer's `default_root_dir`.
 
     Args:
-        plots: draw the figures when training ends.
+        plots: draw the figures when training ends, and after checkpoints as often as a twentieth of the time allows.
     """
 
     @validated
@@ -35,6 +39,7 @@ class Recording(AlgorithmCallback):
         self.plots = plots
         self._folder: RunFolder | None = None  # set on rank 0 while training
         self._last_lines: list[str] = []
+        self._are_figures_old, self._drawing_due = False, 0.0
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:  # before the first evaluation, in which the run may be stopped
@@ -43,6 +48,19 @@ class Recording(AlgorithmCallback):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration > 0:
             self._open(trainer)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
+        """Here the checkpoint is on disk, and a signal may cut the drawing short."""
+        if self._folder is None or not self._are_figures_old or (began := time.monotonic()) < self._drawing_due:
+            return
+        self._are_figures_old = False
+        try:
+            metrics = self._folder.metrics.thinned_table()
+            if not metrics.empty:
+                draw_figures(metrics, self._folder.plots, self.algorithm.game, self.algorithm.run_info.scoring)
+        except Exception as error:  # noqa: BLE001  (a figure must not cost the run)
+            warnings.warn(f"The figures were not refreshed, and training goes on: {error}", stacklevel=2)
+        self._drawing_due = began + (time.monotonic() - began) / MAX_DRAWING_SHARE
 
     def on_report(self, report: Report) -> None:
         assert self._folder is not None
@@ -64,6 +82,7 @@ class Recording(AlgorithmCallback):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if self._folder is not None:
             self._folder.metrics.sync()
+            self._are_figures_old = self.plots
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         algorithm = self.algorithm
@@ -102,6 +121,7 @@ class Recording(AlgorithmCallback):
             folder, step = RunFolder(trainer.default_root_dir), self.algorithm.iteration
             self.refuse_to_overwrite(folder.metrics.path)
             self._folder = folder
+            self._drawing_due = time.monotonic() + USUAL_DRAWING_SECONDS / MAX_DRAWING_SHARE
             if step == 0:  # step 0 is evaluated again whenever training starts from it
                 step, self._last_lines = -1, []
             folder.metrics.keep_until(step, self._last_lines)

@@ -9,3 +9,5 @@ callbacks:
   checkpoint: lightning_marl.callbacks.checkpointing.Checkpointing
 # One section for each option that the algorithm lets a schedule move.
 schedule: lightning_marl.callbacks.schedule.Schedule
+# Added by --display.
+display: lightning_marl.callbacks.display.Display

@@ -35,8 +35,9 @@ Any option may also be written as NAME=VALUE, and a whole section as --model '{l
                    Its options are --CLASS.NAME; may be repeated
   --model.network CLASS, --model.critic_network CLASS
                    use an nn.Module of your own, such as my.py:Net. Its options are --model.network.NAME
+  --display        watch the game and the curves in a window while training
   --print_config   print every resolved setting with its source, and stop"""
-SWITCHES, PATHS = ("print_config", "auto_resume"), ("config", "out", "resume", "callback")
+SWITCHES, PATHS = ("print_config", "auto_resume", "display"), ("config", "out", "resume", "callback")
 
 
 @dataclass
@@ -51,6 +52,7 @@ class Words:
     resume: str | None
     print_config: bool
     auto_resume: bool
+    display: bool
 
 
 def options_help(arguments: list[str]) -> str:
@@ -82,14 +84,13 @@ def run(arguments: list[str]) -> None:
     from lightning_marl.training.cluster import is_first_rank
     from lightning_marl.training.fit import fit, resume
 
+    flags = [*words.flags, ("display", words.display)]
     try:
         if words.resume is None:
             names = words.algorithm, words.game
-            result = fit(
-                *names, out=words.out, config=words.config, overrides=words.flags, auto_resume=words.auto_resume
-            )
+            result = fit(*names, out=words.out, config=words.config, overrides=flags, auto_resume=words.auto_resume)
         else:
-            result = resume(words.resume, out=words.out, overrides=words.flags)
+            result = resume(words.resume, out=words.out, overrides=flags)
     except Interrupted as stop:
         if is_first_rank():
             print(f"Stopped. Continue with: {_resume_command(stop.path)}", file=sys.stderr)
@@ -114,8 +115,8 @@ def _read(arguments: list[str]) -> Words:
         flags.append(("callbacks", own["callback"]))
     algorithm, game = (*names, None, None)[:2]
     out, resume = ((None, *own[key])[-1] for key in ("out", "resume"))
-    print_config, auto_resume = (as_setting(key, ("false", *own[key])[-1] or True, bool) for key in SWITCHES)
-    return Words(algorithm, game, flags, own["config"], out, resume, print_config, auto_resume)
+    print_config, auto_resume, display = (as_setting(key, ("false", *own[key])[-1] or True, bool) for key in SWITCHES)
+    return Words(algorithm, game, flags, own["config"], out, resume, print_config, auto_resume, display)
 
 
 def _print_config(words: Words) -> None:

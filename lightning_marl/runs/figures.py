@@ -1,5 +1,6 @@
 """A run's figures, drawn from its saved metrics. Which ones exist follows from the columns."""
 
+import io
 import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -15,7 +16,7 @@ from lightning_marl.envs.beauty import BeautyContest
 from lightning_marl.envs.differential import DifferentialGame
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.matrix import MatrixGame
-from lightning_marl.errors import RunError
+from lightning_marl.files import write_atomically
 from lightning_marl.runs.gift_figure import draw_bars, gift_tables
 from lightning_marl.runs.strategy_figures import draw_joint_actions, mark_equilibria, mark_nash_guess
 
@@ -28,11 +29,9 @@ def draw_figures(
 ) -> None:
     """Given the game, also those figures that show its solution; given how it was scored, also its headline."""
     for name, figure in (*_figures(metrics, scoring), *_against_solution(metrics, game)):
-        try:
-            folder.mkdir(exist_ok=True)
-            figure.savefig(folder / f"{name}.png", dpi=130)
-        except OSError as error:
-            raise RunError(f"cannot write {folder / name}.png: {error.strerror}.") from error
+        content = io.BytesIO()
+        figure.savefig(content, format="png", dpi=130)
+        write_atomically(folder / f"{name}.png", content.getvalue())
 
 
 def _figures(metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None) -> Iterator[tuple[str, Figure]]:

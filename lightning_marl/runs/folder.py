@@ -73,7 +73,8 @@ class RunFolder:
         """What a process that was killed in `write_atomically` left behind."""
         own = [self.config, self.original_config, self.request, self.summary, self.metrics.path]
         partials = [path.with_name(path.name + PARTIAL_SUFFIX) for path in own]
-        inside = (folder.glob(f"*{PARTIAL_SUFFIX}") for folder in (self.checkpoints, self.frames, self.gifs))
+        folders = self.checkpoints, self.plots, self.frames, self.gifs
+        inside = (folder.glob(f"*{PARTIAL_SUFFIX}") for folder in folders)
         return [*filter(Path.exists, partials), *itertools.chain(*inside)]
 
     def write_config(self, settings: Mapping[str, Any]) -> None:

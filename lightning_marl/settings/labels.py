@@ -42,9 +42,8 @@ def distinguish(
     full = [str(each[name_key]) for each in rivals]
     names = [(renamed or {}).get(name) or imports.label(name).partition("#")[0] for name in full]
     labels = list(names)
-    kinds = [
-        (name, _variant(each) if name_key == "algorithm" else "") for name, each in zip(names, rivals, strict=True)
-    ]
+    variants = [_variant(each) if name_key == "algorithm" else "" for each in rivals]
+    kinds = list(zip(names, variants, strict=True))
     for name, variant in set(kinds):
         places = [place for place, each in enumerate(kinds) if each == (name, variant)]
         keys = _telling_keys([rivals[place] for place in places])

@@ -31,6 +31,7 @@ ELSEWHERE = {
     "env": "name the game as the second word after fit, or as 'game' in a file.",
     "callback": "give --callback on the command line, or a list 'callbacks' in a file.",
     "allow": "give --allow on the command line. A file cannot consent for you.",
+    "display": "give --display to the command fit. No file and no sweep opens a window.",
     "seed_everything": "use seed, and seeds for several.",
     "defaults": "there are no config groups. Give --config several times, and later files win.",
     **dict.fromkeys(("m", "multirun"), "write the grid in a file, and run lightning-marl sweep FILE."),

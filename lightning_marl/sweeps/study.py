@@ -13,6 +13,7 @@ from lightning_marl.formatting import counted
 from lightning_marl.reports.report import report
 from lightning_marl.reports.study import listed
 from lightning_marl.runs.folder import RunFolder
+from lightning_marl.settings.labels import method_label
 from lightning_marl.sweeps.cells import BUDGET, CELLS, Cell, refuse_stale
 from lightning_marl.sweeps.local import environments, train_locally
 from lightning_marl.sweeps.plan import SlurmOptions
@@ -98,6 +99,7 @@ class SweepRun:
         varied = dict.fromkeys(key for cell in self.cells for key in cell.point)
         rows = [
             {"cell": cell.name, "algorithm": cell.settings["algorithm"], "game": cell.settings["game"]}
+            | {"method": method_label(cell.settings)}
             | {key: cell.point.get(key, cell.settings.get(key)) for key in varied}
             | {"seed": cell.settings["seed"], "seeds": cell.settings["seeds"], "steps": cell.settings[BUDGET]}
             | {"status": _status(cell, queued), "path": cell.task.path, "log": cell.task.log}

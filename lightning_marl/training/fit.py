@@ -24,7 +24,7 @@ from lightning_marl.runs.checkpoints import LAST
 from lightning_marl.runs.folder import IDENTITY, RunFolder
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.summary import write_summary
-from lightning_marl.settings.catalogue import flatten
+from lightning_marl.settings.catalogue import base, flatten, import_class
 from lightning_marl.settings.cli import Setup
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.flags import Overrides, as_pairs
@@ -33,6 +33,7 @@ from lightning_marl.settings.labels import departures, method_label
 from lightning_marl.settings.request import Paths
 from lightning_marl.settings.sources import Source
 from lightning_marl.training.cluster import RankGroup, joined
+from lightning_marl.training.display import DISPLAY, split_display, window_for
 from lightning_marl.training.launcher import STOP_SIGNALS, run_ranks
 from lightning_marl.training.memory import explaining_training_memory
 from lightning_marl.training.preflight import agreed_setup
@@ -71,7 +72,7 @@ def fit(
         auto_resume: if `out` already holds this run, continue it, so that a restarted job can repeat the call.
         weights: a run folder or checkpoint whose networks to start from.
         config: one YAML file or several.
-        overrides: settings by flag name, such as {"model.lr": 0.01}.
+        overrides: settings by flag name, such as {"model.lr": 0.01}. {"display": True} opens a window to watch.
         callbacks, loggers: Lightning objects to add, unless `fit` has to start further processes.
     """
     chosen = {
@@ -80,19 +81,20 @@ def fit(
     if checked("auto_resume", auto_resume, bool) and out is None:
         raise ConfigError("auto_resume needs --out, the folder in which a restarted job finds its run.")
 
-    given = overrides if isinstance(overrides, Source) else [*as_pairs(overrides or {}), *chosen.items()]
+    display, overrides = split_display(overrides)
+    given = overrides if isinstance(overrides, Source) else [*as_pairs(overrides), *chosen.items()]
     requested = partial(setup_from, algorithm, game, config, given)
-    with ready_to_train(), joined() as job:
+    with ready_to_train(), joined() as job, window_for(job, display) as window:
         if auto_resume and out is not None and job.lead(lambda: _holds_run(RunFolder(expanded(out)))):
             with _locked(job, lambda: RunFolder(expanded(out))) as (folder, locks):
-                _continue(job, folder, locks, lambda run: repeated_setup(run, requested), callbacks, loggers)
+                _continue(job, folder, locks, lambda run: repeated_setup(run, requested), callbacks, loggers, window)
             return Run(folder.path)
         setup = agreed_setup(job, requested, callbacks, loggers)
         with job.together():
             start_from_weights(setup)
         with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
             job.lead(lambda: _begin(folder, setup))
-            _train(job, setup, folder, None, locks, callbacks, loggers)
+            _train(job, setup, folder, None, locks, callbacks, loggers, window)
     return Run(folder.path)
 
 
@@ -109,7 +111,8 @@ def resume(
     A folder, or its last.ckpt, continues in place. Any other checkpoint, or any run given `out`, continues in a
     new folder and leaves the old one as it is.
     """
-    with ready_to_train(), joined() as job:
+    display, changes = split_display(overrides)
+    with ready_to_train(), joined() as job, window_for(job, display) as window:
         with job.together():
             run = Run(path)
             if run.path.name == LAST and run._folder is not None:
@@ -117,13 +120,13 @@ def resume(
         if out is None and run.path.is_dir():
             with _locked(job, lambda: RunFolder(run.path)) as (folder, locks):
                 job.lead(lambda: refuse_another_trial(folder))
-                _continue(job, folder, locks, lambda run: resumed_setup(run, overrides or {}), callbacks, loggers)
+                _continue(job, folder, locks, lambda run: resumed_setup(run, changes), callbacks, loggers, window)
         else:
-            setup = agreed_setup(job, lambda: resumed_setup(run, overrides or {}), callbacks, loggers)
+            setup = agreed_setup(job, lambda: resumed_setup(run, changes), callbacks, loggers)
             with _locked(job, lambda: _new_folder(setup, out)) as (folder, locks):
                 job.lead(lambda: _begin(folder, setup, run))
                 del run._checkpoint  # a cache, which can hold a whole replay buffer
-                _continue(job, folder, locks, lambda _: setup, callbacks, loggers)
+                _continue(job, folder, locks, lambda _: setup, callbacks, loggers, window)
     return Run(folder.path)
 
 
@@ -148,8 +151,11 @@ def train_here(
     checkpoint: Path | None,
     callbacks: Sequence[Callback] = (),
     loggers: Sequence[Logger] = (),
+    window: Path | None = None,
 ) -> None:
-    """This process's part of the training."""
+    """This process's part of the training. `window` is the folder in which an open window looks for scenes."""
+    if window is not None:
+        callbacks = [*callbacks, import_class(base()[DISPLAY])(window)]
     model, trainer = setup.model, build_trainer(setup, folder.path, [*callbacks, _EndAgain()], loggers)
     for each in trainer.checkpoint_callbacks:
         # A logger's folder changes with each resumption, and ModelCheckpoint would forget its best model.
@@ -204,6 +210,7 @@ def _continue(
     build: Callable[[Run], Setup],
     callbacks: Sequence[Callback],
     loggers: Sequence[Logger],
+    window: Path | None,
 ) -> None:
     """Take the run in a locked folder from wherever it stands to its end."""
     with job.together():
@@ -216,7 +223,7 @@ def _continue(
     checkpoint = run._checkpoint and folder.checkpoints / LAST
     del run._checkpoint  # a cache, which can hold a whole replay buffer
     if trains:
-        _train(job, setup, folder, checkpoint, locks, callbacks, loggers)
+        _train(job, setup, folder, checkpoint, locks, callbacks, loggers, window)
 
 
 def _prepare(run: Run, folder: RunFolder, setup: Setup) -> bool:
@@ -253,12 +260,13 @@ def _train(
     locks: list[int],
     callbacks: Sequence[Callback],
     loggers: Sequence[Logger],
+    window: Path | None,
 ) -> None:
     if process_count(flatten(setup.settings)) == job.size:
         job.use_device(setup.device_type)
-        train_here(setup, folder, checkpoint, callbacks, loggers)
+        train_here(setup, folder, checkpoint, callbacks, loggers, window)
         return
-    arguments = ["-m", "lightning_marl.training.rank", str(folder.path), str(checkpoint or "")]
+    arguments = ["-m", "lightning_marl.training.rank", str(folder.path), str(checkpoint or ""), str(window or "")]
     statuses = run_ranks(arguments, setup.settings["trainer"]["devices"], locks)
     # A rank that a signal reached before training began was ended by it, and has a negative status.
     signals = [number for number in STOP_SIGNALS if 128 + number in statuses or -number in statuses]

@@ -1,4 +1,4 @@
-"""One process of a run on several devices: python -m lightning_marl.training.rank FOLDER CHECKPOINT."""
+"""One process of a run on several devices: python -m lightning_marl.training.rank FOLDER CHECKPOINT WINDOW."""
 
 import sys
 from pathlib import Path
@@ -14,8 +14,9 @@ from lightning_marl.training.resuming import prepared_setup
 from lightning_marl.training.strategy import explaining_lost_ranks
 
 
-def main(path: str, checkpoint: str) -> int:
+def main(path: str, checkpoint: str, window: str) -> int:
     folder = RunFolder(path)
+    start, scenes = (Path(each) if each else None for each in (checkpoint, window))
     with ready_to_train():
         setup = prepared_setup(folder, checkpoint)
         if not checkpoint:
@@ -23,7 +24,7 @@ def main(path: str, checkpoint: str) -> int:
         join_ranks(setup.device_type)
         try:
             with explaining_lost_ranks():
-                train_here(setup, folder, Path(checkpoint) if checkpoint else None)
+                train_here(setup, folder, start, window=scenes)
         except Interrupted as stop:
             return 128 + stop.signal_number
         except DivergedError:

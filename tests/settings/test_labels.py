@@ -9,7 +9,7 @@ from lightning_marl.settings import catalogue
 from lightning_marl.settings.labels import VARIANTS, method_label
 from lightning_marl.settings.presets import presets
 from lightning_marl.training.setups import setup_from
-from tests.released.test_meanings import FIRST, unpack
+from tests.released.test_released import RELEASES, unpack
 from tests.reports.written import write_run
 from tests.toys import toy_fit
 
@@ -63,7 +63,7 @@ def test_a_run_names_its_variant_at_its_start_and_in_its_summary(capsys):
 
 
 def test_a_released_run_names_its_variant():
-    assert lm.load(unpack(FIRST, "ippo_continuous")).summary["method"] == "ippo (shared weights)"
+    assert lm.load(unpack(RELEASES[0], "ippo_continuous")).summary["method"] == "ippo (shared weights)"
 
 
 def test_a_report_names_the_variant_beside_other_settings_and_under_a_new_name():

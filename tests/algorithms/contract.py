@@ -35,6 +35,8 @@ REASONERS = [
 VARIANTS = {
     # With ReLU one of its tiny critics is all but dead, and Adam is unstable where every gradient is near 0.
     "mappo": ("mappo", {"model.activation": "tanh"}),
+    # A Q-network waits for its first reward, which a few steps of `coin` do not always bring.
+    **{name: (name, {"game": "spread", "env.actions": "discrete"}) for name in ("iql", "seql")},
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
     "table": ("lola", {"model.policy": "table", "model.reduction": "episodes"}),
     "zero_sum": ("mavpg", {"model.objective": "zero_sum", "model.solver_reuse": True, "model.tabulate": True}),

@@ -175,7 +175,7 @@ def test_the_later_file_wins_whichever_was_saved(order, lr):
 @pytest.mark.parametrize(
     ("key", "text", "message"),
     [
-        ("model.critic_lr", "0,01", r"write 0\.01 for one number\.$"),
+        ("model.entropy_coef", "0,01", r"write 0\.01 for one number\.$"),
         ("model.lr", "0,01", r"write 0\.01 for one number, or \[0,01\] for a list"),
     ],
 )

@@ -30,7 +30,7 @@ def test_the_command_loads_a_bare_checkpoint_into_networks_and_targets_and_start
     shutil.copy(source.path / "checkpoints/last.ckpt", "bare.ckpt")
     flags = [f"--{key}={value}" for key, value in (SMALL_RUN | FROZEN | {"model.hidden": "6,5"}).items()]
     assert main(["fit", "maddpg", "spread", "--weights=bare.ckpt", "--seed=3", "--seeds=2", "--out=new", *flags]) == 0
-    assert "Started from the weights of bare.ckpt: actor, critic" in capsys.readouterr().out
+    assert "Started from the weights of bare.ckpt: reward_unit, actor, critic" in capsys.readouterr().out
     old, new = saved_state(source), saved_state(lm.load("new"))
     # Training changes a critic's units even at a rate of 0, so it is compared before the first step.
     loaded = started("maddpg", "bare.ckpt", seed=3, seeds=2).state_dict()
@@ -79,11 +79,12 @@ def test_input_statistics_and_curiosity_come_along():
     for name in (name for name in new if "optimizer." not in name):
         assert torch.equal(new[name], saved[name.removeprefix("target_")]), name
     with pytest.raises(lm.ConfigError, match=r"their q is .* on standardised inputs, and this run needs .* on raw"):
-        started("iql", old.path)
+        started("iql", old.path, **{"model.input_norm": "none"})
 
 
-def test_weights_from_raw_inputs_go_on_seeing_raw_inputs(source):
-    model = started("maddpg", source.path, seed=3, **{"model.input_norm": "batch"})
+def test_weights_from_raw_inputs_go_on_seeing_raw_inputs():
+    raw = small_fit("maddpg", overrides={"model.input_norm": "none"})
+    model = started("maddpg", raw.path, seed=8)
     assert torch.equal(train(model, 1).actor.standardiser(inputs := 9 * torch.ones(1, 3, 2, 18)), inputs)
 
 

@@ -35,7 +35,7 @@ def test_each_critic_learns_at_its_own_rate(kind):
 
 @pytest.mark.parametrize("options", [{"critic_lr": [0.1] * 3}, {"critic_lr": [0.1, 0.2], "share_weights": True}])
 def test_critic_rates_that_do_not_fit_the_agents_are_refused(options):
-    with pytest.raises(OptionError, match="^critic_lr "):
+    with pytest.raises(OptionError, match=r"^critic_lr "):
         lm.PPO(Corridor(), **options)
 
 

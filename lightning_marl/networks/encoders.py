@@ -43,7 +43,7 @@ class PictureEncoder(nn.Module):
 
 
 class TreeEncoder(nn.Module):
-    """Replaces each of the `pictures` in rows side by side with its features, and passes the other parts on.
+    """Maps rows side by side to `FEATURES` numbers for each of their `pictures`, and as many for all other parts.
 
     Attributes:
         size: its outputs for one row.
@@ -52,11 +52,18 @@ class TreeEncoder(nn.Module):
     def __init__(self, tree: Tree, pictures: Sequence[Part], filters: int, activation: Activation) -> None:
         super().__init__()
         self.sizes = tree.sizes
-        self.parts = nn.ModuleList(
-            PictureEncoder(part, filters, activation) if part in pictures else nn.Identity() for part in tree.parts
-        )
-        self.size = sum(FEATURES if part in pictures else part.size for part in tree.parts)
+        self.is_picture = [part in pictures for part in tree.parts]
+        self.encoders = nn.ModuleList(PictureEncoder(part, filters, activation) for part in pictures)
+        # A few raw numbers would be drowned out by a picture's features, so the other parts get as many.
+        if others := tree.size - sum(part.size for part in pictures):
+            self.encoders.append(nn.Sequential(nn.Linear(others, FEATURES), nn.Tanh()))
+        self.size = FEATURES * len(self.encoders)
 
     def forward(self, rows: Tensor) -> Tensor:
-        parts = rows.reshape(-1, sum(self.sizes)).split(self.sizes, -1)
-        return torch.cat([encode(x) for encode, x in zip(self.parts, parts, strict=True)], -1).reshape(len(rows), -1)
+        parts = list(zip(rows.reshape(-1, sum(self.sizes)).split(self.sizes, -1), self.is_picture, strict=True))
+        inputs = [x for x, is_picture in parts if is_picture]
+        if len(self.encoders) > len(inputs):
+            inputs.append(torch.cat([x for x, is_picture in parts if not is_picture], -1))
+        return torch.cat([encode(x) for encode, x in zip(self.encoders, inputs, strict=True)], -1).reshape(
+            len(rows), -1
+        )

@@ -103,6 +103,7 @@ games: [cleanup, escape_room, escape_room_asymmetric, ipd_lio, ipd]
 settings:
   model:
     reward_scale: 1.0
+    standardize_observations: false
 ---
 # The default is the authors' value for Cleanup, which is too little guilt to give up a point for.
 name: inequity_aversion-escape_room

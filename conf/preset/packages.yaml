@@ -17,7 +17,7 @@ settings:
     end: 0.05
     steps: 300
   trainer:
-    max_steps: 500
+    max_steps: 700
   evaluation:
     every: 100
     episodes: 200

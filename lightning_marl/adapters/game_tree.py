@@ -26,7 +26,7 @@ class GameTree:
         utility: OpenSpiel's name for how the returns are related, such as ZERO_SUM.
     """
 
-    def __init__(self, game: Any, observe: Callable[[Any, int], Any], most: int) -> None:
+    def __init__(self, game: Any, observe: Callable[[Any, int], Any], num_actions: int, most: int) -> None:
         self._pyspiel = pyspiel = require("pyspiel", "openspiel")
         kind, types = game.get_type(), pyspiel.GameType
         if kind.chance_mode == types.ChanceMode.SAMPLED_STOCHASTIC:
@@ -41,7 +41,7 @@ class GameTree:
         self._names = list(found)
         players, observations, actions, _ = zip(*found.values(), strict=True)
         self.players, self.observations = np.array(players), np.array(observations)
-        self.legal = np.zeros((len(found), game.num_distinct_actions()), bool)
+        self.legal = np.zeros((len(found), num_actions), bool)
         for row, own in zip(self.legal, actions, strict=True):
             row[own] = True
 

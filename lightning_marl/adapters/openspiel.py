@@ -49,7 +49,7 @@ class OpenSpielGame(TaskGame):
             match = self._make(False)
             if self.horizon != match.game.max_game_length():
                 raise NoTreeError("a time limit cuts the game")
-            self._tree = GameTree(match.game, match.observe, most)
+            self._tree = GameTree(match.game, match.observe, self.action_size, most)
         return self._tree
 
     def _opener(self, task: Task, arguments: Arguments) -> Opener:
@@ -85,7 +85,7 @@ class _Match(SingleEnv):
             parameters, horizon = game.get_parameters(), max(1, horizon - TIME_LIMITED[kind.short_name])
             self.game = pyspiel.load_game(kind.short_name, parameters | {"horizon": parameters["horizon"] + 1})
         self._pyspiel = pyspiel
-        count, actions = len(self._players), Discrete(game.num_distinct_actions())
+        count, actions = len(self._players), Discrete(_num_actions(game))
         agents = tuple(f"agent_{player}" for player in self._players)
         shape = tuple(getattr(game, f"{self._view}_shape")())
         # OpenSpiel's planes come first, and its tensors of other ranks are no boards.
@@ -132,6 +132,15 @@ class _Match(SingleEnv):
             frame.legal[row, player] = False
             if state.is_simultaneous_node() or player == state.current_player():
                 frame.legal[row, player, state.legal_actions(player)] = True
+
+
+def _num_actions(game: Any) -> int:
+    """The stated number, unless the first move offers more, as that of chat_game does."""
+    state = game.new_initial_state()
+    while state.is_chance_node():
+        state.apply_action(state.chance_outcomes()[0][0])
+    offered = [] if state.is_terminal() or state.is_simultaneous_node() else state.legal_actions()
+    return int(max(game.num_distinct_actions(), max(offered, default=0) + 1))
 
 
 def _view(pyspiel: Any, kind: Any) -> str:

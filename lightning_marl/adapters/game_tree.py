@@ -13,6 +13,10 @@ class NoTreeError(Exception):
     """The game has no tree to compute with. The message says why."""
 
 
+class LargeTreeError(NoTreeError):
+    """The tree exceeds the limit that was asked for."""
+
+
 class GameTree:
     """Lists every information state. Joint moves are spread over turns, in which no player sees another's choice.
 
@@ -96,5 +100,5 @@ def _require_few_histories(game: Any, most: int) -> None:
         for state in level:
             moves.append(state.legal_actions())
             if (count := count + len(moves[-1])) > most:
-                raise NoTreeError(f"the game has more than {most:,} histories")
+                raise LargeTreeError(f"the game has more than {most:,} histories")
         level = [state.child(action) for state, actions in zip(level, moves, strict=True) for action in actions]

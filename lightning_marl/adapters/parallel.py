@@ -74,9 +74,9 @@ class SimulatorEnvs(ParallelEnvs):
         terminated = out | (playing & self._tensor(frame.replaced)) | (away & done[..., None])
         present = self._tensor(frame.present) & (running & ~done)[..., None] & ~out
         # A truncated agent bootstraps from its final observation, though the next step shows it nothing.
-        final = self.view(self._shown(frame, present | (playing & ~away & (done[..., None] | ~terminated))))
+        final = self._shown(frame, present | (playing & ~away & (done[..., None] | ~terminated)))
         replaced = self._tensor(frame.terminated | frame.replaced)
-        own_done, waiting = terminated | (playing & ~present & ~away), playing & ~terminated & ~final.present
+        own_done, waiting = terminated | (playing & ~present & ~away), playing & ~terminated & ~final["present"]
         endings = Endings(terminated, own_done, waiting, self._tensor(frame.counted) & done)
         self._counted = endings.counted
         all_terminated = done & terminated.any(-1) & (terminated == playing).all(-1)
@@ -85,7 +85,7 @@ class SimulatorEnvs(ParallelEnvs):
         following = Position(
             state, self.view(state), step_count, now.episodes, None if now.ended is None else now.ended | done
         )
-        return following, StepResult(action, transition, final, endings)
+        return following, StepResult(action, transition, self.view(final), endings)
 
     def restart(self, now: Position, done: Tensor, noise: Tensor, draws: State) -> State:
         if not done.any():

@@ -52,8 +52,8 @@ class ReplayBuffer:
         if (waiting := batch.get(("next", "agents", "waiting"), None)) is not None:
             earlier = None
             if self.has_waits:
-                slots = torch.arange(self._written - self._envs, self._written, device=reward.device) % self.capacity
-                earlier = self._storage.get(slots)["turn"].permute(1, 0)
+                last = torch.arange(self._written - self._envs, self._written, device=reward.device) % self.capacity
+                earlier = self._storage.get(last)["turn"].permute(1, 0)
             rows["turn"] = turns_so_far(batch, reward, gamma, earlier)
             self.has_waits |= bool(waiting.any())
         rows = rows.set(REWARD, reward[..., None]).permute(2, 1, 0).flatten(0, 1)

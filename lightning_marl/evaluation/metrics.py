@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.adapters.game_tree import GameTree, NoTreeError
+from lightning_marl.adapters.game_tree import GameTree, LargeTreeError, NoTreeError
 from lightning_marl.adapters.openspiel import OpenSpielGame
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.gifts import add_gift_events
@@ -124,6 +124,8 @@ def why_not_exact(game: Game, policies: Sequence[Policy], requested: bool = Fals
             return "a policy has memory or states no probabilities"
         try:
             game.tree(MAX_HISTORIES if requested else USUAL_HISTORIES)
+        except LargeTreeError as reason:
+            return str(reason) if requested else f"{reason}. Set evaluation.exact to true for up to {MAX_HISTORIES:,}"
         except NoTreeError as reason:
             return str(reason)
         return None

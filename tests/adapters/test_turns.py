@@ -191,3 +191,12 @@ def test_nash_conv_of_a_network_beside_a_fixed_seat_agrees_with_openspiels_pytho
 def test_there_is_no_nash_conv_where_it_would_be_slow_or_wrong(task, options, words):
     game = spiel(task, **options)
     assert words in why_not_exact(game, uniform_collector(game).policies())
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("algorithm", ["ippo", "iql"])
+def test_the_second_player_learns_to_exploit_uniform_play(algorithm):
+    """In Kuhn poker, its best response gains 13/24 over playing uniformly too."""
+    settings = {"env.task": "kuhn_poker(players=2)", "opponents.agent_0": "uniform", "recording.plots": False}
+    run = lm.fit(algorithm, "openspiel", seed=100, overrides=settings | {"trainer.max_steps": 60})
+    assert run.summary["seeds"][0]["metrics"]["exact/gain/agent_1"] < 0.15

@@ -1,7 +1,7 @@
 """Observations in Gymnasium's spaces as flat vectors, and the parts that those consist of."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -36,7 +36,7 @@ class Observations:
         self._agent, self._space, self._max_items, self.padded = agent, space, max_items or 0, False
         self._picture_size, self.shrinks = picture_size, False
         # PettingZoo wraps an observation in a Dict only to put a mask beside it.
-        self.parts = tuple(self._parts(parts_of(space)[0] if only_masked else space, ()))
+        self.parts = tuple(self._parts(cast(Any, space)["observation"] if only_masked else space, ()))
         self.size = sum(part.size for part in self.parts)
 
     def flat(self, observation: Any) -> Numbers:
@@ -102,7 +102,7 @@ class Observations:
             slots[k, 0], slots[k, 1:] = 1, self._flat(f"{key}, item {k},", space.feature_space, item)
         return slots.ravel()
 
-    def _flat_alternative(self, key: str, space: spaces.OneOf, value: Any) -> Numbers:
+    def _flat_alternative(self, key: str, space: Any, value: Any) -> Numbers:
         """Which alternative it is, and then a place for each."""
         if not (is_array(value) and len(value) == 2 and value[0] in range(len(space))):
             raise RunError(f"the environment's {key} is {value!r:.200}, which is not in {space}.")

@@ -1,5 +1,6 @@
 """Observations keep their structure up to the networks, and pictures of bytes stay bytes in batches."""
 
+import inspect
 from functools import partial
 
 import numpy as np
@@ -245,8 +246,8 @@ def test_an_earlier_releases_run_goes_on_reading_vectors():
 def test_every_method_trains_on_a_camera_beside_other_parts(name):
     continuous = lm.Box in algorithm_class(name).action_kinds
     typed = {"model.objective": "zero_sum"} if name == "copg" else {}
-    sizes = toy_sizes(name, "pettingzoo") | {"trainer.max_steps": 3}
-    run = fit(name, typed | sizes, switch=True, continuous=continuous)
+    sizes = {key: size for key, size in toy_sizes(name, "pettingzoo").items() if "curiosity" not in key}
+    run = fit(name, typed | sizes | {"trainer.max_steps": 3}, switch=True, continuous=continuous)
     networks = list(run._algorithm().networks)
     assert run.summary["status"] == "finished"
     assert {"Conv2d" in repr(each) for each in networks} == {True}
@@ -256,12 +257,12 @@ def test_every_method_trains_on_a_camera_beside_other_parts(name):
 @pytest.mark.parametrize(
     ("algorithm", "steps", "model", "arguments"),
     [
-        ("ippo", 40, {}, {"shape": [210, 160, 3]}),
+        ("ippo", 20, {}, {"shape": [210, 160, 3]}),
         ("ippo", 40, {}, {"shape": [40, 40], "blind": True}),
-        ("mappo", 100, {}, {"shape": [4, 24, 30], "rows_axis": 1, "dtype": "float32", "switch": True}),
+        ("mappo", 50, {}, {"shape": [4, 24, 30], "rows_axis": 1, "dtype": "float32", "switch": True}),
         ("ippo", 60, {"model.policy": "gru"}, {}),
-        ("iql", 20, {}, {"switch": True}),
-        ("masac", 20, {}, {"continuous": True}),
+        ("iql", 12, {}, {"switch": True}),
+        ("maddpg", 10, {}, {"continuous": True}),
         ("lio", 60, {}, {}),
     ],
 )
@@ -269,3 +270,25 @@ def test_pictures_are_learned_from_with_no_flag(algorithm, steps, model, argumen
     settings = {"env.task": Beacons, "env.arguments": arguments, "trainer.max_steps": steps, "evaluation.every": 0}
     run = lm.fit(algorithm, "pettingzoo", seed=100, overrides=settings | model | {"recording.plots": False})
     assert run.summary["seeds"][0]["metrics"]["eval/team_return"] > 7
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("algorithm", "overrides"),
+    [
+        ("mappo", {"trainer.devices": 2, "model.num_envs": 4}),
+        ("ippo", {"trainer.precision": 64, "env.workers": 1, "model.rollout_steps": 3, "model.trace_decay": 0.5}),
+        (
+            "iql",
+            {"model.policy": "lstm", "model.curiosity": "rnd", "model.share_weights": True, "model.agent_id": True},
+        ),
+        ("lineup", {"model.methods": ["iql", "maddpg"]}),
+    ],
+)
+def test_bytes_pass_through_other_set_ups_and_a_saved_run_takes_a_seat(algorithm, overrides):
+    task = f"{inspect.getfile(Beacons)}:Beacons"  # Further processes cannot import the tests as a package.
+    run = fit(algorithm, overrides | {"env.task": task, "trainer.max_steps": 2}, switch=True)
+    against = fit(
+        "maddpg", {"opponents.scout_1": str(run.path), "trainer.max_steps": 2, "model.critic": "own"}, switch=True
+    )
+    assert (run.summary["status"], against.summary["status"]) == ("finished", "finished")

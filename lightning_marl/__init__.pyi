@@ -26,6 +26,8 @@ from .algorithms.reinforce import Reinforce as Reinforce
 from .algorithms.rommeo import ROMMEO as ROMMEO
 from .algorithms.stein_team import SteinTeam as SteinTeam
 from .data.collector import Collector as Collector
+from .envs.actions import Box as Box
+from .envs.actions import Discrete as Discrete
 from .envs.actions import Product as Product
 from .envs.beauty import BeautyContest as BeautyContest
 from .envs.cleanup.game import Cleanup as Cleanup
@@ -33,8 +35,6 @@ from .envs.coin import CoinGame as CoinGame
 from .envs.differential import DifferentialGame as DifferentialGame
 from .envs.escape_room import AsymmetricEscapeRoom as AsymmetricEscapeRoom
 from .envs.escape_room import EscapeRoom as EscapeRoom
-from .envs.game import Box as Box
-from .envs.game import Discrete as Discrete
 from .envs.game import Finite as Finite
 from .envs.game import Game as Game
 from .envs.game import Outcome as Outcome

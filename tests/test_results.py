@@ -113,8 +113,11 @@ def test_every_algorithm_and_game_has_a_row():
 def test_every_preset_is_run_to_its_end():
     claims = [check for check in reproduce.every_claim().values() if isinstance(check, Claim)]
     whole = [(x.algorithm, x.game, dict(x.overrides)) for x in claims if "trainer.max_steps" not in x.overrides]
-    rows = re.findall(r"^\| `(?:cleanup|curiosity|gda-lq|maddpg-spread)` \| `(\w+)` \| `(\w+)`", PAGE, re.MULTILINE)
+    rows = re.findall(
+        r"^\| `(?:cleanup|count-far_corner|gda-lq|maddpg-spread)` \| `(\w+)` \| `(\w+)`", PAGE, re.MULTILINE
+    )
     whole += [(algorithm, game, {}) for algorithm, game in rows]  # these claims are functions
     whole.append((PISTONBALL.algorithm, PISTONBALL.game, dict(PISTONBALL.overrides)))
+    whole.append(("mappo", "vmas", {"env.task": "navigation"}))
     taken = {source.name for run in whole for source in shipped_sources(*run)}
     assert taken >= {PRESET + name for name in presets()}

@@ -20,7 +20,7 @@ def navigation() -> list[Row]:
     claim = Claim("mappo", "vmas", 1, [], settings | {"evaluation.episodes": EPISODES}, "`navigation`", limit=600)
     run = claim.train()
     work = {"seed": FIRST_SEED, "frames": run.summary["frames"], "episodes": EPISODES, "arguments": AS_BENCHMARL}
-    command = [peers.python_of("benchmarl"), "-m", "benchmarks.peers.benchmarl_navigation", json.dumps(work)]
+    command = [str(peers.python_of("benchmarl")), "-m", "benchmarks.peers.benchmarl_navigation", json.dumps(work)]
     printed = subprocess.run(command, cwd=peers.HERE.parents[1], check=True, stdout=subprocess.PIPE, text=True).stdout
     theirs = float(printed.split()[-1])
     measure = Measure(f"return per agent; BenchMARL's is {number(theirs)}", mean_of("eval/return/"))

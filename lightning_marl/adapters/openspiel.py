@@ -11,8 +11,9 @@ from lightning_marl.adapters.game_tree import GameTree, NoTreeError
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Frame, Layout, Opener
 from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
+from lightning_marl.envs.actions import Discrete
 from lightning_marl.envs.drawing import lettered
-from lightning_marl.envs.game import Discrete, Image
+from lightning_marl.envs.game import Image
 from lightning_marl.errors import ConfigError, OptionError, RunError, suggestion
 from lightning_marl.functional.trees import Part
 

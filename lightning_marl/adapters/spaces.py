@@ -92,7 +92,7 @@ def _rows(mask: Any) -> list[Any]:
     return [row for part in mask for row in _rows(part)] if _is_nested(mask) else [mask]
 
 
-def parts_of(space: spaces.Dict | spaces.Tuple) -> list[Space]:
+def parts_of(space: "spaces.Dict[Any] | spaces.Tuple[Any]") -> list[Space]:
     return list(space.values() if isinstance(space, spaces.Dict) else space)
 
 

@@ -25,7 +25,8 @@ from lightning_marl.adapters.simulator import (
     SimulatorRequest,
 )
 from lightning_marl.adapters.tasks import USUAL_TIMEOUT, Arguments, Task, TaskGame, Timeout
-from lightning_marl.envs.game import Box, Discrete, Horizon, Image
+from lightning_marl.envs.actions import Box, Discrete
+from lightning_marl.envs.game import Horizon, Image
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.functional.trees import Part
 from lightning_marl.options import Fraction, validated

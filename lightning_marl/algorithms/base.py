@@ -20,9 +20,9 @@ from lightning_marl.algorithms.parts.copying import copied, copy_rows, describe
 from lightning_marl.algorithms.parts.tunable import Tunable
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
-from lightning_marl.envs.actions import ActionSpace, Product
+from lightning_marl.envs.actions import ActionSpace, Discrete, Product
 from lightning_marl.envs.contract import require_shapes
-from lightning_marl.envs.game import Discrete, Game
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError, RunError
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream

@@ -10,7 +10,8 @@ from lightning_marl.algorithms.off_policy import NEAR_ZERO, OffPolicy
 from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import Stream, normal
 from lightning_marl.functional.targets import smoothed, td_target

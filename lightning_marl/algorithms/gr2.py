@@ -18,7 +18,8 @@ from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.parts.stein import SVGD, Particles, ValueParticles
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.functional.soft import poisson_weights, soft_maximum, soft_value
 from lightning_marl.functional.stein import Space
 from lightning_marl.functional.streams import Stream, normal

@@ -12,8 +12,8 @@ from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.likeness import unlike_agents
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.actions import Product
-from lightning_marl.envs.game import Discrete, Game
+from lightning_marl.envs.actions import Discrete, Product
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream, mask_logits
 from lightning_marl.functional.targets import best_value, greedy_one_hot, shared_experience_weights, td_target

@@ -14,8 +14,8 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.data.statistics import by_agent
-from lightning_marl.envs.actions import Product
-from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.envs.actions import Box, Discrete, Product
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream
 from lightning_marl.policies.combined import Colleagues, combine

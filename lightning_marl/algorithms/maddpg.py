@@ -10,8 +10,8 @@ from lightning_marl.algorithms.off_policy import NEAR_ZERO, OffPolicy
 from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.actions import Product
-from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.envs.actions import Box, Discrete, Product
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.streams import Stream, mask_logits, normal
 from lightning_marl.functional.targets import greedy_one_hot, smoothed, straight_through_gumbel, td_target

@@ -11,7 +11,8 @@ from lightning_marl.algorithms.parts.critic import CriticOptimizer, frozen_copy,
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.stein import SVGD, Particles, ValueParticles
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.functional.soft import soft_value
 from lightning_marl.functional.stein import Space
 from lightning_marl.functional.streams import Stream, normal

@@ -24,7 +24,8 @@ from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, s
 from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.replay_buffer import ReplayBuffer
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.heads import Heads
 from lightning_marl.functional.seats import seated

@@ -17,8 +17,8 @@ from lightning_marl.algorithms.parts.rollout import Rollout, every_state
 from lightning_marl.algorithms.parts.turns import UnfinishedTurns
 from lightning_marl.data.batches import memory_key
 from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
-from lightning_marl.envs.actions import Product
-from lightning_marl.envs.game import Box, Discrete, Game
+from lightning_marl.envs.actions import Box, Discrete, Product
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
 from lightning_marl.networks.architectures import Networks
 from lightning_marl.networks.custom import NetworkOption

@@ -16,7 +16,8 @@ from lightning_marl.algorithms.off_policy import NEAR_ZERO, ONE_SHOT, OffPolicy
 from lightning_marl.algorithms.parts.critic import Critic, CriticOptimizer, frozen_copy, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.functional.soft import PENALTY_COEF, SquashedGaussian, unsquash
 from lightning_marl.functional.streams import Stream, normal
 from lightning_marl.functional.targets import td_target

@@ -18,7 +18,8 @@ from lightning_marl.algorithms.parts.likeness import rewards_cancel
 from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.stein import SVGD, Particles, ValueParticles
 from lightning_marl.algorithms.parts.transitions import Transitions
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.seats import side_by_side
 from lightning_marl.functional.soft import soft_value

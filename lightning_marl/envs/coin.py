@@ -10,8 +10,9 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
+from lightning_marl.envs.actions import Discrete
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy, constant
+from lightning_marl.envs.game import Finite, Game, Horizon, Image, Outcome, State, Strategy, constant
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Fraction, Number, validated

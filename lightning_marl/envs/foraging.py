@@ -9,8 +9,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
+from lightning_marl.envs.actions import Discrete
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State, constant
+from lightning_marl.envs.game import Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.errors import OptionError
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Count, Fraction, NonNegative, validated

@@ -14,9 +14,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 from torch import Tensor, nn
 
-from lightning_marl.envs.actions import ActionSpace, Product
-from lightning_marl.envs.actions import Box as Box
-from lightning_marl.envs.actions import Discrete as Discrete
+from lightning_marl.envs.actions import ActionSpace, Discrete, Product
 from lightning_marl.envs.sampler import Sampler
 from lightning_marl.errors import ConfigError, OptionError
 from lightning_marl.functional.heads import Heads

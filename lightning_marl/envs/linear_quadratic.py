@@ -6,8 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from lightning_marl.envs.actions import Box
 from lightning_marl.envs.drawing import Plane, agent_colour
-from lightning_marl.envs.game import Box, Game, Horizon, Image, Outcome, State, constant
+from lightning_marl.envs.game import Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.functional.streams import normal
 from lightning_marl.options import Fraction, NonNegative, Number, Positive, per_agent, validated
 

@@ -8,8 +8,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_marl.envs.actions import Box, Discrete
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Box, Discrete, Finite, Game, Horizon, Image, Outcome, State, Strategy, constant
+from lightning_marl.envs.game import Finite, Game, Horizon, Image, Outcome, State, Strategy, constant
 from lightning_marl.envs.payoffs import GAMES, Name, read_payoffs
 from lightning_marl.options import Fraction, validated
 

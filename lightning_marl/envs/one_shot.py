@@ -8,7 +8,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from lightning_marl.envs.game import Box, Game, Outcome, State
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game, Outcome, State
 
 NumAgents = Annotated[int, Field(ge=2, le=64)]
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from lightning_marl.envs.actions import ActionSpace, Product
+from lightning_marl.envs.actions import ActionSpace, Box, Discrete, Product
 from lightning_marl.envs.episodes import advance, legal_actions
-from lightning_marl.envs.game import Box, Discrete, Game, Image
+from lightning_marl.envs.game import Game, Image
 from lightning_marl.errors import ConfigError, require_choice
 
 try:
@@ -106,7 +106,7 @@ def _gymnasium_space(space: ActionSpace) -> spaces.Space[Any]:
     if isinstance(space, Discrete):
         return spaces.Discrete(space.size)
     if isinstance(space, Product):
-        parts = [spaces.MultiDiscrete(space.branches)] if space.branches else []
+        parts: list[spaces.Space[Any]] = [spaces.MultiDiscrete(list(space.branches))] if space.branches else []
         parts += [_gymnasium_space(space.box)] if space.box.size else []
         return spaces.Tuple(parts) if len(parts) > 1 else parts[0]
     return spaces.Box(space.low, space.high, (space.size,), np.float32)

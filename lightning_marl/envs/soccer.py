@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lightning_marl.envs.actions import Discrete
 from lightning_marl.envs.coin import MOVES
 from lightning_marl.envs.drawing import Board, agent_colour
-from lightning_marl.envs.game import Discrete, Finite, Game, Horizon, Image, Outcome, State, constant
+from lightning_marl.envs.game import Finite, Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.exact import total_reward
 from lightning_marl.functional.streams import choose

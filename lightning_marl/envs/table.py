@@ -130,7 +130,7 @@ class StateTable(Game):
         super().__init__(
             game.agents,
             (),
-            spaces,  # type: ignore[arg-type]
+            spaces,
             game.horizon,
             game.discount,
             game.terminal_horizon,

@@ -8,9 +8,9 @@ from torch import Tensor
 from torchrl.data import Binary, Bounded, Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import EnvBase
 
-from lightning_marl.envs.actions import Product
+from lightning_marl.envs.actions import Box, Product
 from lightning_marl.envs.episodes import Transition, advance, legal_actions, select
-from lightning_marl.envs.game import Box, Game, Image, Outcome
+from lightning_marl.envs.game import Game, Image, Outcome
 from lightning_marl.errors import ConfigError
 from lightning_marl.options import Count, validated
 

@@ -44,7 +44,7 @@ class Body(nn.Module):
         self.encoder, self.shape, self.arrange = encoder, shape, arrange
         self.module: Any = module
         self.head = head
-        initial = self.module.initial_state(1) if hasattr(self.module, "initial_state") else torch.zeros(1, 0)
+        initial = getattr(module, "initial_state", lambda batch: torch.zeros(batch, 0))(1)
         self.state_shape, self._starts_at_zero = initial.shape[1:], not (initial.requires_grad or initial.any())
 
     def forward(

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_marl.envs.actions import ActionSpace, Product
-from lightning_marl.envs.game import Discrete, Game
+from lightning_marl.envs.actions import ActionSpace, Discrete, Product
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.functional.streams import Stream
 from lightning_marl.functional.trees import Part

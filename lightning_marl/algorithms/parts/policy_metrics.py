@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.envs.game import Box, Game
+from lightning_marl.envs.actions import Box
+from lightning_marl.envs.game import Game
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.steps import Step
 

@@ -9,9 +9,10 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import embedding
 
+from lightning_marl.envs.actions import Discrete
 from lightning_marl.envs.cleanup.maps import HEADINGS, MAPS, RAY_LENGTH
 from lightning_marl.envs.drawing import Board
-from lightning_marl.envs.game import Discrete, Game, Horizon, Image, Outcome, State, constant
+from lightning_marl.envs.game import Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.errors import ConfigError, OptionError, require_choice
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Count, Fraction, NonNegative, validated

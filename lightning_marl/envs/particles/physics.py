@@ -10,8 +10,9 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import embedding, linear, pad, softplus
 
+from lightning_marl.envs.actions import Box, Discrete
 from lightning_marl.envs.drawing import Plane
-from lightning_marl.envs.game import Box, Discrete, Game, Horizon, Image, Outcome, State, constant
+from lightning_marl.envs.game import Game, Horizon, Image, Outcome, State, constant
 from lightning_marl.envs.particles.world import Agent, Landmark, World, distances
 from lightning_marl.functional.streams import choose
 from lightning_marl.options import Fraction, checked

@@ -13,7 +13,6 @@ settings:
     batch_size: 128
     updates_per_step: 40
     epsilon: 0.5
-    targets: double
   lr:
     end: 0.0001
   epsilon:

@@ -72,7 +72,7 @@ class MADDPG(OffPolicy):
     ) -> None:
         super().__init__(game, **kwargs)
         if game.action_kind is not Box and (target_noise or not target_networks):
-            raise ConfigError("madpg and matd3 need actions that are all continuous. Use maddpg.")
+            raise ConfigError("madpg and matd3 need continuous actions, and this game has discrete ones. Use maddpg.")
         if critic != "own":
             self.require_replayable_opponents()
         self.lr, self.critic_lr, self.noise = self.per_seat(lr), self.per_seat(critic_lr), self.per_seat(noise)

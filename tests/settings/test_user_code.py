@@ -293,7 +293,7 @@ class Mine(PublicGoods):
         (GAME.format("") + "        self.register_buffer('pay', torch.ones(2))", "gda my.py:Mine", "persistent=False"),
         (DECLARED.format("['a', 'a'], (2,), lm.Discrete(2)"), "gda my.py:Mine", "agents with different names"),
         (DECLARED.format("2, 2, lm.Discrete(2)"), "gda my.py:Mine", "takes a tuple such as (3,)"),
-        (DECLARED.format("2, (2,), 2"), "gda my.py:Mine", "lightning_marl.Box, not int"),
+        (DECLARED.format("2, (2,), 2"), "gda my.py:Mine", "Box or Product, not int"),
         (SHORT_REWARD.format("[..., :2]"), "maddpg my.py:Mine", "reward has shape [5, 6, 2], but must have [5, 6, 3]"),
         (SHORT_REWARD.format(".float()"), "gda my.py:Mine --trainer.precision 64", "must have torch.float64"),
         ("\nclass Mine(Prosocial):\n    def __init__(self, game): ...", "my.py:Mine ipd", "seed, seeds and opponents"),

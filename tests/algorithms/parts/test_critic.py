@@ -5,6 +5,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.algorithms.parts.critic import Critic
 from lightning_marl.functional.streams import Stream
+from lightning_marl.networks.sharing import Sharing
 from tests.networks import own
 from tests.toys import Corridor, train
 
@@ -22,7 +23,9 @@ class Samples:
 
 
 def critic_and_inputs(agents=2, std=1.0):
-    critic = Critic(lm.mlp(3, [4], 1, agents, Stream([0, 1], "critic")), std).double()
+    network = lm.mlp(3, [4], 1, agents, Stream([0, 1], "critic"))
+    network.sharing = Sharing("ab", agents == 1)
+    critic = Critic(network, std).double()
     return critic, torch.randn(2, 2, 50, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 

@@ -5,7 +5,6 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_marl import imports
 from lightning_marl.envs.game import Game, Image
@@ -98,9 +97,8 @@ class Display(AlgorithmCallback):
             return []
         count = min(max(game.horizon + 1, MIN_FRAMES), MAX_FRAMES)
         try:
-            with isolate_rng():  # A user's renderer or policy may draw from the global generators.
-                players = [algorithm.policy(algorithm.run_info.evaluation["greedy"]), *algorithm.opponents]
-                return opening_frames(game, players, algorithm.seeds, row, count)
+            players = [algorithm.policy(algorithm.run_info.evaluation["greedy"]), *algorithm.opponents]
+            return opening_frames(game, players, algorithm.seeds, row, count)
         except Exception as error:  # noqa: BLE001  (a fault in a user's renderer must not cost the run)
             self._can_render = False
             warnings.warn(f"The window shows only the curves, as the game was not drawn: {error!r}.", stacklevel=2)

@@ -11,9 +11,9 @@ from lightning_marl.adapters.pettingzoo import PettingZooGame
 from lightning_marl.algorithms.parts.units import RewardUnit
 from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.functional.processes import Processes
+from tests.adapters.parts import Relay
 from tests.algorithms.replay_parts import SMALL, Scramble, Wage, advance, learner, sources
 from tests.algorithms.soft_parts import FEW
-from tests.algorithms.test_gradient_absence import Shifts
 from tests.toys import train, train_and_log
 
 # Before the first batch there are no statistics, so no network may choose its actions.
@@ -177,7 +177,7 @@ def test_rewards_that_never_vary_are_learned_as_their_sign(wage, learned):
 
 @pytest.mark.parametrize(("kind", "options"), [(lm.IQL, SMALL), (lm.Reinforce, {"num_envs": 8})])
 def test_the_steps_that_an_agent_missed_do_not_count(kind, options):
-    model = kind(PettingZooGame(Shifts), **options).double()
+    model = kind(PettingZooGame(Relay), **options).double()
     batch = model.collector.collect()
     model.update(batch)
     rewards, present = batch["next", "agents", "reward"][..., 0], batch["agents", "mask"]

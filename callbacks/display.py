@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from lightning.pytorch.utilities.seed import isolate_rng
 
 from lightning_marl import imports
 from lightning_marl.envs.game import Game, Image
@@ -90,6 +91,7 @@ class Display(AlgorithmCallback):
         }
         return Scene(title, last_step, panels, self._frames(row), f"seed {report.seeds[row]}")
 
+    @isolate_rng()  # A user's renderer or policy may draw from the global generators.
     def _frames(self, row: int) -> list[Image]:
         """That seed plays as it does in an evaluation, on noise that training does not use."""
         algorithm, game = self.algorithm, self.algorithm.game

@@ -3,8 +3,6 @@
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
 
-from lightning.pytorch.utilities.seed import isolate_rng
-
 from lightning_marl.data.collector import Collector
 from lightning_marl.envs.game import TUNED_PREFIX, Game, Image, State
 from lightning_marl.functional.streams import Stream
@@ -41,7 +39,6 @@ def episodes(
         collector.shutdown()
 
 
-@isolate_rng()  # A user's renderer or policy may draw from the global generators.
 def opening_frames(game: Game, policies: Sequence[Policy], seeds: Sequence[int], row: int, count: int) -> list[Image]:
     """Pictures of the first `count` states that `seeds[row]` plays, over as many episodes as that takes."""
     collector = Collector(game, lambda: policies, seeds, num_envs=1, rollout_steps=count, key=("play",))

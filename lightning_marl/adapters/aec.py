@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl.adapters.gym_style import Limits
@@ -22,6 +23,7 @@ class TurnEnv(NamedEnv):
         self._env.reset(seed=seed)
         self._roster.reset()
         self._first_agents()
+        self._has_paid = self._owes()
         self._next_turn({}, frame, row)
 
     def step(self, action: NDArray[Any], frame: Frame, row: int) -> None:
@@ -30,7 +32,13 @@ class TurnEnv(NamedEnv):
         env.step(self._actions[seat].native(action[seat]))
         for info in env.infos.values():  # The last move ends the game for those who wait, too.
             record_info(info, frame, row)
+        self._has_paid = self._has_paid or any(map(np.any, env.rewards.values()))
+        if not self._has_paid and self._owes():
+            raise RunError("the environment pays in `_cumulative_rewards` alone. Fill `rewards` too.")
         self._next_turn(dict(env.rewards), frame, row)
+
+    def _owes(self) -> bool:
+        return any(map(np.any, getattr(self._env, "_cumulative_rewards", {}).values()))
 
     def _next_turn(self, rewards: Mapping[Any, Any], frame: Frame, row: int) -> None:
         """An agent that has ended is selected once more, to see its end. That is no step here."""

@@ -145,6 +145,8 @@ class Networks:
             "agent_id": "the agents have no networks of their own that take further inputs",
         }
         unused = {name: reason for name, reason in reasons.items() if name not in self._used}
+        if self.sharing.finds_no_team:
+            unused["share_weights"] = "no two learners' names agree up to their last underscore, as red_0 and red_1 do"
         if self.network is not None:
             unused["policy"] = "network takes its place"
         return unused

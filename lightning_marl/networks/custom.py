@@ -93,6 +93,8 @@ class CustomModule:
         given = f"observations of shape {apply_to_collection(observation, Tensor, lambda x: list(x.shape))}"
         with self._explaining(f"failed on {given}{how}"):
             if not hasattr(module, "initial_state"):
+                if sum(each.default is each.empty for each in _positional(module.forward)) > 1:
+                    raise OptionError(self.option, "takes a state in forward, so it needs initial_state(batch).")
                 y: Tensor = module(observation)
             else:
                 state = module.initial_state(batch)
@@ -120,6 +122,10 @@ class CustomModule:
             raise
         except Exception as error:
             raise OptionError(self.option, f"{problem}:\n{imports.describe(error)}") from error
+
+
+def _positional(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [each for each in inspect.signature(function).parameters.values() if each.kind is each.POSITIONAL_OR_KEYWORD]
 
 
 def has_options(factory: object) -> bool:

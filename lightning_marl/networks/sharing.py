@@ -30,6 +30,7 @@ class Sharing:
         self.rows = tuple(map(names.index, groups))
         self.members = [[seat for seat, group in enumerate(groups) if group == name] for name in names]
         self.count, self.is_on = len(names), len(names) < len(agents)
+        self.finds_no_team = option == "team" and not self.is_on
 
     def per_seat(self, x: Tensor, axis: int = 1) -> Tensor:
         """Each seat's entry, from one for each row. A tensor with another number of entries is passed on."""

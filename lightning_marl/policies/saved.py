@@ -71,10 +71,9 @@ class SavedPolicy:
     def _inputs(self, observations: ByAgent, masks: ByAgent | None) -> tuple[Tensor, Tensor | None, Memory, bool]:
         if self._awaits_reward:
             raise ConfigError("this policy sees rewards: after each act, call reward, or reset for a new episode.")
-        game = self._game
-        if (tree := game.observation_tree) is not None:
-            parts = dict(zip(self.agents, tree.own, strict=True))
-            observations = {agent: _flat(agent, parts.get(agent, ()), x) for agent, x in observations.items()}
+        game, tree = self._game, self._game.observation_tree
+        parts = dict(zip(self.agents, tree.own, strict=True)) if tree else {}
+        observations = {agent: _flat(agent, parts.get(agent, ()), x) for agent, x in observations.items()}
         observation, batched = self._stack("observation", observations, game.observation_shapes)
         observation = observation if tree is None else tree.placed(observation)
         batch_size = observation.shape[1]
@@ -123,6 +122,9 @@ class SavedPolicy:
 
 def _flat(agent: str, parts: Sequence[Part], observation: Any) -> Any:
     """An observation that has its structure as a vector. One that is flat already stays as it is."""
+    is_wrapped = isinstance(observation, Mapping) and observation.keys() == {"observation"}
+    if is_wrapped and not (parts and parts[0].path[:1] == ("observation",)):  # as PettingZoo does, to add a mask
+        observation = observation["observation"]
     if not parts or not (isinstance(observation, Mapping | tuple) if parts[0].path else np.ndim(observation) > 1):
         return observation
     if not parts[0].path and np.shape(observation)[-len(parts[0].shape) :] != (parts[0].source or parts[0].shape):

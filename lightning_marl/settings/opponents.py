@@ -8,7 +8,7 @@ import torch
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
-from lightning_marl.errors import ConfigError, require_choice
+from lightning_marl.errors import ConfigError, OptionError, suggestion
 from lightning_marl.policies.combined import excerpt
 from lightning_marl.policies.fixed import UNIFORM, script_names, scripted
 from lightning_marl.policies.policy import Policy
@@ -66,7 +66,8 @@ def fixed_seats(
     policies: list[Policy] = []
     runs: dict[str, list[int]] = {}
     for agent in names:
-        require_choice("the agent in opponents.AGENT", agent, game.agents)
+        if agent not in game.agents:
+            raise OptionError("opponents", f"names no agent {agent!r}. {suggestion(agent, game.agents)}")
     for seat, agent in enumerate(game.agents):
         if names.get(agent) in script_names(game):
             policies.append(scripted(game, names[agent], seat))

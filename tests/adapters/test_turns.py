@@ -200,3 +200,20 @@ def test_the_second_player_learns_to_exploit_uniform_play(algorithm):
     settings = {"env.task": "kuhn_poker(players=2)", "opponents.agent_0": "uniform", "recording.plots": False}
     run = lm.fit(algorithm, "openspiel", seed=100, overrides=settings | {"trainer.max_steps": 60})
     assert run.summary["seeds"][0]["metrics"]["exact/gain/agent_1"] < 0.15
+
+
+def test_an_environment_that_pays_only_through_last_is_refused():
+    class Silent(tictactoe.raw_env):
+        def step(self, action):
+            super().step(action)
+            self.rewards = dict.fromkeys(self.agents, 0)
+
+    with pytest.raises(lm.RunError, match="_cumulative_rewards"):
+        lm.PPO(PettingZooGame(Silent), num_envs=4).collector.collect()
+
+
+def test_a_saved_policy_takes_an_observation_that_is_wrapped_for_its_mask():
+    game = PettingZooGame(tictactoe.env)
+    policy, board = lm.SavedPolicy(lm.PPO(game).policy(), game, 0), np.ones((3, 3, 2))
+    wrapped, bare = (policy.probabilities({"player_1": each})["player_1"] for each in ({"observation": board}, board))
+    assert np.array_equal(wrapped, bare)

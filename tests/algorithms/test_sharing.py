@@ -50,6 +50,12 @@ def test_a_team_is_the_names_that_agree_up_to_the_last_underscore():
     assert not Sharing(NAMES).is_on
 
 
+def test_asking_for_teams_among_names_that_form_none_has_no_effect():
+    assert "share_weights" not in lm.PPO(Doors(), share_weights="team").unused_options()
+    game = lm.make_game("speaker_listener")
+    assert "share_weights" in lm.IQL(game, share_weights="team").unused_options()
+
+
 def test_a_team_standardises_by_all_its_members_samples():
     x = torch.randn(2, 4, 50, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     standardiser = Standardiser(2, 3, 3).double()

@@ -136,7 +136,7 @@ def run_program(text):
 def run_yaml(text):
     """A sampler is saved for the commands that follow it. A sweep file is checked, and any other file is trained."""
     keys = yaml.safe_load(text).keys()
-    if "resampling-interval" in keys:
+    if keys & {"resampling-interval", "environment_parameters"}:
         Path("sampler.yaml").write_text(text)
     else:
         Path("shown.yaml").write_text(text)

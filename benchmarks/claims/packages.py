@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import replace
 
 from benchmarks import peers
-from benchmarks.claims import FIRST_SEED, Check, Claim, Measure, mean_of, metric
+from benchmarks.claims import FIRST_SEED, UNSEEN, Check, Claim, Measure, mean_of, metric
 from benchmarks.results_table import Row, Target, number
 
 FOOD = Measure("team return", metric("eval/team_return"), "1"), Target(low=0.9)
@@ -28,6 +28,6 @@ def navigation() -> list[Row]:
 
 
 CLAIMS: dict[str, Check] = {
-    "iql-lbforaging": Claim("iql", "gymnasium", 1, [FOOD], {"env.task": LBF}, f"`{LBF}`", limit=600),
+    "iql-lbforaging": Claim("iql", "gymnasium", 1, [FOOD], {"env.task": LBF} | UNSEEN, f"`{LBF}`", limit=600),
     "mappo-navigation": navigation,
 }

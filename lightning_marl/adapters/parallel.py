@@ -16,7 +16,7 @@ from lightning_marl.envs.episodes import Transition, align, select, sitting_out
 from lightning_marl.envs.game import INFO_PREFIX, TUNED_PREFIX, Image, Outcome, State
 from lightning_marl.envs.parallel import AgentInputs, Endings, ParallelEnvs, Plan, Position, StepResult
 from lightning_marl.errors import RunError
-from lightning_marl.functional.streams import Stream, choose
+from lightning_marl.functional.streams import Stream
 from lightning_marl.options import MAX_FLOAT32
 
 
@@ -49,8 +49,8 @@ class SimulatorEnvs(ParallelEnvs):
             with self._calling("to start"):
                 self._simulator, self._request = self.game.borrow(len(plan.seeds), request), request
         self._plan, self._shape = plan, (len(plan.seeds), plan.num_envs)
-        stream = Stream(plan.seeds, *plan.key, "episodes", plan.batch, dtype=torch.float64)
-        seeds = choose(stream.uniform(1 + (plan.steps or 0), plan.num_envs), 2**31)
+        stream = Stream(plan.seeds, *plan.key, "episodes", plan.batch)
+        seeds = stream.words((1 + (plan.steps or 0)) * plan.num_envs).unflatten(1, (-1, plan.num_envs)) % 2**31
         self._first_seeds, self.restart_draws = seeds[:, 0], {"seed": seeds[:, 1:]}
         return not (fresh or self.simulator.stale)
 

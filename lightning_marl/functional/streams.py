@@ -1,6 +1,7 @@
 """Random numbers that depend only on a seed and a key, and choices made from them."""
 
 import hashlib
+import math
 from collections.abc import Sequence
 
 import torch
@@ -8,12 +9,14 @@ from torch import Tensor
 
 # Finite, so that a row without a legal action gives no NaN.
 ILLEGAL_LOGIT = -1e9
+GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
 
 
 class Stream:
-    """One generator per seed, keyed by a hash of (seed, *key).
+    """SplitMix64 (Steele et al. 2014) for each seed, started from a hash of (seed, *key).
 
-    A seed draws the same numbers alone as beside other seeds, and there is no generator state to checkpoint.
+    A number is a function of that start and of its place in the stream. So a seed draws the same alone as beside other
+    seeds, on any device and in any precision, a draw can be compiled, and a checkpoint holds no generator.
     """
 
     def __init__(
@@ -23,21 +26,27 @@ class Stream:
         device: torch.device | str = "cpu",
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.size, self._device, self._dtype = len(seeds), device, dtype
-        self._generators = [torch.Generator(device).manual_seed(_hash(seed, *key)) for seed in seeds]
+        self.size, self._dtype = len(seeds), dtype
+        self._state = torch.tensor([[_hash(seed, *key)] for seed in seeds], device=device)
 
     def uniform(self, *shape: int) -> Tensor:
-        """Numbers in [0, 1), `[seed, *shape]`."""
-        block = torch.empty(self.size, *shape, device=self._device, dtype=self._dtype)
-        if block.numel():
-            for row, generator in zip(block, self._generators, strict=True):
-                row.uniform_(generator=generator)
-        return block
+        """Numbers in [0, 1) with 24 random bits, `[seed, *shape]`."""
+        if not (count := math.prod(shape)):
+            return self._state.new_empty((self.size, *shape), dtype=self._dtype)
+        halves = self.words((count + 1) // 2).view(torch.int32)[:, :count]
+        return (halves & 0xFFFFFF).to(self._dtype).mul_(2**-24).reshape(self.size, *shape)
+
+    def words(self, count: int) -> Tensor:
+        """The next 64-bit numbers, `[seed, count]`. PyTorch's are signed, so each shift is masked."""
+        x = self._state + torch.arange(1, count + 1, device=self._state.device) * GOLDEN_GAMMA
+        self._state = x[:, -1:].clone()
+        x = x.bitwise_xor_((x >> 30).bitwise_and_(2**34 - 1)).mul_(0xBF58476D1CE4E5B9 - 2**64)
+        x = x.bitwise_xor_((x >> 27).bitwise_and_(2**37 - 1)).mul_(0x94D049BB133111EB - 2**64)
+        return x.bitwise_xor_((x >> 31).bitwise_and_(2**33 - 1))
 
 
 def _hash(*key: str | int) -> int:
-    # CPU generators keep only the low 32 bits, so every part of the key must reach them.
-    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=7).digest())
+    return int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest(), signed=True)
 
 
 def normal(noise: Tensor) -> Tensor:

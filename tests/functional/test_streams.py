@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.stats import kstest
 
 from lightning_marl.functional.streams import Stream, choose, mask_logits, normal, sample, thresholds
 
@@ -8,6 +9,21 @@ ALMOST_ONE = 1 - 2**-24
 
 def test_a_seed_draws_the_same_alone_as_in_company():
     assert torch.equal(Stream([7], "a", 3).uniform(5)[0], Stream([5, 6, 7], "a", 3).uniform(5)[2])
+
+
+def test_the_words_are_those_of_the_reference_implementation():
+    stream = Stream([0])
+    stream._state.fill_(1234567)
+    words = torch.cat([stream.words(1), stream.words(2)], 1)[0].tolist()
+    assert [word % 2**64 for word in words] == [6457827717110365317, 3203168211198807973, 9817491932198370423]
+
+
+def test_noise_is_uniform_uncorrelated_and_the_same_in_any_precision():
+    noise = Stream(range(4), "a").uniform(50_000)
+    assert kstest(noise.flatten().numpy(), "uniform").pvalue > 0.001
+    neighbours = torch.cat([noise[:, :-1], noise[:, 1:]]).corrcoef() - torch.eye(8)
+    assert neighbours.abs().max() < 4 / 50_000**0.5
+    assert torch.equal(noise.double(), Stream(range(4), "a", dtype=torch.float64).uniform(50_000))
 
 
 def test_every_part_of_the_key_matters_even_above_32_bits():

@@ -47,12 +47,13 @@ class Pacer:
 
 @dataclass(frozen=True)
 class Program:
-    """A module to run, with its arguments as one JSON object."""
+    """A module to run in `folder`, with its arguments as one JSON object."""
 
     module: str
     arguments: dict[str, object]
     python: Path = Path(sys.executable)
     cores: int = 1
+    folder: Path = ROOT
 
     def command(self) -> list[str]:
         return [str(self.python), "-m", self.module, json.dumps(self.arguments)]
@@ -99,7 +100,7 @@ class _Running:
         self._process = stack.enter_context(
             subprocess.Popen(
                 program.command(),
-                cwd=ROOT,
+                cwd=program.folder,
                 env=program.environment(),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

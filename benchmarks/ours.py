@@ -14,9 +14,9 @@ import lightning_marl as lm
 from benchmarks.turns import Pacer
 from lightning_marl.envs.episodes import advance, restart
 from lightning_marl.envs.table import state_table
-from lightning_marl.training.allocator import keep_freed_memory
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from
+from lightning_marl.training.startup import claim_process
 from lightning_marl.training.trainer import build_trainer
 
 WARM_UP = 3
@@ -56,7 +56,6 @@ def collect(algorithm: str, game: str, overrides: dict[str, Any]) -> None:
 @torch.inference_mode()
 def step(game: str, copies: int, tabulate: bool) -> None:
     """Uniform play with observations and restarts, on the game's rules or on its state table."""
-    keep_freed_memory()
     table = state_table(lm.make_game(game)) if tabulate else None
     played = table or lm.make_game(game)
     observations = None if table is None else table.observations.contiguous()
@@ -73,5 +72,6 @@ def step(game: str, copies: int, tabulate: bool) -> None:
 
 
 if __name__ == "__main__":
+    claim_process()  # as the command does
     arguments = json.loads(sys.argv[1])
     globals()[arguments.pop("work")](**arguments)

@@ -12,11 +12,10 @@ from torch import Tensor
 
 from lightning_marl.errors import DivergedError, RunError
 from lightning_marl.options import validated
-from lightning_marl.runs.figures import draw_figures
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.measurements import Report
 from lightning_marl.runs.metrics_file import INDEX_COLUMNS
-from lightning_marl.runs.summary import write_summary
+from lightning_marl.runs.summary import draw_run, write_summary
 
 from .base import AlgorithmCallback
 from .checkpointing import Checkpointing
@@ -57,7 +56,7 @@ class Recording(AlgorithmCallback):
         try:
             metrics = self._folder.metrics.thinned_table()
             if not metrics.empty:
-                draw_figures(metrics, self._folder.plots, self.algorithm.game, self.algorithm.run_info.scoring)
+                draw_run(self._folder, self.algorithm, metrics)
         except Exception as error:  # noqa: BLE001  (a figure must not cost the run)
             warnings.warn(f"The figures were not refreshed, and training goes on: {error}", stacklevel=2)
         self._drawing_due = began + (time.monotonic() - began) / MAX_DRAWING_SHARE

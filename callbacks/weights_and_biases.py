@@ -10,15 +10,13 @@ import warnings
 from collections.abc import Iterator
 from contextlib import chdir, contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
 import torch
-import wandb
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 from pydantic import Field
-from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
 
 from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
@@ -39,6 +37,9 @@ from lightning_marl.settings.labels import departures
 from lightning_marl.settings.origin import by_content
 
 from .base import AlgorithmCallback
+
+if TYPE_CHECKING:  # The import takes a second, so it waits until W&B is used.
+    import wandb
 
 Mode = Literal["offline", "online", "disabled"]
 ALWAYS_SHOWN = ("eval/team_return", "train/team_return")
@@ -76,6 +77,8 @@ class WeightsAndBiases(AlgorithmCallback):
         log_model: log the last checkpoint as an artifact.
     """
 
+    _run: "wandb.Run | None"
+
     @validated
     def __init__(
         self,
@@ -93,10 +96,13 @@ class WeightsAndBiases(AlgorithmCallback):
         self.mode, self.project = mode, project
         self.entity, self.name, self.group, self.tags = entity, name, group, tags
         self.show, self.per_seed, self.gif_frames, self.log_model = show or [], per_seed, gif_frames, log_model
-        self._run: wandb.Run | None = None
-        self._loggers: list[WandbLogger] = []
+        self._run, self._loggers = None, list[WandbLogger]()
         arguments = self._init_arguments()
         checked("mode (from WANDB_MODE)", arguments["mode"], Mode)
+        if arguments["mode"] == "disabled":
+            return
+        import wandb
+
         for option, setting in (("project", "project"), ("tags", "run_tags"), ("id", "run_id")):
             try:
                 wandb.Settings.model_validate({setting: arguments.get(option)})
@@ -116,6 +122,8 @@ class WeightsAndBiases(AlgorithmCallback):
         self._loggers = [each for each in trainer.loggers if isinstance(each, WandbLogger)]
         if not (self._loggers and trainer.is_global_zero):
             return
+        import wandb
+
         self.setup(trainer, trainer.lightning_module, "fit")
         if users_run := self._loggers[0]._experiment or wandb.run:
             self._adopt(users_run, is_ours=False)
@@ -152,6 +160,8 @@ class WeightsAndBiases(AlgorithmCallback):
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._run is None:
             return
+        import wandb
+
         plots = sorted(RunFolder(trainer.default_root_dir).plots.glob("*.png"))
         media: dict[str, Any] = {f"plots/{path.stem}": wandb.Image(str(path)) for path in plots}
         if self.gif_frames and "gif_frames" not in self.unused_options() and not self.algorithm.run_info.stop_signal:
@@ -197,6 +207,8 @@ class WeightsAndBiases(AlgorithmCallback):
         arguments = self._init_arguments()
         if arguments["mode"] == "disabled":
             return
+        import wandb
+
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # it would use the network even offline
         folder, online = RunFolder(trainer.default_root_dir), arguments["mode"] == "online"
         run_id = claim_run_id(folder, agent_trial() or arguments.get("id"))
@@ -244,8 +256,10 @@ class WeightsAndBiases(AlgorithmCallback):
                 self._run.define_metric(name, step_metric=None if name == self._x_axis else self._x_axis, hidden=True)
         self._hidden.update(names)
 
-    def _gif(self, path: Path) -> dict[str, wandb.Video]:
+    def _gif(self, path: Path) -> dict[str, "wandb.Video"]:
         """The first seed that has not diverged plays as it does in an evaluation."""
+        import wandb
+
         algorithm = self.algorithm
         greedy = algorithm.run_info.settings["evaluation"]["greedy"] if algorithm.run_info.settings else None
         players, row = [algorithm.policy(greedy), *algorithm.opponents], int(algorithm.diverged.int().argmin())
@@ -274,6 +288,8 @@ class WeightsAndBiases(AlgorithmCallback):
     @contextmanager
     def _outliving_service(self) -> Iterator[None]:
         """Slurm's SIGTERM reaches W&B's own process too, which must not cost the run its checkpoint."""
+        from wandb.sdk.mailbox import HandleAbandonedError, MailboxClosedError
+
         try:
             yield
         except (ConnectionError, HandleAbandonedError, MailboxClosedError) as error:
@@ -284,6 +300,8 @@ class WeightsAndBiases(AlgorithmCallback):
 @contextmanager
 def _outside_any_sweep() -> Iterator[None]:
     """Under an agent, W&B would give every run of this process the id of the first trial that it saw."""
+    import wandb
+
     usual = wandb.setup().settings
     sweep_id, usual.sweep_id = usual.sweep_id, None
     try:
@@ -303,8 +321,10 @@ class _Private(ShortPaths):
         return super().__call__(value)
 
 
-def _log_checkpoint(run: wandb.Run, path: Path) -> None:
+def _log_checkpoint(run: "wandb.Run", path: Path) -> None:
     """The artifact is a copy without absolute paths, which a later resumption cannot change."""
+    import wandb
+
     if not path.exists():
         warnings.warn(f"W&B gets no checkpoint, as {path} was not saved.", stacklevel=2)
         return

@@ -1,5 +1,6 @@
 """The whole tree of a small OpenSpiel game, in which OpenSpiel computes values and best responses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,14 @@ class NoTreeError(Exception):
 
 class LargeTreeError(NoTreeError):
     """The tree exceeds the limit that was asked for."""
+
+
+class TreeGame(ABC):
+    """A game that can be solved on its tree. Evaluation knows it by this class, and so need not import its adapter."""
+
+    @abstractmethod
+    def tree(self, most: int) -> "GameTree":
+        """The tree, if it has at most so many histories. Otherwise it raises `NoTreeError`."""
 
 
 class GameTree:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_marl.adapters.faults import numbers, require
-from lightning_marl.adapters.game_tree import GameTree, NoTreeError
+from lightning_marl.adapters.game_tree import GameTree, NoTreeError, TreeGame
 from lightning_marl.adapters.serial import SerialEnvs, SingleEnv
 from lightning_marl.adapters.simulator import Frame, Layout, Opener
 from lightning_marl.adapters.tasks import Arguments, Task, TaskGame
@@ -29,7 +29,7 @@ TIME_LIMITED = {
 }
 
 
-class OpenSpielGame(TaskGame):
+class OpenSpielGame(TaskGame, TreeGame):
     """An OpenSpiel game. Chance moves are drawn between steps.
 
     Args:

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from lightning_marl import imports
 from lightning_marl.console import surviving_closed_streams
 from lightning_marl.errors import ConfigError, Interrupted, RunError, explaining_memory, require_choice
+from lightning_marl.training.startup import claim_process
 from lightning_marl.training.threads import one_thread_by_default
 
 COMMANDS = {
@@ -32,6 +33,8 @@ Every command takes:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 finished, 2 bad usage or settings, 128 + signal when stopped, 1 otherwise."""
+    if argv is None:  # It is the command itself, and not a call from a user's program.
+        claim_process()
     with surviving_closed_streams():
         try:
             with warnings.catch_warnings(), imports.consent_scope(), explaining_memory(MEMORY_ADVICE):

@@ -3,6 +3,7 @@
 from lightning_marl.cli.words import read_words
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.flags import split_words
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl check ENV [--env.NAME VALUE]
@@ -14,7 +15,8 @@ ENV is a name from lightning-marl list, or your own class, as in my.py:MyGame. N
 def options_help(arguments: list[str]) -> str:
     if not (names := split_words(arguments)[0]):
         return ""
-    from lightning_marl.settings.games import game_settings
+    with importing():
+        from lightning_marl.settings.games import game_settings
 
     entry = catalogue.game(catalogue.named(names[0]))
     return game_settings(entry.load(), entry.settings, {}).help("env")
@@ -25,8 +27,9 @@ def run(arguments: list[str]) -> None:
     (name,), options = read_words("check", arguments, {}, needs, ["env.NAME"])
     entry = catalogue.game(catalogue.named(name))
 
-    from lightning_marl.evaluation.checking import findings
-    from lightning_marl.settings.games import changed_game, game_settings, interface
+    with importing():
+        from lightning_marl.evaluation.checking import findings
+        from lightning_marl.settings.games import changed_game, game_settings, interface
 
     game = changed_game(entry.load(), game_settings(entry.load(), entry.settings, options["overrides"]))
     for status, text in findings(game):

@@ -3,6 +3,7 @@
 import shutil
 
 from lightning_marl.cli.words import read_words
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl crossplay RUN... [options]
@@ -32,10 +33,11 @@ def run(arguments: list[str]) -> None:
     needs = "run folders, checkpoints, or a folder of runs"
     runs, options = read_words("crossplay", arguments, HINTS, needs, ["env.NAME"])
 
-    from lightning_marl.files import expanded
-    from lightning_marl.reports.crossplay import chapters, tournaments, write
-    from lightning_marl.reports.folder import OutputFolder, study_folder
-    from lightning_marl.reports.tables import printable
+    with importing():
+        from lightning_marl.files import expanded
+        from lightning_marl.reports.crossplay import chapters, tournaments, write
+        from lightning_marl.reports.folder import OutputFolder, study_folder
+        from lightning_marl.reports.tables import printable
 
     if options.get("scripts") == ["none"]:
         options["scripts"] = []

@@ -6,6 +6,7 @@ import math
 from lightning_marl.cli.words import GAME_CHANGES, read_words
 from lightning_marl.errors import ConfigError
 from lightning_marl.options import Count
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl evaluate RUN [options]
@@ -27,11 +28,12 @@ HINTS = {"episodes": int, "greedy": bool | None, "out": str, "best_response": Co
 def run(arguments: list[str]) -> None:
     (path,), options = read_words("evaluate", arguments, HINTS, "a run folder or a checkpoint", GAME_CHANGES)
 
-    from lightning_marl.cli.results import evaluation_table
-    from lightning_marl.files import expanded, write_atomically
-    from lightning_marl.runs.run import load
-    from lightning_marl.runs.run_files import protect_runs
-    from lightning_marl.training.responses import best_response
+    with importing():
+        from lightning_marl.cli.results import evaluation_table
+        from lightning_marl.files import expanded, write_atomically
+        from lightning_marl.runs.run import load
+        from lightning_marl.runs.run_files import protect_runs
+        from lightning_marl.training.responses import best_response
 
     out, as_json = options.pop("out", None), options.pop("json", False)
     if out is not None and expanded(out).is_dir():

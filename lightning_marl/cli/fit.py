@@ -11,6 +11,7 @@ from lightning_marl.errors import ConfigError, Interrupted
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.flags import Pairs, split_words
 from lightning_marl.settings.sources import as_setting
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl fit ALG ENV [options]
@@ -60,9 +61,10 @@ def options_help(arguments: list[str]) -> str:
     if words.algorithm is None:
         return "Name an algorithm and a game to see every option; lightning-marl list shows them."
 
-    from lightning_marl.settings.cli import SettingsCLI
-    from lightning_marl.settings.request import Request
-    from lightning_marl.training.quiet import quiet_lightning
+    with importing():
+        from lightning_marl.settings.cli import SettingsCLI
+        from lightning_marl.settings.request import Request
+        from lightning_marl.training.quiet import quiet_lightning
 
     with quiet_lightning():
         return SettingsCLI(Request(words.algorithm, words.game, words.config, words.flags)).help()
@@ -80,9 +82,10 @@ def run(arguments: list[str]) -> None:
         _print_config(words)
         return
 
-    from lightning_marl.cli.results import print_results
-    from lightning_marl.training.cluster import is_first_rank
-    from lightning_marl.training.fit import fit, resume
+    with importing():
+        from lightning_marl.cli.results import print_results
+        from lightning_marl.training.cluster import is_first_rank
+        from lightning_marl.training.fit import fit, resume
 
     flags = [*words.flags, ("display", words.display)]
     try:
@@ -120,11 +123,12 @@ def _read(arguments: list[str]) -> Words:
 
 
 def _print_config(words: Words) -> None:
-    from lightning_marl.runs.run import load
-    from lightning_marl.settings.files import as_yaml
-    from lightning_marl.training.quiet import quiet_lightning
-    from lightning_marl.training.resuming import resumed_setup
-    from lightning_marl.training.setups import setup_from
+    with importing():
+        from lightning_marl.runs.run import load
+        from lightning_marl.settings.files import as_yaml
+        from lightning_marl.training.quiet import quiet_lightning
+        from lightning_marl.training.resuming import resumed_setup
+        from lightning_marl.training.setups import setup_from
 
     with quiet_lightning():
         if words.resume is None:

@@ -1,6 +1,7 @@
 """lightning-marl play"""
 
 from lightning_marl.cli.words import GAME_CHANGES, read_words
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl play RUN [options]
@@ -22,7 +23,8 @@ HINTS = {"out": str, "seed": int, "episodes": int, "fps": float, "greedy": bool 
 def run(arguments: list[str]) -> None:
     (path,), options = read_words("play", arguments, HINTS, "a run folder or a checkpoint", GAME_CHANGES)
 
-    from lightning_marl.runs.play import play
+    with importing():
+        from lightning_marl.runs.play import play
 
     if gif := play(path, **options, report=print):
         print(f"GIF: {gif}")

@@ -1,6 +1,7 @@
 """lightning-marl report"""
 
 from lightning_marl.cli.words import read_words
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl report RUN... [options]
@@ -27,6 +28,7 @@ HINTS = {
 def run(arguments: list[str]) -> None:
     runs, options = read_words("report", arguments, HINTS, "run folders, checkpoints, or a folder of runs")
 
-    from lightning_marl.reports.report import report
+    with importing():
+        from lightning_marl.reports.report import report
 
     print(f"Report: {report(runs, **options)}")

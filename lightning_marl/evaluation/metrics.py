@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_marl.adapters.external import ExternalGame
-from lightning_marl.adapters.game_tree import GameTree, LargeTreeError, NoTreeError
-from lightning_marl.adapters.openspiel import OpenSpielGame
+from lightning_marl.adapters.game_tree import GameTree, LargeTreeError, NoTreeError, TreeGame
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.gifts import add_gift_events
 from lightning_marl.data.statistics import by_agent, episode_metrics, prefixed, summed_over_episodes, totals_by_episode
@@ -119,7 +118,7 @@ def _batches(
 
 def why_not_exact(game: Game, policies: Sequence[Policy], requested: bool = False) -> str | None:
     """The reason that `exact_metrics` does not apply, if there is one. On request it takes larger game trees."""
-    if isinstance(game, OpenSpielGame):
+    if isinstance(game, TreeGame):
         if not Seating(policies, game.num_agents).memoryless:
             return "a policy has memory or states no probabilities"
         try:
@@ -151,7 +150,7 @@ def exact_metrics(
             return prefixed("exact", _linear_metrics(game, policies, seeds))
         seats = list(learned or range(game.num_agents))
         seating = Seating(policies, game.num_agents)
-        if isinstance(game, OpenSpielGame):
+        if isinstance(game, TreeGame):
             return prefixed("exact", _tree_metrics(game, game.tree(MAX_HISTORIES), seating, seeds, seats))
         return prefixed("exact", _finite_metrics(game, seating, seeds, seats, progress))
 

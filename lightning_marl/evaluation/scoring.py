@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_marl.adapters.openspiel import OpenSpielGame
+from lightning_marl.adapters.game_tree import TreeGame
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
@@ -101,7 +101,7 @@ class Scoring:
         label = f"what best responses would gain over the {self._modes()['exploitability']} policies of {agents}"
         if _one_shot(game):
             return label
-        if isinstance(game, OpenSpielGame):
+        if isinstance(game, TreeGame):
             return f"{label}, without discount"
         length = f"over {game.horizon:,} steps" if game.terminal_horizon else "without the time limit"
         return f"{label}, at discount {game.discount:g} and {length}"
@@ -187,7 +187,7 @@ def _keeps_rewards(game: Game, objective: str) -> bool:
     """Whether the game is already zero-sum, or that of a team."""
     if isinstance(game, LinearQuadratic):
         return objective == "zero_sum"
-    if isinstance(game, OpenSpielGame):
+    if isinstance(game, TreeGame):
         fitting = ("ZERO_SUM", "CONSTANT_SUM") if objective == "zero_sum" else ("IDENTICAL",)
         return game.tree(MAX_HISTORIES).utility in fitting
     reward = state_table(game).markov_game.reward

@@ -8,13 +8,14 @@ import random
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from lightning_marl.errors import RunError
 from lightning_marl.files import writing
 from lightning_marl.runs.measurements import Report
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 INDEX_COLUMNS = ("step", "frames", "seconds", "seed")
 ROWS_PER_CHUNK = 256
@@ -67,10 +68,10 @@ class MetricsFile:
     def content_until(self, step: int) -> bytes:
         return b"".join(line for line, _ in self._lines_until(step))
 
-    def table(self) -> pd.DataFrame:
+    def table(self) -> "pd.DataFrame":
         return _table(row for _, row in self._lines())
 
-    def thinned_table(self) -> pd.DataFrame:
+    def thinned_table(self) -> "pd.DataFrame":
         """All that a summary and a figure need, in memory that does not grow with the run.
 
         It has the rows of about `THINNED_STEPS` evaluations and as many other steps, with the first and last of each.
@@ -112,7 +113,9 @@ def _spread(steps: list[int]) -> set[int]:
     return {steps[0], *steps[-2:], *(steps[int((k + generator.random()) * stretch)] for k in range(THINNED_STEPS))}
 
 
-def _table(rows: Iterator[dict[str, Any]]) -> pd.DataFrame:
+def _table(rows: Iterator[dict[str, Any]]) -> "pd.DataFrame":
+    import pandas as pd
+
     # In chunks, since as dicts the rows take some twenty times the memory of their table.
     chunks = map(_numeric, map(pd.DataFrame, iter(lambda: list(itertools.islice(rows, ROWS_PER_CHUNK)), [])))
     if (first := next(chunks, None)) is None:
@@ -121,7 +124,7 @@ def _table(rows: Iterator[dict[str, Any]]) -> pd.DataFrame:
     return pd.concat([first, *chunks], ignore_index=True).copy()
 
 
-def _numeric(table: pd.DataFrame) -> pd.DataFrame:
+def _numeric(table: "pd.DataFrame") -> "pd.DataFrame":
     """A column that is all null has no type of its own."""
     untyped = table.select_dtypes(object).columns
     return table.astype(dict.fromkeys(untyped, float)) if len(untyped) else table

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-import pandas as pd
 from pydantic import Field
 
 from lightning_marl.algorithms.base import Algorithm
@@ -28,6 +27,9 @@ from lightning_marl.settings.labels import method_label
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type, rebuild, split_opponents
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.upgrade import CHECKPOINT_KEY, upgrade_config, upgrade_summary
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 MAX_EPISODE_ROWS = 10**6
 
@@ -58,7 +60,7 @@ class Run:
         return self._saved_settings
 
     @property
-    def metrics(self) -> pd.DataFrame:
+    def metrics(self) -> "pd.DataFrame":
         """A row per logged step and seed."""
         return self._whole_folder.metrics.table()
 
@@ -77,7 +79,7 @@ class Run:
 
     def evaluate(
         self, episodes: int | None = None, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
         """A row per seed with its `status` and metrics, on episodes that training never saw.
 
         Its `attrs` hold the `step`, and the `headline`, `modes`, `labels` and `notes` as in a summary.
@@ -87,6 +89,8 @@ class Run:
             overrides: changes to the game, such as {"env.horizon": 50} or {"sampler": None}, and other players
                 for some seats, such as {"opponents.agent_1": "uniform"}.
         """
+        import pandas as pd
+
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
         episodes = self._episodes(algorithm, episodes, MAX_EPISODES)
         # Training may have saved time on exact metrics. One evaluation adds them wherever they are cheap.
@@ -102,8 +106,10 @@ class Run:
 
     def episodes(
         self, episodes: int | None = None, greedy: bool | None = None, overrides: Mapping[str, Any] | None = None
-    ) -> pd.DataFrame:
+    ) -> "pd.DataFrame":
         """A row per seed and episode, with the seed's `status`, of the same episodes that `evaluate` would average."""
+        import pandas as pd
+
         algorithm = self._algorithm(overrides=overrides, every_seed=True)
         episodes = self._episodes(algorithm, episodes, MAX_EPISODE_ROWS // len(algorithm.seeds))
         policies = self._players(algorithm, greedy, overrides)

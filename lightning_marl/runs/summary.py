@@ -5,15 +5,15 @@ import platform
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.runs.figures import draw_figures
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.labels import method_label
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 LIBRARIES = ("lightning-marl", "torch", "lightning", "torchrl", "tensordict", "numpy")
 
@@ -33,7 +33,7 @@ def write_summary(
     plots = plots and not metrics.empty
     # Nobody resumes a run that says it has finished, so that is said last. A stopped one may have little time.
     if plots and status == "finished":
-        draw_figures(metrics, folder.plots, algorithm.game, algorithm.run_info.scoring)
+        draw_run(folder, algorithm, metrics)
     folder.write_summary(
         {
             "status": status,
@@ -56,7 +56,13 @@ def write_summary(
         }
     )
     if plots and status != "finished":
-        draw_figures(metrics, folder.plots, algorithm.game, algorithm.run_info.scoring)
+        draw_run(folder, algorithm, metrics)
+
+
+def draw_run(folder: RunFolder, algorithm: Algorithm, metrics: "pd.DataFrame") -> None:
+    from lightning_marl.runs.figures import draw_figures  # It needs pandas, which a plain Trainer never imports.
+
+    draw_figures(metrics, folder.plots, algorithm.game, algorithm.run_info.scoring)
 
 
 def budget_of(summary: dict[str, Any]) -> float:
@@ -74,7 +80,7 @@ def _versions() -> dict[str, str]:
     return {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}}
 
 
-def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:
+def _logged_progress(metrics: "pd.DataFrame") -> dict[str, Any]:
     if metrics.empty:
         return {"steps": 0, "frames": 0, "train_seconds": 0.0}
     last = metrics[metrics["step"] == metrics["step"].max()]
@@ -85,10 +91,10 @@ def _logged_progress(metrics: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _seeds(seeds: Sequence[int], metrics: pd.DataFrame, status: str) -> list[dict[str, Any]]:
+def _seeds(seeds: Sequence[int], metrics: "pd.DataFrame", status: str) -> list[dict[str, Any]]:
     evaluations = metrics.filter(regex="^(eval|exact|probe|probe_stderr)/").dropna(how="all")
     latest = evaluations.set_index(metrics["seed"][evaluations.index]).groupby(level=0).tail(1).to_dict("index")
-    diverged = metrics.groupby("seed")["train/diverged"].last() if len(metrics) else pd.Series()
+    diverged = metrics.groupby("seed")["train/diverged"].last() if len(metrics) else {}
     return [
         {
             "seed": seed,

@@ -11,6 +11,7 @@ from lightning_marl.training.fit import start_from_weights, train_here
 from lightning_marl.training.launcher import join_ranks
 from lightning_marl.training.quiet import ready_to_train
 from lightning_marl.training.resuming import prepared_setup
+from lightning_marl.training.startup import claim_process
 from lightning_marl.training.strategy import explaining_lost_ranks
 
 
@@ -38,4 +39,5 @@ def main(path: str, checkpoint: str, window: str) -> int:
 
 
 if __name__ == "__main__":
+    claim_process()
     sys.exit(main(*sys.argv[1:]))

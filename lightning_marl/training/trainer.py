@@ -16,14 +16,12 @@ from lightning_marl.errors import ConfigError
 from lightning_marl.runs.checkpoints import SafeCheckpointIO
 from lightning_marl.settings.cli import Setup
 from lightning_marl.signatures import Configurable
-from lightning_marl.training.allocator import keep_freed_memory
 from lightning_marl.training.strategy import ExplicitDDP, JoinedRanks
 
 
 def build_trainer(
     setup: Setup, folder: Path, callbacks: Sequence[Callback] = (), loggers: Sequence[Logger] = ()
 ) -> Trainer:
-    keep_freed_memory()
     try:
         arguments = setup.trainer_arguments(folder)
         switches = {ProgressBar: arguments["enable_progress_bar"], Checkpoint: arguments["enable_checkpointing"]}

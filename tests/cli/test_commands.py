@@ -84,6 +84,24 @@ def test_quick_answers_import_nothing_heavy(words):
     assert result.returncode == (2 if "lolla" in words else 0)
 
 
+PLAIN_PROGRAM = """
+import gc, sys, lightning, lightning_marl as lm
+from lightning_marl.cli import main
+from lightning_marl.training.startup import owns_process
+lightning.Trainer(max_steps=1, accelerator="cpu", logger=False).fit(lm.GDA(lm.make_game("pennies")))
+assert "pandas" not in sys.modules
+assert main("fit gda pennies --trainer.max_steps 1 --recording.plots false --wandb.mode disabled".split()) == 0
+adapters = "openspiel", "pettingzoo", "gymnasium", "torchrl", "vmas", "unity"
+assert not sys.modules.keys() & {"wandb", *(f"lightning_marl.adapters.{name}" for name in adapters)}
+assert not owns_process() and gc.isenabled() and not gc.get_freeze_count()
+"""
+
+
+@pytest.mark.system
+def test_a_users_program_imports_only_what_it_uses_and_is_not_tuned():
+    subprocess.run([sys.executable, "-c", PLAIN_PROGRAM], check=True)
+
+
 def test_list_and_help(capsys):
     assert main(["list"]) == 0
     assert {line.split()[0] for line in capsys.readouterr().out.splitlines() if line[:1] == " "} == {

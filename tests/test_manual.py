@@ -42,10 +42,11 @@ NOT_RUN = {
 }
 # These commands train in other processes, which cannot be stopped early from here. They only check their settings.
 CHECKED_ONLY = {r" sweep (?!.*--dry_run)": "--dry_run", r" --trainer.devices \d": "--print_config"}
-SLOW = ("docs/playing.md", "docs/sweeps.md")
+SLOW = ("docs/export.md", "docs/playing.md", "docs/sweeps.md")
 
 # What a page takes for granted.
 RUNS = {
+    "docs/export.md": {"RUN": "ippo ipd --seeds 2 --model.policy gru"},
     "docs/opponents.md": {"runs/champion": "gda soccer", "RUN": "gda coin", "OTHER_RUN": "gda coin --seed 1"},
     "docs/playing.md": {"RUN": "maddpg spread --seeds 3"},
     "docs/reports.md": {"runs/gda-ipd": "gda ipd", "runs/lola-ipd": "lola ipd"},

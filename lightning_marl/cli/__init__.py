@@ -21,6 +21,7 @@ COMMANDS = {
     "sweep": "train a grid of algorithms, games and options, here or on Slurm",
     "crossplay": "play saved policies and scripts against each other",
     "report": "turn runs into a page, figures and tables with intervals",
+    "export": "write a saved run's policies to files that need only PyTorch",
     "check": "test an environment against the game contract",
     "list": "show the algorithms and games",
 }

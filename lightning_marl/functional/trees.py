@@ -76,10 +76,14 @@ class Part:
         if self.source is None:
             return array
         is_exact = self.is_bytes and (array.dtype == np.uint8 or np.array_equal(array, array.astype(np.uint8)))
-        x = torch.from_numpy(np.array(array, np.uint8 if is_exact else np.float64))
+        return self.resized(torch.from_numpy(np.array(array, np.uint8 if is_exact else np.float64))).numpy()
+
+    def resized(self, x: Tensor) -> Tensor:
+        """Like `shrunk`, for a tensor."""
+        assert self.source is not None
         planes = x.reshape(-1, *replace(self, shape=self.source).axes[1:]).movedim(3, 1)
         planes = interpolate(planes, self.axes[1:3], mode="bilinear", antialias=True)
-        return planes.movedim(1, 3).reshape(*x.shape[: -len(self.source)], *self.shape).numpy()
+        return planes.movedim(1, 3).reshape(*x.shape[: -len(self.source)], *self.shape)
 
 
 class Tree:
@@ -106,8 +110,12 @@ class Tree:
         """Rows `[..., agent, size]`, from each agent's own numbers padded with zeros to the longest."""
         if flat.shape[-1] == self.size:
             return flat
-        stretches = zip(flat.unbind(-2), self._stretches, strict=True)
-        return torch.stack([pad(x[..., : end - start], (start, self.size - end)) for x, (start, end) in stretches], -2)
+        return torch.stack([self.row(seat, x) for seat, x in enumerate(flat.unbind(-2))], -2)
+
+    def row(self, seat: int, flat: Tensor) -> Tensor:
+        """Likewise for one agent."""
+        start, end = self._stretches[seat]
+        return pad(flat[..., : end - start], (start, self.size - end))
 
     def packed(self, rows: Tensor) -> Tensor:
         if not self.byte_count:

@@ -137,6 +137,7 @@ class Network(nn.Module, ABC):
         is_constant = not (weights.requires_grad and torch.is_grad_enabled())
         if (
             is_constant
+            and not torch.compiler.is_compiling()
             and weights.data_ptr() == own.data_ptr()
             and weights.shape == own.shape
             and own.shape[1] == agents

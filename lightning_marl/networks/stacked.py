@@ -170,7 +170,7 @@ class Stacked(Network):
         rows = agents if self.sharing.count > 1 else weights.shape[1]
         batches = (each.reshape(seeds * rows, -1, *each.shape[3:]) for each in inputs.values())
         with sdpa_kernel(SDPBackend.MATH):  # The fused attention kernels have no second derivative.
-            outputs = vmap(one)(*self.unpack(weights, rows), *batches)
+            outputs = (_looped if torch.compiler.is_exporting() else vmap)(one)(*self.unpack(weights, rows), *batches)
         return [each.reshape(seeds, agents, -1, *each.shape[2:]) for each in outputs]
 
 
@@ -180,6 +180,11 @@ def stack(module_factory: Callable[[], nn.Module], agents: int, stream: Stream) 
     It maps `[seed, agent, sample, ...]` to `[seed, agent, sample, outputs]`, where a module maps `[batch, ...]`.
     """
     return Stacked(lambda: Body(require_stackable("module_factory", module_factory())), agents, stream)
+
+
+def _looped(function: Callable[..., tuple[Tensor, ...]]) -> Callable[..., list[Tensor]]:
+    """Like `vmap`, many of whose rules cannot be exported for any batch size."""
+    return lambda *tensors: list(map(torch.stack, zip(*map(function, *tensors), strict=True)))
 
 
 def _seeded(make: Callable[[], Body], seed: int) -> Body:

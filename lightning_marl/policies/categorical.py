@@ -39,6 +39,7 @@ class NetworkPolicy(Policy):
     def __init__(self, network: Network, seats: Sequence[int], greedy: bool, weights: Tensor | None) -> None:
         super().__init__(seats)
         self.network, self.greedy, self.weights = network, greedy, weights
+        self.networks = [network]
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
         return initial_states([self.network], seeds, envs, len(self.seats))

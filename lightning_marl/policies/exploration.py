@@ -43,7 +43,7 @@ class BoxPolicy(Policy):
     ) -> None:
         super().__init__(seats)
         self.choose, self.game, self.greedy, self.exploration = choose, game, greedy, exploration
-        self.recurrent = [each for each in networks if each.state_size]
+        self.networks, self.recurrent = networks, [each for each in networks if each.state_size]
         self.noise_size = game.action_size + size
         self.lasting = ("noise",) if exploration and not exploration[0].reset else ()
 

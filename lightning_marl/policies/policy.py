@@ -11,6 +11,7 @@ from lightning_marl.envs.episodes import select
 from lightning_marl.errors import ConfigError
 from lightning_marl.functional.seats import take_seats
 from lightning_marl.functional.streams import sample, thresholds
+from lightning_marl.networks.network import Network
 
 Memory = dict[str, Tensor]
 
@@ -26,11 +27,15 @@ class Policy(ABC):
         records_next_memory: whether batches also hold its memory after each step.
         greedy: whether it plays its best action, and samples none.
         lasting: the entries of its memory that outlive an episode.
+        passing: those that `act` writes for the rest of its step, and that no later step reads.
+        networks: those that it runs to act, if it says so. An export then keeps one seat's weights only.
     """
 
     noise_size = 1
     watches_rewards = needs_all_agents = records_next_memory = greedy = False
     lasting: tuple[str, ...] = ()
+    passing: tuple[str, ...] = ()
+    networks: Sequence[Network] = ()
 
     def __init__(self, seats: Sequence[int]) -> None:
         self.seats = tuple(seats)

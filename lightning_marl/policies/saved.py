@@ -8,11 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_marl.envs.actions import ActionSpace, Discrete, Product
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, require_choice
 from lightning_marl.functional.streams import Stream
 from lightning_marl.functional.trees import Part
+from lightning_marl.policies.acting import Acting, in_own_form
+from lightning_marl.policies.exported import PolicyModule
 from lightning_marl.policies.policy import DiscretePolicy, Memory, Policy
 
 ByAgent = Mapping[str, Any]
@@ -68,6 +69,11 @@ class SavedPolicy:
         observation, legal, memory, batched = self._inputs(observations, masks)
         return self._by_agent(self._policy.probabilities(observation, legal, memory)[0], observations, batched)
 
+    def module(self, agent: str) -> PolicyModule:
+        """A frozen `nn.Module` from the agent's raw observations `[batch, ...]` to probabilities or the mean action."""
+        require_choice("agent", agent, self.agents)
+        return PolicyModule(Acting(self._policy, self._game, self.agents.index(agent)))
+
     def _inputs(self, observations: ByAgent, masks: ByAgent | None) -> tuple[Tensor, Tensor | None, Memory, bool]:
         if self._awaits_reward:
             raise ConfigError("this policy sees rewards: after each act, call reward, or reset for a new episode.")
@@ -114,7 +120,7 @@ class SavedPolicy:
         for seat, (agent, space) in enumerate(zip(self.agents, self._game.action_spaces, strict=True)):
             own = values[0, :, seat]
             if not self._game.discrete:
-                own = _in_own_form(space, own)
+                own = in_own_form(space, own)
             array = (own[:, : space.size] if own.ndim == 2 else own).numpy()
             result[agent] = array if batched else array[0]
         return {agent: result[agent] for agent in asked}
@@ -145,12 +151,3 @@ def _flat(agent: str, parts: Sequence[Part], observation: Any) -> Any:
             raise ConfigError(f"{problem} Discrete parts must be one-hot.")
         arrays.append(part.shrunk(array).reshape(*array.shape[: -len(shape)], part.size))
     return np.concatenate(arrays, -1)
-
-
-def _in_own_form(space: ActionSpace, action: Tensor) -> Tensor:
-    """A vector as an integer, as a box's numbers, or as a product's choices and then any numbers."""
-    product = Product.of(space)
-    choices, numbers = product.split(action)
-    if isinstance(space, Discrete):
-        return choices[:, 0]
-    return torch.cat([choices, product.box.to_units(numbers)], -1) if product.box.size else choices

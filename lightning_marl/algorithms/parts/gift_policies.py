@@ -61,6 +61,8 @@ class LearnedGifts(GivingPolicy):
 class SampledGifts(LearnedGifts):
     """Adds standard normal noise to the gift network's outputs, unless greedy."""
 
+    passing = ("gift_noise",)
+
     def __init__(self, ledger: Ledger, *arguments: Any) -> None:
         super().__init__(ledger, *arguments)
         self.noise_size = 1 + len(self.seats)
@@ -80,6 +82,7 @@ class ChosenGifts(GivingPolicy):
     """Chooses a move and a set of recipients at once. The game gets the move; the choice stays in memory."""
 
     ledger: GiftChoices
+    passing = ("choice",)
 
     def initial_memory(self, seeds: int, envs: int) -> Memory:
         choice = self.network.weights.new_zeros(seeds, envs, len(self.seats), dtype=torch.long)

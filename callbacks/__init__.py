@@ -3,6 +3,7 @@
 from lightning_marl.runs.measurements import Report
 
 from .checkpointing import Checkpointing
+from .compiling import Compiling
 from .evaluation import Evaluation
 from .interesting_frames import InterestingFrames
 from .progress import Progress
@@ -13,6 +14,7 @@ from .weights_and_biases import WeightsAndBiases
 
 __all__ = [
     "Checkpointing",
+    "Compiling",
     "Evaluation",
     "InterestingFrames",
     "Progress",

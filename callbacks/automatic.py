@@ -13,10 +13,13 @@ from lightning.pytorch.utilities import rank_zero_warn
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
 from lightning_marl.functional.processes import Processes
+from lightning_marl.settings.catalogue import flatten
 from lightning_marl.settings.description import hyperparameters
+from lightning_marl.settings.origin import REQUIRES_COMPILING
 from lightning_marl.signatures import without_paths
 from lightning_marl.training.checks import EVALUATED, check_trainer, monitors
 
+from .compiling import Compiling
 from .evaluation import Evaluation
 from .lessons import Lessons
 from .monitoring import LearningRates, Monitoring
@@ -33,6 +36,8 @@ def missing_callbacks(trainer: Trainer, model: Algorithm) -> Iterator[Callback]:
     needs_evaluation = trainer.state.fn != "fit" or monitors(trainer, EVALUATED)
     if needs_evaluation and not any(isinstance(each, Evaluation) for each in given):
         yield Evaluation(**model.run_info.evaluation)
+    if (settings := model.run_info.settings) is not None and settings["trainer"].get("compile"):
+        yield Compiling(required=REQUIRES_COMPILING in flatten(settings))
     if model.game.is_external:
         yield _KeepOpen(model.game)
     if monitors(trainer):

@@ -54,6 +54,11 @@ class Schedule(AlgorithmCallback):
     def state_key(self) -> str:
         return f"Schedule({self.attribute})"
 
+    @property
+    def target(self) -> tuple[object, str]:
+        """The algorithm whose attribute it moves, and that attribute's name."""
+        return self.algorithm.get_submodule(self._member), self._name
+
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options()
         if self.shape != "slow":
@@ -149,5 +154,4 @@ class Schedule(AlgorithmCallback):
 
     def _apply(self) -> None:
         values = self._values()
-        owner = self.algorithm.get_submodule(self._member)
-        setattr(owner, self._name, values if isinstance(self.start, list) else values[0])
+        setattr(*self.target, values if isinstance(self.start, list) else values[0])

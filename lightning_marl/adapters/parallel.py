@@ -31,7 +31,7 @@ class SimulatorEnvs(ParallelEnvs):
         pictures: if it is a list, the first environment's picture joins it after every reset and step.
     """
 
-    end_test_steps = 1
+    game: ExternalGame
 
     def __init__(self, game: ExternalGame, seeds: int) -> None:
         self.game, self.step_limit = game, game.step_limit

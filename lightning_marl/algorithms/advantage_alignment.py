@@ -13,6 +13,7 @@ from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.parts.second_order import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.functional.surrogates import clipped_surrogate, discounted_past, mean_past
 from lightning_marl.options import Count, NonNegative, Positive, validated
 
@@ -62,29 +63,41 @@ class AdvantageAlignment(PolicyGradient):
         self.minibatches.check(processes)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        rollout = self.observe(batch)
-        advantage, target, metrics = self.advantages(rollout)
-        own = self.objective_advantage(rollout, advantage)
-        aligned = self.aligned(rollout, own)
-        weight, before = self.minibatches.count * self.step_weights(rollout), self.actor.weights.detach().clone()
-        with torch.no_grad():
-            old_log_prob, old_entropy = rollout.scores(self.actor)
-
-        self.fit_critic(rollout, target)
+        rollout, before = self.observe(batch), self.actor.weights.detach().clone()
+        target, weight, advantages, old_log_prob, metrics = self.prepare(rollout)
         for update, (part, envs) in enumerate(self.minibatches.of(rollout, self.rollout)):
             if update:
                 self.fit_critic(part, target[envs])
-            log_prob, entropy = part.scores(self.actor)
-            log_ratio = (log_prob - old_log_prob[envs]).masked_fill(~part.valid, 0)
-            bonus, gradients = self.entropy_bonus(weight[envs], entropy).sum(), []
-            for each in (own, aligned):  # The plain gradient serves only to bound the aligned one.
-                surrogate = clipped_surrogate(log_ratio.exp(), (weight * each)[envs], self.clip_range[..., None])
-                gradients.append(self.processes.gradient(surrogate.sum() + bonus, self.actor.weights))
-            gradient, correction = bound_correction(gradients[0], gradients[1], self.max_correction)
-            self.optimizer.ascend(gradient, self.lr)
-
+            gradient, log_ratio, correction = self.step(part, weight[envs], advantages[:, *envs], old_log_prob[envs])
         metrics |= correction | self.norms(gradient, self.actor.weights.detach() - before)
-        return metrics | ratio_metrics(part, log_ratio, self.clip_range) | {"train/entropy": rollout.mean(old_entropy)}
+        return metrics | ratio_metrics(part, log_ratio, self.clip_range)
+
+    @compiled
+    def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor, Tensor, Metrics]:
+        """What stays fixed over the steps. The advantages are the plain ones and the aligned ones, stacked."""
+        advantage, target, metrics = self.advantages(rollout)
+        own = self.objective_advantage(rollout, advantage)
+        advantages = torch.stack([own, self.aligned(rollout, own)])
+        with torch.no_grad():
+            log_prob, entropy = rollout.scores(self.actor)
+        self.fit_critic(rollout, target)
+        weight = self.minibatches.count * self.step_weights(rollout)
+        return target, weight, advantages, log_prob, metrics | {"train/entropy": rollout.mean(entropy)}
+
+    @compiled
+    def step(
+        self, part: Rollout, weight: Tensor, advantages: Tensor, old_log_prob: Tensor
+    ) -> tuple[Tensor, Tensor, Metrics]:
+        """One step of the policies on a minibatch. Returns the gradient, the log of the ratios, and the term's size."""
+        log_prob, entropy = part.scores(self.actor)
+        log_ratio = (log_prob - old_log_prob).masked_fill(~part.valid, 0)
+        bonus, gradients = self.entropy_bonus(weight, entropy).sum(), []
+        for advantage in advantages:  # The plain gradient serves only to bound the aligned one.
+            surrogate = clipped_surrogate(log_ratio.exp(), weight * advantage, self.clip_range[..., None])
+            gradients.append(self.processes.gradient(surrogate.sum() + bonus, self.actor.weights))
+        gradient, correction = bound_correction(gradients[0], gradients[1], self.max_correction)
+        self.optimizer.ascend(gradient, self.lr)
+        return gradient, log_ratio, correction
 
     def aligned(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Aⁱ + β Cⁱ Σⱼ Aʲ, where Cⁱ is agent i's past advantage."""

@@ -24,6 +24,7 @@ from lightning_marl.envs.actions import ActionSpace, Discrete, Product
 from lightning_marl.envs.contract import require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError, RunError
+from lightning_marl.functional.compiling import compiling
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.streams import Stream
 from lightning_marl.networks.sharing import ShareWeights, Sharing
@@ -130,6 +131,10 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse to run on these processes or this device, before anything is written."""
 
+    def compiled_calls(self) -> tuple[int, int]:
+        """How many rollout steps and updates of an iteration can be compiled, by which `auto` judges if that pays."""
+        return 0 if self.game.is_external else self.collector.frames_per_batch // self.collector.num_envs, 1
+
     def process_state(self) -> dict[str, Any]:
         """What a checkpoint must hold for this process, beyond parameters, buffers and optimisers."""
         return {}
@@ -233,7 +238,8 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     # Lightning's hooks. Callbacks do the rest: timing, reports, evaluation and resuming.
 
     def training_step(self, batch: TensorDictBase, batch_idx: int) -> dict[str, Any]:
-        metrics = self.iterate(batch)
+        with compiling(self.collector.compiler):
+            metrics = self.iterate(batch)
         self.trainer.strategy._lightning_optimizers[0].step()
         return {"metrics": metrics}
 

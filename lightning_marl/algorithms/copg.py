@@ -87,12 +87,12 @@ class CoPG(PolicyGradient):
         return self.solver.remarks(metrics, self.diverged) if self.max_correction is None else []
 
     def update(self, batch: TensorDictBase) -> Metrics:
+        rollout = self.observe(batch)
         derivatives: Derivatives
         metrics: Metrics = {}
         if self.exact is not None:
             derivatives = ExactDerivatives(self.exact_objectives, self.actor.weights)
         else:
-            rollout = self.observe(batch)
             advantage, target, metrics = self.advantages(rollout)
             self.fit_critic(rollout, target)
             weight, (log_prob, entropy) = self.step_weights(rollout), rollout.scores(self.actor)

@@ -44,7 +44,7 @@ class DDPGOM(OffPolicy):
     """
 
     action_kinds = (Box,)
-    masks_absent_agents = True
+    masks_absent_agents = reads_recent = True
     schedulable = ("lr", "critic_lr", "noise", "curiosity_coef")
 
     @validated
@@ -127,7 +127,7 @@ class DDPGOM(OffPolicy):
         metrics = {"loss/critic": self.critic.loss(self.critic(step, step.action, step.others), y, batch)}
         self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
 
-        recent = self.recent().now  # The model regresses on the others' latest actions.
+        recent = batch.latest  # The model regresses on the others' latest actions.
         errors = recent.without_absent(self.opponent_model(recent).tanh() - recent.others) * self.others_exist
         metrics["loss/opponent_model"] = recent.mean(errors.square().sum(-1) / self.others_exist.sum(-1))
         self.model_optimizer.minimize(metrics["loss/opponent_model"], self.lr)

@@ -15,6 +15,7 @@ from lightning_marl.algorithms.parts.units import RewardScale, RewardUnit
 from lightning_marl.data.tabulation import decide_tabulation
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.functional.targets import td_target
 from lightning_marl.networks.architectures import Kind, Networks
 from lightning_marl.networks.custom import NetworkOption
@@ -130,10 +131,7 @@ class EpisodeLearner(Algorithm):
     def observe(self, batch: TensorDictBase) -> Rollout:
         """The batch as a rollout, once it has been added to all statistics. Its rewards are scaled."""
         played = Rollout(batch, self)
-        self.networks.track(played.now, played.visits, self.processes)
-        reward = played.per_turn(played.reward).flatten(2)
-        self.reward_unit.track(reward, played.valid.flatten(2).to(reward), self.processes)
-        played.reward = self.reward_unit(played.reward)
+        played.reward = self._track(played)
         return played
 
     def credit(self, played: Rollout, reward: Tensor, baseline: bool) -> Tensor:
@@ -170,6 +168,7 @@ class EpisodeLearner(Algorithm):
         self.critic.rescale(target, played)
         return self.critic.loss(played.read(self.critic(played.now)), target, played)
 
+    @compiled
     def reinforce(self, played: Rollout, reward: Tensor) -> tuple[Tensor, Metrics]:
         """Step the policies and any critics on `reward`. Returns the credit that the step used."""
         credit = self.credit(played, reward, self.inner_baseline)
@@ -180,3 +179,10 @@ class EpisodeLearner(Algorithm):
             self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
             soft_update(self.target_critic, self.critic, self.tau)
         return credit, metrics
+
+    @compiled
+    def _track(self, played: Rollout) -> Tensor:
+        self.networks.track(played.now, played.visits, self.processes)
+        reward = played.per_turn(played.reward).flatten(2)
+        self.reward_unit.track(reward, played.valid.flatten(2).to(reward), self.processes)
+        return self.reward_unit.forward(played.reward)

@@ -3,7 +3,9 @@
 from tensordict import TensorDictBase
 
 from lightning_marl.algorithms.base import Metrics
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.functional.differentiable import ExactDerivatives
 
 
@@ -11,12 +13,15 @@ class GDA(PolicyGradient):
     """Simultaneous gradient ascent."""
 
     def update(self, batch: TensorDictBase) -> Metrics:
+        return self.learn(self.observe(batch))
+
+    @compiled
+    def learn(self, rollout: Rollout) -> Metrics:
         metrics: Metrics = {}
         if self.exact is not None:
             weights = self.sharing.per_seat(self.actor.weights)
             gradient = self.sharing.total(ExactDerivatives(self.exact_objectives, weights).gradient)
         else:
-            rollout = self.observe(batch)
             advantage, target, metrics = self.advantages(rollout)
             self.fit_critic(rollout, target)
 

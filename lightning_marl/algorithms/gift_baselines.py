@@ -11,8 +11,10 @@ from lightning_marl.algorithms.episodic import EpisodeLearner
 from lightning_marl.algorithms.parts.gift_policies import ChosenGifts, SampledGifts
 from lightning_marl.algorithms.parts.ledger import GiftChoices, GiftNetwork
 from lightning_marl.algorithms.parts.optimisation import Optimizer
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.options import CountOrZero, LayerSize, NonNegative, Positive, validated
 from lightning_marl.policies.policy import Policy
 
@@ -56,7 +58,10 @@ class DiscreteGifts(EpisodeLearner):
         return ChosenGifts(self.gifts, self.actor, self.seats, greedy, weights, epsilon)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = self.observe(batch)
+        return self.learn(self.observe(batch))
+
+    @compiled
+    def learn(self, played: Rollout) -> Metrics:
         played.action, moves = played.memory("choice").contiguous(), played.now.legal
         legal = self.gifts.legal_choices(None if moves is None else moves.transpose(1, 2))
         played.now.legal = legal.expand(len(self.seeds), played.action[0, 0].numel(), -1, -1).transpose(1, 2)
@@ -108,7 +113,10 @@ class ContinuousGifts(EpisodeLearner):
         return SampledGifts(self.gifts, self.actor, self.seats, greedy, weights, epsilon)
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        played = self.observe(batch)
+        return self.learn(self.observe(batch))
+
+    @compiled
+    def learn(self, played: Rollout) -> Metrics:
         mean, noise = self.gifts.logits(played), played.memory("gift_noise").movedim(4, 2)
         gifts = self.gifts.payable(played, self.gifts.amounts(mean.detach() + noise))
         reward = played.reward + gifts.sum(1) - self.cost_coef[..., None] * gifts.sum(2)

@@ -21,6 +21,7 @@ from lightning_marl.algorithms.parts.optimisation import Optimizer
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.options import CountOrZero, Fraction, LayerSize, LearningRate, NonNegative, Positive, validated
 
 Cost = Literal["separate", "joint", "chain_rule"]
@@ -138,22 +139,38 @@ class LIO(EpisodeLearner):
 
     def update(self, batch: TensorDictBase) -> Metrics:
         first = self.observe(batch)
-        metrics = self.fit_models(first)
-        gifts = self.paid(first)  # r_η(o, a₋ᵢ), differentiable in η
+        # The recipients play again, on the weights that their step gives them.
+        updated = compiled(self.recipients_step)(first, gifts_learn=False)[0]
+        second = Rollout(self.collect(self.acting(False, self.epsilon, updated)), self)
+        metrics = self.learn(first, second)
+        if self.adaptive_cost is not None:
+            metrics["schedule/cost_coef"] = self.adaptive_cost.follow(self)
+        return metrics
 
-        # The recipients learn from the game's reward plus gifts: θ̂ = θ + lr ∇ Σₜ (Gₜ log π(aₜ | oₜ) + c H(π)), where π
-        # has ε of uniform play mixed in. G is the return, or for an actor-critic r + γ V(o′) − V(o).
+    def recipients_step(self, first: Rollout, gifts_learn: bool) -> tuple[Tensor, Tensor, Tensor, Tensor, Metrics]:
+        """θ̂ = θ + lr ∇ Σₜ (Gₜ log π(aₜ | oₜ) + c H(π)), with the gradient, the rewards and the gifts behind it.
+
+        π has ε of uniform play mixed in. G is the return of the game's reward plus gifts, or for an actor-critic
+        r + γ V(o′) − V(o).
+        """
+        with torch.set_grad_enabled(gifts_learn):
+            gifts = self.paid(first)  # r_η(o, a₋ᵢ)
         reward = first.reward + self.balance(gifts)
         credit = self.credit(first, reward, self.inner_baseline)
-        gradient, step_metrics = self.policy_gradient(first, self.actor.weights, credit)
-        updated = self.actor.weights.detach() + self.lr * gradient  # θ̂, differentiable in the gifts
+        gradient, metrics = self.policy_gradient(first, self.actor.weights, credit)
+        return self.actor.weights.detach() + self.lr * gradient, gradient, reward, gifts, metrics
+
+    @compiled
+    def learn(self, first: Rollout, second: Rollout) -> Metrics:
+        # The same step again, now differentiable in η. No graph can outlast the second batch's collection.
+        updated, gradient, reward, gifts, metrics = self.recipients_step(first, gifts_learn=True)
+        metrics |= self.fit_models(first)
         if self.actor_critic:
             metrics["loss/critic"] = self.critic_loss(first, reward.detach())  # (r + γ V̄(o′) − V(o))²
             self.critic_optimizer.minimize(metrics["loss/critic"], self.critic_lr)
             soft_update(self.target_critic, self.critic, self.tau)
 
-        # The updated policies play again. A giver judges its gifts by its own return Ĝ in that second batch.
-        second = Rollout(self.collect(self.acting(False, self.epsilon, updated.detach())), self)
+        # A giver judges its gifts by its own return Ĝ in the second batch.
         with torch.no_grad():
             outer_reward = self.reward_unit(second.reward)
             if self.cost == "chain_rule":
@@ -190,10 +207,8 @@ class LIO(EpisodeLearner):
 
         self.fit_models(second)
         self.optimizer.ascend(gradient, self.lr)  # θ ← θ̂, by plain SGD
-        if self.adaptive_cost is not None:
-            metrics["schedule/cost_coef"] = self.adaptive_cost.follow(self)
         metrics |= {"loss/gift": loss, "loss/gift_cost": cost, "optim/gift_grad_norm": gift_gradient.norm(dim=-1)}
-        return metrics | step_metrics | self.gifts.metrics(first, gifts)
+        return metrics | self.gifts.metrics(first, gifts)
 
     def paid(self, played: Rollout) -> Tensor:
         return self.gifts.payable(played, self.gifts.amounts(self.gifts.logits(played)))

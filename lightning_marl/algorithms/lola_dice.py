@@ -1,5 +1,6 @@
 """LOLA that differentiates through the others' learning on fresh batches (Foerster et al. 2018)."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import torch
@@ -12,6 +13,7 @@ from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.parts.second_order import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.functional.surrogates import dice_coefficients
 from lightning_marl.options import NonNegative, validated
 
@@ -56,13 +58,14 @@ class LOLADiCE(PolicyGradient):
         advantage, target, metrics = self.advantages(rollout)
         self.fit_critic(rollout, target)
 
-        naive, entropy = self.dice_gradient(rollout, advantage, self.actor.weights)
-        gradient, metrics["train/entropy"] = naive.detach(), rollout.mean(entropy)
+        gradient, entropy = compiled(self.dice_gradient)(rollout, advantage, self.actor.weights)
+        metrics["train/entropy"] = rollout.mean(entropy)
         if self.lookahead_steps:
-            shaped = torch.stack([self.through_lookahead(agent, naive) for agent in range(len(self.seats))], 1)
-            gradient, correction = bound_correction(gradient, shaped, self.max_correction)
+            played = [[(rollout, advantage), *self.imagine(agent, gradient)] for agent in range(len(self.seats))]
+            shaped = torch.stack([self.through_lookahead(agent, own) for agent, own in enumerate(played)], 1)
+            gradient, correction = bound_correction(gradient.detach(), shaped, self.max_correction)
             metrics |= correction
-        return metrics | self.norms(gradient, self.optimizer.ascend(gradient, self.lr))
+        return metrics | self.norms(gradient.detach(), self.optimizer.ascend(gradient, self.lr))
 
     def dice_gradient(self, rollout: Rollout, advantage: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         """Every agent's gradient of its own DiCE objective, which can be differentiated again; and the entropies."""
@@ -74,16 +77,27 @@ class LOLADiCE(PolicyGradient):
         )
         return self.processes.linked_sum(local), entropy
 
-    def through_lookahead(self, agent: int, gradient: Tensor) -> Tensor:
-        """∇ᵢJⁱ(θᵢ, θ₋ᵢ + Δθ₋ᵢ), `[seed, weight]`, where the others' steps Δθ₋ᵢ depend on θᵢ."""
-        weights: Tensor = self.actor.weights
+    def others_step(self, agent: int, weights: Tensor, gradient: Tensor) -> Tensor:
         others = (torch.arange(len(self.seats), device=weights.device) != agent)[:, None]
+        return weights + self.lookahead_lr * others * gradient
+
+    def imagine(self, agent: int, gradient: Tensor) -> Iterator[tuple[Rollout, Tensor]]:
+        """A fresh batch and its advantages after each of the others' steps."""
+        weights: Tensor = self.actor.weights
         for step in range(1, self.lookahead_steps + 1):
-            weights = weights + self.lookahead_lr * others * gradient
+            weights = self.others_step(agent, weights, gradient).detach().requires_grad_()
             rollout = self.rollout(self.collect(self.policy(weights=weights.detach())))
-            advantage = self.estimate(rollout)[1]
+            yield rollout, (advantage := compiled(self.estimate)(rollout)[1])
             if step < self.lookahead_steps:
-                gradient = self.dice_gradient(rollout, advantage, weights)[0]
+                gradient = compiled(self.dice_gradient)(rollout, advantage, weights)[0]
+
+    @compiled
+    def through_lookahead(self, agent: int, played: list[tuple[Rollout, Tensor]]) -> Tensor:
+        """∇ᵢJⁱ(θᵢ, θ₋ᵢ + Δθ₋ᵢ), `[seed, weight]`, where the others' steps Δθ₋ᵢ on those batches depend on θᵢ."""
+        weights: Tensor = self.actor.weights
+        for rollout, advantage in played[:-1]:
+            weights = self.others_step(agent, weights, self.dice_gradient(rollout, advantage, weights)[0])
+        rollout, advantage = played[-1]
         weight, (log_prob, entropy) = self.step_weights(rollout), rollout.scores(self.actor, weights)
         objective = (weight * self.objective_advantage(rollout, advantage) * log_prob.sum(1, keepdim=True)).sum((2, 3))
         objective = objective + self.entropy_bonus(weight, entropy)

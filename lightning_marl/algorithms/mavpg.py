@@ -21,10 +21,12 @@ from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts import second_order
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.parts.second_order import MaxCorrection, SolverIterations, bound_correction
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.functional.differentiable import ExactDerivatives
 from lightning_marl.functional.estimators import SampledDerivatives
 from lightning_marl.functional.rules import Derivatives, stable_share
@@ -113,12 +115,16 @@ class MAVPG(PolicyGradient):
         return self.solver.remarks(metrics, self.diverged) if self.max_correction is None else []
 
     def update(self, batch: TensorDictBase) -> Metrics:
+        # A solve stops when it has converged, which no graph can hold. Around it, the pieces are compiled.
+        learn = self.learn if SOLVING.intersection(self.rules) else compiled(self.learn)
+        return learn(self.observe(batch))
+
+    def learn(self, rollout: Rollout) -> Metrics:
         derivatives: Derivatives
         metrics: Metrics = {}
         if self.exact is not None:
             derivatives = ExactDerivatives(lambda x: self.sharing.mean(self.exact_objectives(x), 2), self.actor.weights)
         else:
-            rollout = self.observe(batch)
             advantage, target, metrics = self.advantages(rollout)  # by GAE
             self.fit_critic(rollout, target)  # one step of Adam on (V − target)²
 
@@ -147,7 +153,7 @@ class MAVPG(PolicyGradient):
     def direction(self, derivatives: Derivatives, eta: Tensor) -> tuple[Tensor, Metrics]:
         """y, `[seed, agent, weight]`. Each agent takes the direction that it would if all followed its rule."""
         g, used = derivatives.gradient, set(self.rules)
-        y, metrics = {"gda": g}, Metrics()
+        y, metrics = {"gda": g}, {}
         if used & LOOKING_AHEAD:
             lookahead = derivatives.mixed(eta * g)  # Hηg
             y["lookahead"], metrics["optim/lookahead_norm"] = g + lookahead, lookahead.norm(dim=-1)

@@ -27,6 +27,7 @@ from lightning_marl.data.replay_buffer import ReplayBuffer
 from lightning_marl.envs.actions import Box
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError
+from lightning_marl.functional.compiling import compiled, compiles
 from lightning_marl.functional.heads import Heads
 from lightning_marl.functional.seats import seated
 from lightning_marl.functional.streams import Stream
@@ -105,6 +106,7 @@ class OffPolicy(Algorithm):
 
     glorot = False  # Whether built-in networks start from Glorot's weights, which give a sampler a wide spread.
     reads_next_actions = False  # Whether `learn` needs every agent's target action in `batch.next`.
+    reads_recent = False  # Whether it needs the newest rows of the buffer in `batch.recent`.
     noise_size = 0  # How many uniform numbers `act` takes for each seat and sample.
 
     @validated
@@ -244,16 +246,17 @@ class OffPolicy(Algorithm):
         stream, rounds = self.stream("replay"), defaultdict(list)
         for learner in self.learners:
             learner.networks.use_dropout(learner.dropout, stream)
+        recent = self.recent() if any(learner.reads_recent for learner in self.learners) else None
         done = (self.iteration - self._first_update) * self.updates_per_step
         for update, sample in enumerate(self._samples(stream), done + 1):
-            sample.rescales = update % RESCALE_EVERY == 1
-            sample.rewards, metrics = self._with_bonus(sample)
-            if self.reads_next_actions:
-                sample.next_actions = self._target_actions(sample, stream)
-            for name, value in (metrics | self.learn(sample, stream, update)).items():
+            sample.rescales, sample.recent = update % RESCALE_EVERY == 1, recent
+            if compiles():  # As a tensor, it needs no second graph.
+                sample.rescales = sample.rewards.new_full((), sample.rescales, dtype=torch.bool)
+            for name, value in self._round(sample, stream, update=update).items():
                 rounds[name].append(value.detach())
         return {name: torch.stack(values).mean(0) for name, values in rounds.items()}
 
+    @compiled
     def observe(self, steps: Transitions) -> None:
         """Add collected steps to the statistics of the networks' inputs and of the rewards, and to any counts."""
         visits = torch.ones_like(steps.rewards) if steps.weights is None else steps.weights.to(steps.rewards.dtype)
@@ -404,6 +407,13 @@ class OffPolicy(Algorithm):
             return super().mark_process_state()
         return restore
 
+    @compiled
+    def _round(self, batch: Transitions, stream: Stream, update: int) -> Metrics:
+        batch.rewards, metrics = self._with_bonus(batch)
+        if self.reads_next_actions:
+            batch.next_actions = self._target_actions(batch, stream)
+        return metrics | self.learn(batch, stream, update)
+
     def _discounts(self, like: Tensor) -> Tensor | float:
         """Each agent's γ."""
         own = {seat: learner.gamma for learner in self.learners for seat in learner.seats}
@@ -441,7 +451,7 @@ class OffPolicy(Algorithm):
 
     def _with_bonus(self, batch: Transitions) -> tuple[Tensor, Metrics]:
         """All agents' rewards as they are learned from. The module of curiosity scores before it learns."""
-        rewards, metrics = batch.rewards, Metrics()
+        rewards, metrics = batch.rewards, {}
         if self.novelty is not None:
             score, losses = self.novelty.forward(batch)
             if self.curiosity_optimizer is not None:

@@ -20,6 +20,7 @@ from lightning_marl.data.tabulation import decide_tabulation, why_not_tabulated
 from lightning_marl.envs.actions import Box, Discrete, Product
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.networks.architectures import Networks
 from lightning_marl.networks.custom import NetworkOption
 from lightning_marl.networks.dense import Activation
@@ -273,26 +274,31 @@ class PolicyGradient(Algorithm):
 
     def observe(self, batch: TensorDictBase) -> Rollout:
         """The batch as a rollout, once the networks have added its observations to their statistics."""
+        if self.exact is not None:
+            return self.rollout(batch)
         network = self.critic.network
         batch = joined = self._unfinished.joined(batch)
         if self._critic_state is not None:
             state = self._critic_state.to(network.weights.device)[:, :, None].expand(*batch.shape, -1, -1)
             batch = batch.copy().set((*memory_key(self.seats), network.name), state)
         rollout = self.rollout(batch)
-        self.networks.track(rollout.now, rollout.visits, self.processes)
+        self._track(rollout)
         held = self._unfinished.hold(joined, self.seats, rollout.unfinished)
         if network.state_size and (recall := (rollout.now if held else rollout.next).memory) is not None:
             states = rollout.read(recall(network, network.weights.detach()))
             self._critic_state = states[:, :, :, -max(held, 1)].transpose(1, 2).clone()
+        if self.critic_optimizer is None and self.iteration == 0:
+            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
+            for _ in range(FIRST_TABLE_SWEEPS):
+                self._fill_table(rollout, self.estimate(rollout)[2])
         return rollout
 
+    @compiled
     def advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor, Metrics]:
         """The advantages by GAE, and the critics' targets. The critics first take on the rewards' level and scale."""
         if self.critic_optimizer is None:
-            # A table of zeros is so poor a baseline that the first step's noise can decide the whole run.
-            for _ in range(1 + FIRST_TABLE_SWEEPS * (self.iteration == 0)):
-                value, advantage, error = self.estimate(rollout)
-                self._fill_table(rollout, error)
+            value, advantage, error = self.estimate(rollout)
+            self._fill_table(rollout, error)
         else:
             value, advantage, error = self.estimate(rollout, recentre=True)
             self.critic.rescale(value + error, rollout)
@@ -311,6 +317,7 @@ class PolicyGradient(Algorithm):
             value, advantage, error = value + shift, advantage - shift * slopes[0], error - shift * slopes[1]
         return value, rollout.fill_absence(advantage, value, rollout.reward), error
 
+    @compiled
     def fit_critic(self, rollout: Rollout, target: Tensor) -> None:
         """One step of Adam on (V − target)². A table has already been set to its targets."""
         if self.critic_optimizer is not None:
@@ -355,6 +362,10 @@ class PolicyGradient(Algorithm):
         self._critic_state = state.get("critic_state")
         self._unfinished.load(state.get("unfinished_turns"))
 
+    @compiled
+    def _track(self, rollout: Rollout) -> None:
+        self.networks.track(rollout.now, rollout.visits, self.processes)
+
     def _accumulated(self, rollout: Rollout, errors: Tensor) -> tuple[Tensor, Tensor]:
         """Turn one-step TD errors into advantages, and into the errors that the critics learn from."""
         advantage = rollout.advantages(errors, self.gae_lambda[..., None])
@@ -365,7 +376,7 @@ class PolicyGradient(Algorithm):
         value, table = rollout.read(self.critic(rollout.now)), self.critic.network.weights
         total = self.processes.gradient(value, table, rollout.sample_weight * error)
         visits = self.processes.gradient(value, table, rollout.sample_weight.expand_as(value))
-        table.data += torch.where(visits > 0, total / visits, 0)
+        table.detach().add_(torch.where(visits > 0, total / visits, 0))
 
     def _learning_rates(self, option: str, value: float | list[float]) -> Tensor:
         return self.per_seat(self.per_row(option, value) if isinstance(value, list) else value)

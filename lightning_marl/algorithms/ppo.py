@@ -9,8 +9,10 @@ from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts.minibatches import Minibatches, ratio_metrics
+from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
+from lightning_marl.functional.compiling import compiled
 from lightning_marl.functional.surrogates import clipped_surrogate
 from lightning_marl.options import Count, Positive, validated
 
@@ -50,23 +52,33 @@ class PPO(PolicyGradient):
         return clipped_surrogate(ratio, advantage, self.clip_range[..., None])
 
     def update(self, batch: TensorDictBase) -> Metrics:
-        rollout = self.observe(batch)
-        advantage, target, metrics = self.advantages(rollout)
-        advantage = self.objective_advantage(rollout, advantage)
-        weight, before = self.minibatches.count * self.step_weights(rollout), self.actor.weights.detach().clone()
-        with torch.no_grad():
-            old_log_prob, old_entropy = rollout.scores(self.actor)
-
-        self.fit_critic(rollout, target)
+        rollout, before = self.observe(batch), self.actor.weights.detach().clone()
+        target, weight, advantage, old_log_prob, metrics = self.prepare(rollout)
         for update, (part, envs) in enumerate(self.minibatches.of(rollout, self.rollout)):
             if update:
                 self.fit_critic(part, target[envs])
-            log_prob, entropy = part.scores(self.actor)
-            log_ratio = (log_prob - old_log_prob[envs]).masked_fill(~part.valid, 0)
-            objective = (weight[envs] * self.surrogate(log_ratio.exp(), advantage[envs])).sum((2, 3))
-            objective = objective + self.entropy_bonus(weight[envs], entropy)
-            gradient = self.processes.gradient(objective.sum(), self.actor.weights)
-            self.optimizer.ascend(gradient, self.lr)
-
+            gradient, log_ratio = self.step(part, weight[envs], advantage[envs], old_log_prob[envs])
         metrics |= self.norms(gradient, self.actor.weights.detach() - before)
-        return metrics | ratio_metrics(part, log_ratio, self.clip_range) | {"train/entropy": rollout.mean(old_entropy)}
+        return metrics | ratio_metrics(part, log_ratio, self.clip_range)
+
+    @compiled
+    def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor, Tensor, Metrics]:
+        """What stays fixed over the steps. The critics take their first step on the whole batch."""
+        advantage, target, metrics = self.advantages(rollout)
+        advantage = self.objective_advantage(rollout, advantage)
+        with torch.no_grad():
+            log_prob, entropy = rollout.scores(self.actor)
+        self.fit_critic(rollout, target)
+        weight = self.minibatches.count * self.step_weights(rollout)
+        return target, weight, advantage, log_prob, metrics | {"train/entropy": rollout.mean(entropy)}
+
+    @compiled
+    def step(self, part: Rollout, weight: Tensor, advantage: Tensor, old_log_prob: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of the policies on a minibatch. Returns the gradient, and the log of the ratios before it."""
+        log_prob, entropy = part.scores(self.actor)
+        log_ratio = (log_prob - old_log_prob).masked_fill(~part.valid, 0)
+        objective = (weight * self.surrogate(log_ratio.exp(), advantage)).sum((2, 3))
+        objective = objective + self.entropy_bonus(weight, entropy)
+        gradient = self.processes.gradient(objective.sum(), self.actor.weights)
+        self.optimizer.ascend(gradient, self.lr)
+        return gradient, log_ratio

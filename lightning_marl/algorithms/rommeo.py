@@ -48,7 +48,7 @@ class ROMMEO(OffPolicy):
     """
 
     action_kinds = (Box,)
-    glorot = masks_absent_agents = True
+    glorot = masks_absent_agents = reads_recent = True
     schedulable = ("lr", "critic_lr", "alpha", "curiosity_coef")
 
     @validated
@@ -123,7 +123,7 @@ class ROMMEO(OffPolicy):
         self.critic_optimizer.minimize(critic_loss, self.critic_lr)
 
         # The prior maximises the likelihood of the others' recent actions.
-        recent = self.recent().now
+        recent = batch.latest
         prior = SquashedGaussian(self.prior(recent), self.others_exist)
         log_likelihood = recent.without_absent(prior.log_densities(unsquash(recent.others))).sum(-1)
         prior_loss = recent.mean(self.prior_coef * prior.penalty() - log_likelihood)

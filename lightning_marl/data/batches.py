@@ -70,6 +70,13 @@ def step_columns(now: Position, step: StepResult, tabulated: bool, keep_states: 
     return columns
 
 
+def padded(steps: list[Columns], limit: int) -> list[Columns]:
+    """Whole episodes, padded to a power of two or to `limit`, since an update is compiled anew for each length."""
+    blank = steps[-1] | {("padding",): torch.ones_like(steps[-1][("padding",)])}
+    length = min(limit, max(16, 1 << (len(steps) - 1).bit_length()))
+    return steps + [dict(blank) for _ in range(length - len(steps))]
+
+
 def stack(steps: list[Columns]) -> Columns:
     """Move the steps into columns `[seed, env, time, ...]`, and mask and clear those after a whole episode's end."""
     examples = {key: value for step in steps for key, value in step.items()}

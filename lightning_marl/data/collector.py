@@ -4,17 +4,18 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import count, islice
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from tensordict import TensorDict
 from torch import Tensor
+from torch.compiler import is_compiling
 from torchrl.collectors import BaseCollector
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.adapters.parallel import SimulatorEnvs
-from lightning_marl.data.batches import Columns, add_episode_rewards, memory_columns, pack, stack, step_columns
+from lightning_marl.data.batches import Columns, add_episode_rewards, memory_columns, pack, padded, stack, step_columns
 from lightning_marl.data.lead_in import without_lead_in
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.data.torchrl_policy import TorchRLPolicy
@@ -22,8 +23,20 @@ from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.parallel import BLOCK_STEPS, ParallelEnvs, Plan, Position, StepResult, TensorEnvs
 from lightning_marl.envs.table import state_table
 from lightning_marl.errors import ConfigError
+from lightning_marl.functional.compiling import Runner, can_read, compiled, compiles, compiling
 from lightning_marl.functional.streams import Stream
 from lightning_marl.policies.policy import Memory, Policy, Seating
+
+Tree = TypeVar("Tree")
+
+
+class Block(NamedTuple):
+    """What to play in one call: how many steps, what the batch holds of them, and their `restart_draws`."""
+
+    steps: int
+    tabulated: bool
+    keeps_states: bool
+    draws: State
 
 
 def play_step(
@@ -48,6 +61,35 @@ def restart_ended(
     state = envs.restart(now, done, noise, draws)
     following = Position(state, envs.view(state), now.step_count.masked_fill(done, 0), now.episodes + done, None)
     return following, seating.restarted(memory, done)
+
+
+def play_steps(
+    envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, stream: Stream, block: Block
+) -> tuple[Position, Memory, list[Columns]]:
+    """A few steps. In a segment, environments restart as they end."""
+    game, shape, played = envs.game, (block.steps, now.step_count.shape[1]), []
+    action_noise = stream.uniform(*shape, game.num_agents, seating.noise_size)
+    step_noise = stream.uniform(*shape, game.step_noise)
+    reset_noise = stream.uniform(*shape, game.reset_noise if now.ended is None else 0)
+    for t in range(block.steps):
+        following, next_memory, step = play_step(envs, seating, now, memory, action_noise[:, t], step_noise[:, t])
+        played.append(step_columns(now, step, block.tabulated, block.keeps_states))
+        if memory:
+            played[-1] |= memory_columns(seating, memory) | memory_columns(seating, next_memory, ("next",))
+        now, memory, done = following, next_memory, step.transition.done
+        if memory and now.view.is_new is not None:
+            memory = seating.reseated(memory, now.view.is_new)
+        if now.ended is None and (not can_read(done) or done.any()):
+            draws = {name: values[:, t] for name, values in block.draws.items()}
+            now, memory = restart_ended(envs, seating, now, memory, done, reset_noise[:, t], draws)
+    if is_compiling():
+        now, memory = laid_out_alike((now, memory))
+    return now, memory, played
+
+
+def laid_out_alike(tensors: Tree) -> Tree:
+    """Dense copies. A graph is specific to its inputs' layout, and each block's outputs are the next one's inputs."""
+    return apply_to_collection(tensors, Tensor, torch.clone, memory_format=torch.contiguous_format)  # type: ignore[no-any-return]
 
 
 class Collector(BaseCollector):  # type: ignore[misc]
@@ -84,6 +126,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.keep_states = False  # also record the game's own state, as "state" and ("next", "state")
         self.reads_state = False  # also record "global_state" and ("next", "global_state"), for central critics
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
+        self.compiler: Runner | None = None  # if set, training's rollouts and updates go through it
         self.collected = 0
         self.external = SimulatorEnvs(game, len(seeds)) if isinstance(game, ExternalGame) else None
         self._unfinished: dict[str, Any] | None = None  # the episodes that the next segment continues
@@ -94,7 +137,9 @@ class Collector(BaseCollector):  # type: ignore[misc]
 
     def iterator(self) -> Iterator[TensorDict]:
         for _ in range(self.batches):
-            yield self.collect()
+            with compiling(self.compiler):
+                batch = self.collect()
+            yield batch
 
     def collect(self, policies: Sequence[Policy] | None = None) -> TensorDict:
         """The next batch, on fresh noise, from the usual policies or from others."""
@@ -134,10 +179,12 @@ class Collector(BaseCollector):  # type: ignore[misc]
             steps = without_lead_in(steps)
         for piece in count():
             # This mode saves autograd's bookkeeping. Stacking outside it gives ordinary tensors.
-            with torch.inference_mode() if self.external is None else nullcontext():
+            with torch.inference_mode() if self.external is None and not compiles() else nullcontext():
                 played = list(islice(steps, length))
             if not played:
                 break
+            if compiles() and self.rollout_steps is None:
+                played = padded(played, envs.step_limit)
             columns, earlier = stack(played), episodes["episode_reward"]
             episodes["episode_reward"] = add_episode_rewards(columns, earlier, self.rollout_steps is None)
             columns["collector", "traj_ids"] = self._episode_ids(columns["next", "step_count"], piece * (length or 0))
@@ -175,38 +222,28 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self, envs: ParallelEnvs, seating: Seating, stream: Stream, episodes: dict[str, Any]
     ) -> Iterator[Columns]:
         """Yields each step of a batch, and then leaves in `episodes` where they stand."""
-        game, steps, restarts = self.game, self.rollout_steps or envs.step_limit, self.rollout_steps is not None
+        steps, restarts = self.rollout_steps or envs.step_limit, self.rollout_steps is not None
         state, step_count, memory = episodes["state"], episodes["step_count"], seating.merged(episodes["memories"])
         ended = None if restarts else torch.zeros_like(step_count, dtype=torch.bool)
         now = Position(state, envs.view(state), step_count, episodes["episodes"], ended)
+        if compiles():
+            now, memory = laid_out_alike((now, memory))
         if leads_in := self._leads_in:
             steps = sys.maxsize  # The simulator limits a lead-in.
-        for t in range(steps):
-            if t and t % envs.end_test_steps == 0 and now.ended is not None and now.ended.all():
+        # A simulator's steps cannot be compiled, and each may be the last.
+        play, length = (compiled(play_steps), BLOCK_STEPS) if self.external is None else (play_steps, 1)
+        for t in range(0, steps, length):
+            if now.ended is not None and now.ended.all():
                 break
-            if (offset := t % BLOCK_STEPS) == 0:
-                block = min(BLOCK_STEPS, steps - t), self.num_envs
-                action_noise = stream.uniform(*block, game.num_agents, seating.noise_size).unbind(1)
-                step_noise = stream.uniform(*block, game.step_noise).unbind(1)
-                reset_noise = stream.uniform(*block, game.reset_noise if restarts else 0)
-            following, next_memory, step = play_step(
-                envs, seating, now, memory, action_noise[offset], step_noise[offset]
-            )
-            columns = step_columns(now, step, self.tabulate, self.keep_states and self.external is None)
-            if memory:
-                columns |= memory_columns(seating, memory) | memory_columns(seating, next_memory, ("next",))
-            now, memory, done = following, next_memory, step.transition.done
-            if memory and now.view.is_new is not None:
-                memory = seating.reseated(memory, now.view.is_new)
-            # On a GPU, testing whether any episode ended would wait for the device.
-            if restarts and (not done.is_cpu or done.any()):
-                draws = {name: values[:, t] for name, values in envs.restart_draws.items()}
-                now, memory = restart_ended(envs, seating, now, memory, done, reset_noise[:, offset], draws)
-            elif leads_in and now.ended is not None and (again := done & ~columns["next", "counted"]).any():
+            draws = {name: values[:, t : t + length].contiguous() for name, values in envs.restart_draws.items()}
+            block = Block(min(length, steps - t), self.tabulate, self.keep_states and self.external is None, draws)
+            now, memory, played = play(envs, seating, now, memory, stream, block)
+            if leads_in and (again := played[0]["next", "done"] & ~played[0]["next", "counted"]).any():
+                assert now.ended is not None
                 ended, draws = now.ended & ~again, {"seed": torch.zeros_like(now.episodes, device="cpu")}
-                now, memory = restart_ended(envs, seating, now, memory, again, reset_noise[:, offset], draws)
+                now, memory = restart_ended(envs, seating, now, memory, again, stream.uniform(self.num_envs, 0), draws)
                 now = now._replace(ended=ended)
-            yield columns
+            yield from played
         episodes.update(state=now.state, step_count=now.step_count, episodes=now.episodes)
         episodes["memories"] = seating.split(memory)
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from lightning_marl.envs.game import TUNED_PREFIX, Game, Outcome, State
+from lightning_marl.functional.compiling import can_read
 
 # With fewer noise numbers than this, resetting all environments is cheaper than picking out the ended ones.
 MUCH_NOISE = 4096
@@ -45,7 +46,7 @@ def advance(game: Game, state: State, step_count: Tensor, action: Tensor, noise:
 
 def restart(game: Game, state: State, done: Tensor, noise: Tensor) -> State:
     """`state`, with new episodes where `done`. Tuned values stay."""
-    if noise.numel() < MUCH_NOISE or not done.is_cpu or done.all():  # a GPU would wait for the count
+    if noise.numel() < MUCH_NOISE or not can_read(done) or done.all():
         fresh = game.reset(noise)
         return state | select(done, fresh, {name: state[name] for name in fresh})
     ended = done.nonzero(as_tuple=True)

@@ -9,8 +9,8 @@ from lightning_marl.envs.episodes import Transition, advance, choices, restart, 
 from lightning_marl.envs.game import TUNED_PREFIX, Game, State
 from lightning_marl.functional.streams import Stream
 
-# Noise is drawn once per block of this many steps.
-BLOCK_STEPS = 10
+# Steps are played, and compiled, in blocks of this many. Longer ones would save little, and be slow to compile.
+BLOCK_STEPS = 5
 
 
 class Plan(NamedTuple):
@@ -96,12 +96,11 @@ class ParallelEnvs(ABC):
 
     Attributes:
         step_limit: the step that no episode passes.
-        end_test_steps: after how many steps at a time to test whether all episodes have ended.
         restart_draws: what restarts take beside the game's noise, `[seed, time, env, ...]`; set by `prepare`.
     """
 
+    game: Game
     step_limit: int
-    end_test_steps: int
     restart_draws: State
 
     @abstractmethod
@@ -131,8 +130,6 @@ class ParallelEnvs(ABC):
 
 class TensorEnvs(ParallelEnvs):
     """A game's pure rules. No method but `prepare` has a side effect."""
-
-    end_test_steps = BLOCK_STEPS  # on a GPU, each test waits for the device
 
     def __init__(self, game: Game) -> None:
         self.game, self.step_limit = game, game.horizon

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -59,15 +58,14 @@ def _rounded(count: int) -> str:
     return f"{count:,}" if count < 10**12 else f"about 1e{round(math.log10(count))}"
 
 
-_TABLES: WeakKeyDictionary[Game, "StateTable"] = WeakKeyDictionary()
 _SHARED: dict[tuple[object, ...], "StateTable"] = {}  # the one that was used last comes last
 
 
 def state_table(game: Game) -> "StateTable":
     """The game's table on its current device and precision, derived once."""
-    table = _TABLES.get(game)
+    table: StateTable | None = game.__dict__.get("_table")  # As an attribute, it would be a child module.
     if table is None or (table.device, table.dtype) != (game.device, game.dtype):
-        table = _TABLES[game] = _shared_table(game)
+        table = game.__dict__["_table"] = _shared_table(game)
     return table
 
 
@@ -76,7 +74,7 @@ def _shared_table(game: Game) -> "StateTable":
     # The rules of a user's game may depend on more than its attributes.
     if not type(game).__module__.startswith("lightning_marl.") or game.device.type != "cpu":
         return StateTable(game)
-    derived = "_buffers", "masks_actions", "agents_leave"
+    derived = "_buffers", "_table", "masks_actions", "agents_leave"
     attributes = {name: value for name, value in vars(game).items() if name not in derived}
     constants = tuple((each.shape, each.dtype, each.numpy().tobytes()) for each in game.buffers())
     key = (type(game), repr(attributes), constants, torch.is_inference_mode_enabled())

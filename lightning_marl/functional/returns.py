@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from lightning_marl.functional.targets import td_target
 
@@ -77,9 +78,10 @@ def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Ten
 
 def gae(errors: Tensor, done: Tensor, gamma: float, gae_lambda: Tensor | float) -> Tensor:
     """A_t = δ_t + γλ (1 − done_t) A_{t+1}, without gradient (Schulman et al. 2016)."""
-    advantage = errors.detach().movedim(-1, 0).clone(memory_format=torch.contiguous_format)
-    carry = ((~done).to(errors.dtype) * (gamma * gae_lambda)).movedim(-1, 0).contiguous()
-    steps, carries = advantage.unbind(), carry.unbind()
-    for t in reversed(range(len(steps) - 1)):
-        steps[t].addcmul_(carries[t], steps[t + 1])
-    return advantage.movedim(0, -1).contiguous()
+    advantage, carry = errors.detach(), (~done).to(errors.dtype) * (gamma * gae_lambda)
+    # Each pass doubles the number of steps that a sum covers, so there is no loop over time.
+    for power in range((errors.shape[-1] - 1).bit_length()):
+        ahead = 0, 2**power
+        advantage = advantage.addcmul(carry, pad(advantage[..., 2**power :], ahead))
+        carry = carry * pad(carry[..., 2**power :], ahead)
+    return advantage

@@ -42,7 +42,8 @@ def stable_share(gradient: Tensor, lookahead: Tensor, shaping: Tensor, a: float,
 def rms_scale(mean_square: Tensor, gradient: Tensor, step: int, decay: float, eps: float) -> tuple[Tensor, Tensor]:
     """The new running mean of g², and each weight's bias-corrected learning rate factor. `step` starts at 1."""
     mean_square = decay * mean_square + (1 - decay) * gradient.square()
-    return mean_square, (1 - decay**step) ** 0.5 / (mean_square.sqrt() + eps)
+    unbiased = 1 - decay ** gradient.new_full((), step, dtype=torch.float64)
+    return mean_square, unbiased.sqrt() / (mean_square.sqrt() + eps)
 
 
 def clip_norm(step: Tensor, limit: float) -> Tensor:

@@ -28,6 +28,8 @@ class Stream:
     ) -> None:
         self.size, self._dtype = len(seeds), dtype
         self._state = torch.tensor([[_hash(seed, *key)] for seed in seeds], device=device)
+        # As a constant in compiled code, its overflow would let a C++ compiler drop the loop's end.
+        self._gamma = torch.tensor([GOLDEN_GAMMA], device=device)
 
     def uniform(self, *shape: int) -> Tensor:
         """Numbers in [0, 1) with 24 random bits, `[seed, *shape]`."""
@@ -38,8 +40,8 @@ class Stream:
 
     def words(self, count: int) -> Tensor:
         """The next 64-bit numbers, `[seed, count]`. PyTorch's are signed, so each shift is masked."""
-        x = self._state + torch.arange(1, count + 1, device=self._state.device) * GOLDEN_GAMMA
-        self._state = x[:, -1:].clone()
+        x = self._state.addcmul(torch.arange(1, count + 1, device=self._state.device), self._gamma)
+        self._state = self._state + count * self._gamma
         x = x.bitwise_xor_((x >> 30).bitwise_and_(2**34 - 1)).mul_(0xBF58476D1CE4E5B9 - 2**64)
         x = x.bitwise_xor_((x >> 27).bitwise_and_(2**37 - 1)).mul_(0x94D049BB133111EB - 2**64)
         return x.bitwise_xor_((x >> 31).bitwise_and_(2**33 - 1))

@@ -56,7 +56,7 @@ class Standardiser(nn.Module):
         rounding = total(centred) / samples.clamp_min(1)  # a long sum's error would pass for a feature's spread
         mean, variance = mean + rounding, total(centred.square_()) / samples.clamp_min(1) - rounding.square()
         not_binary = (self.count > 0) | (total((x - 1).mul_(x).abs_()) > 0) | (not self.keeps_binary)
-        self.count += samples * not_binary
+        self.count.add_(samples * not_binary)
         weight = samples * not_binary / self.count.clamp_min(1)
         # Chan, Golub and LeVeque's formula for the variance of two sets together.
         variance = self.std.square().lerp(variance, weight) + weight * (1 - weight) * (mean - self.mean).square()
@@ -74,7 +74,7 @@ class Standardiser(nn.Module):
 
     def _standardised(self, x: Tensor) -> Tensor:
         mean, std = self.sharing.per_seat(self.mean), self.sharing.per_seat(self.std)
-        return (x - mean).div_(std).clamp_(-self.limit, self.limit)
+        return (x - mean).div_(std).clamp_min_(-self.limit).clamp_max_(self.limit)
 
     def _pooled(self, totals: Tensor) -> Tensor:
         for start, shape in self.planes:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from lightning_marl.functional.compiling import cached
 from lightning_marl.functional.seats import own_first, repeated, seated, take_seats
 from lightning_marl.functional.streams import Stream
 
@@ -46,11 +46,11 @@ class Step:
     global_state: Tensor | None = None
     standardised: dict[object, Tensor] = field(default_factory=dict, init=False, repr=False)
 
-    @cached_property
+    @cached
     def observation(self) -> Tensor:
         return self._with_context(take_seats(self.unpacked().observations, self.seats, 1))
 
-    @cached_property
+    @cached
     def central(self) -> Tensor:
         """Every agent's observation side by side: each seat's own, then the following agents' in a circle."""
         return self.with_state(self._with_context(self._in_a_circle(self.unpacked().observations, skip_own=False)))
@@ -60,7 +60,7 @@ class Step:
         assert self.actions is not None
         return take_seats(self.actions, self.seats, 1)
 
-    @cached_property
+    @cached
     def others(self) -> Tensor:
         """The other agents' actions side by side, in the order of `central`."""
         assert self.actions is not None
@@ -94,7 +94,7 @@ class Step:
         """`count` vectors of noise for each seat and sample. A sample's vectors follow each other on its axis."""
         return stream.uniform(len(self.seats), self.observations.shape[2] * count, size)
 
-    def select(self, samples: slice) -> "Step":
+    def select(self, samples: slice | Tensor) -> "Step":
         names = "observations", "legal", "actions", "context", "clock", "weights", "all_legal", "global_state"
         tensors = {name: getattr(self, name) for name in names}
         step = replace(self, **{name: x[:, :, samples] for name, x in tensors.items() if x is not None})

@@ -20,7 +20,7 @@ from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, naming
 from lightning_marl.files import expanded
-from lightning_marl.settings import catalogue, lineup, networks, trainer
+from lightning_marl.settings import catalogue, compiling, lineup, networks, trainer
 from lightning_marl.settings.begun import Begun, request_digests
 from lightning_marl.settings.budget import BUDGET, carry_over, fit_short_run
 from lightning_marl.settings.catalogue import Flat, nest
@@ -28,7 +28,7 @@ from lightning_marl.settings.consent import require_consent
 from lightning_marl.settings.flags import add_options, as_arguments, explained, parse_flags, takes_class
 from lightning_marl.settings.games import allow_code, build_game, code_keys
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type
-from lightning_marl.settings.origin import BUDGETS, DIGESTS, code_digests, is_origin, run_digest
+from lightning_marl.settings.origin import BUDGETS, DIGESTS, REQUIRES_COMPILING, code_digests, is_origin, run_digest
 from lightning_marl.settings.presets import PRESET, merged, shipped_sources
 from lightning_marl.settings.request import CALLBACKS, Request
 from lightning_marl.settings.run_options import find_callbacks, list_options
@@ -153,7 +153,10 @@ class Setup(SettingsCLI):
         notes = fit_short_run(options) if self.is_new and issubclass(self.algorithm_class, OffPolicy) else []
         with naming("model"):
             self.model = self._build_model(game)
-        self.model.run_info.notes += notes
+        self._requires_compiling = compiling.is_required(options)
+        with naming("trainer"):
+            self.eager_notes = compiling.settle(options, self.model, self.device_type)
+        self.model.run_info.notes += notes + self.eager_notes
         self.schedules, unused = build_schedules(options, self.model, values[BUDGET])
         parts: dict[str, Any] = {"env": game, "model": self.model}
         for section, kind in self.callback_classes.items():
@@ -189,6 +192,7 @@ class Setup(SettingsCLI):
     def trainer_arguments(self, folder: Path) -> dict[str, Any]:
         """With new loggers, callbacks and profilers in place of their classes' names."""
         arguments = copy.deepcopy(self.options.section("trainer"))  # the parser changes lists in place
+        del arguments["compile"]
         arguments["logger"] = trainer.logging_into(folder, arguments["logger"])
         classes = {name: x for name, x in arguments.items() if takes_class(self.table, f"trainer.{name}") and x}
         if not classes:
@@ -281,4 +285,5 @@ class Setup(SettingsCLI):
             found["weights"] = run_digest(self._find_run(weights))
         budgets = list(dict.fromkeys([*self.budgets[:1], values[BUDGET]]))
         follows = any(each.steps == budgets[0] for each in self.schedules)
-        return {key: value for key, value in ((DIGESTS, found), (BUDGETS, budgets * follows)) if value}
+        origin = {DIGESTS: found, BUDGETS: budgets * follows, REQUIRES_COMPILING: self._requires_compiling}
+        return {key: value for key, value in origin.items() if value}

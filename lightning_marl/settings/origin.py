@@ -15,6 +15,7 @@ ORIGIN = "origin"
 DIGESTS = "origin.digests"  # by the setting that names the code or the run; a callback's is callbacks.CLASS
 EDITED = "origin.edited"  # the code that changed while the run was under way
 BUDGETS = "origin.max_steps"  # the first, which gave the schedules their length, and any latest one
+REQUIRES_COMPILING = "origin.requires_compiling"  # trainer.compile is true by the user's choice, and not by `auto`
 Settings = Mapping[str, Any]
 
 

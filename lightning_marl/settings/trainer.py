@@ -44,6 +44,9 @@ NARROWED = {
     "log_every_n_steps": Option(Count, 10, "iterations per row of metrics, which holds their average."),
     "default_root_dir": Option(str | None, None, "where new run folders go, in place of runs/."),
 }
+COMPILE = Option(
+    Literal["auto"] | bool, "auto", "compile rollouts and updates; `auto` does on the CPU, if the run is long enough."
+)
 DEFAULTS = {"enable_checkpointing": True, "enable_progress_bar": True, "enable_model_summary": False}
 # These describe one command, so a saved run does not pass them on.
 ONE_OFF = ("trainer.default_root_dir", "trainer.fast_dev_run")
@@ -51,6 +54,7 @@ ONE_OFF = ("trainer.default_root_dir", "trainer.fast_dev_run")
 
 def add_trainer(table: OptionTable) -> None:
     table.refused |= {f"trainer.{name}": reason for reason, names in WITHHELD.items() for name in names.split()}
+    table["trainer.compile"] = COMPILE
     found, declared = signature(Trainer), get_type_hints(Trainer.__init__)
     for name, option in found.arguments.items():
         # An argument that may also be an object is left to jsonargparse, which builds it from its class's name.

@@ -24,6 +24,8 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
     if settings.get("format") != 1:
         return settings
     settings = settings | {"format": 2}
+    if isinstance(trainer := settings.get("trainer"), dict):
+        settings["trainer"] = trainer | {"compile": False}
     settings |= {key: _public_name(settings[key]) for key in settings.keys() & {"algorithm", "game"}}
     if settings.get("game") in _FLATTENED and isinstance(env := settings.get("env"), dict):
         settings["env"] = env | {"flatten": True}

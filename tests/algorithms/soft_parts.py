@@ -10,6 +10,7 @@ from lightning_marl.functional.streams import normal
 from tests.algorithms.replay_parts import RAW, Scramble, record
 
 SMALL = {"hidden": (6, 5), "activation": "tanh", "num_envs": 4, "rollout_steps": 5, "batch_size": 12, "seeds": 2}
+SMALL |= {"seed": 1}  # whose batch holds terminations
 FEW = {"particles": 6, "value_particles": 3, "particle_stride": 3}
 WIDTHS = (2, 1, 2)
 METHODS = {

@@ -126,7 +126,7 @@ def test_a_round_follows_the_device(name):
     for optimizer in (each for each in model.children() if isinstance(each, Optimizer)):
         optimizer.weights = [model.get_parameter(names[weights]) for weights in optimizer.weights]
     steps = replace(steps, **{key: x.to("meta") for key, x in vars(steps).items() if torch.is_tensor(x)})
-    model.recent = lambda: steps
+    steps.recent = replace(steps, recent=None)
     stream = SimpleNamespace(uniform=lambda *shape: steps.rewards.new_empty(2, *shape))  # It has no generator.
     assert all(value.is_meta for value in model.learn(steps, stream, 1).values())
 

@@ -39,7 +39,7 @@ def test_termination_wins_over_the_time_limit():
 
 
 def test_it_stops_once_every_episode_has_ended():
-    assert lm.Collector(Corridor(horizon=1000), walkers(1, 1), [0], 2).collect().shape == (1, 2, 10)
+    assert lm.Collector(Corridor(horizon=1000), walkers(1, 1), [0], 2).collect().shape == (1, 2, 5)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -9,7 +9,6 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.tabulation import decide_tabulation
-from lightning_marl.envs import table
 from lightning_marl.evaluation import metrics as evaluation
 from lightning_marl.evaluation.metrics import metrics_by_episode, sampled_metrics
 from lightning_marl.policies.policy import Seating
@@ -114,6 +113,6 @@ def test_a_costly_table_is_made_only_on_request():
     assert not decide_tabulation(None, crowded, seating, samples=10**4)
     assert decide_tabulation(True, crowded, seating, samples=1)
     sampled_metrics(crowded, uniform(crowded), [0], 1024)
-    assert crowded not in table._TABLES
+    assert "_table" not in vars(crowded)
     run = toy_fit("ippo", "escape_room", {"env.num_agents": 6, "evaluation.exact": True, "trainer.max_steps": 1})
     assert "exact/nash_conv" in run.summary["headline"]

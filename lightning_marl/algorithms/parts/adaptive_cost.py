@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.data.collector import Collector
+from lightning_marl.functional.compiling import compiling
 
 
 class AdaptiveCost(nn.Module):
@@ -28,7 +29,8 @@ class AdaptiveCost(nn.Module):
             # Every process plays the same episodes, so all make the same change.
             players, key = [learner.policy(), *learner.opponents], ("adapt cost", learner.iteration)
             collector = Collector(learner.game, lambda: players, learner.seeds, learner.num_envs, key=key)
-            batch = collector.collect()
+            with compiling(None):
+                batch = collector.collect()
             collector.shutdown()
             self.adapt(batch["next", "agents", "reward"].flatten(1).sum(1) / batch.shape[1])
         return used

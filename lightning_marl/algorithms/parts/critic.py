@@ -22,7 +22,7 @@ ADAM_EPS = 1e-5
 class Batch(Protocol):
     """What a critic needs of a rollout or of replayed transitions."""
 
-    rescales: bool
+    rescales: Tensor | bool
 
     def mean(self, x: Tensor) -> Tensor:
         """This process's mean over the samples, `[seed, seat]`, weighted so that processes average to the whole."""
@@ -97,19 +97,21 @@ class Critic(nn.Module):
         self.curvature.lerp_(mean_slope.square(), MOMENTUM)
         curvature = self.curvature.maximum(mean_slope.square())
         shift = torch.where(curvature > 0, mean_error * mean_slope / curvature, 0)
-        self.mean += shift
+        self.mean.add_(shift)
         return self.sharing.per_seat(shift)
 
     @torch.no_grad()
     def rescale(self, target: Tensor, batch: Batch) -> None:
         """Let `std` follow the targets without moving any value (PopArt; van Hasselt et al. 2016)."""
-        if not batch.rescales:
+        if batch.rescales is False:
             return
         centre = self.sharing.per_seat(self.sharing.mean(batch.overall_mean(target)))
         variance = self.sharing.mean(batch.overall_mean((target - align(centre[..., 0], target)).square()))
         std = torch.where(self.std > 0, self.std.square().lerp(variance, MOMENTUM), variance).sqrt()
         # Constant targets would otherwise shrink it for ever, and the last layer would overflow.
         std = std.maximum(self.std * self._head.abs().amax((1, 3))[..., None] / MAX_HEAD_WEIGHT)
+        if isinstance(batch.rescales, Tensor):
+            std = std.where(batch.rescales, self.std)
         changes = self.std > 0 if self.network.head_size == 1 else std > 0  # A lone gain is slow to grow back from 0.
         factor = torch.where(changes, self.std / std, 1)[:, None]
         for critic in (self, *self.targets):
@@ -119,7 +121,7 @@ class Critic(nn.Module):
     @property
     def _head(self) -> Tensor:
         """The last layer's weights, as a view `[seed, copy, seat, weight]`."""
-        head = self.network.weights.data[..., -self.network.head_size :]
+        head = self.network.weights.detach()[..., -self.network.head_size :]
         return torch.unflatten(head, 1, (self.network.copies, -1))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 
 import torch
 from tensordict import TensorDictBase
@@ -14,6 +13,7 @@ from lightning_marl.algorithms.parts.turns import LEARNED, Turns
 from lightning_marl.data.batches import memory_key
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.table import state_table
+from lightning_marl.functional.compiling import Lazy, cached
 from lightning_marl.functional.gaussian import clipped_log_density, gaussian_entropy
 from lightning_marl.functional.returns import Episodes, discounted_returns, gae, td_errors
 from lightning_marl.functional.seats import take_seats
@@ -27,7 +27,7 @@ from lightning_marl.policies.gaussian import action_limits
 Values = Callable[[Step], Tensor]
 
 
-class Rollout:
+class Rollout(Lazy):
     """A learner's part of a batch. Tensors are `[seed, seat or 1, env, time]`.
 
     Where a seat waits after an action, `per_turn`, `terminated`, `discount` and the next value cover that whole turn.
@@ -44,12 +44,13 @@ class Rollout:
         own_done: where a seat's own episode ends; `done` is where everyone's does.
     """
 
-    rescales = True
+    rescales: Tensor | bool = True
 
     def __init__(self, batch: TensorDictBase, learner: Algorithm) -> None:
         self.batch, self.seats, self.processes, self.game = batch, learner.seats, learner.processes, learner.game
         following, unpadded = batch["next"], batch.get(("collector", "mask"), None)
         self._whole_episodes = unpadded is not None and learner.collector.rollout_steps is None
+        self.shape = None if LEARNED in batch else tuple(batch.shape)  # Held-back turns can make it any length.
         self._reads_state = learner.collector.reads_state
         self.action = self._per_seat(batch["agents", "action"])
         self.reward = self._per_seat(following["agents", "reward"][..., 0])
@@ -77,19 +78,19 @@ class Rollout:
         if self._tabulated:
             self._rows, self._next_rows = (part["table_row"].reshape(len(batch), 1, -1) for part in (batch, following))
 
-    @cached_property
+    @cached
     def now(self) -> Step:
         return self._step(self.batch, 0)
 
-    @cached_property
+    @cached
     def next(self) -> Step:
         return self._step(self.batch["next"], 1)
 
-    @cached_property
+    @cached
     def episodes(self) -> Episodes:
         return Episodes(None if self._whole_episodes else self.done)
 
-    @cached_property
+    @cached
     def visits(self) -> Tensor:
         """How many of this process's valid steps each sample of `now` stands for, `[seed, seat or 1, sample]`."""
         valid = self.valid.flatten(2).to(self.reward.dtype)
@@ -98,7 +99,7 @@ class Rollout:
         visits = valid.new_zeros(*valid.shape[:2], self.now.observations.shape[2])
         return visits.scatter_add_(2, self._rows.expand_as(valid), valid)
 
-    @cached_property
+    @cached
     def observes(self) -> Tensor | None:
         """Where a seat has an observation; None if it always has."""
         observes = self.batch.get(("agents", "observes"), None)
@@ -120,17 +121,18 @@ class Rollout:
         """Inputs `[seed, seat, env × time, feature]`, from one for each sample of `now`."""
         return inputs.take_along_dim(self._rows[..., None], 2) if self._tabulated else inputs
 
-    @torch.no_grad()
     def values(self, critic: Values) -> tuple[Tensor, Tensor]:
         """The critic's values before each step and after it, without gradient."""
-        value = critic(self.now)
-        value, next_value = self.read(value), self.read(value if self._tabulated else critic(self.next), following=True)
+        with torch.no_grad():
+            value = critic(self.now)
+            next_value = value if self._tabulated else critic(self.next)
+        value, next_value = self.read(value), self.read(next_value, following=True)
         return value, next_value if self._turns is None else self._turns.next_value(value, next_value)
 
-    @torch.no_grad()
     def next_values(self, critic: Values) -> Tensor:
         """The second of `values`."""
-        return self.read(critic(self.next), following=True) if self._turns is None else self.values(critic)[1]
+        with torch.no_grad():
+            return self.read(critic(self.next), following=True) if self._turns is None else self.values(critic)[1]
 
     def scores(
         self, actor: Network, weights: Tensor | None = None, epsilon: Tensor | None = None

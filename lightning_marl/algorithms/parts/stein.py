@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated
 
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -29,7 +30,7 @@ class SVGD:
         """One sample in every `stride`, and at least one. The choice moves on, to reach every step of a sequence."""
         samples = step.observations.shape[2]
         stride = min(self.stride, samples)
-        return step.select(slice(update % stride, samples // stride * stride, stride))
+        return step.select(torch.arange(samples // stride, device=step.observations.device) * stride + update % stride)
 
     def loss(self, step: Step, u: Tensor, log_density: Callable[[Tensor], Tensor], exists: Tensor) -> Tensor:
         """A loss `[seed, network]` that moves tanh u towards a density. A sample's particles follow each other."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import torch
 from tensordict import TensorDictBase
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.functional.compiling import Lazy, cached
 from lightning_marl.functional.processes import Processes
 from lightning_marl.functional.seats import take_seats
 from lightning_marl.networks.network import Network
@@ -17,7 +17,7 @@ from lightning_marl.networks.steps import Step
 
 
 @dataclass
-class Transitions:
+class Transitions(Lazy):
     """Joint steps as a learner's `seats` see them. The fields are `[seed, agent, sample, ...]`, over all agents.
 
     Where agents wait, a sample spans a whole turn: from an action to the observation of that agent's next.
@@ -32,6 +32,7 @@ class Transitions:
         cut: where a time limit cut the wait, so that the next observations are those of the action again.
         history: the observations of the consecutive steps with which the samples end, if they may span several.
         global_states: the global state before and after acting, and beside `history`; or None.
+        recent: the newest rows of the buffer, for the methods that read them.
         rescales: whether critics adapt their scale to this batch, which would be slow in every round.
     """
 
@@ -48,12 +49,13 @@ class Transitions:
     weights: Tensor | None = None
     first: Tensor | None = None
     length: int = 1
-    rescales: bool = True
+    rescales: Tensor | bool = True
     observes: Tensor | None = None
     steps: Tensor | None = None
     cut: Tensor | None = None
     history: Tensor | None = None
     global_states: Tensor | None = None
+    recent: "Transitions | None" = None
 
     @classmethod
     def of(cls, batch: TensorDictBase, learner: Algorithm) -> "Transitions":
@@ -92,13 +94,19 @@ class Transitions:
             steps.global_states = states.flatten(1, 2)[:, None].expand(-1, game.num_agents, -1, -1, -1)
         return steps
 
-    @cached_property
+    @cached
     def now(self) -> Step:
         return self._step(self.observations, self.legal, self.actions, 0)
 
-    @cached_property
+    @cached
     def next(self) -> Step:
         return self._step(self.next_observations, self.next_legal, self.next_actions, 1)
+
+    @property
+    def latest(self) -> Step:
+        """The steps of `recent`, as these seats see them."""
+        assert self.recent is not None
+        return replace(self.recent, seats=self.seats).now
 
     @property
     def reward(self) -> Tensor:

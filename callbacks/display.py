@@ -97,7 +97,7 @@ class Display(AlgorithmCallback):
         algorithm, game = self.algorithm, self.algorithm.game
         if not self._can_render or type(game).render is Game.render:
             return []
-        count = min(max(game.horizon + 1, MIN_FRAMES), MAX_FRAMES)
+        count = min(max(game.episode_steps + 1, MIN_FRAMES), MAX_FRAMES)
         try:
             players = [algorithm.policy(algorithm.run_info.evaluation["greedy"]), *algorithm.opponents]
             return opening_frames(game, players, algorithm.seeds, row, count)

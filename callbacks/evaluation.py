@@ -9,10 +9,12 @@ from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.envs.game import HAS_EPISODES, BurnIn, Horizon
 from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.metrics import MAX_EPISODES
 from lightning_marl.evaluation.scoring import Scoring
 from lightning_marl.options import CountOrZero, validated
+from lightning_marl.signatures import refuse_unused
 from lightning_marl.training.checks import EVALUATED, monitors
 
 from .base import AlgorithmCallback
@@ -27,6 +29,8 @@ class Evaluation(AlgorithmCallback):
         greedy: play the likeliest action, or sample. By default returns are played as suits the algorithm, and
             NashConv judges the stochastic policy where there is one.
         exact: add exact values and NashConv; by default wherever they can be computed cheaply.
+        steps: how many steps of a continuing game are scored; by default 240, which most short cycles divide.
+        burn_in: how many steps of it are played before those; by default 100.
     """
 
     @validated
@@ -36,18 +40,29 @@ class Evaluation(AlgorithmCallback):
         episodes: Annotated[int, Field(ge=1, le=MAX_EPISODES)] = 1024,
         greedy: bool | None = None,
         exact: bool | None = None,
+        steps: Horizon | None = None,
+        burn_in: BurnIn | None = None,
     ) -> None:
         self.every, self.episodes = every, episodes
         self.greedy, self.exact = greedy, exact
+        self.steps, self.burn_in = steps, burn_in
         self._evaluated_step: int | None = None
+
+    def unused_options(self) -> dict[str, str]:
+        if not hasattr(self, "algorithm") or self.algorithm.game.horizon is None:
+            return {}
+        return dict.fromkeys(("steps", "burn_in"), HAS_EPISODES)
 
     def attach(self, algorithm: Algorithm) -> None:
         super().attach(algorithm)
+        refuse_unused(self)
+        algorithm.game.score_over(self.steps, self.burn_in)
         self._scoring = Scoring(algorithm, self.greedy, self.exact)
         if self.exact and (reason := self._scoring.why_not_exact):
             raise OptionError("exact", f"cannot be true: {reason}. Leave it unset.")
         algorithm.run_info.scoring = self._scoring.describe()
         algorithm.run_info.evaluation = {"episodes": self.episodes, "greedy": self.greedy, "exact": self.exact}
+        algorithm.run_info.evaluation |= {"steps": self.steps, "burn_in": self.burn_in}
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.algorithm.iteration == 0:

@@ -40,6 +40,8 @@ from .envs.game import Game as Game
 from .envs.game import Outcome as Outcome
 from .envs.linear_quadratic import LinearQuadratic as LinearQuadratic
 from .envs.matrix import MatrixGame as MatrixGame
+from .envs.pricing import Pricing as Pricing
+from .envs.repeated import RepeatedGame as RepeatedGame
 from .envs.soccer import Soccer as Soccer
 from .errors import ConfigError as ConfigError
 from .errors import DivergedError as DivergedError

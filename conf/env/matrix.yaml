@@ -1,2 +1,2 @@
-description: Any two-player matrix game, named or with your payoffs, one-shot or repeated
+description: Any matrix game, named or with your payoffs for N players, one-shot or repeated
 class_path: lightning_marl.envs.matrix.MatrixGame

@@ -132,7 +132,7 @@ name: gradient-one_shot
 algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
-  env.horizon: [null, 1]
+  env.horizon: [1]
 settings:
   model:
     policy: table
@@ -409,7 +409,7 @@ name: unscaled-cycling
 algorithms: [mavpg, cgd, lola, sos, copg]
 games: [pennies, rps]
 when:
-  env.horizon: [null, 1]
+  env.horizon: [1]
 unless:
   model.rule: [null, rcgd]
   model.rms: [true]

@@ -31,7 +31,7 @@ from lightning_marl.networks.sharing import ShareWeights, Sharing
 from lightning_marl.options import Count, validated
 from lightning_marl.policies.policy import Policy
 from lightning_marl.run_info import RunInfo
-from lightning_marl.signatures import Configurable, plain_options, without_paths
+from lightning_marl.signatures import Configurable, plain_options, signature, without_paths
 from lightning_marl.upgrade import CHECKPOINT_KEY, upgrade_checkpoint
 from lightning_marl.upgrade.weights import upgrade_training_state, upgrade_weights
 
@@ -201,6 +201,19 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
             torch.where(self.diverged.view(-1, *[1] * (tensor.ndim - 1)), old, tensor, out=tensor)
         self.iteration += 1
         return {name: self._by_seat(value) for name, value in metrics.items()} if self.sharing.is_on else metrics
+
+    def check_rollouts(self) -> None:
+        """Refuse to collect whole episodes of a continuing game."""
+        if self.game.horizon is not None or self.collector.rollout_steps is not None:
+            return
+        if "rollout_steps" in signature(type(self)).options:
+            raise OptionError(
+                "rollout_steps", "must be set, as this game has no horizon. Try --model.rollout_steps 32."
+            )
+        raise ConfigError(
+            f"{type(self).__name__} learns from whole episodes and takes no rollout_steps, but this game has no "
+            "horizon. Give it one, as in --env.horizon 50."
+        )
 
     def own_state(self) -> dict[str, Tensor]:
         """The parameters and persistent buffers, without the game's."""

@@ -118,21 +118,23 @@ class CoPG(PolicyGradient):
         super().check_resources(processes, device)
         # An external environment is not started for this. `iterate` checks its batches instead.
         if self._assumes_zero_sum and not isinstance(self.game, ExternalGame):
-            steps = min(self.game.horizon, PROBE_STEPS)
-            _require_zero_sum(Collector(self.game, self.players, self.seeds, PROBE_ENVS, steps).collect())
+            steps = min(self.game.episode_steps, PROBE_STEPS)
+            _require_zero_sum(self.game, Collector(self.game, self.players, self.seeds, PROBE_ENVS, steps).collect())
 
     def iterate(self, batch: TensorDictBase) -> Mapping[str, Tensor]:
         if self._assumes_zero_sum:
-            _require_zero_sum(batch)
+            _require_zero_sum(self.game, batch)
         return super().iterate(batch)
 
 
-def _require_zero_sum(batch: TensorDictBase) -> None:
+def _require_zero_sum(game: Game, batch: TensorDictBase) -> None:
     """Any constant sum is accepted, because no policy can change it."""
     ended = batch["next", "done"][..., 0] & batch["collector", "mask"]
     returns = batch["next", "agents", "episode_reward"][ended][..., 0]
+    if game.horizon is None:  # Returns are then per step.
+        returns = batch["next", "agents", "reward"].flatten(0, 2)[..., 0]
     if len(returns) and (totals := returns.sum(1)).max() - totals.min() > TOLERANCE * returns.abs().max():
         raise ConfigError(
-            f"copg is for zero-sum games, but here an episode's returns add up to anything from {totals.min():g} to "
+            f"copg is for zero-sum games, but here the returns add up to anything from {totals.min():g} to "
             f"{totals.max():g}. Use cgd, or set model.objective to zero_sum to make the game so."
         )

@@ -283,7 +283,7 @@ class OffPolicy(Algorithm):
     def sample_shape(self) -> tuple[int, int]:
         """How many sequences this process samples for a round, and how long they are."""
         samples = self.batch_size // self.processes.size
-        longest = min(self.sequence_length, self.game.horizon, max(1, samples // self.game.num_agents))
+        longest = min(self.sequence_length, self.game.horizon or samples, max(1, samples // self.game.num_agents))
         length = min(longest, self.buffer.stored_steps) if self.is_recurrent else 1
         return samples // length, length
 

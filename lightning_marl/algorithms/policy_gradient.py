@@ -92,7 +92,7 @@ class PolicyGradient(Algorithm):
             underscore. By default only agents that take over each other's seats do.
         agent_id: the networks also see which agent they act for, so that shared weights can act differently.
         num_envs: parallel environments per seed, over all processes.
-        rollout_steps: steps per environment and iteration; by default one whole episode.
+        rollout_steps: steps per environment and iteration; by default one whole episode. A continuing game needs it.
         tabulate: run the networks once per state of a finite game; by default when that is less work.
     """
 
@@ -150,6 +150,8 @@ class PolicyGradient(Algorithm):
             reduction = "steps"
         if exact or policy == "table":
             critic, critic_clock = "own", False
+        if game.horizon is None:
+            reduction, critic_clock = "steps", False
         if reduction == "episodes":
             rollout_steps = None
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
@@ -225,6 +227,8 @@ class PolicyGradient(Algorithm):
             unused |= dict.fromkeys(("objective", "objective_weights"), reason)
         if self.reduction == "episodes":
             unused["rollout_steps"] = "reduction 'episodes' needs whole episodes, and only 'steps' can cut them"
+        if self.game.horizon is None:
+            unused |= dict.fromkeys(("reduction", "critic_clock"), "a continuing game has no episodes")
         if not self._has_central_critic:
             unused["global_state"] = "there is no central critic"
         if not self._can_balance:
@@ -408,6 +412,6 @@ def _require_fit(policy: str, game: Game) -> None:
     if policy == "table" and not game.discrete:
         raise OptionError("policy", "'table' needs one discrete action for each agent. Use 'mlp'.")
     if policy == "table" and not game.one_hot_observations:
-        raise OptionError("policy", "'table' needs one-hot observations, as in the matrix games. Use 'mlp'.")
+        raise OptionError("policy", "'table' needs one-hot observations, such as a repeated game's 'joint'. Use 'mlp'.")
     if policy == "linear" and game.action_kind is not Box:
         raise OptionError("policy", "'linear' needs continuous actions. Use 'mlp', with hidden [] for no layers.")

@@ -34,5 +34,5 @@ def run(arguments: list[str]) -> None:
     game = changed_game(entry.load(), game_settings(entry.load(), entry.settings, options["overrides"]))
     for status, text in findings(game):
         print(f"{status:<8} {text}", flush=True)
-    limit = "no time limit" if game.guesses_horizon else f"a horizon of {game.horizon}"
+    limit = "no time limit" if game.guesses_horizon or game.horizon is None else f"a horizon of {game.horizon}"
     print(f"\n{entry.name} keeps the contract: {interface(game)}, and {limit}.")

@@ -16,6 +16,8 @@ Plays fresh episodes with every seed of a run folder or a checkpoint, and prints
   --episodes N      per seed (default: 1024, or in an external environment as many as the run's own evaluation)
   --greedy BOOL     play the likeliest action, or sample (default: as in the run's own evaluation)
   --env.NAME VALUE  change an option of the game
+  --evaluation.steps N, --evaluation.burn_in N
+                    how many steps of a continuing game are scored, and after how many
   --sampler FILE    use another sampler, or null for none
   --opponents.AGENT NAME
                     let uniform, a strategy of the game or another run play that seat

@@ -8,7 +8,7 @@ from lightning_marl.settings.flags import as_pairs, read_flags, split_words
 from lightning_marl.settings.sources import OptionTable, Settings, Source
 from lightning_marl.signatures import Option
 
-GAME_CHANGES = ("env.NAME", "opponents.AGENT", "sampler")
+GAME_CHANGES = ("env.NAME", "opponents.AGENT", "sampler", "evaluation.steps", "evaluation.burn_in")
 
 
 def read_words(

@@ -19,6 +19,7 @@ from lightning_marl.data.batches import Columns, add_episode_rewards, memory_col
 from lightning_marl.data.lead_in import without_lead_in
 from lightning_marl.data.tabulation import TabulatedPolicy
 from lightning_marl.data.torchrl_policy import TorchRLPolicy
+from lightning_marl.envs.episodes import select
 from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.parallel import BLOCK_STEPS, ParallelEnvs, Plan, Position, StepResult, TensorEnvs
 from lightning_marl.envs.table import state_table
@@ -122,11 +123,12 @@ class Collector(BaseCollector):  # type: ignore[misc]
         self.game, self.policies, self.seeds = game, policies, tuple(seeds)
         self.num_envs, self.rollout_steps, self.tabulate, self.key = num_envs, rollout_steps, tabulate, key
         self.batches = batches
-        self.requested_frames_per_batch = self.frames_per_batch = num_envs * (rollout_steps or game.horizon)
+        self.requested_frames_per_batch = self.frames_per_batch = num_envs * (rollout_steps or game.episode_steps)
         self.keep_states = False  # also record the game's own state, as "state" and ("next", "state")
         self.reads_state = False  # also record "global_state" and ("next", "global_state"), for central critics
         self.sampler_period: int | None = None  # if set, whole episodes keep their draws until it changes
         self.compiler: Runner | None = None  # if set, training's rollouts and updates go through it
+        self.first_rows: Tensor | None = None  # if set, each seed starts in that row of the state table, unless −1
         self.collected = 0
         self.external = SimulatorEnvs(game, len(seeds)) if isinstance(game, ExternalGame) else None
         self._unfinished: dict[str, Any] | None = None  # the episodes that the next segment continues
@@ -210,8 +212,12 @@ class Collector(BaseCollector):  # type: ignore[misc]
         """New episodes everywhere, in the form in which checkpoints hold unfinished ones."""
         noise = stream.uniform(self.num_envs, self.game.reset_noise)
         zeros = noise.new_zeros(noise.shape[:2], dtype=torch.long)
+        state = envs.reset(noise)
+        if (rows := self.first_rows) is not None:
+            listed = {name: values[rows[:, None]] for name, values in state_table(self.game).states.items()}
+            state = select(rows >= 0, {"row": rows[:, None]} if self.tabulate else listed, state)
         return {
-            "state": envs.reset(noise),
+            "state": state,
             "step_count": zeros,
             "episode_reward": noise.new_zeros(*zeros.shape, self.game.num_agents),
             "episodes": zeros,

@@ -17,12 +17,15 @@ KEYS: list[tuple[str, ...]] = [("agents", name) for name in ("observation", "act
 KEYS += [("next", "agents", name) for name in ("observation", "action_mask", "terminated")]
 SEQUENCE_KEYS = [("step_count",), ("agents", "observes"), ("agents", "is_new")]  # for recurrent networks
 KEYS += [("global_state",), ("next", "global_state")]
+OBSERVATIONS = ("agents", "observation"), ("next", "agents", "observation")
+MIN_INDEXED = 17  # Shorter one-hot observations take too little room to be worth the conversion.
 
 
 class ReplayBuffer:
     """Keeps the newest `capacity` rows of each seed. Memory is claimed on first use.
 
     Samples have the layout of the batches that were added, `[seed, sequence, time]`. Each seed draws its own rows.
+    Observations are stored as indices for as long as all have been one-hot.
 
     Attributes:
         has_waits: whether an agent has waited for its turn. Samples then span from an action to the next turn.
@@ -33,6 +36,7 @@ class ReplayBuffer:
         self._written, self._envs, self.has_waits = 0, 1, False
         self._storage: Any = None  # `[row, seed]`. A row's successor in its environment lies `_envs` rows on.
         self._reward_sums: Tensor | float = 0.0
+        self._one_hot = 0  # the length of the observations, if they are stored as indices
 
     def __len__(self) -> int:
         return min(self._written, self.capacity)
@@ -56,7 +60,7 @@ class ReplayBuffer:
                 earlier = self._storage.get(last)["turn"].permute(1, 0)
             rows["turn"] = turns_so_far(batch, reward, gamma, earlier)
             self.has_waits |= bool(waiting.any())
-        rows = rows.set(REWARD, reward[..., None]).permute(2, 1, 0).flatten(0, 1)
+        rows = self._indexed(rows).set(REWARD, reward[..., None]).permute(2, 1, 0).flatten(0, 1)
         self._envs = batch.shape[1]
         if self._storage is None:
             self._allocate(rows)
@@ -101,17 +105,44 @@ class ReplayBuffer:
     def state_dict(self) -> dict[str, Any]:
         # The rows are copied, because saving a view would write the whole capacity.
         rows = None if self._storage is None else self._storage.get(slice(len(self))).to("cpu").clone().to_dict()
-        counts = {"written": self._written, "envs": self._envs, "has_waits": self.has_waits}
+        counts = {"written": self._written, "envs": self._envs, "has_waits": self.has_waits, "one_hot": self._one_hot}
         return counts | {"rows": rows, "reward_sums": self._reward_sums}
 
     def load_state_dict(self, state: dict[str, Any], device: torch.device) -> None:
         self._written, self._envs, self._storage, self._reward_sums = state["written"], state["envs"], None, 0.0
-        self.has_waits = state["has_waits"]
+        self.has_waits, self._one_hot = state["has_waits"], state.get("one_hot", 0)
         if state["rows"] is not None:
             rows = TensorDict(state["rows"], state["rows"]["next"]["terminated"].shape[:2], device=device)
             self._allocate(rows)
             self._storage.set(slice(len(rows)), rows)
             self._reward_sums = state["reward_sums"].to(device)
+
+    def _indexed(self, rows: TensorDictBase) -> TensorDictBase:
+        """The rows as they are stored. The first observation that is not one-hot turns all into numbers again."""
+        example = rows[OBSERVATIONS[0]]
+        if self._storage is None and example.is_floating_point() and example.ndim == 5:
+            self._one_hot = example.shape[4] if example.shape[4] >= MIN_INDEXED else 0
+        if not self._one_hot:
+            return rows
+        found = {key: rows[key].max(-1) for key in OBSERVATIONS}
+        if all((top == 1).all() and rows[key].count_nonzero() == top.numel() for key, (top, _) in found.items()):
+            return rows.update({key: indices.int() for key, (_, indices) in found.items()})
+        if self._storage is not None:
+            stored = self._observed(self._storage.get(slice(len(self))))
+            self._allocate(stored)
+            self._storage.set(slice(len(stored)), stored)
+        self._one_hot = 0
+        return rows
+
+    def _observed(self, rows: TensorDictBase) -> TensorDictBase:
+        """Stored rows with their observations as numbers."""
+        if not self._one_hot:
+            return rows
+        rows = rows.copy()
+        for key in OBSERVATIONS:
+            blank = rows[REWARD].new_zeros(*rows[key].shape, self._one_hot)
+            rows[key] = blank.scatter_(-1, rows[key][..., None].long(), 1)
+        return rows
 
     def _allocate(self, rows: TensorDictBase) -> None:
         empty = torch.empty_like(rows[0].expand(self.capacity, *rows.shape[1:]))
@@ -128,9 +159,9 @@ class ReplayBuffer:
             rows = rows + (torch.arange(length, device=rows.device) - back) * self._envs
 
         def earlier(steps: Tensor) -> TensorDictBase:
-            return self._storage.get(((rows - steps * self._envs) % self.capacity, seeds))  # type: ignore[no-any-return]
+            return self._observed(self._storage.get(((rows - steps * self._envs) % self.capacity, seeds)))
 
-        found: TensorDictBase = self._storage.get((rows % self.capacity, seeds))
+        found = self._observed(self._storage.get((rows % self.capacity, seeds)))
         if not self.has_waits:
             return found.exclude("turn") if "turn" in found else found
         return whole_turns(found, (rows - (self._written - len(self))) // self._envs + 1, earlier, self._written)

@@ -20,14 +20,21 @@ def batch_totals(batch: TensorDictBase) -> dict[str, Tensor]:
     return {name: column.sum(2).sum(1) for name, column in columns.items()}
 
 
-def totals_by_episode(pieces: Iterable[TensorDictBase]) -> dict[str, Tensor]:
-    """Sums over time, each `[seed, env, ...]`, of the pieces of one batch of whole episodes."""
+def totals_by_episode(pieces: Iterable[TensorDictBase], per_step: bool = False) -> dict[str, Tensor]:
+    """Sums over time, each `[seed, env, ...]`, of the pieces of one batch of whole episodes.
+
+    Args:
+        per_step: they are a continuing game's scored steps. These count as one episode, whose return is their mean.
+    """
     totals: dict[str, Tensor] = {}
     for piece in pieces:
         for name, column in _columns(piece).items():
             total = column.sum(2, dtype=torch.float64)
             totals[name] = total.add_(totals[name]) if name in totals else total
     returns = totals["reward"] * totals["episodes"][..., None]
+    if per_step:
+        returns = totals["reward"] / totals["steps"][..., None]
+        totals |= {"episodes": torch.ones_like(totals["steps"]), "length": totals["steps"]}
     return totals | {"return": returns, "return_square": returns.square()}
 
 
@@ -57,17 +64,22 @@ def _columns(batch: TensorDictBase) -> dict[str, Tensor]:
 
 
 def episode_metrics(game: Game, totals: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Metrics `[seed]`; NaN where no episode has ended."""
+    """Metrics `[seed]`; NaN where no episode has ended. In a continuing game, what is per episode is per step."""
     returns = totals["return"] / totals["episodes"][:, None]
     rewards = totals["reward"] / totals["steps"][:, None]
     centred = returns - totals.get("return_origin", 0)
     variances = totals["return_square"] / totals["episodes"][:, None] - centred.square()
+    length = totals["length"] / totals["episodes"]
+    if game.horizon is None:
+        returns, totals = rewards, {**totals, "episodes": totals["steps"]}
+        if "return_origin" not in totals:  # Only an evaluation has returns to compare.
+            variances = torch.full_like(variances, torch.nan)
     return {
         **by_agent("return", game.agents, returns),
         **by_agent("return_std", game.agents, variances.clamp_min(0).sqrt()),
         "team_return": returns.sum(1),
         **by_agent("reward_per_step", game.agents, rewards),
-        "episode_length": totals["length"] / totals["episodes"],
+        "episode_length": length,
         **game.metrics(totals),
         **gift_metrics(game, totals),
         **{name: total / totals["steps"] for name, total in totals.items() if name.startswith(TUNED_PREFIX)},

@@ -27,7 +27,7 @@ class CoinGame(Game):
         num_agents: the number of players and of colours.
         num_coins: coins on the grid; by default one, or one per colour if `respawn` is `same`.
         grid_size: the length of a side.
-        horizon: the time limit of an episode.
+        horizon: the time limit of an episode, or null for none.
         wrap: a move off one edge enters at the other; otherwise the player stays.
         allow_stay: whether there is a fifth action, to stay.
         block_collisions: players who aim at one cell all stay, unless a coin is there.
@@ -49,7 +49,7 @@ class CoinGame(Game):
         num_agents: Annotated[int, Field(ge=2, le=32)] = 2,
         num_coins: Annotated[int, Field(ge=1, le=64)] | None = None,
         grid_size: Annotated[int, Field(ge=2, le=64)] = 4,
-        horizon: Horizon = 100,
+        horizon: Horizon | None = 100,
         wrap: bool = False,
         allow_stay: bool = True,
         block_collisions: bool = True,

@@ -224,7 +224,7 @@ def check_table(game: Game) -> None:
         raise ConfigError(f"{type(game).__name__}.finite does not fit the game:\n{imports.describe(error)}") from error
     noise = probe.noise(game.reset_noise)
     state, row, alive = game.reset(noise), table.reset(noise), torch.ones(probe.leading, dtype=torch.bool)
-    for _ in range(min(game.horizon, 12)):
+    for _ in range(min(game.episode_steps, 12)):
         action, noise = probe.random_action(state), probe.noise(game.step_noise)
         real, listed = outcome_of(game, state, action, noise), table.step(row, action, noise)
         ours = _named(real) | {"observation": game.observe(state), "next observation": game.observe(real.state)}
@@ -253,7 +253,7 @@ def _random_play(probe: Probe, most_steps: int = 100) -> Iterator[tuple[State, T
     """The arguments of each step. As in training, episodes restart, so no terminal state is stepped."""
     game = probe.game
     state = probe.reset(probe.noise(game.reset_noise))
-    for _ in range(min(game.horizon, most_steps)):
+    for _ in range(min(game.episode_steps, most_steps)):
         arguments = state, probe.random_action(state), probe.noise(game.step_noise)
         yield _mapped(arguments[0], Tensor.clone), *arguments[1:]
         outcome = probe.step(*arguments)

@@ -40,7 +40,9 @@ def advance(game: Game, state: State, step_count: Tensor, action: Tensor, noise:
         events = {name: value[..., 0] for name, value in tuned.items()}
         outcome = replace(outcome, state=outcome.state | tuned, events=outcome.events | events)
     step_count = step_count + 1
-    done = outcome.terminated | (step_count >= game.horizon)
+    done = outcome.terminated
+    if game.horizon is not None:
+        done = done | (step_count >= game.horizon)
     return Transition(outcome, step_count, done if game.terminal_horizon else outcome.terminated, done)
 
 

@@ -30,9 +30,11 @@ Image = NDArray[np.uint8]
 Strategy = Callable[[Tensor, int], Tensor]
 MAX_HORIZON = 1_000_000
 Horizon = Annotated[int, Field(ge=1, le=MAX_HORIZON)]
+BurnIn = Annotated[int, Field(ge=0, le=MAX_HORIZON)]
 MAX_DISCOUNT = 0.9999  # nearer to 1, rounding hides the gains of a best response
 INFO_PREFIX = "info/"  # begins an external game's events `[..., 2]`: the sum and the count of an entry of its infos
 TUNED_PREFIX = "tuned/"
+HAS_EPISODES = "the game has a horizon, so whole episodes are scored"
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ class Game(Configurable, nn.Module, ABC):
         agents: their number or their names.
         observation_shape: one for all, or a list with one per agent. `observe` pads with zeros to the largest.
         actions: one space for all, or a list with one per agent. If their kinds differ, each is seen as a `Product`.
-        horizon: the most steps that an episode has.
+        horizon: the most steps that an episode has, or None for a continuing game, which no time limit restarts.
         discount: the discount of exact values, and the learners' default.
         terminal_horizon: whether the horizon is part of the rules (terminated) or a time limit (truncated).
         reset_noise: how many noise numbers `reset` takes.
@@ -99,9 +101,13 @@ class Game(Configurable, nn.Module, ABC):
     guesses_horizon = False  # whether `horizon` is only an estimate, as in an external environment without a limit
     # Names from `metrics` that the progress bar, the results and reports show; by default all of them.
     headline: tuple[str, ...] = ()
+    # For some of those, the levels to compare it with, by name. The results and the run's figure show them.
+    levels: Mapping[str, Mapping[str, float]] = {}
     default_num_envs: int | None = None  # set if the game fixes the number of parallel environments
     inference_options: ClassVar[Mapping[str, object]] = {}  # override a run's options in play and evaluate
     action_names: tuple[str, ...] = ()
+    # A continuing game is scored over so many steps, after a burn-in. The options of `evaluation` replace these.
+    scored_steps, burn_in = 240, 100
     # For the methods with gifts. Gifts are reported by `deeds`, events `[..., agent]` of 0 or 1, or else by action.
     deeds: tuple[str, ...] = ()
     givers: tuple[int, ...] | None = None  # the seats that can give, or None for all
@@ -113,7 +119,7 @@ class Game(Configurable, nn.Module, ABC):
         agents: int | Sequence[str],
         observation_shape: Shape | list[Shape],
         actions: ActionSpace | Sequence[ActionSpace],
-        horizon: Horizon,
+        horizon: Horizon | None,
         discount: Fraction = 0.99,
         terminal_horizon: bool = False,
         reset_noise: int = 0,
@@ -140,7 +146,9 @@ class Game(Configurable, nn.Module, ABC):
         self.has_real_actions = any(product.box.size for product in self.action_products)
         sizes = [space.size for space in self.action_spaces]
         self.action_size = max(sizes)
-        self.horizon: int = checked("horizon", horizon, Horizon)
+        self.horizon: int | None = checked("horizon", horizon, Horizon | None)
+        if terminal_horizon and horizon is None:
+            raise OptionError("terminal_horizon", "cannot be true without a horizon. Set one of the two otherwise.")
         self.terminal_horizon = terminal_horizon
         self.discount: float = checked("discount", discount, Fraction)
         if self.discount > MAX_DISCOUNT and not terminal_horizon:
@@ -173,6 +181,18 @@ class Game(Configurable, nn.Module, ABC):
     @property
     def dtype(self) -> torch.dtype:
         return self._zero.dtype
+
+    @property
+    def episode_steps(self) -> int:
+        """The most steps that an evaluation plays in a row: the horizon, or else the burn-in and the scored steps."""
+        return self.horizon or self.burn_in + self.scored_steps
+
+    def score_over(self, steps: int | None, burn_in: int | None) -> None:
+        """Set how a continuing game is evaluated. None leaves a value as it is."""
+        if self.horizon is None and steps is not None:
+            self.scored_steps = steps
+        if self.horizon is None and burn_in is not None:
+            self.burn_in = burn_in
 
     @property
     def packed_size(self) -> int:
@@ -242,6 +262,14 @@ class Game(Configurable, nn.Module, ABC):
     def render(self, state: State) -> Image:
         """One unbatched state as RGB, `[height, width, 3]`."""
         raise ConfigError(f"{type(self).__name__} has no renderer.")
+
+    def describe_states(self, states: State) -> dict[str, Tensor]:
+        """Columns `[row]` that tell a finite game's states apart in `Run.values`. By default, their entries."""
+        return {
+            f"state/{name}" + f"/{k}" * (values.shape[1] > 1): column
+            for name, values in states.items()
+            for k, column in enumerate(values.unbind(1))
+        }
 
     def kept_open(self) -> AbstractContextManager[None]:
         """Inside, an external environment stays open from one use to the next; at the end it is closed."""

@@ -76,7 +76,7 @@ class LinearQuadratic(Game):
         controls, costs = gain.new_tensor(self.controls), gain.new_tensor(self.signed_costs)
         growth, spread = (self.drift + gain @ controls).square(), std.square() @ controls.square()
         square, total = torch.full_like(growth, self.init_std**2), torch.zeros_like(growth)
-        for step in range(self.horizon):
+        for step in range(self.episode_steps):
             effort = (gain.square() * square[..., None] + std.square()) @ costs
             square = growth * square + spread
             total = total + self.discount**step * (self.state_weight * square + effort)

@@ -132,7 +132,7 @@ class TensorEnvs(ParallelEnvs):
     """A game's pure rules. No method but `prepare` has a side effect."""
 
     def __init__(self, game: Game) -> None:
-        self.game, self.step_limit = game, game.horizon
+        self.game, self.step_limit = game, game.episode_steps
 
     def prepare(self, plan: Plan) -> bool:
         self._plan, self._shape = plan, (len(plan.seeds), plan.num_envs)

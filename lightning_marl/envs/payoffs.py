@@ -1,7 +1,7 @@
-"""The payoffs of two-player matrix games: named ones, and a user's own."""
+"""The payoffs of matrix games: named ones, and a user's own."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,7 +11,8 @@ from lightning_marl.errors import OptionError
 Mix = tuple[float, ...]
 FIRST, SECOND, EVEN = (1.0, 0.0), (0.0, 1.0), (0.5, 0.5)
 PLAIN = "first", "second"
-MAX_MOVES = 64
+MAX_PAYOFFS = 2**22
+Payoffs = list[list[list[float | list[Any]]]]  # a level deeper for each agent beyond two
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class NamedGame:
     def payoffs(self) -> Tensor:
         row = torch.tensor(self.row, dtype=torch.get_default_dtype())
         if isinstance(self.column, list):
-            return torch.stack([row, row.new_tensor(self.column)], -1)
-        return torch.stack([row, -row if self.column == "zero_sum" else row.T], -1)
+            return torch.stack([row, row.new_tensor(self.column)])
+        return torch.stack([row, -row if self.column == "zero_sum" else row.T])
 
 
 GAMES: dict[str, NamedGame] = {
@@ -56,14 +57,19 @@ else:
     Name = Literal[*GAMES]
 
 
-def read_payoffs(payoffs: list[list[list[float]]]) -> Tensor:
+def read_payoffs(payoffs: Payoffs | Tensor) -> Tensor:
+    """`[agent, *moves]` as `[*moves, agent]`."""
     try:
-        matrices = torch.tensor(payoffs, dtype=torch.get_default_dtype())
+        tensors = torch.as_tensor(payoffs, dtype=torch.get_default_dtype())
     except (TypeError, ValueError) as error:
-        raise OptionError("payoffs", f"must be two matrices of one shape: {error}.") from error
-    if matrices.ndim != 3 or len(matrices) != 2 or not all(2 <= n <= MAX_MOVES for n in matrices.shape[1:]):
-        shape = list(matrices.shape)
-        raise OptionError("payoffs", f"must be [2, rows, columns] with 2 to {MAX_MOVES} moves; got shape {shape}.")
-    if not matrices.isfinite().all():
+        raise OptionError(
+            "payoffs", f"must be a tensor of numbers for each agent, all of one shape: {error}."
+        ) from error
+    if tensors.ndim < 3 or len(tensors) != tensors.ndim - 1 or min(tensors.shape) < 2:
+        layout = "[2, rows, columns], or for N agents N tensors of N axes, with at least 2 moves each"
+        raise OptionError("payoffs", f"must be {layout}; got shape {list(tensors.shape)}.")
+    if tensors.numel() > MAX_PAYOFFS:
+        raise OptionError("payoffs", f"may hold {MAX_PAYOFFS:,} numbers; got {tensors.numel():,}.")
+    if not tensors.isfinite().all():
         raise OptionError("payoffs", "must all be finite.")
-    return matrices.movedim(0, -1).contiguous()
+    return tensors.detach().movedim(0, -1).clone(memory_format=torch.contiguous_format)

@@ -110,7 +110,7 @@ class Soccer(Game):
         policies = probabilities(table.states).cpu().double().numpy()
         for seat, agent in enumerate(self.agents):
             matches = np.where(np.arange(2)[:, None] == seat, policies, 1 / self.action_size)
-            rates = [total_reward(race, policy, seat, self.horizon) for policy in matches]
+            rates = [total_reward(race, policy, seat, self.episode_steps) for policy in matches]
             metrics[f"win_rate_against_uniform/{agent}"] = torch.tensor(rates, dtype=torch.float64)
         return metrics
 

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,15 +13,18 @@ from torch import Tensor
 
 from lightning_marl.envs.episodes import choices, outcome_of
 from lightning_marl.envs.game import Finite, Game, Outcome, State
+from lightning_marl.envs.repeated import keeps_repeated_rules
 from lightning_marl.errors import ConfigError
-from lightning_marl.functional.exact import Array, MarkovGame
+from lightning_marl.functional.exact import Array, MarkovGame, RepeatedMarkovGame
 from lightning_marl.functional.streams import choose
 
-MAX_STATES = 20_000
+MAX_STATES, MAX_REPEATED_STATES = 20_000, 2**17
 MAX_TRANSITIONS = 20_000_000
 TRANSITIONS_PER_CALL = 500_000
 # The cost is states × joint actions × agents². Above this, a table takes longer than a small run's training.
 MAX_USUAL_COST = 2**23
+# A repeated game's values take matrix products of states × joint actions × agents. Four firms of 15 prices pass.
+MAX_USUAL_PRODUCTS = 2**34
 # Shared tables outlive their games, so they are few and small.
 MAX_SHARED_TABLES, MAX_SHARED_TRANSITIONS = 8, 500_000
 
@@ -36,9 +41,10 @@ def why_no_table(game: Game) -> str | None:
     if game.sampler is not None:
         return "a sampler varies the game"
     states = state_bound(game.finite)
-    if states > MAX_STATES:
-        return f"the game numbers {_rounded(states)} states, and the limit is {MAX_STATES:,}"
-    transitions = states * game.action_size**game.num_agents * math.prod(game.finite.step_outcomes)
+    if states > (most := MAX_REPEATED_STATES if keeps_repeated_rules(game) else MAX_STATES):
+        return f"the game numbers {_rounded(states)} states, and the limit is {most:,}"
+    transitions = game.action_size**game.num_agents * math.prod(game.finite.step_outcomes)
+    transitions *= game.num_agents if is_factored(game) else states
     if (largest := max(transitions, math.prod(game.finite.reset_outcomes))) > MAX_TRANSITIONS:
         return f"the game has {_rounded(largest)} transitions, and the limit is {MAX_TRANSITIONS:,}"
     return None
@@ -48,10 +54,21 @@ def why_table_is_costly(game: Game) -> str | None:
     """The reason that a game's table is made only on request, if there is one."""
     assert game.finite is not None
     entries = state_bound(game.finite) * game.action_size**game.num_agents
-    # Each entry holds every agent's reward, and each agent's best response averages over all the others.
-    if entries * game.num_agents**2 > MAX_USUAL_COST:
+    if entries * game.num_agents > MAX_USUAL_PRODUCTS if is_factored(game) else _is_large(game):
         return f"a table of {entries:,} states and joint actions for {game.num_agents} agents is slow"
     return None
+
+
+def is_factored(game: Game) -> bool:
+    """Whether the game's table lists its states and its joint actions apart, as that of a large repeated game does."""
+    return keeps_repeated_rules(game) and _is_large(game)
+
+
+def _is_large(game: Game) -> bool:
+    assert game.finite is not None
+    states = state_bound(game.finite)
+    # Each entry holds every agent's reward, and each agent's best response averages over all the others.
+    return states > MAX_STATES or states * game.action_size**game.num_agents * game.num_agents**2 > MAX_USUAL_COST
 
 
 def _rounded(count: int) -> str:
@@ -71,15 +88,16 @@ def state_table(game: Game) -> "StateTable":
 
 def _shared_table(game: Game) -> "StateTable":
     """Equal games share a table, since a sweep or a report builds its game anew for every run."""
+    kind = RepeatedTable if is_factored(game) else StateTable
     # The rules of a user's game may depend on more than its attributes.
     if not type(game).__module__.startswith("lightning_marl.") or game.device.type != "cpu":
-        return StateTable(game)
+        return kind(game)
     derived = "_buffers", "_table", "masks_actions", "agents_leave"
     attributes = {name: value for name, value in vars(game).items() if name not in derived}
     constants = tuple((each.shape, each.dtype, each.numpy().tobytes()) for each in game.buffers())
     key = (type(game), repr(attributes), constants, torch.is_inference_mode_enabled())
-    table = _SHARED.pop(key, None) or StateTable(game)
-    if table._successors.numel() <= MAX_SHARED_TRANSITIONS:
+    table = _SHARED.pop(key, None) or kind(game)
+    if kind is StateTable and table._successors.numel() <= MAX_SHARED_TRANSITIONS:
         _SHARED[key] = table
         if len(_SHARED) > MAX_SHARED_TABLES:
             del _SHARED[next(iter(_SHARED))]
@@ -117,8 +135,10 @@ class StateTable(Game):
 
     Attributes:
         states: the reachable states, each field `[row, k]`.
+        numbers: `[row]`, each state's entries read as the digits of one number. They ascend.
         observations: `[row, agent, *observation_shape]`.
         legal: `[row, agent, action]`, or None if all actions always are.
+        terminates: whether the rules ever end an episode before the horizon.
     """
 
     def __init__(self, game: Game) -> None:
@@ -170,9 +190,27 @@ class StateTable(Game):
     def action_mask(self, state: State) -> Tensor | None:
         return None if self._mask is None else self._mask[state["row"]]
 
+    def rows(self, state: State) -> Tensor:
+        """The row of each of the game's own states."""
+        return self.rows_of(self._number(state))
+
+    def rows_of(self, numbers: Tensor) -> Tensor:
+        """The row of each state number, or −1 for one that is not listed."""
+        rows = torch.searchsorted(self.numbers, numbers.contiguous()).clamp_max(len(self.numbers) - 1)
+        return rows.where(self.numbers[rows] == numbers, -1)
+
+    @property
+    def event_names(self) -> list[str]:
+        return list(self._events)
+
     def mean_event(self, name: str) -> Array:
         """An event's expectation over the noise, `[row, joint action, ...]`."""
         return self._events[name].cpu().double().mean(2).numpy()
+
+    @property
+    def solvable(self) -> MarkovGame | RepeatedMarkovGame:
+        """`markov_game`, in the form that is cheapest to solve."""
+        return self.markov_game
 
     @cached_property
     def markov_game(self) -> MarkovGame:
@@ -184,17 +222,20 @@ class StateTable(Game):
         transitions = sparse.csr_array((probability, successors.numpy().flatten(), pointers), (states * joint, states))
         transitions.sum_duplicates()
         transitions.eliminate_zeros()
+        return MarkovGame(transitions=transitions, **self._beside_transitions())
+
+    def _beside_transitions(self) -> dict[str, Any]:
+        states = len(self.numbers)
         legal = np.ones((states, self.num_agents, self.action_size), bool)
         if self.legal is not None:
             legal = self.legal.cpu().numpy()
-        return MarkovGame(
-            start=np.bincount(self._starts.cpu().numpy(), minlength=states) / len(self._starts),
-            reward=self._rewards.cpu().double().mean(2).numpy(),
-            transitions=transitions,
-            legal=legal,
-            discount=self.discount,
-            horizon=self.horizon if self.terminal_horizon else None,
-        )
+        return {
+            "start": np.bincount(self._starts.cpu().numpy(), minlength=states) / len(self._starts),
+            "reward": self._rewards.cpu().double().mean(2).numpy(),
+            "legal": legal,
+            "discount": self.discount,
+            "horizon": self.horizon if self.terminal_horizon else None,
+        }
 
     def _explore(self, game: Game) -> None:
         """Step every reachable state once. Columns are `[row, joint action, random outcome or 1, ...]`."""
@@ -215,6 +256,7 @@ class StateTable(Game):
             parts.append((numbers, columns))
 
         row_of = (seen.cumsum(0) - 1).int()
+        self.numbers = seen.nonzero()[:, 0]
         self.states = {name: values[seen] for name, values in numbered.items()}
         self._starts = row_of[starts].long()
         # States met only at termination are never stepped; their rows end at once and pay nothing.
@@ -225,8 +267,12 @@ class StateTable(Game):
         for numbers, columns in parts:
             for name, column in columns.items():
                 table[name][row_of[numbers]] = row_of[column] if name == "successors" else column
+        self._keep(table)
+
+    def _keep(self, table: dict[str, Tensor]) -> None:
         self._successors, self._rewards = table.pop("successors"), table.pop("reward")
         self._terminated = table.pop("terminated")
+        self.terminates = bool(self._terminated.any())
         self._events = {name.removeprefix("events/"): column for name, column in table.items()}
 
     def _step_all(self, game: Game, states: State) -> dict[str, Tensor]:
@@ -255,3 +301,34 @@ class StateTable(Game):
             for digit, size in zip(state[name].unbind(-1), sizes, strict=True):
                 number = number * size + digit
         return number
+
+
+class RepeatedTable(StateTable):
+    """A repeated game's table. Its columns have one row for all states, as only the joint action matters in them.
+
+    A state's successors differ only in their last round, so they lie in consecutive rows.
+    """
+
+    def step(self, state: State, action: Tensor, noise: Tensor) -> Outcome:
+        outcome = super().step({"row": torch.zeros_like(state["row"])}, action, noise)
+        return replace(outcome, state={"row": outcome.state["row"] + self._first_successors.take(state["row"])})
+
+    @cached_property
+    def solvable(self) -> RepeatedMarkovGame:
+        first, kept = np.unique(self._first_successors.cpu().numpy(), return_inverse=True)
+        successors = first[:, None] + self._successors.cpu().flatten().numpy()
+        return RepeatedMarkovGame(kept=kept, successors=successors, **self._beside_transitions())
+
+    @cached_property
+    def markov_game(self) -> MarkovGame:
+        return self.solvable.listed()
+
+    def _explore(self, game: Game) -> None:
+        ((name, sizes),) = self._fields.items()
+        every, joint_actions = _Digits(sizes, self.device).all(), math.prod(each.size for each in game.action_spaces)
+        unplayed = every == joint_actions
+        self.numbers = (unplayed[:, :-1] >= unplayed[:, 1:]).all(1).nonzero()[:, 0]  # Only the oldest rounds can be.
+        self.states = {name: every[self.numbers]}
+        self._starts = self.rows(game.reset(self._reset_outcomes.all_noise(self.dtype)))
+        self._first_successors = self.rows_of(self.numbers * sizes[0] % len(every))
+        self._keep(self._step_all(game, {name: every[:1]}))

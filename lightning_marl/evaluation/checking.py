@@ -73,7 +73,7 @@ def _external_findings(game: ExternalGame) -> Iterator[Finding]:
         collector.shutdown()
         return batch
 
-    steps, pictures = min(game.horizon, MAX_STEPS) + 1, list[Any]()
+    steps, pictures = min(game.episode_steps, MAX_STEPS) + 1, list[Any]()
     with game.kept_open():
         first = play("collect", 2, steps)
         ended, terminated = (int(first["next", flag].sum()) for flag in ("done", "terminated"))

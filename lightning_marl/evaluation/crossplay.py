@@ -1,24 +1,25 @@
 """Every policy against every other, seat by seat: exact where a finite game allows it, and otherwise sampled."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.data.tabulation import probability_table, why_not_tabulated
 from lightning_marl.envs.game import Game
-from lightning_marl.envs.table import state_table, why_table_is_costly
+from lightning_marl.envs.table import is_factored, state_table, why_no_table, why_table_is_costly
 from lightning_marl.errors import ConfigError
 from lightning_marl.evaluation.headline import game_headline
 from lightning_marl.evaluation.intervals import Estimate, mean_and_range, mean_over_episodes, mean_over_pairings
-from lightning_marl.evaluation.metrics import sampled_metrics
+from lightning_marl.evaluation.metrics import exact_metrics_per_step, first_rows, sampled_metrics
 from lightning_marl.functional.exact import Array
 from lightning_marl.functional.occupancy import TOLERANCE, returns_and_values
 from lightning_marl.policies.policy import Policy, Seating
@@ -114,13 +115,17 @@ class Tournament:
             raise ConfigError("cross-play needs a game of two or more agents.")
         self.game, self.entrants, self.episodes = game, entrants, episodes
         self._everyone = tuple(range(game.num_agents))
-        cheap = game.finite is not None and why_table_is_costly(game) is None
+        cheap = game.finite is not None and not (why_no_table(game) or why_table_is_costly(game) or is_factored(game))
+        if cheap and game.horizon is None:  # Exact returns know of no restarts.
+            cheap = not state_table(game).terminates
         self._exact = {each: cheap and not why_not_tabulated(game, self._seating(each, (0,))) for each in entrants}
         # The game's own metrics take sampling, which would make the built-in finite games many times slower.
         built_in = type(game).__module__.startswith("lightning_marl.")
         usual = ("eval/team_return", *(f"eval/return/{agent}" for agent in game.agents))
-        self.metrics = [] if built_in and cheap else [name for name in game_headline(game) if name not in usual]
+        skips_metrics = built_in and cheap and game.horizon is not None
+        self.metrics = [] if skips_metrics else [name for name in game_headline(game) if name not in usual]
         self._tables: dict[Entrant, Array] = {}
+        self._starts: dict[Entrant, Array] = {}  # the row in which each seed's evaluation begins, or −1
         # With two seats, the second's matches are the first's seen from the other side.
         seats = self._everyone if game.num_agents > 2 else (0,)
         crossed = filter(self._playable, (Match(*each) for each in product(seats, entrants, entrants)))
@@ -145,7 +150,8 @@ class Tournament:
         return self._exact[match.guest] and self._exact[match.host]
 
     def is_sampled(self, match: Match) -> bool:
-        return bool(self.metrics) or not self.is_exact(match)
+        """A continuing game's own metrics are means over steps, and so can be exact too."""
+        return bool(self.metrics and self.game.horizon) or not self.is_exact(match)
 
     def table(self) -> pd.DataFrame:
         """A row per seat, policy and partner, with the mean over their pairings."""
@@ -231,16 +237,27 @@ class Tournament:
             if self.is_sampled(match):
                 scores[:, *cells], metrics[cells] = self._sample(match, rows, columns)
             if self.is_exact(match):
-                scores[:, *cells] = self._solve(match, rows, columns)
+                scores[:, *cells], per_step = self._solve(match, rows, columns)
+                if per_step is not None:
+                    metrics[cells] = per_step
         return MatchScores(scores[0], scores[1], scores[2], metrics)
 
-    def _solve(self, match: Match, guests: Array, hosts: Array) -> Array:
+    def _solve(self, match: Match, guests: Array, hosts: Array) -> tuple[Array, Array | None]:
+        """The scores, and a continuing game's own metrics."""
         policies = self._probabilities(match.host)[hosts]
         if match.seat is not None:
             policies[:, :, match.seat] = self._probabilities(match.guest)[guests, :, match.seat]
-        exact = returns_and_values(state_table(self.game).markov_game, policies, self.game.horizon)
-        returns, values = (np.concatenate([each, each.sum(1, keepdims=True)], 1) for each in exact)
-        return np.stack([returns, np.zeros_like(returns), values])
+        returns, values = returns_and_values(state_table(self.game).markov_game, policies, self.game.horizon or 0)
+        metrics = None
+        if self.game.horizon is None:
+            starts = self._starts[match.host][hosts]
+            found = exact_metrics_per_step(
+                self.game, policies, np.where(starts < 0, self._starts[match.guest][guests], starts)
+            )
+            returns = _gathered(found, [f"eval/return/{agent}" for agent in self.game.agents], len(hosts))
+            metrics = _gathered(found, self.metrics, len(hosts))
+        returns, values = (np.concatenate([each, each.sum(1, keepdims=True)], 1) for each in (returns, values))
+        return np.stack([returns, np.zeros_like(returns), values]), metrics
 
     def _sample(self, match: Match, guests: Array, hosts: Array) -> tuple[Array, Array]:
         others = tuple(seat for seat in self._everyone if seat != match.seat)
@@ -250,12 +267,7 @@ class Tournament:
         # Each pairing of a match has noise of its own, however the match is cut into batches.
         streams = (guests * len(match.host.seeds) + hosts).tolist()
         played = sampled_metrics(self.game, policies, streams, self.episodes, step=-1, show_progress=False)
-
-        def gathered(names: Sequence[str]) -> Array:
-            """`[pairing, name]`. A metric can be absent, as those of gifts are."""
-            columns = [played[name].tolist() if name in played else [math.nan] * len(streams) for name in names]
-            return np.array(columns, float).reshape(len(names), len(streams)).T
-
+        gathered = partial(_gathered, played, pairings=len(streams))
         returns = gathered([*(f"eval/return/{agent}" for agent in self.game.agents), "eval/team_return"])
         deviations = gathered([*(f"eval/return_std/{agent}" for agent in self.game.agents), ""])
         errors = deviations / math.sqrt(self.episodes - 1)
@@ -268,7 +280,9 @@ class Tournament:
         """`[seed, state, agent, action]`."""
         if entrant not in self._tables:
             count = len(entrant.seeds)
-            table = probability_table(state_table(self.game), self._seating(entrant, tuple(range(count))), count)
+            seating = self._seating(entrant, tuple(range(count)))
+            table, rows = probability_table(state_table(self.game), seating, count), first_rows(self.game, [seating])
+            self._starts[entrant] = np.full(count, -1) if rows is None else rows.numpy()
             # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
             self._tables[entrant] = (table.double() / table.double().sum(-1, keepdim=True)).numpy()
         return self._tables[entrant]
@@ -281,7 +295,9 @@ class Tournament:
     def _frame_numbers(self) -> int:
         """About how many numbers it takes to sample one pairing."""
         game = self.game
-        return self.episodes * game.horizon * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
+        return (
+            self.episodes * game.episode_steps * game.num_agents * (math.prod(game.observation_shape) + WORKING_NUMBERS)
+        )
 
     def _batch(self, match: Match) -> int:
         """How many pairings to play at once. An external environment would start parallel environments for each."""
@@ -295,13 +311,20 @@ class Tournament:
     def _cost(self, match: Match) -> float:
         game, batches, seconds = self.game, math.ceil(match.size / self._batch(match)), 0.0
         if isinstance(game, ExternalGame):
-            return match.size * self.episodes * game.horizon * SECONDS_PER_EXTERNAL_FRAME
+            return match.size * self.episodes * game.episode_steps * SECONDS_PER_EXTERNAL_FRAME
         if self.is_sampled(match):
             seconds += (
-                match.size * self._frame_numbers() * SECONDS_PER_NUMBER + batches * game.horizon * SECONDS_PER_STEP
+                match.size * self._frame_numbers() * SECONDS_PER_NUMBER
+                + batches * game.episode_steps * SECONDS_PER_STEP
             )
         if self.is_exact(match):
             settling = 0 if game.terminal_horizon or not game.discount else math.log(TOLERANCE, game.discount)
             transitions = match.size * self._table_numbers() + batches * 1e4
-            seconds += max(game.horizon, settling) * transitions * SECONDS_PER_TRANSITION
+            seconds += max(game.episode_steps, settling) * transitions * SECONDS_PER_TRANSITION
         return seconds
+
+
+def _gathered(metrics: Mapping[str, Tensor], names: Sequence[str], pairings: int) -> Array:
+    """`[pairing, name]`. A metric can be absent, as those of gifts are."""
+    columns = [metrics[name].tolist() if name in metrics else [math.nan] * pairings for name in names]
+    return np.array(columns, float).reshape(len(names), pairings).T

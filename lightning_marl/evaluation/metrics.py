@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -19,14 +20,15 @@ from lightning_marl.data.tabulation import INPUTS_PER_CALL, decide_tabulation, p
 from lightning_marl.envs.episodes import legal_actions, sitting_out
 from lightning_marl.envs.game import Game, State
 from lightning_marl.envs.linear_quadratic import LinearQuadratic
-from lightning_marl.envs.table import state_table
+from lightning_marl.envs.table import state_table, why_no_table
 from lightning_marl.evaluation.probe import probe_metrics
 from lightning_marl.evaluation.progress import EvaluationProgress
 from lightning_marl.functional.capacity import frame_size
-from lightning_marl.functional.exact import value_and_best_response
+from lightning_marl.functional.exact import Array, value_and_best_response
+from lightning_marl.functional.occupancy import returns_and_values
 from lightning_marl.functional.seats import in_seat_order
 from lightning_marl.policies.gaussian import LinearPolicy
-from lightning_marl.policies.policy import Policy, Seating
+from lightning_marl.policies.policy import Combined, Policy, Seating
 
 USUAL_EPISODES, MAX_EPISODES = 1024, 10**7
 # One step of one seed's batch works on about this many numbers, and a piece of all seeds' steps takes these bytes.
@@ -74,6 +76,33 @@ def metrics_by_episode(
     return {f"eval/{name}": torch.cat([part[name].view(len(seeds), -1) for part in parts], 1) for name in names}
 
 
+def evaluating_collector(
+    game: Game,
+    policies: Sequence[Policy],
+    seeds: Sequence[int],
+    num_envs: int,
+    key: tuple[str | int, ...],
+    tabulate: bool = False,
+) -> Collector:
+    """Plays whole episodes, or a continuing game's burn-in and scored steps from where learning stopped."""
+    steps = None if game.horizon else game.episode_steps
+    collector = Collector(game, lambda: policies, seeds, num_envs, steps, tabulate, key)
+    collector.first_rows = first_rows(game, policies)
+    return collector
+
+
+def first_rows(game: Game, policies: Sequence[Policy]) -> Tensor | None:
+    """Where in its state table a continuing game goes on: as the first policy that knows it left the game."""
+    if game.horizon is not None:
+        return None
+    for policy in policies:
+        if isinstance(policy, Combined) and (rows := first_rows(game, policy.policies)) is not None:
+            return rows
+        if policy.last_state is not None and why_no_table(game) is None:
+            return state_table(game).rows_of(policy.last_state)
+    return None
+
+
 def _episodes_per_batch(game: Game, episodes: int) -> int:
     if isinstance(game, ExternalGame):
         return game.num_envs_for(episodes)
@@ -85,14 +114,17 @@ def _batches(
     game: Game, policies: Sequence[Policy], seeds: Sequence[int], episodes: int, step: int, progress: EvaluationProgress
 ) -> Iterator[dict[str, Tensor]]:
     """Each batch's totals `[seed, episode, ...]`. Steps are summed in pieces, so memory does not grow with them."""
-    tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.horizon)
+    tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.episode_steps)
     num_envs = _episodes_per_batch(game, episodes)
-    collector = Collector(game, lambda: policies, seeds, num_envs, tabulate=tabulate, key=("evaluate", step))
+    collector = evaluating_collector(game, policies, seeds, num_envs, ("evaluate", step), tabulate)
     frame_bytes = game.dtype.itemsize * frame_size(
         game.num_agents, 0 if tabulate else math.prod(game.observation_shape)
     )
     length = min(MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * num_envs * frame_bytes))
-    limit = ", with no time limit (--env.horizon sets one)" if game.guesses_horizon else f" of at most {game.horizon:,}"
+    limit = f" of at most {game.episode_steps:,}"
+    if game.guesses_horizon:
+        limit = ", with no time limit (--env.horizon sets one)"
+    burn_in = 0 if game.horizon else game.burn_in
 
     def pieces(first: int, count: int) -> Iterator[TensorDict]:
         where = f"episodes {first + 1:,} to {first + count:,} of {episodes:,}"
@@ -100,9 +132,10 @@ def _batches(
         steps = 0
         for piece in collector.pieces(length):
             add_gift_events(piece, game, policies, state_table(game) if tabulate else None)
-            steps += piece.shape[2]
+            skipped, steps = burn_in - steps, steps + piece.shape[2]
             progress.status = f"{where} have played {steps:,} steps{limit}"
-            yield piece
+            if skipped < piece.shape[2]:
+                yield piece[:, :, skipped:] if skipped > 0 else piece
 
     try:
         for played in range(0, episodes, num_envs):
@@ -111,7 +144,9 @@ def _batches(
                 collector.sampler_period = played
             else:
                 collector.num_envs = count
-            yield {name: total[:, :count] for name, total in totals_by_episode(pieces(played, count)).items()}
+            collector.reset()
+            totals = totals_by_episode(pieces(played, count), per_step=game.horizon is None)
+            yield {name: total[:, :count] for name, total in totals.items()}
     finally:
         collector.shutdown()
 
@@ -155,6 +190,31 @@ def exact_metrics(
         return prefixed("exact", _finite_metrics(game, seating, seeds, seats, progress))
 
 
+def exact_metrics_per_step(game: Game, policies: Array, starts: Array) -> dict[str, Tensor]:
+    """The `eval/...` metrics `[batch]` of the expected scored steps, in a continuing game that never terminates.
+
+    Args:
+        policies: `[batch, row, agent, action]`.
+        starts: `[batch]`, as `first_rows` gives them.
+    """
+    table = state_table(game)
+    means = {name: table.mean_event(name) for name in table.event_names} | {"reward": table.markov_game.reward}
+    columns = [mean.reshape(*mean.shape[:2], -1) for mean in means.values()]
+    counting = replace(table.markov_game, reward=np.concatenate(columns, 2), discount=0.0)
+    sums = torch.from_numpy(returns_and_values(counting, policies, game.episode_steps, game.burn_in, starts)[0])
+    parts = sums.split([column.shape[2] for column in columns], 1)  # type: ignore[no-untyped-call]
+    totals = {name: part.reshape(-1, *means[name].shape[2:]) for name, part in zip(means, parts, strict=True)}
+    steps = sums.new_full((len(sums),), game.scored_steps)
+    totals |= {
+        "steps": steps,
+        "length": steps,
+        "episodes": torch.ones_like(steps),
+        "truncated": torch.zeros_like(steps),
+    }
+    totals |= dict.fromkeys(("return", "return_square"), totals["reward"])
+    return prefixed("eval", episode_metrics(game, totals))
+
+
 def _gain_metrics(game: Game, results: NDArray[np.float64], learned: list[int]) -> dict[str, Tensor]:
     """From each agent's value and its best response's, `[seed, agent, 2]`."""
     values, best = torch.from_numpy(results).unbind(-1)
@@ -191,7 +251,7 @@ def _finite_metrics(
         if np.isfinite(policy).all():
             # Float32 rounding of a row's total would be magnified by 1 / (1 − discount).
             policy = policy / policy.sum(-1, keepdims=True)
-            results[seed] = [value_and_best_response(table.markov_game, policy, i) for i in range(game.num_agents)]
+            results[seed] = [value_and_best_response(table.solvable, policy, i) for i in range(game.num_agents)]
 
     def probabilities(states: State) -> Tensor:
         observation = game.observe(states)

@@ -40,7 +40,7 @@ def probe_metrics(game: Game, policies: Sequence[Policy], seeds: Sequence[int], 
     num_envs, stream = len(trials) * EPISODES, Stream(seeds, "probe", step, device=game.device, dtype=game.dtype)
     state, memory = game.reset(stream.uniform(num_envs, game.reset_noise)), giver.initial_memory(len(seeds), num_envs)
     received = torch.zeros((), device=game.device, dtype=game.dtype)
-    for _ in range(game.horizon):
+    for _ in range(game.episode_steps):
         observation, legal = game.observe(state), legal_actions(game, state, (len(seeds), num_envs))
         action, memory = giver.act(observation, legal, memory, stream.uniform(num_envs, 2, giver.noise_size))
         noise = stream.uniform(num_envs, 1)

@@ -17,6 +17,7 @@ from lightning_marl.errors import OptionError
 from lightning_marl.evaluation.headline import game_headline
 from lightning_marl.evaluation.metrics import MAX_HISTORIES, exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.evaluation.probe import why_no_probe
+from lightning_marl.functional.exact import joint_policy
 from lightning_marl.policies.combined import combine, excerpt
 from lightning_marl.policies.policy import Combined, Giver, Policy
 
@@ -69,6 +70,10 @@ class Scoring:
         game, labels = self._algorithm.game, {}
         absent = {"exact metrics": self.why_not_exact, "probe": why_no_probe(game, self.players())}
         notes = [f"No {what}: {why}." for what, why in absent.items() if why]
+        if game.horizon is None:
+            notes.append(f"Returns are per step, over {game.scored_steps:,} steps after {game.burn_in:,} of burn-in.")
+        for name, levels in game.levels.items():
+            notes.append(f"eval/{name}, for comparison: {', '.join(f'{x} {y:.3g}' for x, y in levels.items())}.")
         if not self.why_not_exact:
             name = "exact/equilibrium_distance" if isinstance(game, LinearQuadratic) else "exact/nash_conv"
             if reason := self._why_misleading():
@@ -103,6 +108,8 @@ class Scoring:
             return label
         if isinstance(game, TreeGame):
             return f"{label}, without discount"
+        if game.horizon is None:
+            return f"{label}, at discount {game.discount:g}"
         length = f"over {game.horizon:,} steps" if game.terminal_horizon else "without the time limit"
         return f"{label}, at discount {game.discount:g} and {length}"
 
@@ -190,20 +197,19 @@ def _keeps_rewards(game: Game, objective: str) -> bool:
     if isinstance(game, TreeGame):
         fitting = ("ZERO_SUM", "CONSTANT_SUM") if objective == "zero_sum" else ("IDENTICAL",)
         return game.tree(MAX_HISTORIES).utility in fitting
-    reward = state_table(game).markov_game.reward
+    reward = state_table(game).solvable.reward
     spread = np.ptp(reward.sum(-1)) if objective == "zero_sum" else np.ptp(reward, -1).max()
     return bool(spread <= 1e-6 * np.abs(reward).max())
 
 
 def _outlasts_time_limit(game: Game) -> bool:
     """Whether too much of the discounted game is cut off, when all agents play uniformly."""
-    if game.terminal_horizon or game.discount**game.horizon <= MAX_SHARE_BEYOND_LIMIT:
+    if game.horizon is None or game.terminal_horizon or game.discount**game.horizon <= MAX_SHARE_BEYOND_LIMIT:
         return False
+    if not state_table(game).terminates:
+        return True
     markov = state_table(game).markov_game
-    uniform = markov.legal / markov.legal.sum(-1, keepdims=True)
-    joint = np.ones((len(uniform), 1))
-    for seat in range(game.num_agents):
-        joint = (joint[:, :, None] * uniform[:, seat, None, :]).reshape(len(uniform), -1)
+    joint = joint_policy(markov.legal / markov.legal.sum(-1, keepdims=True))
     weight = markov.start
     for _ in range(game.horizon):
         weight = game.discount * ((weight[:, None] * joint).ravel() @ markov.transitions)

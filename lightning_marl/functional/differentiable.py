@@ -7,16 +7,25 @@ from torch import Tensor
 
 
 def dense_values(
-    policy: Tensor, start: Tensor, reward: Tensor, transitions: Tensor, gamma: float, horizon: int | None
+    policy: Tensor,
+    start: Tensor,
+    reward: Tensor,
+    transitions: tuple[Tensor, Tensor, Tensor],
+    gamma: float,
+    horizon: int | None,
 ) -> Tensor:
     """V = startᵀ (I − γP)⁻¹ r, or its first `horizon` terms: `[..., agent]` from `policy` `[..., agent, X, action]`.
 
-    `start` is `[X]`, `reward` `[X, J, agent]` and `transitions` `[X, J, X]`, as in `MarkovGame`.
+    `start` is `[X]` and `reward` `[X, J, agent]`, as in `MarkovGame`. `transitions` lists the possible ones: where each
+    starts in `[X·J]`, where it belongs in `[X·X]`, and its probability.
     """
     joint, *others = policy.unbind(-3)
     for other in others:
         joint = (joint[..., None] * other[..., None, :]).flatten(-2)
-    chain = gamma * torch.einsum("...xj,xjy->...xy", joint, transitions)
+    (sources, places, probability), states = transitions, len(start)
+    flows = joint.flatten(-2).index_select(-1, sources) * probability
+    chain = flows.new_zeros(*flows.shape[:-1], states**2).index_add(-1, places, flows)
+    chain = gamma * chain.unflatten(-1, (states, states))
     value = paid = torch.einsum("...xj,xjn->...xn", joint, reward)
     if horizon is None:
         identity = torch.eye(len(start), device=start.device, dtype=start.dtype)

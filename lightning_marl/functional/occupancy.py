@@ -5,26 +5,31 @@ import itertools
 import numpy as np
 from scipy import sparse
 
-from lightning_marl.functional.exact import Array, MarkovGame
+from lightning_marl.functional.exact import Array, MarkovGame, joint_policy
 
 TOLERANCE = 1e-9  # of a value, in units of the largest reward
 CHECK_EVERY = 10
 
 
-def returns_and_values(game: MarkovGame, policies: Array, steps: int) -> tuple[Array, Array]:
+def returns_and_values(
+    game: MarkovGame, policies: Array, steps: int, burn_in: int = 0, starts: Array | None = None
+) -> tuple[Array, Array]:
     """Each agent's undiscounted return over so many steps, and its discounted value, both `[batch, agent]`.
 
     Args:
         policies: `[batch, state, agent, action]`.
+        burn_in: how many of the first steps the return leaves out.
+        starts: `[batch]`, a state to begin in; −1 stands for the game's own start.
     """
-    joint = policies[:, :, 0]
-    for agent in range(1, policies.shape[2]):
-        joint = (joint[..., None] * policies[:, :, agent, None]).reshape(*joint.shape[:2], -1)
+    joint = joint_policy(policies)
     advance, gamma = _forward_chains(game, joint), game.discount
-    now = np.tile(game.start, len(joint))
+    now = np.tile(game.start, (len(joint), 1))
+    if starts is not None:
+        now = np.where(starts[:, None] < 0, now, starts[:, None] == np.arange(len(game.start)))
+    now = now.ravel()
     visits, discounted = np.zeros_like(now), np.zeros_like(now)
     for t in range(game.horizon) if game.horizon else itertools.count():
-        visits += now * (t < steps)
+        visits += now * (burn_in <= t < steps)
         discounted += gamma**t * now
         before, now = now, advance @ now
         if game.horizon is None and t + 1 >= steps and t % CHECK_EVERY == 0:

@@ -29,6 +29,8 @@ class Policy(ABC):
         lasting: the entries of its memory that outlive an episode.
         passing: those that `act` writes for the rest of its step, and that no later step reads.
         networks: those that it runs to act, if it says so. An export then keeps one seat's weights only.
+        last_state: `[seed]`, the number of the state of a finite game in which it stopped learning, or −1.
+            The evaluation of a continuing game starts there.
     """
 
     noise_size = 1
@@ -36,6 +38,7 @@ class Policy(ABC):
     lasting: tuple[str, ...] = ()
     passing: tuple[str, ...] = ()
     networks: Sequence[Network] = ()
+    last_state: Tensor | None = None
 
     def __init__(self, seats: Sequence[int]) -> None:
         self.seats = tuple(seats)

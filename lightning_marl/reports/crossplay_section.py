@@ -58,7 +58,7 @@ def _metrics_table(name: str, results: pd.DataFrame, metrics: list[str]) -> Repo
         + [Estimate(row[metric]) for metric in metrics]
         for row in results.to_dict("records")
     ]
-    caption = "The game's own metrics, as means over the sampled episodes of all pairings."
+    caption = "The game's own metrics, as means over all pairings."
     return ReportTable(
         name, caption, ["Seat", "Policy", "Mode", "Partner", *map(metric_title, metrics)], rows, 4, folded=True
     )

@@ -64,7 +64,7 @@ def _forbids_actions(algorithm: Algorithm) -> bool:
         return game.agents_leave
     if game.action_kind is Box:
         return False
-    size = game.num_envs_for(TRIAL_EPISODES), min(game.horizon, TRIAL_STEPS)
+    size = game.num_envs_for(TRIAL_EPISODES), min(game.episode_steps, TRIAL_STEPS)
     collector = Collector(game, lambda: [algorithm.policy(), *algorithm.opponents], algorithm.seeds, *size)
     try:
         agents = collector.collect()["agents"]

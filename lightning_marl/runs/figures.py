@@ -18,7 +18,7 @@ from lightning_marl.envs.game import Game
 from lightning_marl.envs.matrix import MatrixGame
 from lightning_marl.files import write_atomically
 from lightning_marl.runs.gift_figure import draw_bars, gift_tables
-from lightning_marl.runs.strategy_figures import draw_joint_actions, mark_equilibria, mark_nash_guess
+from lightning_marl.runs.strategy_figures import draw_joint_actions, mark_equilibria, mark_levels, mark_nash_guess
 
 MAX_CURVES = 10
 MAX_PANELS, PANELS_ACROSS = 12, 4
@@ -28,13 +28,15 @@ def draw_figures(
     metrics: pd.DataFrame, folder: Path, game: Game | None = None, scoring: Mapping[str, Any] | None = None
 ) -> None:
     """Given the game, also those figures that show its solution; given how it was scored, also its headline."""
-    for name, figure in (*_figures(metrics, scoring), *_against_solution(metrics, game)):
+    for name, figure in (*_figures(metrics, scoring, game.levels if game else {}), *_against_solution(metrics, game)):
         content = io.BytesIO()
         figure.savefig(content, format="png", dpi=130)
         write_atomically(folder / f"{name}.png", content.getvalue())
 
 
-def _figures(metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None) -> Iterator[tuple[str, Figure]]:
+def _figures(
+    metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None, levels: Mapping[str, Mapping[str, float]] = {}
+) -> Iterator[tuple[str, Figure]]:
     def under(prefix: str) -> dict[str, str]:
         return {name.removeprefix(prefix): name for name in metrics.columns if name.startswith(prefix)}
 
@@ -58,7 +60,11 @@ def _figures(metrics: pd.DataFrame, scoring: Mapping[str, Any] | None = None) ->
         if name in metrics and name.startswith("eval/") and kind not in drawn_elsewhere:
             own.setdefault(kind, {})[rest] = name
     if own:
-        yield "metrics", _panels(metrics, own)
+        figure = _panels(metrics, own)
+        for axes, columns in zip(figure.axes, own.values(), strict=False):
+            marks = (levels.get(name.removeprefix("eval/"), {}) for name in columns.values())
+            mark_levels(axes, {_plain(label): level for each in marks for label, level in each.items()})
+        yield "metrics", figure
     for figure, prefix in (("losses", "loss/"), ("schedules", "schedule/")):
         if kinds := dict.fromkeys(name.split("/")[0] for name in under(prefix)):
             yield figure, _panels(metrics, {kind: under(f"{prefix}{kind}/") or {"": prefix + kind} for kind in kinds})
@@ -106,7 +112,7 @@ def _against_solution(metrics: pd.DataFrame, game: Game | None) -> Iterator[tupl
         figure, (axes,) = _canvas(1, metrics, "The mean action of each of {} seeds.")
         draw_joint_actions(axes, metrics, game)
         yield "joint_actions", figure
-    if isinstance(game, MatrixGame) and not game.discrete:
+    if isinstance(game, MatrixGame) and not game.discrete and game.num_agents == 2:
         figure = _path(metrics, {agent: moves[0] for agent, moves in zip(game.agents, game.moves, strict=True)})
         mark_equilibria(figure.axes[0], game)
         yield "strategy_path", figure

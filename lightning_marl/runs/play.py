@@ -80,8 +80,8 @@ def play(
         if out is None and has_display():
             show_window(name, frames(usual, chosen), fps)
             return None
-        unknown = game.guesses_horizon or (game.is_external and game.horizon >= MAX_GIF_FRAMES)
-        count = _episodes_in_gif(episodes, len(first[0].pictures) - 1 if unknown else game.horizon)
+        unknown = game.guesses_horizon or (game.is_external and game.episode_steps >= MAX_GIF_FRAMES)
+        count = _episodes_in_gif(episodes, len(first[0].pictures) - 1 if unknown else game.episode_steps)
         names = itertools.chain([f"{name}.gif"], (f"{name}-{k}.gif" for k in itertools.count(2)))
         gif = expanded(next(each for each in names if not Path(each).exists()) if out is None else out)
         if gif.suffix.lower() != ".gif":

@@ -1,5 +1,7 @@
 """What a game's own solution adds to a figure: the Nash guess, the equilibria, the reward surface."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 import torch
@@ -11,6 +13,12 @@ from lightning_marl.envs.differential import REACH, DifferentialGame
 from lightning_marl.envs.matrix import MatrixGame
 
 GRID = 161
+
+
+def mark_levels(axes: Axes, levels: Mapping[str, float]) -> None:
+    for label, level in levels.items():
+        axes.axhline(level, color="black", linestyle="--", linewidth=0.8)
+        axes.text(0.99, level, label, transform=axes.get_yaxis_transform(), ha="right", va="bottom", fontsize="small")
 
 
 def mark_nash_guess(axes: Axes, game: BeautyContest) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_marl import imports
 from lightning_marl.adapters.external import known_layout
-from lightning_marl.envs.game import Game
+from lightning_marl.envs.game import HAS_EPISODES, BurnIn, Game, Horizon
 from lightning_marl.envs.sampler import parameters, without
 from lightning_marl.envs.torchrl_env import GameEnv
 from lightning_marl.errors import ConfigError, OptionError, naming, require_choice
@@ -15,7 +15,7 @@ from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.catalogue import Flat, flatten, nest
 from lightning_marl.settings.flags import Overrides, as_pairs, read_flags
 from lightning_marl.settings.samplers import attach_sampler, gather_sampler
-from lightning_marl.settings.sources import OptionTable, Settings, Source
+from lightning_marl.settings.sources import OptionTable, Settings, Source, as_setting
 from lightning_marl.signatures import REQUIRED, Option, construct, refuse_unused, signature
 
 if TYPE_CHECKING:
@@ -109,6 +109,7 @@ def saved_game(
     """A run's game, with changes that its policies can still play. Its `layout` saves starting an external one."""
     changes = gather_sampler(dict(as_pairs(overrides)))
     sampler = changes.pop("sampler", settings["sampler"])
+    scored = {name: changes.pop(f"evaluation.{name}", None) for name in ("steps", "burn_in")}
     require_code_consent(settings)
     kind = catalogue.game(settings["game"]).load()
     with known_layout(layout):
@@ -124,6 +125,11 @@ def saved_game(
     for option in changed.intersection(parameters(sampler or {})):
         raise OptionError(f"env.{option}", "has no effect: the sampler redraws it.")
     attach_sampler(game, sampler, options.section("env"))
+    game.score_over(*(settings.get("evaluation", {}).get(name) for name in scored))
+    for name in (name for name, value in scored.items() if value is not None and game.horizon is not None):
+        raise OptionError(f"evaluation.{name}", f"has no effect: {HAS_EPISODES}.")
+    steps = as_setting("evaluation.steps", scored["steps"], Horizon | None)
+    game.score_over(steps, as_setting("evaluation.burn_in", scored["burn_in"], BurnIn | None))
     return game
 
 

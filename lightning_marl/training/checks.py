@@ -28,6 +28,7 @@ def check_trainer(trainer: Trainer, model: Algorithm) -> None:
     require_choice("precision", trainer.precision, ("32-true", "64-true"))
     require_choice("accelerator", device.type, ("cpu", "cuda"))
     _check_monitors(trainer)
+    model.check_rollouts()
     for part in (model, model.game, *trainer.callbacks):  # type: ignore[attr-defined]
         if isinstance(part, Configurable):
             refuse_unused(part)

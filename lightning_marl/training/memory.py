@@ -25,9 +25,9 @@ def require_run_fits(setup: Setup) -> None:
     shares = trainer["num_nodes"] * (trainer["devices"] if setup.device_type == "cuda" else 1)
     observed = 0 if model.collector.tabulate else game.packed_size
     # An external environment's episodes may be far shorter than its limit, and a batch holds only what is played.
-    steps = model.collector.rollout_steps or (1 if game.is_external else game.horizon)
+    steps = model.collector.rollout_steps or (1 if game.is_external else game.episode_steps)
     batch = model.num_envs * steps * frame_size(game.num_agents, observed)
-    row = game.num_agents * (2 * game.packed_size + 2)
+    row = game.num_agents * (2 * (1 if game.one_hot_observations else game.packed_size) + 2)
     buffer = model.buffer.capacity * row if isinstance(model, OffPolicy) else 0
     weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)
     require_memory(

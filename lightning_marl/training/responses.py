@@ -26,6 +26,7 @@ from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from
 
 ITSELF = "the assessed run"
+CONTINUING_STEPS = 32  # per iteration, in a game without episodes
 INHERITED = ("env", OPPONENTS, "sampler", "seed", "seeds")
 QUIET = {"wandb.mode": "disabled", "recording.plots": False, "trainer.enable_progress_bar": False}
 QUIET |= {"evaluation.every": 0, "evaluation.episodes": 1, "evaluation.exact": False, "checkpoint.every": 0}
@@ -78,6 +79,8 @@ def best_response(
         others = {f"{OPPONENTS}.{game.agents[seat]}": ITSELF for seat in assessed.seats if game.agents[seat] != agent}
         settings = {key: value for key, value in flatten(run._saved_settings).items() if _inherited(key)}
         settings["trainer.precision"] = run._saved_settings["trainer"]["precision"]
+        if game.horizon is None:
+            settings["model.rollout_steps"] = CONTINUING_STEPS
         held = run._held_opponents | {ITSELF: snapshot}
         achieved = returns(_train(algorithm, run._saved_settings["game"], settings | others, given, held), agent)
         gains = achieved - returns([judged, *assessed.opponents], agent)

@@ -13,6 +13,7 @@ import lightning_marl as lm
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.far_corner import FarCorner
 from lightning_marl.settings import catalogue
+from lightning_marl.signatures import signature
 from lightning_marl.training.setups import setup_from
 from tests.toys import ALGORITHMS, GAMES, algorithm_class, shipped_settings, toy_sizes, train_and_log
 
@@ -28,7 +29,7 @@ def unequal_agents(game):
 
 
 def not_zero_sum(game):
-    if isinstance(game, lm.MatrixGame):
+    if isinstance(game, lm.RepeatedGame):
         return bool(game._payoffs.sum(-1).std() > 0)
     if isinstance(game, lm.DifferentialGame):
         return game.name != "zero_sum"
@@ -57,6 +58,8 @@ def expected_refusal(algorithm, name):
     unbounded = not (game.discrete or game.action_spaces[0].bounded)
     if unbounded and issubclass(algorithm_class(algorithm), OffPolicy):
         return "needs bounded actions"
+    if game.horizon is None and "rollout_steps" not in signature(algorithm_class(algorithm)).options:
+        return "learns from whole episodes"
     applies, words = REFUSES.get(algorithm, (None, None))
     return words if applies and applies(game) else None
 
@@ -89,6 +92,7 @@ def build(algorithm, name):
     """The model that `fit` would build, without the tenth of a second that its parser takes."""
     options = catalogue.nest(shipped_settings(algorithm, name)).get("model", {})
     model = algorithm_class(algorithm)(shipped_game(algorithm, name), **options)
+    model.check_rollouts()
     model.check_resources(1, torch.device("cpu"))
     return model
 

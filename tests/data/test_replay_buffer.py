@@ -119,3 +119,22 @@ def test_a_buffer_that_cannot_fit_is_refused_at_start_with_its_size(tmp_path):
     with pytest.raises(lm.ConfigError, match=r"at least 6,79\d\.\d GiB.*Lower .*buffer_size"):
         small_fit(overrides={"model.buffer_size": 16_000_000}, seeds=1000)
     assert not (tmp_path / "runs").exists()
+
+
+def test_one_hot_observations_are_stored_as_indices_until_one_is_not():
+    game = lm.make_game("pricing", prices=5)
+    players = [lm.scripted(game, "uniform", seat) for seat in range(2)]
+    collector, buffer, key = (
+        lm.Collector(game, lambda: players, [0, 1], 1, 4),
+        ReplayBuffer(6),
+        ("agents", "observation"),
+    )
+    first, second = collector.collect(), collector.collect()
+    buffer.add(first, first["next", "agents", "reward"][..., 0])
+    assert buffer.state_dict()["rows"]["agents"]["observation"].shape == (4, 2, 2)
+    buffer.load_state_dict(buffer.state_dict(), torch.device("cpu"))
+    assert torch.equal(buffer.newest(4)[key][:, :, 0], first[key][:, 0])
+
+    second[key][1, 0, 2, 1] = 0
+    buffer.add(second, second["next", "agents", "reward"][..., 0])
+    assert torch.equal(buffer.newest(6)[key][:, :, 0], torch.cat([first[key][:, 0, 2:], second[key][:, 0]], 1))

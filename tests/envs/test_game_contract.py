@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 from torchrl.envs.utils import check_env_specs
 
@@ -24,6 +25,9 @@ VARIANTS = {
         payoffs=np.arange(12.0).reshape(2, 2, 3).tolist(), horizon=3, actions="mixed"
     ),
     "no memory": lambda: lm.MatrixGame(horizon=3, memory=0),
+    "three players, two rounds": lambda: lm.RepeatedGame(torch.arange(36.0).view(3, 2, 3, 2), memory=2),
+    "three mixes, two rounds": lambda: lm.RepeatedGame(torch.arange(36.0).view(3, 2, 3, 2), actions="mixed", memory=2),
+    "three firms": lambda: lm.Pricing(3),
     "one prize": lambda: lm.BeautyContest(3, reward_type="one"),
     "continuous speech": lambda: SpeakerListener(actions="continuous"),
     "speech and force": lambda: SpeakerListener(actions="force"),

@@ -106,7 +106,7 @@ def test_gradient_steps_in_the_rotational_game_spiral_out_unless_they_look_ahead
 @pytest.mark.parametrize(
     ("options", "option"),
     [
-        ({"horizon": 5, "memory": 2}, "memory"),
+        ({"horizon": 5, "memory": -1}, "memory"),
         ({"memory": 0}, "memory"),
         ({"horizon": 5, "memory": 0, "view": "shared"}, "view"),
         ({"actions": "continuous"}, "actions"),

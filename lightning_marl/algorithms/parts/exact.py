@@ -15,7 +15,7 @@ from lightning_marl.functional.streams import mask_logits
 from lightning_marl.networks.network import Network
 from lightning_marl.policies.policy import DiscretePolicy, Policy, Seating
 
-MAX_DENSE_ENTRIES = 1_000_000
+MAX_DENSE_ENTRIES = 1025**2
 
 
 class ExactValues:
@@ -25,15 +25,18 @@ class ExactValues:
         """The first of `players` is the learned one."""
         if (reason := why_not_tabulated(game, Seating(players, game.num_agents))) or game.finite is None:
             raise OptionError("exact", f"cannot be true: {reason}.")
-        if (entries := state_bound(game.finite) ** 2 * game.action_size**game.num_agents) > MAX_DENSE_ENTRIES:
+        states = state_bound(game.finite)
+        if (entries := states * max(states, game.action_size**game.num_agents)) > MAX_DENSE_ENTRIES:
             size = f"its transitions would take {entries:,} numbers, and the limit is {MAX_DENSE_ENTRIES:,}"
             raise OptionError("exact", f"cannot be true in this game: {size}.")
         if gamma > MAX_DISCOUNT and not game.terminal_horizon:
             raise OptionError("gamma", f"must be at most {MAX_DISCOUNT} for exact values of an endless game.")
         self._game, self._actor, self._players, self._gamma = game, actor, players, gamma
         markov = state_table(game).markov_game
-        transitions = markov.transitions.toarray().reshape(*markov.reward.shape[:2], -1)
-        self._model = [torch.from_numpy(array) for array in (markov.start, markov.reward, transitions)]
+        listed, (states, joint_actions, _) = markov.transitions.tocoo(), markov.reward.shape
+        self._model = [torch.from_numpy(array) for array in (markov.start, markov.reward, listed.data)]
+        places = listed.row // joint_actions * states + listed.col
+        self._indices = [torch.from_numpy(array).long() for array in (listed.row, places)]
         self._horizon = markov.horizon
 
     def __call__(self, weights: Tensor) -> Tensor:
@@ -46,8 +49,9 @@ class ExactValues:
             assert isinstance(opponent, DiscretePolicy)
             parts.append(opponent.probabilities(*self._every_state(opponent, seeds), {})[0].repeat(copies, 1, 1, 1))
         policy = in_seat_order(parts, [player.seats for player in self._players], axis=2).transpose(1, 2)
-        start, reward, transitions = (array.to(weights) for array in self._model)
-        values = dense_values(policy, start, reward, transitions, self._gamma, self._horizon)
+        start, reward, probability = (array.to(weights) for array in self._model)
+        sources, places = (array.to(weights.device) for array in self._indices)
+        values = dense_values(policy, start, reward, (sources, places, probability), self._gamma, self._horizon)
         return take_seats(values.view(copies, seeds, -1), learner.seats)
 
     def _every_state(self, player: Policy, seeds: int) -> tuple[Tensor, Tensor | None]:

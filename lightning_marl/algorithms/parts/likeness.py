@@ -31,7 +31,7 @@ def sample_play(game: Game, batch: TensorDictBase | None) -> TensorDictBase | No
     if batch is not None or isinstance(game, ExternalGame):
         return batch
     players = [scripted(game, UNIFORM, seat) for seat in range(game.num_agents)]
-    steps = min(max(game.horizon, MIN_STEPS), MAX_STEPS)
+    steps = min(max(game.horizon or MAX_STEPS, MIN_STEPS), MAX_STEPS)
     return Collector(game, lambda: players, (0,), NUM_ENVS, steps, key=("likeness",)).collect()
 
 

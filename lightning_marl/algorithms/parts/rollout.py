@@ -290,7 +290,8 @@ class Rollout(Lazy):
             step.context = by_agent(context)
         if self._reads_state:
             step.global_state = part["global_state"].flatten(1, 2)[:, None]
-        step.clock = 2 * part["step_count"].flatten(1, 2)[:, None].to(self.reward.dtype) / self.game.horizon - 1
+        if (horizon := self.game.horizon) is not None:
+            step.clock = 2 * part["step_count"].flatten(1, 2)[:, None].to(self.reward.dtype) / horizon - 1
         # The function must not refer to this rollout or its step, or a cycle would keep the batch in memory.
         history, first = replace(self.now if when else step), self.step_count == 0
         memory, observes = self.batch.get(memory_key(self.seats), {}), self.observes

@@ -109,8 +109,8 @@ class Recording(AlgorithmCallback):
             if saved:
                 self._folder.metrics.keep_until(self.algorithm.iteration)
             # If a rank was killed, its part of the checkpoint is missing.
-            known = saved and (trainer.world_size == 1 or status == "stopped")
-            self._close(status, saved.frames if saved and known else None)
+            frames = saved.frames if saved and status == "stopped" else None
+            self._close(status, self.algorithm.played()[0] if saved and trainer.world_size == 1 else frames)
         except (RunError, MemoryError) as error:  # raising it would hide the cause and skip all clean-up
             self._folder = None
             warnings.warn(f"The run's record is out of date: {error}", stacklevel=2)

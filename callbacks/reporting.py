@@ -19,12 +19,15 @@ from .window import Window
 class Reporting(Callback):
     """Sends each step's report. It is the last callback, so that the others can add to the report.
 
+    Args:
+        judges: whether to act on divergence and remarks. The rows of several runs are judged run by run instead.
+
     Attributes:
         idle_since: when the callbacks last handed over to collection or to the update.
     """
 
-    def __init__(self, algorithm: Algorithm) -> None:
-        self.algorithm, self.window = algorithm, Window()
+    def __init__(self, algorithm: Algorithm, judges: bool = True) -> None:
+        self.algorithm, self.window, self._judges = algorithm, Window(), judges
         self.pending: Report | None = None
         self.last: Report | None = None
         self.idle_since = time.perf_counter()
@@ -53,6 +56,8 @@ class Reporting(Callback):
             for listener in (*trainer.loggers, *trainer.callbacks):  # type: ignore[attr-defined]
                 if hasattr(listener, "on_report"):
                     listener.on_report(report)
+        if not self._judges:
+            return
         self._announce_divergence(report)
         for remark in self.algorithm.remarks(report.metrics):
             if remark not in self.algorithm.run_info.notes:

@@ -122,16 +122,19 @@ class Schedule(AlgorithmCallback):
         self._apply()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        values = self._values()
-        if isinstance(self.start, list):
-            for seat, value in zip(self.algorithm.seats, values, strict=True):
-                self.reporting.window.add_scalar(f"schedule/{self.attribute}/{self.algorithm.game.agents[seat]}", value)
-        else:
-            self.reporting.window.add_scalar(f"schedule/{self.attribute}", values[0])
+        for name, value in self.logged().items():
+            self.reporting.window.add_scalar(name, value)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
         # Set here for the next iteration, whose batch is collected before its first hook.
         self._apply()
+
+    def logged(self) -> dict[str, float]:
+        """This iteration's values, by their metrics' names."""
+        names = [f"schedule/{self.attribute}"]
+        if isinstance(self.start, list):
+            names = [f"{names[0]}/{self.algorithm.game.agents[seat]}" for seat in self.algorithm.seats]
+        return dict(zip(names, self._values(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:
         return {"steps": self.steps}

@@ -21,7 +21,7 @@ class Window:
         self._totals: dict[str, Tensor] = {}
         self._sums: dict[str, Tensor] = {}
         self._counts: dict[str, int] = {}
-        self._scalars: dict[str, tuple[float, int]] = {}
+        self._scalars: dict[str, tuple[float | Tensor, int]] = {}
 
     def add(self, algorithm: Algorithm, metrics: Mapping[str, Tensor]) -> None:
         """The iteration that has just ended: its episodes, and its metrics `[seed]` or `[seed, seat]`."""
@@ -31,8 +31,8 @@ class Window:
         for name in metrics:
             self._counts[name] = self._counts.get(name, 0) + 1
 
-    def add_scalar(self, name: str, value: float) -> None:
-        """A value that all seeds share, to be averaged."""
+    def add_scalar(self, name: str, value: float | Tensor) -> None:
+        """A value that all seeds share, or one for each, to be averaged."""
         total, count = self._scalars.get(name, (0.0, 0))
         self._scalars[name] = total + value, count + 1
 
@@ -46,7 +46,7 @@ class Window:
             mean = total / (self._counts[name] * processes.size)
             metrics |= by_agent(name, learners, mean.expand(-1, len(learners))) if mean.ndim == 2 else {name: mean}
         for name, (value, count) in self._scalars.items():
-            metrics[name] = torch.full_like(totals["steps"], value / count)
+            metrics[name] = torch.zeros_like(totals["steps"]) + value / count
         return metrics
 
     def _aligned_totals(self, algorithm: Algorithm) -> dict[str, Tensor]:

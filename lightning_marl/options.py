@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, wraps
-from types import UnionType
+from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -33,7 +33,14 @@ BOUNDS = {"minimum": "at least", "exclusiveMinimum": "above", "maximum": "at mos
 
 def validated(function: Callable[P, T]) -> Callable[P, T]:
     """Check the arguments of each call against their types."""
-    signature, hints = inspect.signature(function), cache(lambda: get_type_hints(function, include_extras=True))
+    signature = inspect.signature(function)
+
+    @cache
+    def hints() -> dict[str, Any]:
+        """Not that of the result, which may name a module that is imported late."""
+        arguments = {name: hint for name, hint in function.__annotations__.items() if name != "return"}
+        scope = inspect.unwrap(function).__globals__
+        return get_type_hints(SimpleNamespace(__annotations__=arguments), scope, include_extras=True)
 
     @wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:

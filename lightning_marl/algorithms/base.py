@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_marl.algorithms.parts.copying import copied, copy_rows, describe
-from lightning_marl.algorithms.parts.tunable import Tunable
+from lightning_marl.algorithms.parts.tunable import Tunable, seed_axis
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
 from lightning_marl.envs.actions import ActionSpace, Discrete, Product
@@ -87,7 +87,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
             kind = "discrete" if game.discrete else "continuous"
             raise ConfigError(f"{type(self).__name__} cannot learn this game's {kind} actions.")
         self.game, self.opponents = game, tuple(opponents)
-        self.seeds = tuple(range(seed, seed + seeds))
+        self.seeds = seed_axis(seed, seeds)
         taken = {seat for opponent in opponents for seat in opponent.seats}
         self.seats = tuple(seat for seat in range(game.num_agents) if seat not in taken)
         if not self.seats:

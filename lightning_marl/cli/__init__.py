@@ -4,7 +4,6 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
 from importlib import import_module
 from importlib.metadata import version
 
@@ -63,8 +62,7 @@ def _dispatch(argv: Sequence[str]) -> None:
             options = command.options_help(words) if hasattr(command, "options_help") else ""
             print(*filter(None, (command.USAGE, options, ALLOW_HELP)), sep="\n\n")
             return
-        # A sweep gives its cells their threads, and its Slurm jobs would inherit ours.
-        with nullcontext() if arguments[0] == "sweep" else one_thread_by_default():
+        with one_thread_by_default():
             command.run(words)
 
 

@@ -13,7 +13,7 @@ The options of a run go in the file. Run again, it skips the finished cells and 
 
   --out DIR        the sweep's folder (default: runs/sweeps/NAME, after the file)
   --dry_run        check the file and list its cells; write nothing
-  --workers N      cells to train at once (default: one per GPU, or else per core; on Slurm, all)
+  --workers N      processes to train in (default: one per core, up to four per GPU); on Slurm, jobs at once
   --launcher NAME  local or slurm (default: slurm if the file has a slurm section)
   --detach         on Slurm, submit the jobs and return; run again for the report
 

@@ -18,8 +18,8 @@ def frame_size(agents: int, observed: int) -> int:
 
 def require_memory(
     device: str, itemsize: int, weights: int = 0, batch: int = 0, buffer: int = 0, counts: int = 0
-) -> None:
-    """Refuse if so many numbers cannot fit on the device together. The message names the largest part."""
+) -> float:
+    """Refuse if so many numbers cannot fit on the device together. Returns the share of its memory that they take."""
     parts = {
         ("the networks", "model.hidden"): COPIES_OF_A_WEIGHT * weights,
         ("a batch", "model.num_envs, the steps of a rollout"): batch,
@@ -36,6 +36,7 @@ def require_memory(
             f"this run needs at least {needed / GIB:,.1f} GiB, mostly for {what}, "
             f"and {device} has {present / GIB:,.1f} GiB. Lower {options} or seeds."
         )
+    return needed / int(present)
 
 
 def group_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:

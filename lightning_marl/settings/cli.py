@@ -16,6 +16,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
+from lightning_marl.algorithms.parts.tunable import seed_axis
 from lightning_marl.envs.contract import require_no_state, require_shapes
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, naming
@@ -234,7 +235,7 @@ class Setup(SettingsCLI):
 
         values, arguments = self.options.values, networks.gathered(self.options.section("model"))
         names = {agent: name for agent, name in self.options.section(OPPONENTS).items() if name is not None}
-        seeds, dtype = range(values["seed"], values["seed"] + values["seeds"]), float_type(values["trainer.precision"])
+        seeds, dtype = seed_axis(values["seed"], values["seeds"]), float_type(values["trainer.precision"])
         arguments |= {"seed": seeds[0], "seeds": len(seeds), OPPONENTS: fixed_seats(game, names, seeds, dtype, find)}
         if issubclass(self.algorithm_class, Lineup):
             arguments["shipped"] = self._shipped_for_member

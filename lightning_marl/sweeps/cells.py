@@ -23,6 +23,7 @@ from lightning_marl.settings.origin import DIGESTS, by_content, digests, names_r
 from lightning_marl.settings.request import CALLBACKS, located
 from lightning_marl.settings.samplers import gather_sampler
 from lightning_marl.settings.sources import Source
+from lightning_marl.sweeps.grouping import has_independent_rows, kinship
 from lightning_marl.sweeps.names import cell_name, safe
 from lightning_marl.sweeps.plan import CellRequest, Plan
 from lightning_marl.sweeps.worker import Task
@@ -37,6 +38,8 @@ BUDGET, ACCELERATOR = "trainer.max_steps", "trainer.accelerator"
 # What may change under a cell that has begun: the budget, and options that leave its results as they are.
 CHANGEABLE = (BUDGET, ACCELERATOR, "trainer.enable_progress_bar", "checkpoint.every", "wandb.")
 MAX_PROBLEMS = 5
+# Training is repeatable, so a cell that diverged would only do so again.
+SETTLED = ("finished", "diverged")
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,20 @@ class Cell:
 
     Attributes:
         label: its algorithm's name in the report, if the file gives one.
+        kinship: equal for cells that can train as rows of one run.
+        is_divisible: whether its seeds can train in separate processes.
+        memory: the least share of a device's memory that it takes.
+        forks: whether it computes on the CPU and without a simulator, so that a forked process can train it.
     """
 
     task: Task
     settings: Flat
     point: Flat
     label: str | None
+    kinship: str | None
+    is_divisible: bool
+    memory: float
+    forks: bool
 
     @property
     def name(self) -> str:
@@ -148,9 +159,9 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
     # Code that has moved is found in its new place.
     movable = "algorithm", "game", CALLBACKS, *code, *networks.KEYS, networks.METHODS
     changes |= {key: settings[key] for key in movable if _names_code(key, settings)}
-    cell = Cell(
-        Task(given | in_wandb, changes, devices, path, log), settings, point, plan.labels.get(request.algorithm)
-    )
+    task, label = Task(given | in_wandb, changes, devices, path, log), plan.labels.get(request.algorithm)
+    traits = kinship(setup), has_independent_rows(setup), require_run_fits(setup)
+    cell = Cell(task, settings, point, label, *traits, setup.device_type == "cpu" and not setup.model.game.is_external)
     if not cell.has_begun:
         start_from_weights(setup)
     return cell
@@ -159,7 +170,6 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
 def _built(given: Source, earlier: Begun | None = None) -> tuple[Setup, Flat]:
     with quiet_lightning():
         setup = setup_from(None, None, (), given, begun=earlier)
-    require_run_fits(setup)
     settings = _flat(setup.settings)
     if found := digests(settings) | setup.code_digests(on_disk=True):  # new processes will train it
         settings[DIGESTS] = found

@@ -10,7 +10,8 @@ from types import FrameType
 from submitit.helpers import DelayedSubmission
 
 from lightning_marl.errors import RunError
-from lightning_marl.sweeps.worker import STOPS, Task, Worker
+from lightning_marl.sweeps.children import STOPS
+from lightning_marl.sweeps.worker import Job, Task, Worker
 
 WARNING = signal.SIGUSR2  # submitit asks Slurm for it ahead of the time limit, and requeues on it
 LINGER_SECONDS = 3
@@ -34,7 +35,7 @@ class CellJob:
         requeue = signal.signal(WARNING, save_first)
         for number in STOPS:
             signal.signal(number, save_first)
-        worker = Worker(self.task, {"OMP_NUM_THREADS": str(threads), **os.environ})
+        worker = Worker(Job([self.task]), {"OMP_NUM_THREADS": str(threads), **os.environ})
         if received:
             worker.process.terminate()
         if worker.collect():

@@ -7,25 +7,35 @@ accounting database.
 
 import json
 import os
+import re
 import secrets
 import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.files import write_atomically
+from lightning_marl.formatting import counted
+from lightning_marl.reports.study import listed
 from lightning_marl.sweeps.cells import Cell
+from lightning_marl.sweeps.children import OF_ONE_RUN
 from lightning_marl.sweeps.local import stop_requests
 from lightning_marl.sweeps.names import safe
 from lightning_marl.sweeps.plan import MAX_CELLS, SlurmOptions
+from lightning_marl.training.threads import chosen_here
 
 MAX_POLL_SECONDS = 30
 MAX_SILENT_POLLS = 10
+# Such as SLURM_MEM_PER_CPU and SLURM_CPU_BIND are fatal to srun in a job of another size.
+OF_THIS_JOB = ("SLURM_", "SLURMD_", "SRUN_", "SUBMITIT_", "SBATCH_JOB_NAME")
+OF_THE_CLUSTER = ("SLURM_CONF", "SLURM_CLUSTERS", "SLURM_JWT")
+NEVER_STARTS = r"Partition(Time|Node)Limit|PartitionConfig|PerJob|BadConstraints|Invalid|NotAllowed"
 
 
 class Queue:
@@ -33,6 +43,7 @@ class Queue:
 
     def __init__(self, out: Path) -> None:
         self.out, self.folder = out, out.absolute() / "slurm"
+        self._reasons: dict[str, list[str]] = {}  # why jobs are pending, as squeue last said
 
     def check_usable(self) -> None:
         if find_spec("submitit") is None:
@@ -48,13 +59,15 @@ class Queue:
         records = {path.stem: path for path in self.folder.glob("*.json")}
         if not records or shutil.which("squeue") is None:  # the folder may have been copied off the cluster
             return {}
-        listing = _call("squeue", "--noheader", "--all", "--array", "--format=%i %j", f"--name={','.join(records)}")
-        lines = [line.split() for line in listing.splitlines()]
-        submitted = {name: json.loads(records[name].read_bytes()) for name in {name for _, name in lines}}
-        found = {}
-        for job, name in lines:
+        listing = _call("squeue", "--noheader", "--all", "--array", "--format=%i %j %r", f"--name={','.join(records)}")
+        lines = [line.split(maxsplit=2) for line in listing.splitlines()]
+        submitted = {name: json.loads(records[name].read_bytes()) for name in {name for _, name, *_ in lines}}
+        found, self._reasons = {}, {}
+        for job, name, *reason in lines:
             cell, fingerprint = submitted[name][int(job.partition("_")[2] or 0)]
             found[cell] = job, fingerprint
+            if reason not in ([], ["None"]):
+                self._reasons.setdefault(reason[0], []).append(job)
         return found
 
     def submit(self, cells: Sequence[Cell], options: SlurmOptions, workers: int | None) -> list[str]:
@@ -84,7 +97,8 @@ class Queue:
         for cell in cells:
             cell.task.note(f"submitting to Slurm as {name}")
         try:
-            jobs = executor.submit_array([CellJob(cell.task) for cell in cells])
+            with _own_environment():
+                jobs = executor.submit_array([CellJob(cell.task) for cell in cells])
         except FailedJobError as error:
             raise RunError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
         return [job.job_id for job in jobs]
@@ -92,6 +106,7 @@ class Queue:
     def watch(self, cells: Sequence[Cell], show: Callable[[str], object], ended: Callable[[Cell], None]) -> int:
         """Wait for the cells to leave the queue. Returns the signal that ended the wait, or 0."""
         left, began, silent, cancelled = list(cells), time.monotonic(), 0, False
+        told: set[str] = set()
         with stop_requests(_give_up) as received:
             while left and received[:1] != [signal.SIGHUP]:  # a dropped connection must not cost the jobs their places
                 try:
@@ -105,6 +120,9 @@ class Queue:
                         raise RunError(f"{error} The jobs go on; run the sweep again to wait for them.") from error
                     show(f"{error} Trying again.")
                 else:
+                    for reason in sorted(self._reasons.keys() - told):
+                        show(_pending(self._reasons[reason], reason))
+                    told.update(self._reasons)
                     for cell in left:
                         if cell.name not in jobs and not received:
                             self._explain_end(cell)
@@ -121,6 +139,24 @@ class Queue:
                 "its job ended early: it was cancelled, ran out of memory, or timed out more than "
                 f"slurm.max_num_timeout times. Slurm's own logs are in {self.out / self.folder.name}."
             )
+
+
+def _pending(jobs: Sequence[str], reason: str) -> str:
+    line = f"Slurm keeps {counted(len(jobs), 'job')} waiting ({listed(jobs, 3)}). Its reason: {reason}."
+    if re.search(NEVER_STARTS, reason):
+        line += " That will not pass by itself. Press Ctrl-C, change the file's slurm section, and run the sweep again."
+    return line
+
+
+@contextmanager
+def _own_environment() -> Iterator[None]:
+    """Jobs inherit this process's variables, so hide those that describe only this process or its own job."""
+    names = [name for name in os.environ if name.startswith(OF_THIS_JOB) and not name.startswith(OF_THE_CLUSTER)]
+    hidden = {name: os.environ.pop(name) for name in {*names, *OF_ONE_RUN, *chosen_here} & os.environ.keys()}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _call(*command: str) -> str:

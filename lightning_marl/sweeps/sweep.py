@@ -3,15 +3,18 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import pandas as pd
 from pydantic import Field
 
 from lightning_marl.errors import ConfigError
 from lightning_marl.files import expanded
 from lightning_marl.options import validated
 from lightning_marl.sweeps.plan import MAX_CELLS, SlurmOptions, read_plan
+from lightning_marl.training.startup import importing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 QUICK_CELLS = 50
 
@@ -25,7 +28,7 @@ def sweep(
     launcher: Literal["local", "slurm"] | None = None,
     detach: bool = False,
     dry_run: bool = False,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":
     """Train the cells that are not finished yet and write their report, as `lightning-marl sweep` does.
 
     Returns a row per cell, with the report's page in `attrs["report"]`. If a cell fails, the others go on, and
@@ -34,7 +37,7 @@ def sweep(
     Args:
         file: a sweep file, or its content.
         out: the sweep's folder; by default runs/sweeps/NAME, after the file.
-        workers: cells to train at once; by default one per GPU, or else per core, and on Slurm all.
+        workers: processes to train in; by default one per core, and up to four per GPU. On Slurm, jobs at once.
         launcher: by default Slurm if the file has a `slurm` section.
         detach: on Slurm, return once the jobs are submitted.
         dry_run: check the file and return its cells as they stand. Nothing is written.
@@ -50,8 +53,9 @@ def sweep(
     if len(plan.requests) > QUICK_CELLS:
         print(f"checking {len(plan.requests):,} cells", file=sys.stderr)
 
-    from lightning_marl.sweeps.cells import check_cells
-    from lightning_marl.sweeps.study import SweepRun, check_folder
+    with importing():
+        from lightning_marl.sweeps.cells import check_cells
+        from lightning_marl.sweeps.study import SweepRun, check_folder
 
     check_folder(folder)
     study = SweepRun(check_cells(plan, folder, elsewhere=slurm is not None), folder, slurm, workers)

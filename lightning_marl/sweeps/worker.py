@@ -1,10 +1,7 @@
 """A process that trains cells one after another, as its parent sees it. Nothing here imports PyTorch."""
 
-import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,12 +10,10 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from lightning_marl.errors import RunError
+from lightning_marl.sweeps.children import STOPS, Child
 
 ERROR = "error: "
 TAIL_BYTES = 8192
-# Inherited from a W&B trial, these would make all cells log to its run.
-OF_ONE_RUN = ("WANDB_SWEEP_ID", "WANDB_RUN_ID", "WANDB_SWEEP_PARAM_PATH")
-STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -58,47 +53,71 @@ class Task:
             raise RunError(f"cannot write {self.log}: {error.strerror}.") from error
 
 
-class Worker:
-    """A process that trains `task`, and then further ones until one fails, which saves importing PyTorch again.
+@dataclass(frozen=True)
+class Job:
+    """Cells that train as one run. The first one's log takes its output.
 
-    When the connection closes, as it also does if the parent dies, the worker stops at a checkpoint.
+    Attributes:
+        helpers: the environment of each further process that trains a share of the seeds.
+        forks: whether its processes may be forked.
     """
 
-    def __init__(self, task: Task, environment: Mapping[str, str], inherit: Sequence[int] = ()) -> None:
-        task.note("starting a worker")
-        self.connection, theirs = multiprocessing.Pipe()
-        with theirs, task.open_log() as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", f"{__package__}.serving", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                env={name: value for name, value in environment.items() if name not in OF_ONE_RUN},
-                pass_fds=(theirs.fileno(), *inherit),
-                start_new_session=True,  # so that a Ctrl-C reaches it only through the parent
-            )
-        self.assign(task)
+    tasks: Sequence[Task]
+    helpers: Sequence[Mapping[str, str]] = ()
+    forks: bool = False
 
-    def assign(self, task: Task) -> None:
-        self.task = task
+    @property
+    def is_joint(self) -> bool:
+        return len(self.tasks) > 1 or bool(self.helpers)
+
+    def note(self, text: str) -> None:
+        for task in self.tasks:
+            task.note(text)
+
+
+class Worker:
+    """A process that trains `job`, and then further ones until one fails, which saves importing PyTorch again.
+
+    When the connection closes, as it also does if the parent dies, the worker stops at a checkpoint.
+
+    Attributes:
+        retries: whether the job that failed should be tried again, with each cell as an ordinary run.
+    """
+
+    def __init__(self, job: Job, environment: Mapping[str, str], inherit: Sequence[int] = ()) -> None:
+        job.note("starting a worker")
+        self.retries = False
+        with job.tasks[0].open_log() as log:
+            self.process = Child("serve", environment, job.forks, log, inherit)
+        self.connection = self.process.connection
+        self.assign(job)
+
+    def assign(self, job: Job) -> None:
+        self.job = job
         with suppress(ConnectionError):  # it has died, which `collect` reports
-            self.connection.send(task)
+            self.connection.send(job)
 
     def collect(self) -> bool:
-        """Wait for the task to end. Returns whether all went well; if not, the worker is gone and the log says why."""
+        """Wait for the job to end. Returns whether all went well; if not, the worker is gone and the log says why."""
         try:
             if (cause := self.connection.recv()) is None:
                 return True
         except (EOFError, ConnectionError):
             cause = None
-        status = self.end()
+        status, job = self.end(), self.job
         if cause is None and (-status in STOPS or status - 128 in STOPS):
-            self.task.note("stopped by a signal")
-        elif cause is None and status < 0:
+            job.note("stopped by a signal")
+            return False
+        # Cells that trained together may fit in memory apart, and an error may be the fault of only one.
+        self.retries = len(job.tasks) > 1 or (job.is_joint and cause is not None)
+        if cause is None and status < 0:
             memory = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
-            self.task.fail(f"its process was killed by signal {-status} ({signal.strsignal(-status)}){memory}.")
+            cause = f"its process was killed by signal {-status} ({signal.strsignal(-status)}){memory}."
+        cause = cause or f"its process exited with status {status}."
+        if self.retries:
+            job.note(f"going on as an ordinary run, as the joint one failed: {' '.join(cause.split())}")
         else:
-            self.task.fail(cause or f"its process exited with status {status}.")
+            job.tasks[0].fail(cause)
         return False
 
     def end(self) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
@@ -128,6 +129,30 @@ def resume(
                 del run._checkpoint  # a cache, which can hold a whole replay buffer
                 _continue(job, folder, locks, lambda _: setup, callbacks, loggers, window)
     return Run(folder.path)
+
+
+@contextmanager
+def opened(path: Path, settings: Source, changes: Source) -> Iterator[tuple[Setup, RunFolder, dict[str, Any] | None]]:
+    """A run that another Trainer will train, with its folder locked, and its checkpoint if it has one.
+
+    It begins with `settings` as in `fit`, or goes on with `changes` as in `resume`.
+    """
+    folder = RunFolder(path)
+    setup = None if folder.config.exists() else setup_from(None, None, (), settings)
+    with (folder if setup is None else _new_folder(setup, path)).locked():
+        checkpoint = None
+        if setup is not None:
+            _begin(folder, setup)
+        else:
+            setup = resumed_setup(run := Run(path), changes)
+            if not _prepare(run, folder, setup):
+                raise RunError(f"{path} has no step left to train.")
+            checkpoint = [run._checkpoint[1]] if run._checkpoint else None
+            del run
+        if checkpoint is None:
+            start_from_weights(setup)
+        # It can hold a whole replay buffer, so no reference to it stays here.
+        yield setup, folder, checkpoint.pop() if checkpoint else None
 
 
 def start_from_weights(setup: Setup) -> None:

@@ -18,8 +18,8 @@ SIZES = {
 }
 
 
-def require_run_fits(setup: Setup) -> None:
-    """Call it before training, which is when a batch and the replay buffer are allocated."""
+def require_run_fits(setup: Setup) -> float:
+    """Call it before a batch and the replay buffer are allocated. Returns the least share of memory that it takes."""
     model, game, trainer = setup.model, setup.model.game, setup.settings["trainer"]
     # The processes divide a batch and the buffer among them. On a CPU, those of one node share its memory.
     shares = trainer["num_nodes"] * (trainer["devices"] if setup.device_type == "cuda" else 1)
@@ -30,7 +30,7 @@ def require_run_fits(setup: Setup) -> None:
     row = game.num_agents * (2 * (1 if game.one_hot_observations else game.packed_size) + 2)
     buffer = model.buffer.capacity * row if isinstance(model, OffPolicy) else 0
     weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)
-    require_memory(
+    return require_memory(
         setup.device_type, trainer["precision"] // 8, weights, seeds * batch // shares, seeds * buffer // shares
     )
 

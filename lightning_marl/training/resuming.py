@@ -59,7 +59,7 @@ def prepared_setup(folder: RunFolder, checkpoint: str) -> Setup:
     saved = gather_sampler(flatten(Run(folder.path).config))
     held = Run(checkpoint)._held_opponents if checkpoint else None
     setup = setup_from(None, None, (), {"trainer.fast_dev_run": saved["trainer.fast_dev_run"]}, saved=saved, held=held)
-    _set_origin(setup, saved)
+    set_origin(setup, saved)
     return setup
 
 
@@ -141,13 +141,13 @@ def _carry_origin(run: Run, setup: Setup, trained: Flat, wanted: Flat) -> None:
         note = f"The code of the {changed} was edited at step {step}, so reports keep this run apart from others."
         setup.model.run_info.notes.append(note)
         warnings.warn(note, stacklevel=2)
-    _set_origin(setup, wanted | {DIGESTS: recorded | today, EDITED: edits})
+    set_origin(setup, wanted | {DIGESTS: recorded | today, EDITED: edits})
 
 
 def _shapes(state: Mapping[str, Tensor]) -> dict[str, tuple[int, ...]]:
     return {name: tuple(value.shape) for name, value in state.items() if not name.startswith("game.")}
 
 
-def _set_origin(setup: Setup, settings: Flat) -> None:
+def set_origin(setup: Setup, settings: Flat) -> None:
     setup.settings.pop(ORIGIN, None)
     setup.settings.update(nest({key: value for key, value in settings.items() if is_origin(key) and value}))

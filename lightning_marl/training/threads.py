@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 VARIABLE = "OMP_NUM_THREADS"
+chosen_here: set[str] = set()  # the variables that the environment has from us, and not from the user
 
 
 @contextmanager
@@ -22,4 +23,6 @@ def one_thread_by_default() -> Iterator[None]:
                 torch.set_num_threads(1)
             os.environ[VARIABLE] = "1"
             undo.callback(os.environ.pop, VARIABLE, None)
+            chosen_here.add(VARIABLE)
+            undo.callback(chosen_here.clear)
         yield

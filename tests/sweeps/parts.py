@@ -15,7 +15,7 @@ from tests.toys import TOY, saved_state, toy_fit, without_times
 EXAMPLES = Path(__file__).parents[2] / "examples/sweeps"
 OUT = Path("runs/sweeps/study")
 # It trains until it is stopped, and saves only then.
-ENDLESS = {"trainer.max_steps": 10**6, "checkpoint.every": 0, "evaluation.every": 50}
+ENDLESS = {"trainer.max_steps": 10**6, "checkpoint.every": 0, "evaluation.every": 50, "trainer.compile": False}
 
 
 def toy_sweep(settings=None, **keys):

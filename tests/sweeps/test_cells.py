@@ -159,11 +159,12 @@ def test_a_diverged_cell_follows_a_new_budget_so_that_it_is_counted_with_its_met
         ({}, {"workers": 9}, [(1, None)] * 9),
         ({}, {"devices": 2}, [(1, None)] * 4),
         ({"OMP_NUM_THREADS": "4"}, {}, [(4, None)] * 2),
-        ({}, {"gpus": 1}, [(1, "0")]),
-        ({}, {"gpus": 4}, [(1, "0"), (1, "1"), (1, "2"), (1, "3")]),
+        ({}, {"gpus": 1}, [(1, "0")] * 4),
+        ({}, {"gpus": 4}, [(1, "0"), (1, "1"), (1, "2"), (1, "3")] * 2),
+        ({}, {"gpus": 2, "cores": 1}, [(1, "0"), (1, "1")]),
         ({}, {"gpus": 2, "workers": 3}, [(1, "0"), (1, "1"), (1, "0")]),
         ({}, {"gpus": 5, "devices": 2}, [(1, "0,1"), (1, "2,3")]),
-        ({"CUDA_VISIBLE_DEVICES": "GPU-c1,GPU-7e"}, {"gpus": 2}, [(1, "GPU-c1"), (1, "GPU-7e")]),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-c1,GPU-7e"}, {"gpus": 2}, [(1, "GPU-c1"), (1, "GPU-7e")] * 4),
     ],
 )
 def test_workers_share_the_cores_and_the_gpus(base, asked, expected):

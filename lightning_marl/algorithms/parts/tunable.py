@@ -1,12 +1,35 @@
 """Hyperparameters as tensors, so that changing one changes no code that was compiled for it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 Value = float | Sequence[float]
+_row_seeds = ContextVar[tuple[int, ...]]("row_seeds", default=())
+
+
+@contextmanager
+def seeds_of_rows(seeds: Sequence[int]) -> Iterator[None]:
+    """Algorithms that are built inside with so many seeds get these, which may repeat: one for each row of a grid."""
+    token = _row_seeds.set(tuple(seeds))
+    try:
+        yield
+    finally:
+        _row_seeds.reset(token)
+
+
+def seed_axis(first: int, count: int) -> tuple[int, ...]:
+    """The seed of each row."""
+    chosen = _row_seeds.get()
+    return chosen if len(chosen) == count and chosen[0] == first else tuple(range(first, first + count))
+
+
+class _ByRow(list[Value]):
+    """A value for each row of the seed axis."""
 
 
 class Tunable(nn.Module):
@@ -22,13 +45,17 @@ class Tunable(nn.Module):
 
     def option(self, name: str) -> Any:
         """An attribute's value as the number or list that it was set to."""
-        return self._tuned.get(name, getattr(self, name))
+        return self.tuned.get(name, getattr(self, name))
+
+    def tune_rows(self, name: str, values: Sequence[Value]) -> None:
+        """Give each row of the seed axis its own value of a hyperparameter."""
+        self._write(name, _ByRow(values))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if isinstance(value, Tensor) and "value" in vars(value):
             super().__setattr__(name, value)
             self._write(name, vars(value).pop("value"))
-        elif name in self._tuned and isinstance(value, int | float | list | tuple):
+        elif name in self.tuned and isinstance(value, int | float | list | tuple):
             self._write(name, value)
         else:
             super().__setattr__(name, value)
@@ -36,14 +63,15 @@ class Tunable(nn.Module):
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """A move to 64 bits must not keep the rounding of 32."""
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        for name, value in self._tuned.items():
+        for name, value in self.tuned.items():
             self._write(name, value)
         return self
 
     @property
-    def _tuned(self) -> dict[str, Value]:
+    def tuned(self) -> dict[str, Value | _ByRow]:
+        """The value of each hyperparameter that can differ between rows."""
         return vars(self).setdefault("_tuned_values", {})  # type: ignore[no-any-return]
 
-    def _write(self, name: str, value: Value) -> None:
-        self._tuned[name], tensor = value, getattr(self, name)
-        tensor.copy_(tensor.new_tensor(value).view(1, -1, 1))
+    def _write(self, name: str, value: Value | _ByRow) -> None:
+        self.tuned[name], tensor = value, getattr(self, name)
+        tensor.copy_(tensor.new_tensor(value).view(len(value) if isinstance(value, _ByRow) else 1, -1, 1))

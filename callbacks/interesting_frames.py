@@ -11,6 +11,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.lineup import members_of
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.transitions import Transitions
 from lightning_marl.envs.game import Game, State
@@ -57,11 +58,14 @@ class InterestingFrames(AlgorithmCallback):
         super().attach(algorithm)
         if not self.save:
             return
-        if not isinstance(algorithm, OffPolicy) or algorithm.novelty is None:
+        learner = next((x for x in members_of(algorithm) if isinstance(x, OffPolicy) and x.novelty is not None), None)
+        if learner is None or learner.novelty is None:
             raise OptionError("save", "needs a replay learner with model.curiosity set.")
+        if algorithm.collector.tabulate:
+            raise OptionError("save", "needs the game's own states. Set model.tabulate to false.")
         if type(algorithm.game).render is Game.render:
             raise OptionError("save", "needs a game with a renderer; no external environment can draw a past step.")
-        self._novelty = algorithm.novelty
+        self._novelty = learner.novelty
         algorithm.collector.keep_states = True
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:

@@ -88,7 +88,7 @@ def _available(trainer: Trainer) -> set[str]:
 def _learning_rates(model: Any) -> Iterator[tuple[str, float]]:
     """The options `lr` and `NAME_lr` as they stand. An algorithm that cannot schedule `lr` keeps it in optimisers."""
     for member in getattr(model, "members", ()):
-        yield from ((f"{name}/seat_{member.seats[0]}", value) for name, value in _learning_rates(member))
+        yield from ((f"{name}/seat_{member.own_seats[0]}", value) for name, value in _learning_rates(member))
     if "lr" not in model.schedulable:
         for name, optimizer in vars(model).items():
             if isinstance(optimizer, Optimizer):

@@ -10,7 +10,7 @@ from lightning.pytorch.utilities import rank_zero_warn
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.errors import ConfigError, DivergedError
+from lightning_marl.errors import DivergedError
 from lightning_marl.runs.measurements import Report
 
 from .window import Window
@@ -99,7 +99,7 @@ class Measuring(Callback):
         update_seconds = time.perf_counter() - self._reporting.idle_since
         algorithm, window = self._reporting.algorithm, self._reporting.window
         if algorithm.iteration == 1:
-            _check_metrics(algorithm, outputs["metrics"])
+            algorithm.check_metrics(outputs["metrics"])
         window.add(algorithm, outputs["metrics"])
         window.add_scalar("time/rollout", self._rollout_seconds)
         window.add_scalar("time/update", update_seconds)
@@ -109,16 +109,3 @@ class Measuring(Callback):
             self._reporting.add(window.summarise(algorithm))
         if on_rhythm:  # otherwise an extended run would log a shorter window than an unbroken one
             window.clear()
-
-
-def _check_metrics(algorithm: Algorithm, metrics: object) -> None:
-    method, seeds, seats = f"{type(algorithm).__name__}.update", len(algorithm.seeds), len(algorithm.seats)
-    if not isinstance(metrics, Mapping):
-        raise ConfigError(f"{method} must return a dictionary of metrics, if only an empty one.")
-    for name, value in metrics.items():
-        if not (isinstance(value, Tensor) and value.shape in ((seeds,), (seeds, 1), (seeds, seats))):
-            found = f"has shape {list(value.shape)}" if isinstance(value, Tensor) else f"is {value!r}"
-            raise ConfigError(
-                f"{method}: the metric {name!r} {found}, "
-                f"but must be a tensor of shape [{seeds}] or [{seeds}, {seats}]: [seed] or [seed, seat]."
-            )

@@ -77,8 +77,8 @@ class Schedule(AlgorithmCallback):
         super().attach(algorithm)
         if self.start is None:
             raise OptionError("end", f"needs a value to start from: set model.{self.attribute}.")
-        low = algorithm.lower_limits.get(self._name, 0)
-        high = algorithm.upper_limits.get(self._name, MAX_LEARNING_RATE)
+        low = owner.lower_limits.get(self._name, 0)
+        high = owner.upper_limits.get(self._name, MAX_LEARNING_RATE)
         for option, value in (("end", self.end), *(("stairs", to) for _, to in self.stairs)):
             checked(option, value, Annotated[float, Field(ge=low, le=high)])
         highest = max(*self._starts, self.end, *(to for _, to in self.stairs))
@@ -133,7 +133,8 @@ class Schedule(AlgorithmCallback):
         """This iteration's values, by their metrics' names."""
         names = [f"schedule/{self.attribute}"]
         if isinstance(self.start, list):
-            names = [f"{names[0]}/{self.algorithm.game.agents[seat]}" for seat in self.algorithm.seats]
+            owner: Any = self.target[0]
+            names = [f"{names[0]}/{self.algorithm.game.agents[seat]}" for seat in owner.seats]
         return dict(zip(names, self._values(), strict=True))
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,7 +18,6 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.loggers import WandbLogger
 from pydantic import Field
 
-from lightning_marl import imports
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError, RunError
@@ -33,7 +32,7 @@ from lightning_marl.runs.paths import ShortPaths
 from lightning_marl.runs.summary import headline
 from lightning_marl.runs.wandb_runs import agent_trial, claim_run_id
 from lightning_marl.settings.catalogue import flatten, nest
-from lightning_marl.settings.labels import departures
+from lightning_marl.settings.labels import departures, short_name
 from lightning_marl.settings.origin import by_content
 
 from .base import AlgorithmCallback
@@ -214,8 +213,7 @@ class WeightsAndBiases(AlgorithmCallback):
         run_id = claim_run_id(folder, agent_trial() or arguments.get("id"))
         root = expanded(arguments.get("dir", folder.path)).absolute()  # W&B's own process may be in another folder
         if settings := self.algorithm.run_info.settings:
-            pair = "-".join(imports.label(settings[key]) for key in ("algorithm", "game"))
-            arguments.setdefault("name", pair + departures(flatten(settings)))
+            arguments.setdefault("name", short_name(flatten(settings)) + departures(flatten(settings)))
             shareable = nest(_Private([settings])(by_content(flatten(settings))))
             arguments["config"] = shareable | wandb.helper.parse_config(arguments.get("config", {}))  # type: ignore[attr-defined]
         place = {key: arguments.pop(key, None) for key in ("project", "entity")}

@@ -1,6 +1,7 @@
 """Numbers as text, with significant digits at any scale."""
 
 import math
+from collections.abc import Mapping
 
 DIGITS = 4
 
@@ -20,3 +21,9 @@ def format_number(value: float) -> str:
     if 1e6 <= size < 1e12:  # in full, as large returns often differ only in their last digits
         return f"{value:.0f}"
     return f"{value:#.{DIGITS}g}"
+
+
+def with_method(name: str, methods: Mapping[str, str]) -> str:
+    """An agent's name, or a metric's that ends in it, followed by the method that plays it in a line-up."""
+    agents = [agent for agent in methods if name == agent or name.endswith((f"/{agent}", f" {agent}"))]
+    return f"{name} ({methods[max(agents, key=len)]})" if agents else name

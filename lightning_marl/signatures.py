@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from functools import cache, wraps
 from pathlib import Path
-from types import NoneType, UnionType
+from types import MappingProxyType, NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin
 
 from jsonargparse._parameter_resolvers import get_signature_parameters
@@ -45,7 +45,13 @@ class Signature:
 
 
 class Configurable:
-    """An object that remembers its constructor's arguments, and can name those that have no effect."""
+    """An object that remembers its constructor's arguments, and can name those that have no effect.
+
+    Attributes:
+        further_options: those that it was given beyond its signature, as a line-up is for its members.
+    """
+
+    further_options: Mapping[str, Option] = MappingProxyType({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -88,10 +94,14 @@ def _signature(kind: type) -> Signature:
     return found
 
 
+def declared_options(instance: Configurable) -> dict[str, Option]:
+    return {**signature(type(instance)).options, **instance.further_options}
+
+
 def options_of(instance: Configurable) -> dict[str, Any]:
     """The value of each option that it was built with, defaults included."""
     given = vars(instance).get("_arguments", {})
-    return {name: given.get(name, option.default) for name, option in signature(type(instance)).options.items()}
+    return {name: given.get(name, option.default) for name, option in declared_options(instance).items()}
 
 
 def construct(kind: type[T], /, *args: Any, **options: Any) -> T:
@@ -116,7 +126,7 @@ def refuse_unused(instance: Configurable, among: Collection[str] | None = None) 
     """For an object that was built in Python, where an argument that is passed on may not have been chosen."""
     if among is None and vars(instance).get("_from_settings"):
         return
-    given, options = options_of(instance), signature(type(instance)).options
+    given, options = options_of(instance), declared_options(instance)
     for name, reason in instance.unused_options().items():
         option = name.partition(".")[0]
         is_set = option in (given if among is None else among) and given[option] is not None

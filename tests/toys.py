@@ -9,6 +9,7 @@ import lightning_marl as lm
 from lightning_marl.callbacks.window import Window
 from lightning_marl.functional.streams import normal
 from lightning_marl.settings import catalogue
+from lightning_marl.settings.methods import read_methods
 from lightning_marl.settings.presets import merged, shipped_sources
 from lightning_marl.settings.sources import Source
 
@@ -58,6 +59,9 @@ def where_they_act(settings):
 
 def toy_sizes(algorithm, game, chosen=None):
     """Small values for those sizes that the algorithm has, and that are not switched off by null or 0."""
+    if algorithm == "lineup":
+        entries = read_methods((chosen or {}).get("model.methods", ["maddpg"]))
+        return {key: size for each in entries for key, size in toy_sizes(each["method"], game, chosen).items()}
     current = {
         f"model.{name}": parameter.default
         for owner in reversed(algorithm_class(algorithm).__mro__)

@@ -1,6 +1,2 @@
-description: A replay method of its own for each agent, named by --model.methods
+description: A method of its own for each agent, named by --model.methods or as in lola,ippo
 class_path: lightning_marl.algorithms.lineup.Lineup
-trainer:
-  max_steps: 600
-checkpoint:
-  every: 200

@@ -430,3 +430,15 @@ unless:
 settings:
   model:
     lr: 1.0
+---
+# A table cannot play mixed strategies, which a reasoning method in another seat asks for.
+name: gradient-mixed_strategies
+algorithms: [gda, mavpg, cgd, lola, sos, copg, lola_dice, advantage_alignment]
+games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
+when:
+  env.actions: [mixed]
+unless:
+  model.policy: [linear]
+settings:
+  model:
+    policy: mlp

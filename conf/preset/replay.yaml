@@ -181,7 +181,7 @@ settings:
     actions: force
 ---
 name: replay-mixed
-algorithms: [ddpg, maddpg, madpg, matd3, ddpg_om, ddpg_tom, masac, masql, pr2, gr2, rommeo, jsql, gpf, agpf, ccf, accf, lineup]
+algorithms: [ddpg, maddpg, madpg, matd3, ddpg_om, ddpg_tom, masac, masql, pr2, gr2, rommeo, jsql, gpf, agpf, ccf, accf]
 games: [matrix, pennies, rps, stag_hunt, chicken, ipd, ipd_lio, imp]
 when:
   env.actions: [mixed]
@@ -202,7 +202,7 @@ settings:
     episodes: 256
 ---
 name: replay-numbers
-algorithms: [ddpg, maddpg, madpg, matd3, ddpg_om, ddpg_tom, masac, masql, pr2, gr2, rommeo, jsql, gpf, agpf, ccf, accf, lineup]
+algorithms: [ddpg, maddpg, madpg, matd3, ddpg_om, ddpg_tom, masac, masql, pr2, gr2, rommeo, jsql, gpf, agpf, ccf, accf]
 games: [beauty, differential, max_of_two, max_of_three]
 settings:
   model:

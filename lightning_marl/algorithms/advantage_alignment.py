@@ -32,6 +32,7 @@ class AdvantageAlignment(PolicyGradient):
     """
 
     schedulable = (*PolicyGradient.schedulable, "alignment_coef")
+    shapes_others = True
 
     @validated
     def __init__(

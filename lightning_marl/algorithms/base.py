@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from lightning_marl.algorithms.parts.copying import copied, copy_rows, describe
+from lightning_marl.algorithms.parts.peers import Peer
 from lightning_marl.algorithms.parts.tunable import Tunable, seed_axis
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.statistics import batch_totals
@@ -64,6 +65,9 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     acting_network: ClassVar[str] = "actor"
     # Whether it honours turns and ("agents", "mask"). If not, it refuses a batch in which an agent does not act.
     masks_absent_agents = False
+    # Whether it reacts to the others' learning, and whether it pays them. Either way its `seats` include those of the
+    # other members of a line-up. For a shaper, the line-up fits the actor's rows for them to their play.
+    shapes_others = pays_others = False
 
     @validated
     def __init__(
@@ -86,12 +90,18 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
                 raise ConfigError(f"{type(self).__name__} cannot learn actions with several heads. {HEADS_ADVICE}")
             kind = "discrete" if game.discrete else "continuous"
             raise ConfigError(f"{type(self).__name__} cannot learn this game's {kind} actions.")
-        self.game, self.opponents = game, tuple(opponents)
+        peers = [each for each in opponents if isinstance(each, Peer)]
+        held = peers if self.shapes_others or self.pays_others else []
+        self.game, self.opponents = game, tuple(each for each in opponents if each not in held)
         self.seeds = seed_axis(seed, seeds)
-        taken = {seat for opponent in opponents for seat in opponent.seats}
+        taken = {seat for opponent in self.opponents for seat in opponent.seats}
         self.seats = tuple(seat for seat in range(game.num_agents) if seat not in taken)
         if not self.seats:
             raise OptionError("opponents", "play every seat, which leaves nothing to learn.")
+        self.peer_seats = tuple(sorted(seat for peer in held for seat in peer.seats))
+        self.own_seats = tuple(seat for seat in self.seats if seat not in self.peer_seats)
+        self._noise_suffix = f"/{self.own_seats[0]}" if peers else ""  # Each member of a line-up has its own noise.
+        self.collect_in_lineup: Callable[[Policy], TensorDictBase] | None = None
         self.num_envs, self.sharing = num_envs, Sharing()
         self.collector = Collector(game, self.players, self.seeds, num_envs, rollout_steps)
         self.processes = Processes()
@@ -128,6 +138,12 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         """What the user should know, given a report's metrics `[seed]`. Each text is warned of once, and noted."""
         return []
 
+    def check_length(self, max_steps: int) -> None:
+        """Refuse a new run that is too short to learn anything."""
+
+    def check_game(self, batch: TensorDictBase | None = None) -> None:
+        """Refuse a game that the method would learn wrongly. An external game is judged by `batch`."""
+
     def check_resources(self, processes: int, device: torch.device) -> None:
         """Refuse to run on these processes or this device, before anything is written."""
 
@@ -162,12 +178,13 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
 
     def initial_stream(self, network: str) -> Stream:
         """Noise for a network's initial weights: the same on every process and device."""
-        return Stream(self.seeds, "initialise", network)
+        return Stream(self.seeds, "initialise", network + self._noise_suffix)
 
     def share(self, option: ShareWeights | None) -> Sharing:
         """Settle which seats use the same weights. By default, only those do that pass from agent to agent."""
         names = [self.game.agents[seat] for seat in self.seats]
-        self.sharing = Sharing(names, self.game.reuses_seats if option is None else option)
+        peers = [self.game.agents[seat] for seat in self.peer_seats]
+        self.sharing = Sharing(names, self.game.reuses_seats if option is None else option, apart=peers)
         return self.sharing
 
     def read_global_state(self) -> int:
@@ -177,11 +194,13 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
 
     def stream(self, purpose: str) -> Stream:
         """Noise for this iteration and process."""
-        key = purpose, self.processes.rank, self.iteration
+        key = purpose + self._noise_suffix, self.processes.rank, self.iteration
         return Stream(self.seeds, *key, device=self.game.device, dtype=self.game.dtype)
 
     def collect(self, policy: Policy) -> TensorDictBase:
         """A further batch within an iteration, counted like the first."""
+        if self.collect_in_lineup is not None:
+            return self.collect_in_lineup(policy)
         batch = self.collector.collect([policy, *self.opponents])
         self._count(batch)
         return batch
@@ -231,6 +250,18 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         """The policies that collect the next batch, for all seats."""
         return [self.collecting_policy(), *self.opponents]
 
+    def check_metrics(self, metrics: object) -> None:
+        method, seeds, seats = f"{type(self).__name__}.update", len(self.seeds), len(self.seats)
+        if not isinstance(metrics, Mapping):
+            raise ConfigError(f"{method} must return a dictionary of metrics, if only an empty one.")
+        for name, value in metrics.items():
+            if not (isinstance(value, Tensor) and value.shape in ((seeds,), (seeds, 1), (seeds, seats))):
+                found = f"has shape {list(value.shape)}" if isinstance(value, Tensor) else f"is {value!r}"
+                raise ConfigError(
+                    f"{method}: the metric {name!r} {found}, "
+                    f"but must be a tensor of shape [{seeds}] or [{seeds}, {seats}]: [seed] or [seed, seat]."
+                )
+
     def _by_seat(self, metric: Tensor) -> Tensor:
         """A metric of shared weights, such as their gradient's norm, counts for all who share them."""
         return self.sharing.per_seat(metric) if getattr(metric, "ndim", 0) == 2 else metric
@@ -279,6 +310,9 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     def setup(self, stage: str) -> None:
         from lightning_marl.callbacks.automatic import prepare  # type: ignore[import-not-found]
 
+        if self.run_info.settings is None:  # A run that comes from `fit` has been checked there.
+            self.check_length(self.trainer.max_steps)
+            self.check_game()
         prepare(self.trainer, self, stage)
 
     def configure_callbacks(self) -> list[Callback]:

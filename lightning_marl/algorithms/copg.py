@@ -42,6 +42,7 @@ class CoPG(PolicyGradient):
     """
 
     schedulable = (*PolicyGradient.schedulable, "lookahead_lr")
+    shapes_others = True
 
     @validated
     def __init__(

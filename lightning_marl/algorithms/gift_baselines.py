@@ -32,6 +32,7 @@ class DiscreteGifts(EpisodeLearner):
     """
 
     schedulable = (*EpisodeLearner.schedulable, "cost_coef")
+    pays_others = True
 
     @validated
     def __init__(
@@ -83,6 +84,7 @@ class ContinuousGifts(EpisodeLearner):
     """
 
     schedulable = (*EpisodeLearner.schedulable, "cost_coef")
+    pays_others = True
 
     @validated
     def __init__(

@@ -53,6 +53,7 @@ class LIO(EpisodeLearner):
     """
 
     schedulable: tuple[str, ...] = (*EpisodeLearner.schedulable, "gift_lr", "cost_lr", "cost_coef")
+    shapes_others = pays_others = True
 
     @validated
     def __init__(

@@ -29,6 +29,7 @@ class LOLADiCE(PolicyGradient):
     """
 
     schedulable = (*PolicyGradient.schedulable, "lookahead_lr")
+    shapes_others = True
 
     @validated
     def __init__(

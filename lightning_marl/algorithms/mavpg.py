@@ -59,6 +59,7 @@ class MAVPG(PolicyGradient):
     """
 
     schedulable = (*PolicyGradient.schedulable, "lookahead_lr")
+    shapes_others = True
 
     @validated
     def __init__(

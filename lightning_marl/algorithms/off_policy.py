@@ -19,6 +19,7 @@ from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.bonus import CuriosityKind, Novelty
 from lightning_marl.algorithms.parts.critic import Critic, JointCritic, QCritics, soft_update
 from lightning_marl.algorithms.parts.optimisation import Optimizer
+from lightning_marl.algorithms.parts.peers import Peer
 from lightning_marl.algorithms.parts.policy_metrics import fixed_inputs, mean_actions
 from lightning_marl.algorithms.parts.rewards import RewardMode, StoredRewards, standardised
 from lightning_marl.algorithms.parts.transitions import Transitions
@@ -47,13 +48,13 @@ from lightning_marl.options import (
     Positive,
     validated,
 )
-from lightning_marl.policies.combined import Colleagues
 from lightning_marl.policies.exploration import BoxPolicy, OrnsteinUhlenbeck, Prefill
 from lightning_marl.policies.policy import Policy
 
 CURIOSITY_CLIP = 0.5
 MAX_BUFFER = 2**24  # Rows are sampled with float32 noise, which cannot tell more of them apart.
 MAX_DRAW = 2**18  # the most observed numbers that a seed draws from the buffer at once, unless one batch has more
+MIN_BATCHES_HELD = 10  # if batches are whole episodes
 RESCALE_EVERY = 10  # rounds
 NEAR_ZERO = 0.003  # A last layer that starts within this bound favours no part of the box.
 ONE_SHOT = "a one-shot game has no next state to bootstrap from"
@@ -82,7 +83,7 @@ class OffPolicy(Algorithm):
         input_norm: `batch` standardises each observed number that is not binary, by its running mean and deviation.
         grad_clip: the largest norm of each network's gradient; null for no limit.
         num_envs: parallel environments per seed, over all processes.
-        rollout_steps: steps per environment and iteration.
+        rollout_steps: steps per environment and iteration; null for one whole episode.
         updates_per_step: rounds of updates per iteration.
         batch_size: rows per round, over all processes.
         buffer_size: rows kept per seed, over all processes.
@@ -133,7 +134,7 @@ class OffPolicy(Algorithm):
         input_norm: Literal["none", "batch"] = "batch",
         grad_clip: Positive | None = 0.5,
         num_envs: Count = 40,
-        rollout_steps: Count = 25,
+        rollout_steps: Count | None = 25,
         updates_per_step: Count = 10,
         batch_size: Count = 256,
         buffer_size: Annotated[int, Field(ge=1, le=MAX_BUFFER)] = 100_000,
@@ -176,7 +177,9 @@ class OffPolicy(Algorithm):
         self.others_exist: Tensor = nn.Buffer(existing.others[0], persistent=False)
         self.own_size, self.others_size = game.action_size, game.action_size * (game.num_agents - 1)
 
-        self.frames_per_step = num_envs * rollout_steps
+        # Whole episodes are stored as a fixed number of rows, so that no seed depends on the length of another's.
+        episode_rows = max(1, min(game.episode_steps, buffer_size // (MIN_BATCHES_HELD * num_envs)))
+        self.frames_per_step, self.keeps_buffer = num_envs * (rollout_steps or episode_rows), True
         if buffer_size < (least := max(batch_size, self.frames_per_step)):
             problem = f"must be at least {least:,}, to hold a batch and an iteration's frames; got {buffer_size:,}."
             raise OptionError("buffer_size", problem)
@@ -236,17 +239,18 @@ class OffPolicy(Algorithm):
         if self.iteration == 0 and isinstance(self.game, ExternalGame):
             self.check_game(batch)
         rewards = self.stored_rewards(batch)
-        self.buffer.add(batch, rewards, self.is_recurrent, self._discounts(rewards))
-        if self.buffer.has_waits:  # A reward may then come on another's turn.
-            self.observe(Transitions.of(self.buffer.newest(batch[0].numel()), self))
+        rows = None if self.collector.rollout_steps else self.frames_per_step // self.processes.size
+        if self.keeps_buffer:
+            self.buffer.add(batch, rewards, self.is_recurrent, self.gamma, rows)
+        if rows or self.buffer.has_waits:  # A batch then has padding, or a reward may come on another's turn.
+            self.observe(Transitions.of(self.buffer.newest(rows or batch[0].numel()), self))
         else:
             self.observe(replace(Transitions.of(batch, self), rewards=rewards.flatten(1, 2).mT))
         if self.iteration < self._first_update:
             return {}
         stream, rounds = self.stream("replay"), defaultdict(list)
-        for learner in self.learners:
-            learner.networks.use_dropout(learner.dropout, stream)
-        recent = self.recent() if any(learner.reads_recent for learner in self.learners) else None
+        self.networks.use_dropout(self.dropout, stream)
+        recent = self.recent() if self.reads_recent else None
         done = (self.iteration - self._first_update) * self.updates_per_step
         for update, sample in enumerate(self._samples(stream), done + 1):
             sample.rescales, sample.recent = update % RESCALE_EVERY == 1, recent
@@ -260,24 +264,24 @@ class OffPolicy(Algorithm):
     def observe(self, steps: Transitions) -> None:
         """Add collected steps to the statistics of the networks' inputs and of the rewards, and to any counts."""
         visits = torch.ones_like(steps.rewards) if steps.weights is None else steps.weights.to(steps.rewards.dtype)
-        for learner in dict.fromkeys([self, *self.learners]):
-            own = replace(steps, seats=learner.seats)
-            learner.networks.track(own.now, own.own(visits), self.processes)
-            learner.reward_unit.track(own.reward, own.own(visits), self.processes)
+        self.networks.track(steps.now, steps.own(visits), self.processes)
+        self.reward_unit.track(steps.reward, steps.own(visits), self.processes)
         if self.novelty is not None:
             self.novelty.visit(steps, visits)
 
-    def scaled(self, rewards: Tensor) -> Tensor:
-        return self.reward_unit.forward(rewards)
+    def share_buffer(self, keeper: "OffPolicy") -> None:
+        """Sample from the buffer of a member of the same line-up, if that stores what this one would."""
 
-    @property
-    def learners(self) -> Sequence["OffPolicy"]:
-        """Those whose networks learn from this buffer."""
-        return [self]
+        def content(each: OffPolicy) -> tuple[object, ...]:
+            gamma = each.gamma if each.game.is_external else None  # It discounts the rewards of a wait.
+            return each.buffer_size, each.stored_rewards.mode, each.stored_rewards.every, each.is_recurrent, gamma
+
+        if content(self) == content(keeper):
+            self.buffer, self.keeps_buffer = keeper.buffer, False
 
     @property
     def is_recurrent(self) -> bool:
-        return any(each.state_size for learner in self.learners for each in learner.networks)
+        return any(each.state_size for each in self.networks)
 
     @property
     def sample_shape(self) -> tuple[int, int]:
@@ -325,7 +329,7 @@ class OffPolicy(Algorithm):
             raise ConfigError(f"{type(self).__name__} models the other agents, and this game has only one.")
 
     def require_replayable_opponents(self) -> None:
-        if any(opponent.initial_memory(1, 1) for opponent in self.opponents):
+        if any(each.initial_memory(1, 1) for each in self.opponents if not isinstance(each, Peer)):
             raise OptionError("critic", "must replay the opponents' policies, and one has memory. Use 'own'.")
 
     # The base class's hooks.
@@ -344,11 +348,6 @@ class OffPolicy(Algorithm):
             for seat, action in zip(self.seats, actions.unbind(1), strict=True):
                 metrics |= mean_actions(f"policy/{self.game.agents[seat]}/action", self.game, [seat], action)
         return metrics
-
-    def initial_stream(self, network: str) -> Stream:
-        if any(isinstance(each, Colleagues) for each in self.opponents):  # Members of a line-up must start unlike.
-            network = f"{network}/{self.seats[0]}"
-        return super().initial_stream(network)
 
     def load_weights(self, source: Algorithm, rows: list[int]) -> list[str]:
         loaded = super().load_weights(source, rows)
@@ -372,9 +371,6 @@ class OffPolicy(Algorithm):
     def check_rounds(self, rounds: int) -> None:
         """Refuse a run whose rounds of updates are too few to change a policy."""
 
-    def check_game(self, batch: TensorDictBase | None = None) -> None:
-        """Refuse a game that the method would learn wrongly. An external game is judged by `batch`."""
-
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
         if self.batch_size % processes:
@@ -382,17 +378,18 @@ class OffPolicy(Algorithm):
             raise OptionError("batch_size", f"must divide among {processes} processes; try {nearest}.")
 
     def setup(self, stage: str) -> None:
-        if self.run_info.settings is None:  # A run that comes from `fit` has been checked there.
-            self.check_length(self.trainer.max_steps)
-            self.check_game()
         super().setup(stage)
+        self.divide_buffer()
+
+    def divide_buffer(self) -> None:
         self.buffer.capacity = self.buffer_size // self.processes.size
 
     def process_state(self) -> dict[str, Any]:
-        return {"buffer": self.buffer.state_dict(), "unpaid": self.stored_rewards.unpaid}
+        return {"buffer": self.buffer.state_dict() if self.keeps_buffer else None, "unpaid": self.stored_rewards.unpaid}
 
     def load_process_state(self, state: dict[str, Any]) -> None:
-        self.buffer.load_state_dict(state["buffer"], self.device)
+        if self.keeps_buffer:
+            self.buffer.load_state_dict(state["buffer"], self.device)
         # An external environment resumes with new episodes, in which nothing is owed yet.
         self.stored_rewards.unpaid = None if self.collector.external else state["unpaid"]
 
@@ -414,13 +411,6 @@ class OffPolicy(Algorithm):
             batch.next_actions = self._target_actions(batch, stream)
         return metrics | self.learn(batch, stream, update)
 
-    def _discounts(self, like: Tensor) -> Tensor | float:
-        """Each agent's γ."""
-        own = {seat: learner.gamma for learner in self.learners for seat in learner.seats}
-        if set(own.values()) == {self.gamma}:
-            return self.gamma
-        return like.new_tensor([own.get(seat, self.gamma) for seat in range(self.game.num_agents)])
-
     def _samples(self, stream: Stream) -> Iterator[Transitions]:
         """The batches of this iteration's rounds. Several are drawn at once, as each draw has a high fixed cost."""
         (count, length), size = self.sample_shape, self.batch_size * self.game.num_agents
@@ -434,13 +424,14 @@ class OffPolicy(Algorithm):
 
     @torch.no_grad()
     def _target_actions(self, batch: Transitions, stream: Stream) -> Tensor:
-        """Every agent's next action. That of an opponent with memory cannot be replayed, and no critic reads it."""
-        joint = batch.actions
-        for learner in self.learners:
-            action = learner.target_action(replace(batch, seats=learner.seats).next, stream)
-            joint = seated(joint, action, learner.seats)
-        for opponent in (each for each in self.opponents if not each.initial_memory(1, 1)):
+        """Every agent's next action. An opponent with memory cannot be replayed, so a line-up stores its action."""
+        joint = batch.actions if batch.next_actions is None else batch.next_actions
+        joint = seated(joint, self.target_action(replace(batch, seats=self.seats).next, stream), self.seats)
+        for opponent in (each for each in self.opponents if can_replay(each)):
             step = replace(batch, seats=opponent.seats).next
+            if isinstance(opponent, Peer) and isinstance(opponent.member, OffPolicy):
+                joint = seated(joint, opponent.member.target_action(step, stream), opponent.seats)
+                continue
             observation = step.observation.unflatten(-1, self.game.observation_shape).transpose(1, 2)
             legal = None if step.legal is None else step.legal.transpose(1, 2)
             action = opponent.act(observation, legal, {}, step.uniform(stream, opponent.noise_size).transpose(1, 2))[0]
@@ -464,4 +455,11 @@ class OffPolicy(Algorithm):
             metrics |= {f"loss/{name}": loss for name, loss in losses.items()}
             # A clone keeps the memory layout, so sums round as they do without a bonus.
             rewards = rewards.clone().index_add_(1, torch.tensor(self.seats, device=bonus.device), bonus)
-        return self.scaled(rewards), metrics
+        return self.reward_unit.forward(rewards), metrics
+
+
+def can_replay(opponent: Policy) -> bool:
+    """Whether its next action follows from a stored observation. Exploration noise is no part of a target action."""
+    if isinstance(opponent, Peer) and isinstance(opponent.member, OffPolicy):
+        return not opponent.member.is_recurrent
+    return not opponent.initial_memory(1, 1)

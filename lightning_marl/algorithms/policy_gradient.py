@@ -223,7 +223,7 @@ class PolicyGradient(Algorithm):
         if self.objective == "general":
             unused["objective_weights"] = "the objective is 'general'"
         if self.opponents:
-            reason = "fixed opponents have no critics, so the objective is always 'general'"
+            reason = "it has no critics for the seats of opponents, so the objective is always 'general'"
             unused |= dict.fromkeys(("objective", "objective_weights"), reason)
         if self.reduction == "episodes":
             unused["rollout_steps"] = "reduction 'episodes' needs whole episodes, and only 'steps' can cut them"

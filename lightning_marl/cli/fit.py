@@ -19,6 +19,7 @@ usage: lightning-marl fit ALG ENV [options]
        lightning-marl fit --resume DIR [--trainer.max_steps N]
 
 ALG and ENV are names from lightning-marl list, or your own classes, as in my.py:MyGame or package.module:MyGame.
+A list of methods, as in lola,ippo, gives each agent its own.
 Any option may also be written as NAME=VALUE, and a whole section as --model '{lr: 0.1}'.
 
   --seed K         the first seed (default: 0)
@@ -107,7 +108,8 @@ def _read(arguments: list[str]) -> Words:
     if len(names) > 2:
         raise ConfigError(f"unexpected {names[2]!r}. Write options as --env.horizon 50, and lists as 64,64.")
     for name, find in zip(names, (catalogue.algorithm, catalogue.game), strict=False):
-        find(catalogue.named(name))  # a mistyped name is refused before PyTorch is imported
+        if find is catalogue.game or catalogue.lineup_of(name) is None:
+            find(catalogue.named(name))  # a mistyped name is refused before PyTorch is imported
     own = {key: [str(value) for name, value in flags if name == key] for key in (*SWITCHES, *PATHS, "help")}
     for key in (key for key in (*PATHS, "weights") if (key, "") in flags):
         raise ConfigError(f"--{key} needs a {'class' if key == 'callback' else 'path'}.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from lightning_marl import imports
-from lightning_marl.formatting import format_number
+from lightning_marl.formatting import format_number, with_method
 from lightning_marl.runs.gift_figure import split_agent
 from lightning_marl.runs.run import Run
 
@@ -24,6 +24,7 @@ def print_results(run: Run) -> None:
     metrics = run._whole_folder.metrics.thinned_table().reindex(columns=["step", *names])
     end = final.agg(["mean", "median", "min", "max"]).T if len(final) > 1 else final.mean().rename("end")
     table = pd.concat([metrics[metrics["step"] == 0][names].mean().rename("start"), end], axis=1)
+    table = table.rename(lambda name: with_method(name, summary.get("methods", {})))
 
     seeds = len(summary["seeds"])
     pair = f"{summary['method']} on {imports.label(summary['env'])}"
@@ -53,7 +54,8 @@ def evaluation_table(results: pd.DataFrame) -> str:
     others |= {"nash_conv": "exact/nash_conv"} if "exact/nash_conv" in results.attrs["labels"] else {}
     others |= {f"gain of {agent}": f"response/gain/{agent}" for agent in agents}
     others = {short: name for short, name in others.items() if name in results}
-    header = [f"agent {agent!r}" if agent in others else agent for agent in agents] + list(others)
+    methods = results.attrs.get("methods", {})
+    header = [f"agent {agent!r}" if agent in others else with_method(agent, methods) for agent in agents] + list(others)
     cells = [
         [f"{format_number(row[f'eval/return/{a}'])} ± {format_number(row[f'eval/return_std/{a}'])}" for a in agents]
         + [format_number(row[name]) for name in others.values()]

@@ -26,24 +26,29 @@ def deed_names(game: Game) -> tuple[str, ...]:
 
 
 @torch.no_grad()
-def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy], table: StateTable | None) -> None:
-    """If any policy gives, add to the batch's events who paid whom, and what each of the two was doing."""
-    givers = [policy for policy in policies if isinstance(policy, Giver)]
-    if not givers:
-        return
+def gifts_paid(batch: TensorDictBase, game: Game, giver: Giver, table: StateTable | None) -> Tensor:
+    """`[seed, env, time, giver, recipient]`, over all agents."""
     action, observed = batch["agents", "action"], observations(batch, table)
     gifts = observed.new_zeros(*action.shape, game.num_agents, dtype=game.dtype)
-    for giver in givers:
-        before, after = (dict(step.get(memory_key(giver.seats), {})) for step in (batch, batch["next"]))
-        memory = after | {name: value for name, value in before.items() if name == GIFT_TOTALS}
-        seats = torch.tensor(giver.seats, device=action.device)
-        for t in range(batch.shape[2]):  # all steps at once could take gigabytes of convolution patches
-            now = {name: value[:, :, t] for name, value in memory.items()}
-            paid = giver.pay(game.unpack(take_seats(observed[:, :, t], giver.seats)), now, action[:, :, t])
-            gifts[:, :, t, seats[:, None], seats] = paid
+    before, after = (dict(step.get(memory_key(giver.seats), {})) for step in (batch, batch["next"]))
+    memory = after | {name: value for name, value in before.items() if name.rpartition("/")[2] == GIFT_TOTALS}
+    seats = torch.tensor(giver.seats, device=action.device)
+    for t in range(batch.shape[2]):  # all steps at once could take gigabytes of convolution patches
+        now = {name: value[:, :, t] for name, value in memory.items()}
+        paid = giver.pay(game.unpack(take_seats(observed[:, :, t], giver.seats)), now, action[:, :, t])
+        gifts[:, :, t, seats[:, None], seats] = paid
     gifts *= batch["collector", "mask"][..., None, None]
     if (observes := batch.get(("agents", "observes"), None)) is not None:
         gifts *= observes[..., None]
+    return gifts
+
+
+def add_gift_events(batch: TensorDictBase, game: Game, policies: Sequence[Policy], table: StateTable | None) -> None:
+    """If any policy gives, add to the batch's events who paid whom, and what each of the two was doing."""
+    paid = [gifts_paid(batch, game, policy, table) for policy in policies if isinstance(policy, Giver)]
+    if not paid:
+        return
+    gifts, action = torch.stack(paid).sum(0), batch["agents", "action"]
     if game.deeds:
         deeds = torch.stack([batch["next", "events", deed] for deed in game.deeds], -1)
     else:

@@ -14,7 +14,7 @@ from lightning_marl.functional.streams import Stream, choose
 REWARD = "next", "agents", "reward"
 # The keys of a batch that are kept, if it has them.
 KEYS: list[tuple[str, ...]] = [("agents", name) for name in ("observation", "action", "action_mask", "mask")]
-KEYS += [("next", "agents", name) for name in ("observation", "action_mask", "terminated")]
+KEYS += [("next", "agents", name) for name in ("observation", "action", "action_mask", "terminated")]
 SEQUENCE_KEYS = [("step_count",), ("agents", "observes"), ("agents", "is_new")]  # for recurrent networks
 KEYS += [("global_state",), ("next", "global_state")]
 OBSERVATIONS = ("agents", "observation"), ("next", "agents", "observation")
@@ -46,11 +46,20 @@ class ReplayBuffer:
         """How many consecutive steps of each environment it holds."""
         return len(self) // self._envs
 
-    def add(self, batch: TensorDictBase, reward: Tensor, sequences: bool = False, gamma: Tensor | float = 1.0) -> None:
+    def add(
+        self,
+        batch: TensorDictBase,
+        reward: Tensor,
+        sequences: bool = False,
+        gamma: float = 1.0,
+        count: int | None = None,
+    ) -> None:
         """Store a batch of at most `capacity` rows, with `reward` `[seed, env, time, agent]` in place of the game's.
 
         Args:
-            gamma: each agent's discount, for the rewards that it gets while it waits.
+            gamma: the discount of the rewards that an agent gets while it waits.
+            count: store whole episodes end to end as so many rows, without their padding. If they are too few, they
+                are repeated.
         """
         rows = batch.select(*KEYS, ("next", "terminated"), *SEQUENCE_KEYS * sequences, strict=False)
         if (waiting := batch.get(("next", "agents", "waiting"), None)) is not None:
@@ -60,8 +69,10 @@ class ReplayBuffer:
                 earlier = self._storage.get(last)["turn"].permute(1, 0)
             rows["turn"] = turns_so_far(batch, reward, gamma, earlier)
             self.has_waits |= bool(waiting.any())
-        rows = self._indexed(rows).set(REWARD, reward[..., None]).permute(2, 1, 0).flatten(0, 1)
-        self._envs = batch.shape[1]
+        rows = self._indexed(rows).set(REWARD, reward[..., None])
+        if count is not None:
+            rows = _end_to_end(rows, batch["collector", "mask"], count)
+        rows, self._envs = rows.permute(2, 1, 0).flatten(0, 1), rows.shape[1]
         if self._storage is None:
             self._allocate(rows)
         start = self._written % self.capacity
@@ -165,6 +176,14 @@ class ReplayBuffer:
         if not self.has_waits:
             return found.exclude("turn") if "turn" in found else found
         return whole_turns(found, (rows - (self._written - len(self))) // self._envs + 1, earlier, self._written)
+
+
+def _end_to_end(rows: TensorDictBase, played: Tensor, count: int) -> TensorDictBase:
+    """`[seed, 1, count]`: the steps that were `played`, as if one environment had played them all in a cycle."""
+    played, device = played.flatten(1), played.device
+    order = (~played).byte().argsort(dim=1, stable=True)
+    places = order.gather(1, torch.arange(count, device=device) % played.sum(1, keepdim=True))
+    return rows.flatten(1, 2)[torch.arange(len(rows), device=device)[:, None, None], places[:, None]]  # type: ignore[return-value]
 
 
 def _sums(rows: TensorDictBase) -> Tensor:

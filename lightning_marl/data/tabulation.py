@@ -60,5 +60,14 @@ def observations(step: TensorDictBase, table: StateTable | None) -> Tensor:
     return observed
 
 
+def with_observations(batch: TensorDictBase, table: StateTable) -> TensorDictBase:
+    """A tabulated batch, as if it had been played on the game itself."""
+    batch = batch.copy()
+    for step in (batch, batch["next"]):
+        step["agents", "observation"] = observations(step, table)
+        del step["table_row"]
+    return batch
+
+
 def _per_seed(tensor: Tensor, seeds: int) -> Tensor:
     return tensor.expand(seeds, *tensor.shape)

@@ -15,13 +15,10 @@ from lightning_marl.envs.episodes import align
 GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 
-def turns_so_far(
-    batch: TensorDictBase, reward: Tensor, gamma: Tensor | float, earlier: TensorDictBase | None
-) -> TensorDict:
+def turns_so_far(batch: TensorDictBase, reward: Tensor, gamma: float, earlier: TensorDictBase | None) -> TensorDict:
     """Each agent's turn after each step, `[seed, env, time, agent]`.
 
     Args:
-        gamma: each agent's discount.
         earlier: the result for the step before the batch, `[seed, env, agent]`.
 
     Returns:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_marl.adapters.game_tree import TreeGame
 from lightning_marl.algorithms.base import Algorithm
-from lightning_marl.algorithms.lineup import Lineup
+from lightning_marl.algorithms.lineup import Lineup, members_of
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.linear_quadratic import LinearQuadratic
@@ -18,7 +18,7 @@ from lightning_marl.evaluation.headline import game_headline
 from lightning_marl.evaluation.metrics import MAX_HISTORIES, exact_metrics, sampled_metrics, why_not_exact
 from lightning_marl.evaluation.probe import why_no_probe
 from lightning_marl.functional.exact import joint_policy
-from lightning_marl.policies.combined import combine, excerpt
+from lightning_marl.policies.combined import excerpt
 from lightning_marl.policies.policy import Combined, Giver, Policy
 
 # NashConv ignores a time limit that only truncates. It is shown if the steps beyond hold at most this share.
@@ -66,7 +66,10 @@ class Scoring:
         return metrics
 
     def describe(self) -> dict[str, Any]:
-        """The `headline` metrics in the order to show them, the `modes` of play, `labels`, and `notes`."""
+        """The `headline` metrics in the order to show them, the `modes` of play, `labels`, and `notes`.
+
+        `methods` names the method of each agent that a line-up's member plays.
+        """
         game, labels = self._algorithm.game, {}
         absent = {"exact metrics": self.why_not_exact, "probe": why_no_probe(game, self.players())}
         notes = [f"No {what}: {why}." for what, why in absent.items() if why]
@@ -84,7 +87,10 @@ class Scoring:
         returns, gifts = ([f"eval/{kind}/{agent}" for agent in game.agents] for kind in ("return", "received"))
         gifts = gifts if isinstance(self.players()[0], Giver) else []
         headline = list(dict.fromkeys([*labels, *returns, *game_headline(game), *gifts]))
-        return {"headline": headline, "modes": self._modes(), "labels": labels, "notes": notes}
+        described = {"headline": headline, "modes": self._modes(), "labels": labels, "notes": notes}
+        if isinstance(lineup := self._algorithm, Lineup):
+            described["methods"] = {game.agents[seat]: lineup.entries.labels[seat] for seat in self._learned}
+        return described
 
     def _judged_policy(self) -> Policy:
         return stochastic_policy(self._algorithm) if self._greedy is None else self._algorithm.policy(self._greedy)
@@ -120,9 +126,9 @@ class Scoring:
             return "no seat plays a learned policy"
         if isinstance(algorithm.policy(), Giver):
             return "it ignores the gifts that the agents learned from"
-        if isinstance(algorithm, OffPolicy) and (mode := algorithm.stored_rewards.mode) != "dense":
-            return f"it uses the game's rewards, and the agents learned from reward_mode '{mode}'"
-        for learner in _learners(algorithm):
+        for learner in members_of(algorithm):
+            if isinstance(learner, OffPolicy) and (mode := learner.stored_rewards.mode) != "dense":
+                return f"it uses the game's rewards, and the agents learned from reward_mode '{mode}'"
             if reason := _why_another_objective(learner):
                 return reason
         if isinstance(game, LinearQuadratic):
@@ -149,14 +155,14 @@ def seated(algorithm: Algorithm, own: Policy, guests: Sequence[Policy]) -> list[
 def stochastic_policy(algorithm: Algorithm) -> Policy:
     """The learned seats' policy, in which every method that can sample its actions does so."""
     parts = []
-    for learner in _learners(algorithm):
+    for learner in members_of(algorithm):
         try:
             parts.append(learner.policy(greedy=False))
         except OptionError as error:
             if error.option != "greedy":
                 raise
             parts.append(learner.policy())  # it has nothing to sample
-    return parts[0] if len(parts) == 1 else combine(parts)
+    return algorithm.joined(parts) if isinstance(algorithm, Lineup) else parts[0]
 
 
 def mode_of(policy: Policy) -> str:
@@ -165,11 +171,6 @@ def mode_of(policy: Policy) -> str:
         modes = {mode_of(part) for part in policy.policies}
         return modes.pop() if len(modes) == 1 else "mixed"
     return "greedy" if policy.greedy else "sampled"
-
-
-def _learners(algorithm: Algorithm) -> Sequence[Algorithm]:
-    """The members of a line-up, or else the algorithm itself."""
-    return algorithm.members if isinstance(algorithm, Lineup) else [algorithm]
 
 
 def _one_shot(game: Game) -> bool:

@@ -1,6 +1,6 @@
 """Which agents use the same weights."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import torch
@@ -16,16 +16,18 @@ class Sharing:
 
     Args:
         agents: the seats' names. A team is those whose names agree up to the last underscore.
+        apart: the agents that keep a row of their own in any case.
 
     Attributes:
         rows: each seat's row.
         members: each row's seats.
     """
 
-    def __init__(self, agents: Sequence[str] = (), option: ShareWeights = False) -> None:
-        groups = list(agents)
+    def __init__(self, agents: Sequence[str] = (), option: ShareWeights = False, apart: Collection[str] = ()) -> None:
+        groups: list[object] = list(agents)
         if option:
             groups = [name.rpartition("_")[0] or name if option == "team" else "" for name in agents]
+            groups = [(name,) if name in apart else group for name, group in zip(agents, groups, strict=True)]
         names = list(dict.fromkeys(groups))
         self.rows = tuple(map(names.index, groups))
         self.members = [[seat for seat, group in enumerate(groups) if group == name] for name in names]

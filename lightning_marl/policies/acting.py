@@ -32,7 +32,7 @@ class Acting:
 
     def __init__(self, policy: Policy, game: Game, seat: int) -> None:
         while isinstance(policy, Combined):
-            policy = next(part for part in policy.policies if seat in part.seats)
+            policy = next(part for part, own in zip(policy.policies, policy.plays, strict=True) if seat in own)
         self.policy, self.game, self.seat, self.place = policy, game, seat, policy.seats.index(seat)
         if game.discrete and not (isinstance(policy, DiscretePolicy) or policy.greedy):
             raise ConfigError(f"the policy of {game.agents[seat]} states no action probabilities. Set greedy to true.")

@@ -99,17 +99,27 @@ class Combined(Policy):
     Args:
         parts: the policies, each under the prefix of its entries in the memory. A lone part may have the prefix "".
         owner: holds tensors that the parts read, and moves with them.
+        plays: the seats that each part plays, if parts overlap. In its other seats a part only watches.
     """
 
-    def __init__(self, parts: Mapping[str, Policy], seats: Sequence[int], owner: nn.Module | None = None) -> None:
+    def __init__(
+        self,
+        parts: Mapping[str, Policy],
+        seats: Sequence[int],
+        owner: nn.Module | None = None,
+        plays: Sequence[Sequence[int]] | None = None,
+    ) -> None:
         super().__init__(seats)
         self.policies, self._prefixes, self._owner = tuple(parts.values()), tuple(parts), owner
         self.noise_size = max(part.noise_size for part in self.policies)
         self.needs_all_agents = any(part.needs_all_agents for part in self.policies)
         self.watches_rewards = any(part.watches_rewards for part in self.policies)
         self.lasting = tuple(prefix + name for prefix, part in parts.items() for name in part.lasting)
-        listed = [seat for part in self.policies for seat in part.seats]
-        self._order, self._has_blanks = [listed.index(seat) for seat in seats], len(listed) > len(seats)
+        self.plays = plays or [part.seats for part in self.policies]
+        roles = zip(self.policies, self.plays, strict=True)
+        listed = [seat if seat in own else None for part, own in roles for seat in part.seats]
+        self._order = [listed.index(seat) for seat in seats]
+        self._has_blanks = any(seat not in seats for part in self.policies for seat in part.seats)
         place = {seat: k for k, seat in enumerate(seats)}  # The blank follows the last seat.
         self._places = [[place.get(seat, len(seats)) for seat in part.seats] for part in self.policies]
         # One part usually plays every seat. Calling it directly saves several percent of a rollout.

@@ -17,6 +17,7 @@ from lightning_marl.envs.differential import DifferentialGame
 from lightning_marl.envs.game import Game
 from lightning_marl.envs.matrix import MatrixGame
 from lightning_marl.files import write_atomically
+from lightning_marl.formatting import with_method
 from lightning_marl.runs.gift_figure import draw_bars, gift_tables
 from lightning_marl.runs.strategy_figures import draw_joint_actions, mark_equilibria, mark_levels, mark_nash_guess
 
@@ -29,9 +30,20 @@ def draw_figures(
 ) -> None:
     """Given the game, also those figures that show its solution; given how it was scored, also its headline."""
     for name, figure in (*_figures(metrics, scoring, game.levels if game else {}), *_against_solution(metrics, game)):
+        _name_methods(figure, (scoring or {}).get("methods", {}))
         content = io.BytesIO()
         figure.savefig(content, format="png", dpi=130)
         write_atomically(folder / f"{name}.png", content.getvalue())
+
+
+def _name_methods(figure: Figure, methods: Mapping[str, str]) -> None:
+    """Legends and axes name the method of each agent in a line-up."""
+    methods = {_plain(agent): _plain(method) for agent, method in methods.items()}
+    for axes in figure.axes:
+        legend = axes.get_legend()
+        for text in (axes.xaxis.label, axes.yaxis.label, *(legend.get_texts() if legend else ())):
+            subject, colon, rest = text.get_text().partition(": ")
+            text.set_text(with_method(subject, methods) + colon + rest)
 
 
 def _figures(

@@ -9,6 +9,7 @@ import torch
 
 from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.errors import ConfigError
 from lightning_marl.runs.run import Run
 from lightning_marl.settings import catalogue, networks
@@ -16,7 +17,7 @@ from lightning_marl.settings.description import UNSAVED, described
 from lightning_marl.settings.games import saved_game
 from lightning_marl.settings.opponents import OPPONENTS, fixed_seats
 from lightning_marl.settings.sources import Source
-from lightning_marl.signatures import construct, refuse_unused, signature
+from lightning_marl.signatures import construct, declared_options, refuse_unused, signature
 from lightning_marl.upgrade import CHECKPOINT_KEY, FORMAT
 
 
@@ -52,7 +53,8 @@ def load_model(kind: type[Algorithm], path: str | Path, strict: bool, given: dic
     if inspect.isabstract(kind):
         kind = catalogue.algorithm(settings["algorithm"]).load()
     accepted = {*signature(kind).options, *signature(kind).others}
-    if foreign := ", ".join(sorted(networks.gathered(settings.get("model", {})).keys() - accepted)):
+    foreign = ", ".join(sorted(networks.gathered(settings.get("model", {})).keys() - accepted))
+    if foreign and not (issubclass(kind, Lineup) and "methods" in settings["model"]):  # Those are its members'.
         raise ConfigError(f"{path} holds {settings['algorithm']}, and {kind.__name__} does not take its {foreign}.")
 
     # A network that is passed again keeps its saved options.
@@ -68,7 +70,7 @@ def load_model(kind: type[Algorithm], path: str | Path, strict: bool, given: dic
         arguments[OPPONENTS] = fixed_seats(game, names, seeds, dtype, run._held_opponent)
     usual = {name: value for name, value in (("seed", seeds[0]), ("seeds", len(seeds))) if name in accepted}
     model = construct(kind, game, **usual | networks.gathered(arguments))
-    refuse_unused(model, among=given.keys() & signature(kind).options.keys())
+    refuse_unused(model, among=given.keys() & declared_options(model).keys())
     model.run_info.evaluation |= {key: value for key, value in settings.get("evaluation", {}).items() if key != "every"}
     model.to(dtype).on_load_checkpoint(checkpoint)
     try:

@@ -48,6 +48,7 @@ def write_summary(
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
             },
             "agents": list(algorithm.game.agents),
+            "methods": algorithm.run_info.scoring.get("methods", {}),
             "notes": list(dict.fromkeys([*algorithm.run_info.notes, *algorithm.run_info.scoring.get("notes", ())])),
             "modes": algorithm.run_info.scoring.get("modes", {}),
             "labels": algorithm.run_info.scoring.get("labels", {}),

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from lightning_marl.algorithms.base import Algorithm
+from lightning_marl.envs.game import Game
 from lightning_marl.options import checked
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.origin import BUDGETS, is_origin
@@ -35,10 +36,10 @@ def carry_over(sources: list[Source], kind: type[Algorithm], resumed: bool) -> t
     return carried, [] if is_outdated else budgets
 
 
-def fit_short_run(options: Settings) -> list[str]:
+def fit_short_run(options: Settings, game: Game) -> list[str]:
     """A replay run gives up a shipped warm-up or batch size that would leave it no update. Returns notes on that."""
     model, changed = options.section("model"), []
-    per_step = model.get("num_envs", 0) * model.get("rollout_steps", 0)
+    per_step = model.get("num_envs", 0) * (model.get("rollout_steps", 0) or game.episode_steps)
     frames = per_step * options.values[BUDGET]
     warmup, batch = model.get("warmup_frames", 0), model.get("batch_size", 0)
     if frames and warmup and max(warmup, batch) > frames - per_step and not options.is_users("model.warmup_frames"):

@@ -1,6 +1,7 @@
 """The algorithms and games in conf/, and users' classes by reference. Only loading a class imports PyTorch."""
 
 import inspect
+import os
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib.resources import files
@@ -65,6 +66,18 @@ def concrete_class(reference: str, base: type, advice: str = "") -> Any:
 
 def is_reference(name: str) -> bool:
     return "." in name.strip(".") or ":" in name
+
+
+def split_names(text: str) -> list[str]:
+    """The names in a line-up such as lola,ippo. A file's own path may hold a comma."""
+    return [text] if os.path.isfile(text.rpartition(":")[0]) else [name.strip() for name in text.split(",")]  # noqa: PTH113
+
+
+def lineup_of(algorithm: Any) -> list[Any] | None:
+    """The methods, if a list or a text such as lola,ippo stands in an algorithm's place."""
+    if isinstance(algorithm, list | tuple):
+        return list(algorithm)
+    return names if isinstance(algorithm, str) and len(names := split_names(algorithm)) > 1 else None
 
 
 def named(choice: Any) -> Any:

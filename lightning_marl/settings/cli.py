@@ -5,7 +5,6 @@ import os
 import warnings
 from argparse import ArgumentError
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +27,10 @@ from lightning_marl.settings.catalogue import Flat, nest
 from lightning_marl.settings.consent import require_consent
 from lightning_marl.settings.flags import add_options, as_arguments, explained, parse_flags, takes_class
 from lightning_marl.settings.games import allow_code, build_game, code_keys
+from lightning_marl.settings.networks import METHODS
 from lightning_marl.settings.opponents import OPPONENTS, Snapshot, fixed_seats, float_type
 from lightning_marl.settings.origin import BUDGETS, DIGESTS, REQUIRES_COMPILING, code_digests, is_origin, run_digest
-from lightning_marl.settings.presets import PRESET, merged, shipped_sources
+from lightning_marl.settings.presets import PRESET, shipped_sources
 from lightning_marl.settings.request import CALLBACKS, Request
 from lightning_marl.settings.run_options import find_callbacks, list_options
 from lightning_marl.settings.samplers import attach_sampler
@@ -113,8 +113,7 @@ class SettingsCLI(LightningCLI):
     def _shipped(self) -> list[Source]:
         if not issubclass(self.algorithm_class, Lineup):
             return self.shipped_for(self.request.algorithm, self.chosen)
-        actions = lineup.kind_of_actions(self.chosen.get("model.methods"), self.shipped_for)
-        return [*self.shipped_for(self.request.algorithm, merged(actions) | self.chosen), *actions]
+        return lineup.shipped_for_run(self.chosen.get(METHODS), self.chosen, self.shipped_for)
 
 
 class Setup(SettingsCLI):
@@ -151,7 +150,7 @@ class Setup(SettingsCLI):
         require_consent(options, [name for name in self.request.callbacks if not catalogue.is_reference(name)])
         self.root = values.pop("trainer.default_root_dir")
         game = self._build_game()
-        notes = fit_short_run(options) if self.is_new and issubclass(self.algorithm_class, OffPolicy) else []
+        notes = fit_short_run(options, game) if self.is_new and issubclass(self.algorithm_class, OffPolicy) else []
         with naming("model"):
             self.model = self._build_model(game)
         self._requires_compiling = compiling.is_required(options)
@@ -172,6 +171,8 @@ class Setup(SettingsCLI):
         for section, part in parts.items():
             if isinstance(part, Configurable):
                 unused |= {f"{section}.{name}": reason for name, reason in part.unused_options().items()}
+        if isinstance(self.model, Lineup):
+            unused |= self.model.entries.unused
         if not values["trainer.enable_checkpointing"]:
             unused |= {f"checkpoint.{name}": "checkpointing is off" for name in options.section("checkpoint")}
         self._drop(unused)
@@ -234,13 +235,13 @@ class Setup(SettingsCLI):
             return self._held[name]
 
         values, arguments = self.options.values, networks.gathered(self.options.section("model"))
+        if issubclass(self.algorithm_class, Lineup):
+            arguments = self._lineup_arguments()
         names = {agent: name for agent, name in self.options.section(OPPONENTS).items() if name is not None}
         seeds, dtype = seed_axis(values["seed"], values["seeds"]), float_type(values["trainer.precision"])
         arguments |= {"seed": seeds[0], "seeds": len(seeds), OPPONENTS: fixed_seats(game, names, seeds, dtype, find)}
-        if issubclass(self.algorithm_class, Lineup):
-            arguments["shipped"] = self._shipped_for_member
         model: Algorithm = construct(self.algorithm_class, game, **arguments)
-        if isinstance(model, OffPolicy) and self.is_new:  # a run that has begun must stay resumable
+        if self.is_new:  # a run that has begun must stay resumable
             model.check_game()
             if not values["trainer.fast_dev_run"]:
                 model.check_length(values[BUDGET])
@@ -262,19 +263,34 @@ class Setup(SettingsCLI):
                 warnings.warn(f"{key} in {source.name} has no effect: {reason}. It is dropped.", stacklevel=2)
             self.options.reset(key)
 
-    def _shipped_for_member(self, method: str) -> list[Source]:
-        """An option that the user has set for the whole line-up keeps that value."""
+    def _lineup_arguments(self) -> Flat:
+        """Of its members' options and schedules, a line-up gets only those that have been set."""
+        options, common = self.options, self._prune_common()
+        arguments = networks.gathered(options.section("model")) | {"shipped": self._shipped_for_member}
+        if self.is_new and options.came_from(METHODS, "saved"):
+            arguments["methods"] = lineup.without_options(arguments["methods"], list(filter(options.is_users, common)))
+        return arguments | {key: options.values[key] for key in common if not key.startswith("model.")}
+
+    def _prune_common(self) -> list[str]:
+        common = [key for key in self.options.values if lineup.is_common(key, self.table)]
+        for key in set(common).difference(self.options.sources):
+            del self.options.values[key]
+        return [key for key in common if key in self.options.sources]
+
+    def _shipped_for_member(self, method: str, chosen: Flat) -> list[Source]:
         played = {key: value for key, value in self.options.values.items() if key.startswith("env.")}
-        common = {key for key in self.chosen if key.startswith("model.")}
-        sources = self.shipped_for(method, played)
-        return [replace(each, values={k: x for k, x in each.values.items() if k not in common}) for each in sources]
+        length = Source("the run", "shipped", {BUDGET: self.options.values[BUDGET] if self.is_new else 0})
+        return [*self.shipped_for(method, played | chosen), length]
 
     def _add_members(self, model: Lineup) -> None:
-        schedules = model.schedules(self.options.values[BUDGET])
+        schedules, values = model.schedules(self.options.values[BUDGET]), self.options.values
         self.callbacks[len(self.schedules) : len(self.schedules)] = schedules
         self.schedules += schedules
-        if self.is_new or not self.options.came_from("model.methods", "saved"):
-            self.options.values["model.methods"] = model.entries.methods
+        self._prune_common()
+        shared = zip(lineup.SHARED, (model.num_envs, model.collector.rollout_steps), strict=True)
+        values |= {key: value for key, value in shared if key in self.table}
+        if self.is_new or not self.options.came_from(METHODS, "saved"):
+            values[METHODS] = model.entries.methods
 
     def _origin(self) -> Flat:
         values, found = self.options.values, self.code_digests()

@@ -9,7 +9,7 @@ from lightning_marl import imports
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import OptionError
 from lightning_marl.settings import networks
-from lightning_marl.signatures import Configurable, options_of, plain, plain_options, signature
+from lightning_marl.signatures import Configurable, declared_options, options_of, plain, plain_options, signature
 from lightning_marl.upgrade import FORMAT
 
 # Only a plain Trainer's settings have this key. It lists the arguments that were objects, and so could not be saved.
@@ -18,7 +18,7 @@ UNSAVED = "unsaved"
 
 def hyperparameters(model: Algorithm) -> dict[str, Any]:
     """Its options, with defaults in place of those that have no effect."""
-    options, declared = plain_options(model), signature(type(model)).options
+    options, declared = plain_options(model), declared_options(model)
     return options | {name: declared[name].default for name in options.keys() & model.unused_options().keys()}
 
 

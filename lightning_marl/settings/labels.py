@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from lightning_marl import imports
@@ -13,6 +14,7 @@ from lightning_marl.signatures import signature
 Names = str | Sequence[str]
 Labels = Names | Mapping[str, str] | None
 MAX_VALUE_LENGTH = 24
+MAX_NAMED = 4  # methods in the name of a line-up's folder
 DIGEST = re.compile(r"#[0-9a-f]+$")
 OBVIOUS_SECTIONS = ("model.", "env.", "trainer.", "evaluation.", "opponents.")
 
@@ -40,7 +42,10 @@ def distinguish(
     A name such as MyGame#3fa9c2d1 keeps its digest only beside another version of that code.
     """
     full = [str(each[name_key]) for each in rivals]
-    names = [(renamed or {}).get(name) or imports.label(name).partition("#")[0] for name in full]
+    lineups = [_lineup_label(each) if name_key == "algorithm" else "" for each in rivals]
+    rivals = [_by_seat(each) if lineup else each for each, lineup in zip(rivals, lineups, strict=True)]
+    usual = [lineup or imports.label(name).partition("#")[0] for name, lineup in zip(full, lineups, strict=True)]
+    names = [(renamed or {}).get(name) or label for name, label in zip(full, usual, strict=True)]
     labels = list(names)
     variants = [_variant(each) if name_key == "algorithm" else "" for each in rivals]
     kinds = list(zip(names, variants, strict=True))
@@ -68,8 +73,14 @@ def distinguish(
 
 
 def method_label(settings: Mapping[str, Any]) -> str:
-    """What a run's method is called on its own, such as "ippo (shared weights)"."""
-    return imports.label(str(settings["algorithm"])) + departures(settings)
+    """What a run's method is called on its own, such as "ippo (shared weights)" or "lola vs ippo"."""
+    return _lineup_label(settings) or imports.label(str(settings["algorithm"])) + departures(settings)
+
+
+def short_name(settings: Mapping[str, Any]) -> str:
+    """A run's method and game in one word, such as lola_vs_ippo-ipd."""
+    methods = [entry["method"] for entry in _entries(settings)] or [settings["algorithm"]]
+    return f"{'_vs_'.join(map(imports.label, methods[:MAX_NAMED]))}-{imports.label(settings['game'])}"
 
 
 def departures(settings: Mapping[str, Any]) -> str:
@@ -97,6 +108,32 @@ def as_text(value: object) -> str:
     if isinstance(value, str):
         return value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _entries(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A line-up's entries in the order of their seats, if a run has resolved them."""
+    entries = settings.get(networks.METHODS)
+    if isinstance(entries, list) and all(isinstance(x, dict) and {"method", "seats"} <= x.keys() for x in entries):
+        return sorted(entries, key=lambda entry: entry["seats"])
+    return []
+
+
+def _lineup_label(settings: Mapping[str, Any]) -> str:
+    """Each seat's method in turn, such as "iql vs 2×maddpg". It is empty for a run of any other algorithm."""
+    by_seat = {}
+    for entry in _entries(settings):
+        own = {f"model.{name}": value for name, value in entry.items()} | {"algorithm": entry["method"]}
+        common = {key: value for key, value in settings.items() if key != networks.METHODS}
+        name = imports.label(entry["method"]).partition("#")[0]
+        by_seat |= dict.fromkeys(entry["seats"], (entry["seats"][0], name + departures(common | own)))
+    runs = [(len(list(same)), name) for (_, name), same in groupby(by_seat[seat] for seat in sorted(by_seat))]
+    return " vs ".join(f"{count}×{name}" if count > 1 else name for count, name in runs)
+
+
+def _by_seat(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """With a setting such as model.seat_1.lr for each value in a line-up's entries."""
+    own = {f"model.seat_{x['seats'][0]}.{name}": value for x in _entries(settings) for name, value in x.items()}
+    return {key: value for key, value in settings.items() if key != networks.METHODS} | own
 
 
 def _variant(settings: Mapping[str, Any]) -> str:

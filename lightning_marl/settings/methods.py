@@ -5,10 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from lightning_marl.algorithms.lineup import Lineup
-from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import OptionError, suggestion
-from lightning_marl.settings import catalogue
+from lightning_marl.settings import catalogue, networks
 from lightning_marl.settings.sources import as_setting
 
 # An entry holds a `method`, its `seats`, its options, and those of its schedules, such as "noise.end".
@@ -17,9 +16,8 @@ Methods = Sequence[str | dict[str, object]]
 
 
 def read_methods(methods: Methods) -> list[MethodEntry]:
-    if not methods:
+    if not (methods := _listed(methods)):
         raise OptionError("methods", "must name at least one method.")
-    methods = _listed(methods)
     return [_entry(each) for each in _short_form(methods) or methods]
 
 
@@ -43,12 +41,7 @@ def seat_methods(methods: Methods, game: Game, fixed: Collection[int] = ()) -> l
 
 
 def _listed(methods: Methods) -> Methods:
-    """Python may give the names as one text, as in "gr2,maddpg"."""
-    if isinstance(methods, str):
-        methods = [methods]
-    if len(methods) == 1 and isinstance(methods[0], str):
-        return [name.strip() for name in methods[0].split(",")]
-    return methods
+    return networks.spread_entries(networks.listed_methods(methods), networks.passed)  # type: ignore[no-any-return]
 
 
 def _short_form(methods: Methods) -> list[str]:
@@ -77,6 +70,8 @@ def _entry(given: object) -> MethodEntry:
         if mixture:
             entry = {"mixture": True} | entry
         return {"method": "gr2" if k else "pr2", "k": k} | entry
+    if catalogue.is_reference(name) and _can_join(name):
+        return {"method": name} | entry
     if _plain(name) not in catalogue.entries("alg") or not _can_join(_plain(name)):
         known = [*filter(_can_join, catalogue.entries("alg")), "PR2AC<k>", "PR2ACG<k>"]
         raise OptionError("methods", f"cannot have {name!r}. {suggestion(name, known)}")
@@ -88,5 +83,4 @@ def _plain(name: str) -> str:
 
 
 def _can_join(name: str) -> bool:
-    kind = catalogue.algorithm(name).load()
-    return issubclass(kind, OffPolicy) and not issubclass(kind, Lineup)
+    return not issubclass(catalogue.algorithm(name).load(), Lineup)

@@ -10,7 +10,7 @@ from typing import Any
 
 from lightning_marl import imports
 from lightning_marl.errors import ConfigError
-from lightning_marl.settings.catalogue import Flat, flatten, is_reference
+from lightning_marl.settings.catalogue import Flat, flatten, is_reference, split_names
 from lightning_marl.settings.files import parse_yaml
 from lightning_marl.settings.flags import Flag, Pairs
 from lightning_marl.settings.sources import Source
@@ -27,7 +27,7 @@ def spread(pairs: Iterable[tuple[str, Any]], name: Callable[[Any], Any], prefix:
         found = re.fullmatch(rf"({re.escape(prefix)}(?:{'|'.join(NAMES)}))(\.class_path|\.init_args)?(\..+)?", key)
         option, part, rest = found.groups("") if found else (key, "", "")
         if not found or rest:
-            result.append((option + rest, _spread_entries(value, name) if key == METHODS else value))
+            result.append((option + rest, spread_entries(value, name) if key == METHODS else value))
             continue
         if isinstance(value, Flag) and value.startswith("{"):
             value = parse_yaml(value, f"--{key}")
@@ -60,10 +60,12 @@ def typed(code: Any) -> str:
 
 
 def references(settings: Mapping[str, Any]) -> dict[str, str]:
-    """The user's networks by their settings. One in a line-up's entry has a key such as model.methods.0.network."""
+    """The user's networks by their settings, and a line-up's own classes under keys such as model.methods.0.method."""
     named = {key: settings.get(key) for key in KEYS}
     for place, entry in enumerate(methods if isinstance(methods := settings.get(METHODS), list) else ()):
-        named |= {f"{METHODS}.{place}.{name}": entry.get(name) for name in NAMES if isinstance(entry, Mapping)}
+        if isinstance(entry, Mapping):
+            names = NAMES if str(entry.get("method")).startswith("lightning_marl:") else (*NAMES, "method")
+            named |= {f"{METHODS}.{place}.{name}": entry.get(name) for name in names}
     return {key: str(value) for key, value in named.items() if _is_reference(value)}
 
 
@@ -82,15 +84,31 @@ def without_orphans(settings: Flat) -> Flat:
     return {key: x for key, x in settings.items() if (network := _network_of(key)) is None or settings.get(network)}
 
 
-def _spread_entries(methods: Any, name: Callable[[Any], Any]) -> Any:
-    if not re.search(r"network\b", str(methods)):
-        return methods
+def listed_methods(methods: Any) -> list[Any]:
+    """A line-up's `methods`, which may be a flag's text, one entry, or names such as "gr2,maddpg" in one text."""
     if isinstance(methods, Flag):
         methods = parse_yaml(methods if methods.startswith("[") else f"[{methods}]", f"--{METHODS}")
-    if not isinstance(methods, list | tuple | Mapping):
+    methods = list(methods) if isinstance(methods, list | tuple) else [methods]
+    return split_names(methods[0]) if len(methods) == 1 and isinstance(methods[0], str) else methods
+
+
+def spread_entries(methods: Any, name: Callable[[Any], Any]) -> Any:
+    """With `name` applied to the code of each entry's method and networks. A user's class always gets an entry."""
+
+    def is_code(method: object) -> bool:
+        return isinstance(method, type) or _is_reference(method)
+
+    def spread_entry(given: Any) -> Any:
+        if not (is_code(given) or isinstance(given, Mapping)):
+            return given
+        entry = (
+            dict(spread(flatten(dict(given)).items(), name, "")) if isinstance(given, Mapping) else {"method": given}
+        )
+        return entry | {"method": name(entry["method"])} if is_code(entry.get("method")) else entry
+
+    if not re.search(r"network\b|<class |\w[.:][A-Za-z_]", str(methods)):
         return methods
-    entries = [methods] if isinstance(methods, Mapping) else methods
-    return [dict(spread(flatten(dict(x)).items(), name, "")) if isinstance(x, Mapping) else x for x in entries]
+    return [spread_entry(each) for each in listed_methods(methods)]
 
 
 def _network_of(key: str) -> str | None:

@@ -20,7 +20,9 @@ from lightning_marl.settings.sources import NULLS, Source
 from lightning_marl.upgrade import FORMAT
 
 Paths = str | Path | Sequence[str | Path | Source] | None
+Choice = str | type | Sequence[str | type | Mapping[str, Any]]  # an algorithm, or the methods of a line-up
 CALLBACKS = "callbacks"  # the user's own, each with its class's name as its section
+LINEUP = "lineup"
 # These decide which other options there are, so they are read before the parser is built.
 READ_FIRST = ("format", "algorithm", "game", CALLBACKS, "sampler")
 
@@ -40,7 +42,7 @@ class Request:
 
     def __init__(
         self,
-        algorithm: str | type | None,
+        algorithm: Choice | None,
         game: str | type | None,
         config: Paths,
         overrides: Overrides | Source,
@@ -51,6 +53,10 @@ class Request:
         pairs = [] if isinstance(overrides, Source) else networks.spread(as_pairs(overrides), networks.typed)
         self.flags = [(key, value) for key, value in pairs if key.partition(".")[0] not in READ_FIRST]
         first = {key: value for key, value in pairs if key.partition(".")[0] in READ_FIRST}
+        if (methods := catalogue.lineup_of(algorithm)) is not None:
+            _refuse_two_lineups(overrides.values if isinstance(overrides, Source) else dict(pairs))
+            algorithm = LINEUP
+            given.append(Source("flag", "flag", {networks.METHODS: methods}))
         given.append(overrides if isinstance(overrides, Source) else Source("flag", "flag", first))
         self.sources = [located(each if isinstance(each, Source) else _read(expanded(each))) for each in given]
 
@@ -97,7 +103,11 @@ def _read(path: Path) -> Source:
 def located(source: Source) -> Source:
     """A copy that holds its sampler itself, and whose references hold from any folder."""
     find = networks.typed if source.kind == "flag" else lambda code: imports.reference_to(code, source.folder)
-    values = dict(networks.spread(gather_sampler(source.values, source.folder).items(), find))
+    values = gather_sampler(source.values, source.folder)
+    if (methods := catalogue.lineup_of(values.get("algorithm"))) is not None:
+        _refuse_two_lineups(values)
+        values = values | {"algorithm": LINEUP, networks.METHODS: methods}
+    values = dict(networks.spread(values.items(), find))
     for key in values.keys() & {"algorithm", "game"}:
         values[key] = _class_reference(values[key], source)
     if CALLBACKS in values:
@@ -111,6 +121,11 @@ def located(source: Source) -> Source:
     return replace(source, values=values)
 
 
+def _refuse_two_lineups(settings: Flat) -> None:
+    if networks.METHODS in settings:
+        raise ConfigError(f"{networks.METHODS} is set twice, as the algorithm lists methods too. Name it {LINEUP}.")
+
+
 def _class_reference(name: Any, source: Source) -> Any:
     is_code = isinstance(name, type) or (isinstance(name, str) and catalogue.is_reference(name))
     return _reference(name, source) if is_code else name
@@ -122,7 +137,7 @@ def _reference(code: Any, source: Source) -> Any:
     return imports.named(code) if source.kind == "flag" else imports.reference_to(code, source.folder)
 
 
-def _name(what: str, choice: str | type | None, in_config: object) -> str:
+def _name(what: str, choice: Choice | None, in_config: object) -> str:
     named = catalogue.named(choice)
     if not isinstance(named, str | None):
         raise ConfigError(f"{what} takes a name or a class. Give a built {what} to a Trainer of your own.")

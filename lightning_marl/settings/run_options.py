@@ -7,11 +7,13 @@ from pydantic import Field
 
 from lightning_marl import imports
 from lightning_marl.algorithms.base import MAX_SEEDS
+from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.errors import ConfigError
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.games import add_game
+from lightning_marl.settings.lineup import add_common_options
 from lightning_marl.settings.network_options import add_networks
-from lightning_marl.settings.networks import KEYS, references
+from lightning_marl.settings.networks import KEYS, METHODS, references
 from lightning_marl.settings.opponents import OPPONENTS, SUPPLIED
 from lightning_marl.settings.origin import ORIGIN
 from lightning_marl.settings.request import CALLBACKS, Request, callback_class
@@ -68,6 +70,8 @@ def list_options(request: Request, callbacks: dict[str, Any]) -> OptionTable:
     table |= OF_THE_RUN
     table.refused |= ELSEWHERE
     table.add_class("model", algorithm, skip=SUPPLIED)
+    if issubclass(algorithm, Lineup):
+        add_common_options(table, request.as_written().get(METHODS))
     add_networks(table, request.as_written())
     if request.game:
         add_game(table, catalogue.game(request.game).load())

@@ -16,7 +16,6 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import Logger
 
 from lightning_marl import imports
-from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.files import expanded, write_atomically
@@ -30,8 +29,8 @@ from lightning_marl.settings.cli import Setup
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.flags import Overrides, as_pairs
 from lightning_marl.settings.games import interface
-from lightning_marl.settings.labels import departures, method_label
-from lightning_marl.settings.request import Paths
+from lightning_marl.settings.labels import method_label, short_name
+from lightning_marl.settings.request import Choice, Paths
 from lightning_marl.settings.sources import Source
 from lightning_marl.training.cluster import RankGroup, joined
 from lightning_marl.training.display import DISPLAY, split_display, window_for
@@ -52,7 +51,7 @@ from lightning_marl.upgrade import CHECKPOINT_KEY
 
 
 def fit(
-    algorithm: str | type[Algorithm] | None = None,
+    algorithm: Choice | None = None,
     game: str | type[Game] | None = None,
     *,
     seed: int | None = None,
@@ -69,6 +68,7 @@ def fit(
 
     Args:
         algorithm, game: names, classes, or references such as "my.py:MyGame"; a config file may give them instead.
+            A list of algorithms, such as ["lola", "ippo"], gives each agent its own.
         out: the run folder; by default a new one under runs/.
         auto_resume: if `out` already holds this run, continue it, so that a restarted job can repeat the call.
         weights: a run folder or checkpoint whose networks to start from.
@@ -321,8 +321,7 @@ def _holds_run(folder: RunFolder) -> bool:
 def _new_folder(setup: Setup, out: str | Path | None) -> RunFolder:
     if out is not None and setup.root is not None:
         raise ConfigError("trainer.default_root_dir has no effect: --out names the run's folder.")
-    name = "-".join(imports.label(setup.settings[key]) for key in ("algorithm", "game"))
-    return RunFolder.create(out, expanded(setup.root or "runs") / name)
+    return RunFolder.create(out, expanded(setup.root or "runs") / short_name(flatten(setup.settings)))
 
 
 def _claim(folder: RunFolder, setup: Setup) -> None:
@@ -346,5 +345,5 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
         folder.write_request(setup.digests)
         if setup.presets:
             print(f"Presets: {', '.join(setup.presets)}. See --print_config, or give --preset none.", file=sys.stderr)
-        if departures(settings := flatten(setup.settings)):
-            print(f"Method: {method_label(settings)}.", file=sys.stderr)
+        if (method := method_label(flatten(setup.settings))) != imports.label(setup.settings["algorithm"]):
+            print(f"Method: {method}.", file=sys.stderr)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from lightning_marl.algorithms.lineup import members_of
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.errors import OutOfMemoryError, lacks_memory
 from lightning_marl.functional.capacity import frame_size, require_memory
@@ -28,7 +29,7 @@ def require_run_fits(setup: Setup) -> float:
     steps = model.collector.rollout_steps or (1 if game.is_external else game.episode_steps)
     batch = model.num_envs * steps * frame_size(game.num_agents, observed)
     row = game.num_agents * (2 * (1 if game.one_hot_observations else game.packed_size) + 2)
-    buffer = model.buffer.capacity * row if isinstance(model, OffPolicy) else 0
+    buffer = row * sum(x.buffer.capacity for x in members_of(model) if isinstance(x, OffPolicy) and x.keeps_buffer)
     weights, seeds = sum(each.numel() for each in model.parameters() if each.requires_grad), len(model.seeds)
     return require_memory(
         setup.device_type, trainer["precision"] // 8, weights, seeds * batch // shares, seeds * buffer // shares

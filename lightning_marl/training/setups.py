@@ -9,14 +9,14 @@ from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.cli import Setup
 from lightning_marl.settings.flags import Overrides
 from lightning_marl.settings.opponents import Snapshot
-from lightning_marl.settings.request import Paths, Request
+from lightning_marl.settings.request import Choice, Paths, Request
 from lightning_marl.settings.sources import Source
 from lightning_marl.training.checks import check_trainer
 from lightning_marl.training.trainer import build_trainer
 
 
 def setup_from(
-    algorithm: str | type | None,
+    algorithm: Choice | None,
     game: str | type | None,
     config: Paths,
     overrides: Overrides | Source,

@@ -32,11 +32,16 @@ def upgrade_training_state(model: Any, checkpoint: dict[str, Any]) -> None:
     if OLD_WEIGHTS not in state or not listed or checkpoint.setdefault(OLD_WEIGHTS, False):
         return
     checkpoint[OLD_WEIGHTS] = True
+    curious = "Lineup" in _kinds(model) and model.members[0].curiosity_optimizer is not None
+    common = listed.pop(1)["state"].values() if curious and len(listed) > 1 else ()
     for prefix, learner in _learners(model):
         for name in _old_optimizers(learner):
             if len(listed) == 1:  # The model has other options than the checkpoint, as loading its weights will say.
                 break
-            saved = list(listed.pop(1)["state"].values())  # The first only counts iterations.
+            if prefix and name == "curiosity_optimizer":
+                saved = [{key: _own_modules(model, learner, x) for key, x in each.items()} for each in common]
+            else:
+                saved = list(listed.pop(1)["state"].values())  # The first only counts iterations.
             for old, new in (("exp_avg", "mean"), ("exp_avg_sq", "mean_square"), ("square_avg", "mean_square")):
                 if saved and old in saved[0]:
                     state[f"{prefix}{name}.{new}"] = torch.cat([each[old] for each in saved], -1)
@@ -48,19 +53,32 @@ def upgrade_training_state(model: Any, checkpoint: dict[str, Any]) -> None:
         for memory in (rank["collector"]["copies"] or {}).get("memories", ()):
             if "lstm" in memory:
                 memory["actor"] = memory.pop("lstm")
-        if "OffPolicy" in _kinds(model):
+        if _kinds(model) & {"OffPolicy", "Lineup"}:
             rank["algorithm"]["buffer"] = _buffer(rank["algorithm"]["buffer"], model.game)
+        if "Lineup" in _kinds(model):
+            rank["algorithm"] = {f"seat_{member.seats[0]}": rank["algorithm"] for member in model.members}
 
 
 def upgrade_weights(model: Any, saved: State, prefix: str, *_: object) -> None:
     """A hook of `load_state_dict`."""
     if saved.pop(prefix + OLD_WEIGHTS, None) is None:
         return
+    for name in [name for name in saved if name.startswith(f"{prefix}novelty.") and "Lineup" in _kinds(model)]:
+        value = saved.pop(name)
+        for member in model.members:
+            saved[f"{prefix}seat_{member.seats[0]}.{name.removeprefix(prefix)}"] = _own_modules(model, member, value)
     for own, learner in _learners(model):
         base = prefix + own
         if _kinds(learner) & OPTIMIZERS.keys():
             state = {name.removeprefix(base): saved.pop(name) for name in list(saved) if name.startswith(base)}
             saved.update({base + name: value for name, value in _upgraded(learner, state).items()})
+
+
+def _own_modules(lineup: Any, member: Any, x: Tensor) -> Tensor:
+    """Format 1's line-up had the modules of curiosity: one for each seat, or a joint one that each member now has."""
+    if x.ndim < 2 or x.shape[1] == 1:
+        return x
+    return x[:, [lineup.seats.index(seat) for seat in member.seats]]
 
 
 def _upgraded(learner: Any, state: State) -> State:

@@ -31,12 +31,13 @@ REASONERS = [
     {"method": "gr2", "particles": 6, "particle_stride": 2, "noise.end": None},
     "rommeo",
 ]
+GIVING = [{"method": "lio", "see_gifts": True, "epsilon": 0.1, "epsilon.end": None}, "maddpg"]
 # Settings that change how data is pooled or what is carried over, beside each algorithm as shipped.
 VARIANTS = {
     # With ReLU one of its tiny critics is all but dead, and Adam is unstable where every gradient is near 0.
     "mappo": ("mappo", {"model.activation": "tanh"}),
     # A Q-network waits for its first reward, which a few steps of `coin` do not always bring.
-    **{name: (name, {"game": "spread", "env.actions": "discrete"}) for name in ("iql", "seql")},
+    **{name: (name, {"game": "spread", "env.actions": "discrete"}) for name in ("iql", "seql", "lineup")},
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
     "table": ("lola", {"model.policy": "table", "model.reduction": "episodes"}),
     "zero_sum": ("mavpg", {"model.objective": "zero_sum", "model.solver_reuse": True, "model.tabulate": True}),
@@ -61,6 +62,8 @@ VARIANTS = {
     "rommeo_unequal": ("rommeo", FORCES),
     "one_shot_team": ("ccf", {"game": "max_of_three", "model.rounds": 2}),
     "reasoning_lineup": ("lineup", {"game": "adversary", "env.horizon": 6, "model.methods": REASONERS}),
+    "shaping_lineup": ("lineup", {"game": "ipd", "model.methods": ["iql", "lola_dice"], "model.rollout_steps": None}),
+    "giving_lineup": ("lineup", {"game": "ipd", "model.methods": GIVING, "model.rollout_steps": None}),
     "rnd_raw_units": ("iql", {"model.curiosity": "rnd", "model.input_norm": "none", "model.reward_scale": 1}),
     "joint_count": ("iql", {"model.curiosity": "count", "model.joint_curiosity": True}),
     "lio_three": ("lio", THREE_IN_A_ROOM),

@@ -41,7 +41,8 @@ def test_the_weights_of_every_seed_and_agent_move(case):
     moving = [name for name, weights in after.named_parameters() if weights.requires_grad or name.startswith("target_")]
     assert moving
     for name in moving:
-        assert (before.get_parameter(name) != after.get_parameter(name)).any(-1).all(), name
+        moved = (before.get_parameter(name) != after.get_parameter(name)).any(-1)
+        assert (moved[:, :1] if name.startswith("seat_0.gifts") else moved).all(), name  # Its recipient gives nothing.
     assert not after.diverged.any()
 
 
@@ -79,7 +80,7 @@ def test_every_tensor_is_made_on_the_models_device(case):
 @every_case
 def test_evaluation_and_logging_do_not_alter_training(case):
     # The bare loop has no callbacks, so it has no schedules either.
-    constant = {f"{name}.end": None for name in algorithm_class(CASES[case][0]).schedulable}
+    constant = {f"{name.partition('/')[0]}.end": None for name in trained(case, **ALONE).schedulable}
     often = {"evaluation.every": 1, "trainer.log_every_n_steps": 1, "checkpoint.every": 2, "trainer.max_steps": STEPS}
     watched = fit(case, **constant | often | ALONE)
     assert_close(saved_state(watched), dict(trained(case, **ALONE).state_dict()), rtol=0, atol=0)

@@ -56,7 +56,7 @@ def expected_refusal(algorithm, name):
     if not isinstance(game.action_spaces[0], algorithm_class(algorithm).action_kinds):
         return f"cannot learn this game's {'discrete' if game.discrete else 'continuous'} actions"
     unbounded = not (game.discrete or game.action_spaces[0].bounded)
-    if unbounded and issubclass(algorithm_class(algorithm), OffPolicy):
+    if unbounded and issubclass(algorithm_class(algorithm), OffPolicy | lm.Lineup):
         return "needs bounded actions"
     if game.horizon is None and "rollout_steps" not in signature(algorithm_class(algorithm)).options:
         return "learns from whole episodes"

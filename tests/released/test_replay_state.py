@@ -58,7 +58,7 @@ def check_rows(model, saved):
 
 def check_optimizers(model, raw):
     """Wherever a weight has moved to, its moments are with it."""
-    ours = [model.curiosity_optimizer] if model.curiosity_optimizer else []
+    ours = [model.curiosity_optimizer] if getattr(model, "curiosity_optimizer", None) else []
     for _, learner in learners(model):
         ours += [getattr(learner, OPTIMIZERS.get(name, f"{name}_optimizer")) for name in INPUTS[type(learner)]]
     old_names = {id(weights): name.replace(".network.", ".") for name, weights in model.named_parameters()}
@@ -131,9 +131,9 @@ def check_networks(prefix, learner, state):
 
 
 def check_state(model, raw, rank=0):
-    check_rows(model, raw[CHECKPOINT_KEY]["ranks"][rank]["algorithm"]["buffer"])
     check_optimizers(model, raw)
     for prefix, learner in learners(model):
+        check_rows(learner, raw[CHECKPOINT_KEY]["ranks"][rank]["algorithm"]["buffer"])
         check_networks(prefix, learner, raw["state_dict"])
 
 
@@ -146,7 +146,7 @@ def test_a_loaded_run_holds_what_was_saved(name, monkeypatch):
     model = lm.Algorithm.load_from_checkpoint(path)
     model.on_load_checkpoint(upgraded)
     ranks = upgraded[CHECKPOINT_KEY]["ranks"]
-    model.buffer.capacity //= len(ranks)
+    learners(model)[0][1].buffer.capacity //= len(ranks)
     for rank, state in enumerate(ranks):
         model.load_process_state(state["algorithm"])
         check_state(model, raw, rank)

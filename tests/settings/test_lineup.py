@@ -86,9 +86,11 @@ def test_members_that_share_out_maddpgs_networks_learn_as_it_does():
     whole = lm.MADDPG(uneven_game(), updates_per_step=1, **SMALL | RAW | options).double()
     split = lineup([{"method": "maddpg", "seats": seats, **options} for seats in ([0, 2], [1])], updates_per_step=1)
     for member in split.members:
+        member.stream = whole.stream  # They then draw the same samples.
         for name, weights in member.named_parameters():
             weights.data.copy_(whole.get_parameter(name)[:, list(member.seats)])
-    train(whole, 4), train(split, 4)
+    for _ in range(4):
+        train(split, 1), train(whole, 1)
     for member in split.members:
         for name, weights in member.named_parameters():
             assert_close(weights, whole.get_parameter(name)[:, list(member.seats)])
@@ -195,7 +197,7 @@ def test_a_line_up_starts_from_the_weights_of_a_like_one():
     [
         ("PR2AC_MADDPG", {}, r"cannot have 'PR2AC'.*gr2.*PR2AC<k>"),
         ("PR2ACG1", {}, "a mixture needs two levels"),
-        ("lola,ddpg", {}, "cannot have 'lola'"),
+        ("pg,ddpg", {}, "cannot seat pg: Reinforce cannot learn this game's continuous actions"),
         ("lineup", {}, "cannot have 'lineup'"),
         ("[]", {}, "at least one method"),
         ("DDPG_DDPG_DDPG", {}, "one method, two, or one for each of 10 agents; got 3"),
@@ -205,7 +207,11 @@ def test_a_line_up_starts_from_the_weights_of_a_like_one():
         ("[{method: gr2, kk: 3}]", {}, r"kk\. Did you mean k\?"),
         ("[{method: gr2, k: deep}]", {}, "gr2: k "),
         ("[{method: gr2, mu: 3}]", {}, r"model\.methods\.mu "),
-        ("[{method: gr2, batch_size: 3}]", {}, "batch_size"),
+        ("[{method: gr2, num_envs: 3}]", {}, "num_envs is the same for all seats"),
+        ("lola_dice,ddpg", {"model.rollout_steps": "2"}, "lola_dice: it needs rollout_steps null"),
+        ("ippo,ddpg", {"model.opponent_lr": "0.1"}, r"model\.opponent_lr "),
+        ("ippo,ddpg", {"model.k": "2"}, r"no option model\.k"),
+        ("ippo,ddpg", {"lr.shape": "cosine"}, r"lr\.shape "),
         ("[{method: pr2, mixture: false}]", {}, r"model\.methods\.mixture "),
         ("[{method: gr2, alpha.shape: cosine}]", {}, r"alpha\.shape .*alpha\.end"),
         ("[{method: gr2, alpha: {end: 0}}]", {}, r"gr2: alpha\.end "),

@@ -30,12 +30,14 @@ class Ledger(nn.Module):
         for giver in givers or ():
             if giver >= game.num_agents:
                 raise OptionError("givers", f"cannot include {giver}: the agents are 0 to {game.num_agents - 1}.")
-            if giver not in learner.seats:
-                raise OptionError("givers", f"cannot include {giver}, which is a fixed opponent.")
+            if giver not in learner.own_seats:
+                raise OptionError("givers", f"cannot include {giver}, which is an opponent.")
         chosen = (game.givers or learner.seats) if givers is None else givers
-        gives = torch.tensor([seat in chosen for seat in learner.seats])
+        gives = torch.tensor([seat in chosen and seat in learner.own_seats for seat in learner.seats])
         if not gives.any():
-            raise OptionError("givers", "must name a learning agent. For no gifts, use pg or actor_critic.")
+            raise OptionError(
+                "givers", "must name an agent that this method plays. For no gifts, use pg or actor_critic."
+            )
         self._reward_unit = [learner.reward_unit]  # In a list it is no child, which a checkpoint would hold twice.
         self.shown = game.shows_gifts if shown is None else shown
         self.allowed: Tensor = nn.Buffer(gives[:, None] & ~torch.eye(seats, dtype=torch.bool), persistent=False)

@@ -75,6 +75,8 @@ class Transitions(Lazy):
         rewards = rewards.contiguous()
         terminations = by_agent(batch["next", "terminated"]).expand_as(rewards)
         steps = cls(learner.seats, learner.processes, observations, actions, rewards, next_observations, terminations)
+        if (stored := following.get("action", None)) is not None:
+            steps.next_actions = by_agent(one_hot(stored, game.action_size) if game.discrete else stored).to(actions)
         if (legal := now.get("action_mask", None)) is not None:
             steps.legal, steps.next_legal = by_agent(legal), by_agent(following["action_mask"])
         if (present := now.get("mask", None)) is not None:

@@ -20,6 +20,7 @@ from tests.toys import train, train_and_log
 REPLAY = SMALL | {"warmup_frames": 20, "seeds": 2}
 GIFTS = {"hidden": [6], "activation": "tanh", "num_envs": 6, "lr": 0.1, "seeds": 2}
 LEARNED = {"curiosity_hidden": 32, "curiosity_features": 4}
+SMOOTH = LEARNED | {"activation": "tanh"}  # Rounding decides on which side of a ReLU's kink a bias of 0 lies.
 IN_GAME_UNITS = ("train/return/", "train/bonus", "train/abs_reward", "train/given", "train/received", "train/inequity")
 
 
@@ -60,7 +61,7 @@ def assert_same_in_other_units(build, logged):
         (lm.MADDPG, True, {"curiosity": "icm", **LEARNED}),
         (lm.MASAC, False, {"reward_mode": "sparse", "sparse_every": 2}),
         (lm.GR2, False, FEW),
-        (lm.Lineup, False, {"methods": ["rommeo", "ddpg", {"method": "masql", **FEW}], "curiosity": "rnd", **LEARNED}),
+        (lm.Lineup, False, {"methods": ["rommeo", "ddpg", {"method": "masql", **FEW}], "curiosity": "rnd", **SMOOTH}),
     ],
 )
 def test_a_replay_run_is_the_same_in_other_units(kind, discrete, options):

@@ -1,13 +1,14 @@
 """Compiling the rollouts and updates of training."""
 
 import sys
+from contextlib import ExitStack
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_only, rank_zero_warn
 from torch import Tensor
 
-from lightning_marl.training.compiler import Compiler, refuse
+from lightning_marl.training.compiler import Compiler, configured, refuse
 
 from .base import AlgorithmCallback
 from .schedule import Schedule
@@ -25,6 +26,7 @@ class Compiling(AlgorithmCallback):
     def __init__(self, required: bool = True) -> None:
         self.required = required
         self._eager: set[str] = set()
+        self._settings = ExitStack()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         algorithm = self.algorithm
@@ -33,10 +35,15 @@ class Compiling(AlgorithmCallback):
             compiler.eager = self._eager
         moved = (each.target for each in trainer.callbacks if isinstance(each, Schedule))  # type: ignore[attr-defined]
         compiler.scheduled = [(owner, name) for owner, name in moved if not isinstance(getattr(owner, name), Tensor)]
+        self._settings.enter_context(configured())
         rank_zero_only(print)(BEGUN, file=sys.stderr)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        self.algorithm.collector.compiler = None
+    def on_train_end(self, *_: Any) -> None:
+        self._settings.close()
+        if hasattr(self, "algorithm"):
+            self.algorithm.collector.compiler = None
+
+    on_exception = on_train_end
 
     def state_dict(self) -> dict[str, Any]:
         return {"eager": sorted(self._eager)}

@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.minibatches import Minibatches, ratio_metrics
+from lightning_marl.algorithms.parts.minibatches import Minibatch, Minibatches, ratio_metrics
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.parts.second_order import MaxCorrection, bound_correction, correction_limit
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
@@ -65,31 +65,28 @@ class AdvantageAlignment(PolicyGradient):
 
     def update(self, batch: TensorDictBase) -> Metrics:
         rollout, before = self.observe(batch), self.actor.weights.detach().clone()
-        target, weight, advantages, old_log_prob, metrics = self.prepare(rollout)
-        for update, (part, envs) in enumerate(self.minibatches.of(rollout, self.rollout)):
-            if update:
-                self.fit_critic(part, target[envs])
-            gradient, log_ratio, correction = self.step(part, weight[envs], advantages[:, *envs], old_log_prob[envs])
+        fixed, metrics = self.prepare(rollout)
+        for part in self.minibatches.of(rollout, self.rollout):
+            gradient, log_ratio, correction = self.step(part, fixed)
         metrics |= correction | self.norms(gradient, self.actor.weights.detach() - before)
         return metrics | ratio_metrics(part, log_ratio, self.clip_range)
 
     @compiled
-    def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor, Tensor, Metrics]:
-        """What stays fixed over the steps. The advantages are the plain ones and the aligned ones, stacked."""
+    def prepare(self, rollout: Rollout) -> tuple[Tensor, Metrics]:
+        """What stays fixed over the steps, stacked: the critics' targets, weights, log π_old and both advantages."""
         advantage, target, metrics = self.advantages(rollout)
         own = self.objective_advantage(rollout, advantage)
-        advantages = torch.stack([own, self.aligned(rollout, own)])
         with torch.no_grad():
             log_prob, entropy = rollout.scores(self.actor)
-        self.fit_critic(rollout, target)
-        weight = self.minibatches.count * self.step_weights(rollout)
-        return target, weight, advantages, log_prob, metrics | {"train/entropy": rollout.mean(entropy)}
+        weight = (self.minibatches.count * self.step_weights(rollout)).expand_as(advantage)
+        fixed = torch.stack([target, weight, log_prob, own, self.aligned(rollout, own)])
+        return fixed, metrics | {"train/entropy": rollout.mean(entropy)}
 
     @compiled
-    def step(
-        self, part: Rollout, weight: Tensor, advantages: Tensor, old_log_prob: Tensor
-    ) -> tuple[Tensor, Tensor, Metrics]:
-        """One step of the policies on a minibatch. Returns the gradient, the log of the ratios, and the term's size."""
+    def step(self, minibatch: Minibatch, fixed: Tensor) -> tuple[Tensor, Tensor, Metrics]:
+        """One step of the critics and the policies. Returns the gradient, the log of the ratios, and the term's size."""
+        part, (target, weight, old_log_prob, *advantages) = minibatch.rollout, minibatch.take(fixed)
+        self.fit_critic(part, target)
         log_prob, entropy = part.scores(self.actor)
         log_ratio = (log_prob - old_log_prob).masked_fill(~part.valid, 0)
         bonus, gradients = self.entropy_bonus(weight, entropy).sum(), []

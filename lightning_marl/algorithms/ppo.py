@@ -8,7 +8,7 @@ from tensordict import TensorDictBase
 from torch import Tensor
 
 from lightning_marl.algorithms.base import Metrics
-from lightning_marl.algorithms.parts.minibatches import Minibatches, ratio_metrics
+from lightning_marl.algorithms.parts.minibatches import Minibatch, Minibatches, ratio_metrics
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.envs.game import Game
@@ -53,28 +53,27 @@ class PPO(PolicyGradient):
 
     def update(self, batch: TensorDictBase) -> Metrics:
         rollout, before = self.observe(batch), self.actor.weights.detach().clone()
-        target, weight, advantage, old_log_prob, metrics = self.prepare(rollout)
-        for update, (part, envs) in enumerate(self.minibatches.of(rollout, self.rollout)):
-            if update:
-                self.fit_critic(part, target[envs])
-            gradient, log_ratio = self.step(part, weight[envs], advantage[envs], old_log_prob[envs])
+        fixed, metrics = self.prepare(rollout)
+        for part in self.minibatches.of(rollout, self.rollout):
+            gradient, log_ratio = self.step(part, fixed)
         metrics |= self.norms(gradient, self.actor.weights.detach() - before)
         return metrics | ratio_metrics(part, log_ratio, self.clip_range)
 
     @compiled
-    def prepare(self, rollout: Rollout) -> tuple[Tensor, Tensor, Tensor, Tensor, Metrics]:
-        """What stays fixed over the steps. The critics take their first step on the whole batch."""
+    def prepare(self, rollout: Rollout) -> tuple[Tensor, Metrics]:
+        """What stays fixed over the steps, stacked: the critics' targets, weights, advantages and log π_old."""
         advantage, target, metrics = self.advantages(rollout)
-        advantage = self.objective_advantage(rollout, advantage)
         with torch.no_grad():
             log_prob, entropy = rollout.scores(self.actor)
-        self.fit_critic(rollout, target)
-        weight = self.minibatches.count * self.step_weights(rollout)
-        return target, weight, advantage, log_prob, metrics | {"train/entropy": rollout.mean(entropy)}
+        weight = (self.minibatches.count * self.step_weights(rollout)).expand_as(advantage)
+        fixed = torch.stack([target, weight, self.objective_advantage(rollout, advantage), log_prob])
+        return fixed, metrics | {"train/entropy": rollout.mean(entropy)}
 
     @compiled
-    def step(self, part: Rollout, weight: Tensor, advantage: Tensor, old_log_prob: Tensor) -> tuple[Tensor, Tensor]:
-        """One step of the policies on a minibatch. Returns the gradient, and the log of the ratios before it."""
+    def step(self, minibatch: Minibatch, fixed: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of the critics and the policies. Returns the gradient, and the log of the ratios before it."""
+        part, (target, weight, advantage, old_log_prob) = minibatch.rollout, minibatch.take(fixed)
+        self.fit_critic(part, target)
         log_prob, entropy = part.scores(self.actor)
         log_ratio = (log_prob - old_log_prob).masked_fill(~part.valid, 0)
         objective = (weight * self.surrogate(log_ratio.exp(), advantage)).sum((2, 3))

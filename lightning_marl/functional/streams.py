@@ -9,6 +9,7 @@ from torch import Tensor
 
 # Finite, so that a row without a legal action gives no NaN.
 ILLEGAL_LOGIT = -1e9
+FEW_ACTIONS = 8
 GOLDEN_GAMMA = 0x9E3779B97F4A7C15 - 2**64
 
 
@@ -63,7 +64,11 @@ def choose(noise: Tensor, options: int | Tensor) -> Tensor:
 
 def thresholds(probabilities: Tensor) -> Tensor:
     """The cumulative probabilities that `sample` compares with: `[..., A]` to `[..., A - 1]`."""
-    cumulative = probabilities.cumsum(-1)
+    if torch.compiler.is_compiling() and probabilities.shape[-1] <= FEW_ACTIONS:  # `cumsum` cannot be fused.
+        places = torch.arange(probabilities.shape[-1], device=probabilities.device)
+        cumulative = (probabilities[..., None, :] * (places <= places[:, None])).sum(-1)
+    else:
+        cumulative = probabilities.cumsum(-1)
     # Dividing by the total keeps rounding from reaching a last action of probability 0.
     return cumulative[..., :-1] / cumulative[..., -1:]
 

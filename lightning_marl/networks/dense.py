@@ -8,6 +8,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from lightning_marl.functional.capacity import require_memory
 from lightning_marl.functional.streams import Stream, normal
@@ -92,7 +93,10 @@ class MLP(Network):
                 if is_trained and self.dropout is not None:
                     y = self.dropout(y)
             matrix, *bias = parameters[layer : layer + 2]
-            y = torch.baddbmm(bias[0], matrix.mT, y) if bias else torch.bmm(matrix.mT, y)
+            if bias and not is_compiling():
+                y = torch.baddbmm(bias[0], matrix.mT, y)
+            else:  # Compiled, the sum fuses with the activation.
+                y = sum(bias, torch.bmm(matrix.mT, y))
         return y.view(seeds, agents, -1, samples).mT, None
 
 

@@ -21,6 +21,7 @@ from lightning_marl.functional.compiling import Lazy
 MAX_GRAPHS = 6  # for one function of one object, and one shape of batch
 # These integers change between calls, so graphs must not be specific to their values.
 COUNTERS = r".*\.iteration,L\['options'\]\['update'\]"
+OPTIONS = {"compile_threads": 1, "size_asserts": False} | eval(os.environ.get("OPT", "{}"))
 Function = Callable[..., Any]
 
 
@@ -42,11 +43,11 @@ class Compiler:
         self.eager: set[str] = set()
         self.scheduled: Sequence[tuple[object, str]] = ()
         self._graphs: dict[tuple[object, ...], Function] = {}
-        self._how: dict[str, Any] = {"backend": backend}
+        self._backend, self._options = backend, dict[str, Any]()
         if backend == "inductor":
             # A wrapper in C++ saves a quarter of a small graph's time. Each graph is then one file, for one compiler.
-            options = {"triton.cudagraphs": True} if self._uses_cuda_graphs else {"cpp_wrapper": True}
-            self._how["options"] = options | {"compile_threads": 1, "cpp_cache_precompile_headers": _use_own_folders()}
+            self._options |= {"triton.cudagraphs": True} if self._uses_cuda_graphs else {"cpp_wrapper": True}
+            self._options |= OPTIONS | {"cpp_cache_precompile_headers": _use_own_folders()}
 
     def __call__(self, function: Function, arguments: tuple[Any, ...], options: Mapping[str, Any]) -> Any:
         name, shapes = function.__qualname__, tuple(each.shape for each in arguments if isinstance(each, Lazy))
@@ -55,10 +56,11 @@ class Compiler:
         owner = getattr(function, "__self__", arguments[0])
         key = name, shapes, id(owner) if isinstance(owner, torch.nn.Module) else None
         if key not in self._graphs:
-            limits: dict[str, Any] = {"recompile_limit": MAX_GRAPHS, "isolate_recompiles": True}
-            self._graphs[key] = torch.compile(_whole, fullgraph=True, dynamic=False, **limits, **self._how)
+            how: dict[str, Any] = {"backend": self._backend, "options": self._options or None}
+            how |= {"recompile_limit": MAX_GRAPHS, "isolate_recompiles": True}
+            self._graphs[key] = torch.compile(_whole, fullgraph=True, dynamic=False, **how)
         try:
-            with self._configured():
+            with self._numbers_as_tensors():
                 result = self._graphs[key](function, arguments, options)
         except (TorchDynamoException, FailOnRecompileLimitHit) as error:  # Both come before anything has run.
             self._on_failure(name, _explained(error))
@@ -68,19 +70,25 @@ class Compiler:
         return function(*arguments, **options)
 
     @contextmanager
-    def _configured(self) -> Iterator[None]:
+    def _numbers_as_tensors(self) -> Iterator[None]:
         numbers = [(vars(owner), name, getattr(owner, name)) for owner, name in self.scheduled]
         try:
             for attributes, name, number in numbers:
                 attributes[name] = torch.tensor(number, dtype=torch.float64, device="cpu")
-            with (
-                torch._dynamo.config.patch(trace_autograd_ops=True, accumulated_recompile_limit=2**20),
-                torch.compiler.config.patch(dynamic_sources=COUNTERS),
-            ):
-                yield
+            yield
         finally:
             for attributes, name, number in numbers:
                 attributes[name] = number
+
+
+@contextmanager
+def configured() -> Iterator[None]:
+    """PyTorch's settings, which must hold while a `Compiler` is used."""
+    with (
+        torch._dynamo.config.patch(trace_autograd_ops=True, accumulated_recompile_limit=2**20),
+        torch.compiler.config.patch(dynamic_sources=COUNTERS),
+    ):
+        yield
 
 
 def refuse(name: str, reason: str) -> None:

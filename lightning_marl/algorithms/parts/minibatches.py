@@ -1,14 +1,36 @@
 """Several steps on one batch, as PPO takes them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
+import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from lightning_marl.algorithms.parts.rollout import Rollout
 from lightning_marl.errors import OptionError
+from lightning_marl.functional.compiling import Lazy, cached, compiled
 
-Index = tuple[slice, slice, slice]
+Reader = Callable[[TensorDictBase], Rollout]
+# A rollout never reads these entries of a batch.
+UNREAD = "done", "terminated", "truncated", ("next", "events"), ("next", "truncated"), ("collector", "traj_ids")
+
+
+class Minibatch(Lazy):
+    """Some environments of a rollout. Their indices are a tensor, so that one graph serves all minibatches."""
+
+    def __init__(self, whole: Rollout, read: Reader, envs: Tensor | None) -> None:
+        self._whole, self._read, self._envs, self.shape = whole, read, envs, whole.shape
+
+    @cached
+    def rollout(self) -> Rollout:
+        if self._envs is None:
+            return self._whole.copy() if is_compiling() else self._whole
+        return self._read(self._whole.batch.exclude(*UNREAD)[:, self._envs])
+
+    def take(self, x: Tensor) -> Tensor:
+        """Its part of `[..., env, time]`."""
+        return x if self._envs is None else x.index_select(-2, self._envs)
 
 
 class Minibatches:
@@ -18,15 +40,15 @@ class Minibatches:
         self._too_many = count > min(updates, num_envs)
         self.updates, self.count, self._num_envs = updates, 1 if self._too_many else count, num_envs
 
-    def of(self, rollout: Rollout, read: Callable[[TensorDictBase], Rollout]) -> Iterator[tuple[Rollout, Index]]:
-        """Each step's part of the rollout, and the index of that part in tensors `[seed, seat, env, time]`."""
+    def of(self, rollout: Rollout, read: Reader) -> list[Minibatch]:
+        """Each step's part of the rollout."""
         # The environments are independent, so no shuffle is needed. Counted over all processes, environment i
         # belongs to minibatch i mod `count`.
-        first = rollout.processes.rank * rollout.batch.shape[1]
-        groups = [slice((k - first) % self.count, None, self.count) for k in range(self.count)]
-        parts = [rollout] if self.count == 1 else [read(rollout.batch[:, group]) for group in groups]
-        for update in range(self.updates):
-            yield parts[update % self.count], (slice(None), slice(None), groups[update % self.count])
+        envs, device = rollout.batch.shape[1], rollout.reward.device
+        starts = ((k - rollout.processes.rank * envs) % self.count for k in range(self.count))
+        groups = [torch.arange(start, envs, self.count, device=device) for start in starts]
+        parts = [Minibatch(rollout, read, group if self.count > 1 else None) for group in groups]
+        return [parts[update % self.count] for update in range(self.updates)]
 
     def unused_options(self) -> dict[str, str]:
         unused = {}
@@ -41,8 +63,9 @@ class Minibatches:
             raise OptionError("minibatches", f"must be at most the {envs} parallel environments of a process.")
 
 
-def ratio_metrics(rollout: Rollout, log_ratio: Tensor, clip_range: Tensor) -> dict[str, Tensor]:
+@compiled
+def ratio_metrics(part: Minibatch, log_ratio: Tensor, clip_range: Tensor) -> dict[str, Tensor]:
     """How far the policies have moved from those that played the rollout."""
-    excess = log_ratio.detach().expm1()
+    rollout, excess = part.rollout, log_ratio.detach().expm1()
     clipped = excess.abs() > clip_range[..., None]
     return {"optim/kl": rollout.mean(excess - log_ratio.detach()), "optim/clipped_share": rollout.mean(clipped)}

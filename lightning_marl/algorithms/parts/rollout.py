@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn.functional import pad
 
 from lightning_marl.algorithms.base import Algorithm
@@ -67,7 +68,8 @@ class Rollout(Lazy):
             self.own_done = self._per_seat(following["agents", "done"][..., 0])
             self.terminated = self._per_seat(following["agents", "terminated"][..., 0])
             self._acted = self.valid = self._per_seat(present)
-            if (waiting := self._per_seat(following["agents", "waiting"])).any():
+            waiting = self._per_seat(following["agents", "waiting"])
+            if is_compiling() or waiting.any():
                 self._span(Turns(waiting, self.own_done))
             if (learned := batch.get(LEARNED, None)) is not None:
                 self.valid = self.valid & ~self._per_seat(learned)

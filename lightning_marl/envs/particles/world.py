@@ -69,6 +69,8 @@ class World(NamedTuple):
 
 def distances(first: Tensor, second: Tensor) -> Tensor:
     """From each of `[..., m, 2]` to each of `[..., n, 2]`: `[..., m, n]`."""
+    if torch.compiler.is_compiling():  # `cdist` cannot be fused.
+        return (first.unsqueeze(-2) - second.unsqueeze(-3)).square().sum(-1).sqrt()
     return torch.cdist(first, second, compute_mode="donot_use_mm_for_euclid_dist")
 
 

@@ -13,7 +13,6 @@ from tensordict import TensorDictBase
 import lightning_marl as lm
 from benchmarks.turns import Pacer
 from lightning_marl.envs.episodes import advance, restart
-from lightning_marl.envs.table import state_table
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from
 from lightning_marl.training.startup import claim_process
@@ -34,31 +33,16 @@ class Paced(Callback):
         self.pacer.tick(int(batch["collector", "mask"].count_nonzero()))  # reading it also waits for a GPU
 
 
-def no_update(batch: TensorDictBase) -> dict[str, torch.Tensor]:
-    return {}
-
-
-def train(algorithm: str, game: str, overrides: dict[str, Any], learn: bool = True) -> None:
+def train(algorithm: str, game: str, overrides: dict[str, Any]) -> None:
     with tempfile.TemporaryDirectory() as folder, quiet_lightning():
         setup = setup_from(algorithm, game, (), ENDLESS | overrides)
-        if not learn:
-            setup.model.update = no_update  # type: ignore[method-assign]
         build_trainer(setup, Path(folder), [Paced()]).fit(setup.model)
 
 
-def collect(algorithm: str, game: str, overrides: dict[str, Any]) -> None:
-    """The rollouts of such a training."""
-    with quiet_lightning():
-        collector = setup_from(algorithm, game, (), ENDLESS | overrides).model.collector
-    Pacer(WARM_UP).repeat(collector.collect, collector.frames_per_batch)
-
-
 @torch.inference_mode()
-def step(game: str, copies: int, tabulate: bool) -> None:
-    """Uniform play with observations and restarts, on the game's rules or on its state table."""
-    table = state_table(lm.make_game(game)) if tabulate else None
-    played = table or lm.make_game(game)
-    observations = None if table is None else table.observations.contiguous()
+def step(game: str, copies: int) -> None:
+    """Uniform play with observations and restarts."""
+    played = lm.make_game(game)
     state, step_count = played.reset(torch.rand(copies, played.reset_noise)), torch.zeros(copies, dtype=torch.long)
     pacer = Pacer(WARM_UP)
     while True:
@@ -67,7 +51,7 @@ def step(game: str, copies: int, tabulate: bool) -> None:
         state, step_count = taken.outcome.state, taken.step_count.masked_fill(taken.done, 0)
         if taken.done.any():
             state = restart(played, state, taken.done, torch.rand(copies, played.reset_noise))
-        played.observe(state) if observations is None else observations.index_select(0, state["row"])
+        played.observe(state)
         pacer.tick(copies)
 
 

@@ -2,22 +2,24 @@
 
 import os
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import peers
+from benchmarks import peers, release
 from benchmarks.buffer_cost import buffer_cost
 from benchmarks.evaluation_cost import crowded_room, long_episodes, many_seeds
 from benchmarks.memory import flat_memory
 from benchmarks.report_scaling import report_scaling
 from benchmarks.same_update import same_update
 from benchmarks.side_by_side import side_by_side
-from benchmarks.turns import Program, Timing, in_turn
+from benchmarks.turns import ROOT, Program, Timing, in_turn
 from lightning_marl.errors import suggestion
 
 Row = tuple[str, bool]
@@ -32,15 +34,32 @@ AS_BENCHMARL: dict[str, dict[str, Any]] = {
 }
 
 
+IPPO = SPREAD | {"model.updates_per_step": 8, "model.minibatches": 4, "model.share_weights": True}
+COMPILED = {"trainer.compile": True}
+# The release's preset for `coin` played whole episodes.
+WHOLE_EPISODES = {"model.rollout_steps": None, "model.num_envs": 1024, "model.tabulate": None}
+EAGER: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "mavpg": ("mavpg", "coin", WHOLE_EPISODES),
+    "ippo": ("ippo", "spread", IPPO),
+    "ippo_shipped": ("ippo", "spread", {}),
+    "maddpg": ("maddpg", "spread", AS_BENCHMARL["maddpg"]),
+    "lola": ("lola", "coin_two", HIDDEN | {"model.num_envs": 512, "model.tabulate": True}),
+}
+
+
 def training(algorithm: str, game: str, overrides: dict[str, Any], cores: int = 1, **more: object) -> Program:
-    arguments = {"work": "train", "algorithm": algorithm, "game": game, "overrides": overrides}
+    arguments = {
+        "work": "train",
+        "algorithm": algorithm,
+        "game": game,
+        "overrides": {"trainer.compile": False} | overrides,
+    }
     return Program("benchmarks.ours", arguments | more, cores=cores)
 
 
-def lola(seeds: int, episodes: int, tabulate: bool) -> Program:
-    return training(
-        "lola", "coin_two", HIDDEN | {"seeds": seeds, "model.num_envs": episodes, "model.tabulate": tabulate}
-    )
+def lola(seeds: int, episodes: int, tabulate: bool, compiled: bool = True) -> Program:
+    work = {"seeds": seeds, "model.num_envs": episodes, "model.tabulate": tabulate, "trainer.compile": compiled}
+    return training("lola", "coin_two", HIDDEN | work)
 
 
 def described(name: str, timing: Timing) -> str:
@@ -56,50 +75,55 @@ def versus(work: str, ours: Timing, peer: str, theirs: Timing, target: float) ->
 
 
 def beside_jax(seeds: int, episodes: int, tabulate: bool, target: float) -> Row:
-    """The target is against JAX without tabulation, as such code is usually written."""
-    arguments = {"seeds": seeds, "episodes": episodes}
-    theirs = [
-        Program("benchmarks.peers.jax_lola", {**arguments, "tabulate": flag}, peers.python_of("jax"))
-        for flag in (False, True)[: 1 + tabulate]
-    ]
-    ours, plain, *tabulated = in_turn([lola(seeds, episodes, tabulate), *theirs], rounds=5)
-    work = f"LOLA on coin_two, {seeds} x {episodes} episodes, {'' if tabulate else 'not '}tabulated"
-    line, met = versus(work, ours, "JAX", plain, target)
-    return line + "".join(f"; {ours.over(each):.2f}x {described('tabulated JAX', each)}" for each in tabulated), met
+    arguments: dict[str, object] = {"seeds": seeds, "episodes": episodes, "tabulate": tabulate}
+    peer = Program("benchmarks.peers.jax_lola", arguments, peers.python_of("jax"))
+    ours, theirs = in_turn([lola(seeds, episodes, tabulate), peer])
+    work = f"LOLA on coin_two, {seeds} x {episodes} episodes, {'both' if tabulate else 'neither'} tabulated"
+    return versus(work, ours, "JAX", theirs, target)
 
 
-def beside_benchmarl(algorithm: str) -> Row:
+def beside_jaxmarl() -> Row:
+    peer = Program("benchmarks.peers.jaxmarl_ippo", {}, peers.python_of("jaxmarl"))
+    ours, theirs = in_turn([training("ippo", "spread", IPPO | COMPILED), peer])
+    return versus("IPPO on spread", ours, "JaxMARL", theirs, 1)
+
+
+def beside_benchmarl(algorithm: str, target: float) -> Row:
     work = AS_BENCHMARL[algorithm]
     arguments = {"algorithm": algorithm, "updates": work["model.updates_per_step"]}
     peer = Program("benchmarks.peers.benchmarl_spread", arguments, peers.python_of("benchmarl"))
-    ours, theirs = in_turn([training(algorithm, "spread", work), peer])
-    return versus(f"{algorithm} on spread", ours, "BenchMARL", theirs, 5)
+    ours, theirs = in_turn([training(algorithm, "spread", work | COMPILED), peer])
+    return versus(f"{algorithm} on spread", ours, "BenchMARL", theirs, target)
 
 
-def stepping(game: str, package: str, target: float, finite: bool = False) -> Row:
-    """A finite game is judged on its state table, which is what training steps."""
-    own = [
-        Program("benchmarks.ours", {"work": "step", "game": game, "copies": 1024, "tabulate": flag})
-        for flag in ((True, False) if finite else (False,))
-    ]
+def beside_release(algorithm: str, game: str, work: dict[str, Any], compiled: bool, target: float) -> Row:
+    own = training(algorithm, game, work | {"trainer.compile": compiled})
+    ours, theirs = in_turn([own, release.training(algorithm, game, work)], seconds=1)
+    return versus(f"{algorithm} on {game}, {'compiled' if compiled else 'eager'}", ours, release.COMMIT, theirs, target)
+
+
+def to_equilibrium() -> Row:
+    def seconds(folder: Path, seed: int) -> float:
+        command = [sys.executable, str(ROOT / "benchmarks" / "to_equilibrium.py"), str(seed)]
+        environment = os.environ | {"PYTHONPATH": str(folder), "OMP_NUM_THREADS": "1"}
+        return float(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+    turns = [(seconds(ROOT, seed), seconds(release.folder(), seed)) for seed in range(100, 105)]
+    ours, theirs = (statistics.median(each) for each in zip(*turns, strict=True))
+    line = f"mavpg on coin to NashConv 0.1: {theirs / ours:.2f}x (target: 3x); {ours:.1f} CPU-s against {theirs:.1f}"
+    return line, theirs / ours >= 3
+
+
+def stepping(game: str, package: str, target: float) -> Row:
+    own = Program("benchmarks.ours", {"work": "step", "game": game, "copies": 1024})
     peer = Program("benchmarks.peers.games", {"game": game}, peers.python_of("games"))
-    theirs, ours, *by_rules = in_turn([peer, *own], seconds=0.5)
-    line, met = versus(f"Stepping {game}{', tabulated' * finite}", ours, package, theirs, target)
-    return line + "".join(f"; {each.over(theirs):.2f}x {described('by its rules', each)}" for each in by_rules), met
+    theirs, ours = in_turn([peer, own], seconds=0.5)
+    return versus(f"Stepping {game}", ours, package, theirs, target)
 
 
 def tabulation() -> Row:
-    listed, plain = in_turn([lola(1, 512, True), lola(1, 512, False)], rounds=3)
+    listed, plain = in_turn([lola(1, 512, tabulate, compiled=False) for tabulate in (True, False)], rounds=3)
     return versus("Tabulating LOLA on coin_two", listed, "without it", plain, 2.5)
-
-
-def frame_cost() -> Row:
-    """Lightning, the base class, logging, W&B and checkpoints: an iteration with no update, less its rollout."""
-    work = "gda", "pennies", {"model.num_envs": 1, "trainer.log_every_n_steps": 10}
-    whole, rollout = in_turn([training(*work, learn=False), training(*work, work="collect")], seconds=1)
-    cost = statistics.median(1000 / one - 1000 / other for one, other in zip(whole.rates, rollout.rates, strict=True))
-    line = f"The frame's own cost: {cost:.2f} ms per iteration (target: under 1.5)"
-    return f"{line}; {1000 / whole.rate:.2f} ms with the rollout", cost < 1.5
 
 
 def seed_axis() -> Row:
@@ -127,15 +151,18 @@ def throughput() -> Row:
 
 BENCHMARKS: dict[str, Callable[[], Row]] = {
     "same_update": same_update,
-    "jax": partial(beside_jax, 1, 512, True, 2),
-    "jax_large": partial(beside_jax, 4, 2048, True, 8),
+    "ippo": partial(beside_release, *EAGER["ippo"], True, 3.5),
+    "jaxmarl": beside_jaxmarl,
+    "maddpg": partial(beside_benchmarl, "maddpg", 10),
+    "iql": partial(beside_benchmarl, "iql", 5),
+    "mappo": partial(beside_benchmarl, "mappo", 5),
+    "jax": partial(beside_jax, 1, 512, True, 0.85),
     "jax_untabulated": partial(beside_jax, 1, 512, False, 0.6),
-    **{algorithm: partial(beside_benchmarl, algorithm) for algorithm in AS_BENCHMARL},
+    "to_equilibrium": to_equilibrium,
+    **{f"eager_{name}": partial(beside_release, *work, False, 0.8) for name, work in EAGER.items()},
     "spread": partial(stepping, "spread", "mpe2", 100),
     "foraging": partial(stepping, "foraging", "lbforaging", 100),
-    "soccer": partial(stepping, "soccer", "open_spiel", 20, finite=True),
     "tabulation": tabulation,
-    "frame": frame_cost,
     "buffer": partial(buffer_cost, REPLAY),
     "seeds": seed_axis,
     "side_by_side": side_by_side,

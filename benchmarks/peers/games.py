@@ -1,4 +1,4 @@
-"""Uniform play in mpe2, lbforaging and open_spiel, with observations and restarts. Runs in games.txt's environment.
+"""Uniform play in mpe2 and lbforaging, with observations and restarts. Runs in games.txt's environment.
 
 These step one copy at a time, so more copies would cost the same per frame.
 """
@@ -42,25 +42,6 @@ def foraging() -> Step:
     return step
 
 
-def soccer() -> Step:
-    import pyspiel
-
-    game = pyspiel.load_game("markov_soccer")
-    state = None
-
-    def step() -> None:
-        nonlocal state
-        if state is None or state.is_terminal():
-            state = game.new_initial_state()
-            state.apply_action(random.choice(state.chance_outcomes())[0])
-        state.apply_actions([random.randrange(5), random.randrange(5)])
-        state.apply_action(random.randrange(2))  # who moves first
-        state.observation_tensor(0)  # both players see the same
-        state.rewards()
-
-    return step
-
-
 if __name__ == "__main__":
-    step = {"spread": spread, "foraging": foraging, "soccer": soccer}[json.loads(sys.argv[1])["game"]]()
+    step = {"spread": spread, "foraging": foraging}[json.loads(sys.argv[1])["game"]]()
     Pacer(warm_up=2).repeat(lambda: [step() for _ in range(STEPS)], STEPS)

@@ -31,14 +31,14 @@ class Compiler:
     Args:
         on_failure: takes the name of a function that cannot be compiled, and why. Unless it raises, that function runs
             eagerly from then on, and the marked ones that it calls are compiled by themselves.
-        backend: `eager` only traces, and so needs no C++ compiler.
+        backend: as for `torch.compile`. One that only traces needs no C++ compiler.
 
     Attributes:
         eager: the names of the functions that have failed.
         scheduled: owners and names of attributes that are changing numbers. A graph reads them as tensors.
     """
 
-    def __init__(self, device: torch.device, on_failure: Callable[[str, str], None], backend: str = "inductor") -> None:
+    def __init__(self, device: torch.device, on_failure: Callable[[str, str], None], backend: Any = "inductor") -> None:
         self._on_failure, self._uses_cuda_graphs = on_failure, device.type == "cuda" and backend == "inductor"
         self.eager: set[str] = set()
         self.scheduled: Sequence[tuple[object, str]] = ()

@@ -84,7 +84,7 @@ class AdvantageAlignment(PolicyGradient):
 
     @compiled
     def step(self, minibatch: Minibatch, fixed: Tensor) -> tuple[Tensor, Tensor, Metrics]:
-        """One step of the critics and the policies. Returns the gradient, the log of the ratios, and the term's size."""
+        """One step of the critics and the policies. Returns the gradient, the log ratios, and the term's size."""
         part, (target, weight, old_log_prob, *advantages) = minibatch.rollout, minibatch.take(fixed)
         self.fit_critic(part, target)
         log_prob, entropy = part.scores(self.actor)

@@ -21,7 +21,7 @@ from lightning_marl.functional.compiling import Lazy
 MAX_GRAPHS = 6  # for one function of one object, and one shape of batch
 # These integers change between calls, so graphs must not be specific to their values.
 COUNTERS = r".*\.iteration,L\['options'\]\['update'\]"
-OPTIONS = {"compile_threads": 1, "size_asserts": False} | eval(os.environ.get("OPT", "{}"))
+OPTIONS = {"compile_threads": 1, "size_asserts": False}
 Function = Callable[..., Any]
 
 

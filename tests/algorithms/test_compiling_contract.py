@@ -1,5 +1,7 @@
 """Every method traces whole, and a schedule causes no recompiling. Tracing needs no C++ compiler."""
 
+import logging
+
 import pytest
 import torch
 
@@ -19,7 +21,8 @@ CASES = [pytest.param(case, marks=[] if case in QUICK else [pytest.mark.system])
 
 def build(case):
     algorithm, game, overrides = toy_request(case)
-    return setup_from(algorithm, game, (), overrides | {"seeds": 2, "trainer.precision": 32}).model
+    model = setup_from(algorithm, game, (), overrides | {"seeds": 2}).model
+    return model if case in QUICK else model.double()  # In 32 bits, Adam can blow rounding up into whole steps.
 
 
 def iterate(model):
@@ -33,7 +36,8 @@ def iterate(model):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_it_traces_whole_and_once(case):
+def test_it_traces_whole_and_once(case, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.__trace"), "handlers", [])  # With pytest's, all would be logged.
     graphs = []
 
     def counting(graph, inputs):

@@ -55,6 +55,8 @@ def prepare(trainer: Trainer, model: Algorithm, stage: str) -> None:
     for module in model.modules():  # Optimisers and the members of a line-up sum over processes too.
         if isinstance(getattr(module, "processes", None), Processes):
             module.processes = Processes(trainer.global_rank, trainer.world_size)  # type: ignore[assignment]
+    if stage == "fit":
+        model.run_info.device = _device_name(trainer.strategy.root_device)
     model.collector.num_envs = model.num_envs // trainer.world_size
     model.collector.key = ("collect", trainer.global_rank)
     model.collector.batches = trainer.max_steps if trainer.max_steps > 0 else BATCHES_PER_EPOCH
@@ -62,6 +64,11 @@ def prepare(trainer: Trainer, model: Algorithm, stage: str) -> None:
     if trainer.min_steps and trainer.min_epochs == 1:  # Lightning adds this, which would put off any stop
         trainer.fit_loop.min_epochs = 0
     _surround_callbacks(trainer, model, stage)
+
+
+def _device_name(device: torch.device) -> str:
+    """Without its index, as GPUs of one model compute alike."""
+    return f"cuda ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else device.type
 
 
 def _surround_callbacks(trainer: Trainer, model: Algorithm, stage: str) -> None:

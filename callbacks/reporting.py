@@ -93,10 +93,10 @@ class Measuring(Callback):
         self._reporting, self._rollout_seconds = reporting, 0.0
 
     def on_train_batch_start(self, *_: Any) -> None:
-        self._rollout_seconds = time.perf_counter() - self._reporting.idle_since
+        self._rollout_seconds = self._busy_seconds()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        update_seconds = time.perf_counter() - self._reporting.idle_since
+        update_seconds = self._busy_seconds()
         algorithm, window = self._reporting.algorithm, self._reporting.window
         if algorithm.iteration == 1:
             algorithm.check_metrics(outputs["metrics"])
@@ -109,3 +109,8 @@ class Measuring(Callback):
             self._reporting.add(window.summarise(algorithm))
         if on_rhythm:  # otherwise an extended run would log a shorter window than an unbroken one
             window.clear()
+
+    def _busy_seconds(self) -> float:
+        if (device := self._reporting.algorithm.device).type == "cuda":  # it works on after the calls have returned
+            torch.cuda.synchronize(device)
+        return time.perf_counter() - self._reporting.idle_since

@@ -14,6 +14,7 @@ from lightning_marl.upgrade import CHECKPOINT_KEY
 from .reporting import Reporting
 
 RESTARTED = "Resumed at step {} with new episodes, as the state of an external environment cannot be saved."
+MOVED = "Trained on {} up to step {}, and resumed on {}. Devices round differently, so an unbroken run would differ."
 RESCORED = "The metrics before step {} were evaluated with {}."
 
 
@@ -29,7 +30,7 @@ class Resuming(Callback):
         ranks: list[Any] = [None] * trainer.world_size
         ranks[trainer.global_rank] = own = move_data_to_device(own, torch.device("cpu"))
         if trainer.world_size > 1 and not trainer.interrupted:  # after an error the others may not answer
-            torch.distributed.all_gather_object(ranks, own)
+            torch.distributed.gather_object(own, ranks if trainer.is_global_zero else None, dst=0)
         checkpoint[CHECKPOINT_KEY] = {"ranks": ranks}
 
     def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
@@ -40,7 +41,7 @@ class Resuming(Callback):
             raise RunError(f"the checkpoint resumes on {len(saved['ranks'])} processes, not {trainer.world_size}.")
         algorithm.iteration, info.seconds = saved["iteration"], saved["seconds"]
         if algorithm.iteration:
-            self._note_changes(trainer, saved["settings"])
+            self._note_changes(trainer, saved)
         info.notes = list(dict.fromkeys([*saved["notes"], *info.notes]))
         self._loaded = saved["ranks"][trainer.global_rank]
         algorithm._played.copy_(self._loaded["played"])
@@ -81,13 +82,16 @@ class Resuming(Callback):
             self._load(loaded)
             self._algorithm.load_process_state(loaded["algorithm"])
 
-    def _note_changes(self, trainer: Trainer, earlier: dict[str, Any] | None) -> None:
+    def _note_changes(self, trainer: Trainer, saved: dict[str, Any]) -> None:
         """Say how the resumed run departs from an unbroken one."""
         algorithm, info, step = self._algorithm, self._algorithm.run_info, self._algorithm.iteration
         if algorithm.game.is_external and algorithm.collector.rollout_steps is not None:
             info.notes.append(RESTARTED.format(step))
             rank_zero_warn(info.notes[-1])
-        old, new = ((each or {}).get("evaluation", {}) for each in (earlier, info.settings))
+        if saved.get("device") not in (None, info.device):
+            info.notes.append(MOVED.format(saved["device"], step, info.device))
+            rank_zero_warn(info.notes[-1])
+        old, new = ((each or {}).get("evaluation", {}) for each in (saved["settings"], info.settings))
         changed = [key for key in old if key != "every" and new.get(key, old[key]) != old[key]]
         if changed:
             step += step != trainer.max_steps  # a finished run is evaluated again

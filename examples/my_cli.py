@@ -9,4 +9,4 @@ import lightning_marl as lm
 from lightning_marl.callbacks import Evaluation
 
 if __name__ == "__main__":
-    LightningCLI(lm.MAVPG, trainer_defaults={"devices": 1, "callbacks": [Evaluation(every=10)]})
+    LightningCLI(lm.MAVPG, trainer_defaults={"accelerator": "cpu", "callbacks": [Evaluation(every=10)]})

@@ -15,6 +15,7 @@ class RunInfo:
         scoring: what the evaluation's numbers mean, for the summary.
         evaluation: the options of the Evaluation callback.
         seconds: the time spent collecting and updating, over all resumptions.
+        device: where it trains, as `cpu` or such as `cuda (NVIDIA H100)`; None before training.
         stop_signal: the signal that stopped training, or 0.
         interruptible: whether a copy of the last whole iteration exists, so that the work in hand may be cut short.
     """
@@ -25,5 +26,6 @@ class RunInfo:
     scoring: dict[str, Any] = field(default_factory=dict)
     evaluation: dict[str, Any] = field(default_factory=lambda: {"episodes": 1024, "greedy": None, "exact": None})
     seconds: float = 0.0
+    device: str | None = None
     stop_signal: int = 0
     interruptible: bool = False

@@ -1,47 +1,69 @@
-"""Whole runs on a GPU."""
+"""What a GPU needs, as far as it shows without one. `make gpu-check` does the rest."""
 
 import pytest
 import torch
-from torch.testing import assert_close
+from lightning.pytorch.strategies import SingleDeviceStrategy
 
 import lightning_marl as lm
-from tests.algorithms.contract import CASES, toy_request
-from tests.toys import GAMES, SMALL_COIN, Batches, saved_state, toy_fit
-
-pytestmark = [pytest.mark.system, pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
-ON_GPU = {"trainer.accelerator": "cuda", "trainer.deterministic": True}
-
-
-@pytest.mark.parametrize("case", CASES)
-def test_every_algorithm_trains_and_resumes_there(case):
-    algorithm, game, overrides = toy_request(case)
-    seen, settings = Batches(), overrides | ON_GPU | {"trainer.precision": 32, "trainer.max_steps": 2, "seeds": 2}
-    run = lm.fit(algorithm, game, overrides=settings)
-    run = lm.resume(run.path, overrides={"trainer.max_steps": 3}, callbacks=[seen])
-    assert [batch["agents", "action"].is_cuda for batch in seen.batches] == [True]
-    assert [seed["status"] for seed in run.summary["seeds"]] == ["finished"] * 2
+from lightning_marl.runs.checkpoints import read_checkpoint
+from lightning_marl.training.launcher import loopback_interface
+from lightning_marl.training.strategy import BACKENDS, among_ranks
+from lightning_marl.upgrade import CHECKPOINT_KEY
+from tests.algorithms.contract import toy_algorithm, toy_request
+from tests.toys import plain_trainer, toy_fit, train
 
 
-@pytest.mark.parametrize("game", GAMES)
-def test_every_game_is_played_and_judged_there(game):
-    seen = Batches()
-    short = {"trainer.max_steps": 1, "model.num_envs": 4, "model.rollout_steps": 3, "evaluation.episodes": 2}
-    run = toy_fit("ippo", game, ON_GPU | short, callbacks=[seen])
-    assert seen.batches[0]["next", "agents", "reward"].is_cuda
-    assert run.metrics["eval/team_return"].notna().all()
+def test_episodes_the_buffer_and_opponents_move_with_the_model():
+    algorithm, game, overrides = toy_request("masql")
+    saved = lm.fit(algorithm, game, overrides=overrides | {"trainer.max_steps": 2})
+    model = train(toy_algorithm("masql", **{"opponents.agent_1": str(saved.path)}), 2).to("meta")
+    assert model.collector.collect()["agents", "action"].is_meta
+    assert model.buffer.newest(1)["agents", "action"].is_meta
+    assert (model.collector.collected, len(model.buffer)) == (3, 64)
 
 
-def test_a_resumed_run_equals_the_unbroken_one_there():
-    settings = ON_GPU | SMALL_COIN | {"model.rollout_steps": 4}
-    half = toy_fit("lola", "coin", settings | {"trainer.max_steps": 3})
-    resumed = lm.resume(half.path, overrides={"trainer.max_steps": 6})
-    assert_close(saved_state(resumed), saved_state(toy_fit("lola", "coin", settings)), rtol=0, atol=0)
+def test_the_device_is_recorded_and_resuming_on_another_is_not_silent(recwarn):
+    run = toy_fit("gda", "pennies", {"trainer.max_steps": 1})
+    run = lm.resume(run.path, overrides={"trainer.max_steps": 2})
+    assert run.summary["device"] == "cpu"
+    assert not any("resumed on" in text for text in [*run.summary["notes"], *map(str, recwarn)])
+
+    checkpoint = read_checkpoint(last := run.path / "checkpoints/last.ckpt")
+    assert checkpoint[CHECKPOINT_KEY]["device"] == "cpu"
+    checkpoint[CHECKPOINT_KEY]["device"] = "cuda (Some GPU)"
+    torch.save(checkpoint, last)
+    with pytest.warns(UserWarning, match=r"Some GPU\) up to step 2, and resumed on cpu") as warned:
+        run = lm.resume(run.path, overrides={"trainer.max_steps": 3})
+    assert {str(each.message) for each in warned} & set(run.summary["notes"])
 
 
-def test_fixed_seats_weights_and_figures_work_there():
-    first = toy_fit("gda", "coin", ON_GPU | SMALL_COIN | {"env.num_agents": 3, "recording.plots": True})
-    assert list((first.path / "plots").iterdir())
-    seats = {"env.num_agents": 3, "opponents.agent_0": str(first.path), "opponents.agent_2": "greedy"}
-    assert toy_fit("iql", "coin", ON_GPU | SMALL_COIN | seats).summary["status"] == "finished"
-    warm = toy_fit("gda", "coin", ON_GPU | SMALL_COIN | {"env.num_agents": 3}, weights=first.path)
-    assert warm.evaluate(4)["eval/team_return"].notna().all()
+def test_another_kind_of_accelerator_is_refused_with_a_remedy_that_works():
+    model = lm.GDA(lm.make_game("pennies"))
+    model.trainer = plain_trainer(1, strategy=SingleDeviceStrategy("mps"))
+    with pytest.raises(lm.ConfigError, match="accelerator='cpu'"):
+        model.setup("fit")
+
+
+def test_more_devices_than_gpus_are_refused(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    with pytest.raises(lm.ConfigError, match=r"trainer\.devices.*trainer\.accelerator"):
+        toy_fit(overrides={"trainer.devices": 2, "trainer.accelerator": "auto"})
+
+
+@pytest.mark.parametrize(("device", "fails", "waits"), [("cuda", True, 0), ("cuda", False, 1), ("cpu", True, 1)])
+def test_a_rank_that_failed_does_not_wait_for_nccl_to_shut_down(device, fails, waits, monkeypatch):
+    """The group is gloo's, under the name that it would have on that device."""
+    distributed, shutdowns = torch.distributed, []
+    destroy = distributed.destroy_process_group
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", loopback_interface())
+    distributed.init_process_group("gloo", store=distributed.HashStore(), rank=0, world_size=1)
+    monkeypatch.setattr(distributed, "get_backend", lambda: BACKENDS[device])
+    monkeypatch.setattr(distributed, "destroy_process_group", lambda: shutdowns.append(destroy()))
+    if fails:
+        with pytest.raises(ZeroDivisionError), among_ranks():
+            divmod(1, 0)
+    else:
+        with among_ranks():
+            distributed.barrier()
+    assert (len(shutdowns), distributed.is_initialized()) == (waits, False)

@@ -262,6 +262,17 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
                     f"but must be a tensor of shape [{seeds}] or [{seeds}, {seats}]: [seed] or [seed, seat]."
                 )
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`to`, `cpu` and `cuda` also move what is no parameter or buffer: opponents, episodes and process state."""
+        device = self.diverged.device
+        super()._apply(fn, recurse)
+        for opponent in self.opponents:
+            opponent.to(self.game.device, self.game.dtype)
+        if self.diverged.device != device:
+            self.collector.load_state_dict(self.collector.state_dict())
+            self.load_process_state(move_data_to_device(self.process_state(), torch.device("cpu")))
+        return self
+
     def _by_seat(self, metric: Tensor) -> Tensor:
         """A metric of shared weights, such as their gradient's norm, counts for all who share them."""
         return self.sharing.per_seat(metric) if getattr(metric, "ndim", 0) == 2 else metric
@@ -303,9 +314,8 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         """
         from lightning_marl.runs.loading import load_model
 
-        model = load_model(cls, checkpoint_path, strict is not False, kwargs).to(map_location or "cpu")
-        model.on_fit_start()
-        return model  # type: ignore[return-value]
+        model = load_model(cls, checkpoint_path, strict is not False, kwargs)
+        return model.to(map_location or "cpu")  # type: ignore[return-value]
 
     def setup(self, stage: str) -> None:
         from lightning_marl.callbacks.automatic import prepare  # type: ignore[import-not-found]
@@ -339,12 +349,6 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         if isinstance(batch, TensorDictBase) and not batch.batch_dims:
             return batch.auto_batch_size_(3)
         return batch
-
-    def on_fit_start(self) -> None:
-        for opponent in self.opponents:
-            opponent.to(self.game.device, self.game.dtype)
-
-    on_validation_start = on_test_start = on_fit_start
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         from lightning_marl.runs.loading import describe_model

@@ -14,7 +14,9 @@ MIN_BANDWIDTH = 1e-3
 def kernel(fixed: Tensor, moving: Tensor) -> tuple[Tensor, Tensor]:
     """The radial kernel `[..., fixed, moving]`, and its bandwidth `[..., 1, 1]` by the median rule."""
     squares = torch.cdist(fixed, moving, compute_mode="donot_use_mm_for_euclid_dist").square()
-    median = squares.flatten(-2).median(-1).values[..., None, None]
+    pairs = squares.flatten(-2)
+    # `median` also returns an index, for which CUDA has no deterministic kernel.
+    median = pairs.topk((pairs.shape[-1] + 1) // 2, largest=False, sorted=False).values.amax(-1)[..., None, None]
     bandwidth = (median / math.log(fixed.shape[-2])).clamp_min(MIN_BANDWIDTH)
     return (-squares / bandwidth).exp(), bandwidth
 

@@ -31,6 +31,7 @@ def describe_model(model: Algorithm) -> dict[str, Any]:
         "seeds": list(model.seeds),
         "iteration": model.iteration,
         "seconds": info.seconds,
+        "device": info.device,
         "notes": info.notes,
         "layout": game.layout.to_plain() if isinstance(game, ExternalGame) else None,
     }

@@ -43,6 +43,8 @@ def write_summary(
             **(progress or _logged_progress(metrics)),
             "max_steps": settings.get("trainer", {}).get("max_steps"),
             "evaluated_step": int(evaluated.max()) if len(evaluated) else None,
+            # The launcher of several processes writes this too, and has not trained itself.
+            "device": algorithm.run_info.device or folder.read_summary().get("device"),
             "versions": _versions(),
             "networks": {
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game

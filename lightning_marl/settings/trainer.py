@@ -68,10 +68,13 @@ def settled(trainer: Flat) -> Flat:
     """The values that have several spellings or depend on the machine, in the one form that a run saves."""
     cuda = device_type(trainer["accelerator"]) == "cuda"
     if cuda and not torch.cuda.is_available():
-        raise OptionError("accelerator", f"cannot be '{trainer['accelerator']}': PyTorch finds no GPU. Use 'cpu'.")
+        raise OptionError("accelerator", f"cannot be '{trainer['accelerator']}': PyTorch finds no CUDA GPU. Use 'cpu'.")
     most, devices = torch.cuda.device_count() if cuda else MAX_CPU_PROCESSES, trainer["devices"]
     if devices in ("auto", -1):
         devices = most if cuda else 1
+    if cuda and devices > most:
+        advice = "Lower it, or set trainer.accelerator to cpu, where each process takes a core."
+        raise OptionError("devices", f"cannot be {devices}: PyTorch finds {most} GPU{'s' * (most > 1)}. {advice}")
     if (trainer["min_steps"] or 0) > trainer["max_steps"]:
         raise OptionError("min_steps", f"cannot be above trainer.max_steps, which is {trainer['max_steps']}.")
     return {

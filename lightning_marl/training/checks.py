@@ -23,10 +23,14 @@ def monitors(trainer: Trainer, prefixes: tuple[str, ...] = ("",)) -> list[Any]:
 def check_trainer(trainer: Trainer, model: Algorithm) -> None:
     """`fit` calls this before anything is written, and a plain Trainer as it sets up."""
     processes, device = trainer.world_size, trainer.strategy.root_device
+    if device.type not in ("cpu", "cuda"):  # Statistics are kept in 64 bits, which Apple's GPUs lack.
+        raise OptionError("accelerator", f"must be the CPU or CUDA, not {device.type}. Set accelerator='cpu'.")
     if processes > 1 and not getattr(trainer.strategy, "leaves_module_unwrapped", False):
-        raise ConfigError("several processes need strategy=lightning_marl.ExplicitDDP(); plain DDP would diverge.")
+        raise ConfigError(
+            f"the Trainer has {processes} processes, which would drift apart under plain DDP. "
+            "Give it devices=1, or strategy=lightning_marl.ExplicitDDP()."
+        )
     require_choice("precision", trainer.precision, ("32-true", "64-true"))
-    require_choice("accelerator", device.type, ("cpu", "cuda"))
     _check_monitors(trainer)
     model.check_rollouts()
     for part in (model, model.game, *trainer.callbacks):  # type: ignore[attr-defined]

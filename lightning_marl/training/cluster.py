@@ -17,7 +17,7 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore  # where a t
 
 from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.training.launcher import loopback_interface
-from lightning_marl.training.strategy import TIMEOUT, explaining_lost_ranks
+from lightning_marl.training.strategy import BACKENDS, TIMEOUT, among_ranks
 
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"
@@ -92,11 +92,11 @@ class RankGroup:
         if self._store is not None and device_type == "cuda":
             device = torch.device("cuda", self._local_ranks[self.rank])
             torch.cuda.set_device(device)
-            dist.barrier()
+            self.gather(None)  # none may leave while another still reads from it
             dist.destroy_process_group()
             store = PrefixStore("nccl", self._store)
             dist.init_process_group(
-                "nccl", store=store, rank=self.rank, world_size=self.size, timeout=TIMEOUT, device_id=device
+                BACKENDS["cuda"], store=store, rank=self.rank, world_size=self.size, timeout=TIMEOUT, device_id=device
             )
 
 
@@ -118,12 +118,8 @@ def joined() -> Iterator[RankGroup]:
         raise RunError(
             f"rank {place.rank} of {place.size} did not meet the others at {place.address}:{place.port}: {error}"
         ) from error
-    try:
-        with explaining_lost_ranks():
-            yield RankGroup(place.rank, place.size, place.local_rank, store)
-    finally:
-        if dist.is_initialized():
-            dist.destroy_process_group()
+    with among_ranks():
+        yield RankGroup(place.rank, place.size, place.local_rank, store)
 
 
 def is_first_rank() -> bool:

@@ -20,7 +20,7 @@ from typing import Any
 
 import torch
 
-from lightning_marl.training.strategy import TIMEOUT
+from lightning_marl.training.strategy import BACKENDS, TIMEOUT
 
 STORE_VARIABLE = "LIGHTNING_MARL_STORE"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -72,11 +72,13 @@ def join_ranks(device_type: str) -> None:
     """In a child of `run_ranks`: meet the other ranks, and end if the parent does."""
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     rank, ranks = int(os.environ["LOCAL_RANK"]), int(os.environ["WORLD_SIZE"])
-    if device_type == "cuda":
-        torch.cuda.set_device(rank)
+    device = torch.device("cuda", rank) if device_type == "cuda" else None
+    if device is not None:
+        torch.cuda.set_device(device)
     store = torch.distributed.FileStore(os.environ[STORE_VARIABLE], ranks)  # type: ignore[attr-defined]
-    backend = "nccl" if device_type == "cuda" else "gloo"
-    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks, timeout=TIMEOUT)
+    torch.distributed.init_process_group(
+        BACKENDS[device_type], store=store, rank=rank, world_size=ranks, timeout=TIMEOUT, device_id=device
+    )
 
 
 def loopback_interface() -> str:

@@ -3,8 +3,6 @@
 import sys
 from pathlib import Path
 
-import torch
-
 from lightning_marl.errors import ConfigError, DivergedError, Interrupted, RunError
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.training.fit import start_from_weights, train_here
@@ -12,7 +10,7 @@ from lightning_marl.training.launcher import join_ranks
 from lightning_marl.training.quiet import ready_to_train
 from lightning_marl.training.resuming import prepared_setup
 from lightning_marl.training.startup import claim_process
-from lightning_marl.training.strategy import explaining_lost_ranks
+from lightning_marl.training.strategy import among_ranks
 
 
 def main(path: str, checkpoint: str, window: str) -> int:
@@ -24,7 +22,7 @@ def main(path: str, checkpoint: str, window: str) -> int:
             start_from_weights(setup)
         join_ranks(setup.device_type)
         try:
-            with explaining_lost_ranks():
+            with among_ranks():
                 train_here(setup, folder, start, window=scenes)
         except Interrupted as stop:
             return 128 + stop.signal_number
@@ -33,8 +31,6 @@ def main(path: str, checkpoint: str, window: str) -> int:
         except (ConfigError, RunError) as error:
             print(f"error: {error}", file=sys.stderr)
             return 1
-        finally:
-            torch.distributed.destroy_process_group()
     return 0
 
 

@@ -104,6 +104,4 @@ def _train(algorithm: str, game: str, inherited: Flat, given: Flat, held: dict[s
         setup = setup_from(algorithm, None, [saved], given, held=held)
         train_here(setup, RunFolder(folder), None)
     model = setup.model.cpu()
-    for opponent in model.opponents:
-        opponent.to(model.game.device, model.game.dtype)
     return [model.policy(setup.settings["evaluation"]["greedy"]), *model.opponents]

@@ -1,5 +1,6 @@
 """Data parallelism in which every reduction is explicit."""
 
+import atexit
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -8,10 +9,13 @@ from typing import Any
 import torch
 from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
+from torch.distributed.distributed_c10d import _abort_process_group
 
 from lightning_marl.errors import DivergedError, RunError
 
 TIMEOUT = timedelta(minutes=10)
+# With gloo beside NCCL, Python objects such as a replay buffer's state travel between the hosts and use no GPU memory.
+BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl"}
 
 
 class ExplicitDDP(DDPStrategy):
@@ -25,6 +29,12 @@ class ExplicitDDP(DDPStrategy):
 
     def __init__(self, timeout: timedelta = TIMEOUT, **kwargs: Any) -> None:
         super().__init__(timeout=timeout, **kwargs)
+
+    def setup_distributed(self) -> None:
+        if self.root_device.type == "cuda" and not torch.distributed.is_initialized():
+            self._process_group_backend = self._process_group_backend or BACKENDS["cuda"]
+            atexit.register(leave_ranks)  # Lightning does this only for NCCL alone
+        super().setup_distributed()
 
     def configure_ddp(self) -> None:
         assert self.model is not None
@@ -42,6 +52,8 @@ class ExplicitDDP(DDPStrategy):
     def on_exception(self, exception: BaseException) -> None:
         if isinstance(exception, DivergedError):  # the one error that all ranks raise together
             self.barrier()
+        else:
+            abort_nccl()
 
 
 class JoinedRanks(LightningEnvironment):
@@ -74,12 +86,27 @@ def is_lost_rank(error: BaseException) -> bool:
     return from_gloo or isinstance(error, torch.distributed.DistError)
 
 
+def abort_nccl() -> None:
+    """Drop the process group if it uses NCCL, whose orderly shutdown would wait for ranks that may never come."""
+    if torch.distributed.is_initialized() and "nccl" in torch.distributed.get_backend():
+        _abort_process_group()
+
+
+def leave_ranks() -> None:
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
 @contextmanager
-def explaining_lost_ranks() -> Iterator[None]:
+def among_ranks() -> Iterator[None]:
+    """For the work of a process that has joined the others. It leaves them afterwards, and explains a lost contact."""
     try:
         yield
-    except RuntimeError as error:
+    except BaseException as error:
+        abort_nccl()
         if is_lost_rank(error):
             cause = str(error).partition("\n")[0].rpartition("] ")[2].partition(". ")[0]
             raise LostRankError(f"lost contact with another process of the run: {cause}") from error
         raise
+    finally:
+        leave_ranks()

@@ -59,3 +59,10 @@ def test_free_particles_under_a_flat_critic(space, variance):
         sampler_loss(shuffled, lambda action: 0 * action.sum(-1), 100, space, ALL).backward()
         optimizer.step()
     assert u.detach().tanh().var().item() == pytest.approx(variance, abs=0.03)
+
+
+@pytest.mark.parametrize("moving", [3, 4])
+def test_the_bandwidth_comes_from_the_lower_median(moving):
+    fixed, moving = random(2, 5, 2), random(2, moving, 2)
+    median = (fixed[:, :, None] - moving[:, None]).square().sum(-1).flatten(1).median(-1).values
+    assert_close(kernel(fixed, moving)[1].flatten(), median / torch.tensor(5.0, dtype=torch.float64).log())

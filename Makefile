@@ -9,18 +9,21 @@ make stop-check [ARGS=...]     stops runs at 200 random moments, and checks that
 make lint                      runs ruff, mypy and the check of import layers
 make wheel-check               installs the wheel elsewhere, and runs the README's examples
 make bench [ONLY=NAME]         measures speed
+make gpu-check [ONLY=NAME] [ARGS="--minutes 30"]
+                               tries everything on a GPU, and writes gpu-check.json
 make reproduce [ONLY=NAME]     checks the claims about learning
 make survey [ONLY=NAME]        trains every game of OpenSpiel, PettingZoo and mpe2 for two iterations
 PYTHON=python3.12 picks the interpreter with which a first command creates .venv.
 endef
 
-TARGETS := train help install unity test test-system stop-check lint wheel-check bench reproduce survey
+TARGETS := train help install unity test test-system stop-check lint wheel-check bench gpu-check reproduce survey
 .PHONY: $(TARGETS)
 takes.train := ALG ENV SEED SEEDS ARGS
 takes.test := ARGS
 takes.test-system := ARGS
 takes.stop-check := ARGS
 takes.bench := ONLY
+takes.gpu-check := ONLY ARGS
 takes.reproduce := ONLY
 takes.survey := ONLY
 
@@ -107,6 +110,15 @@ wheel-check: .venv/.dev
 
 bench: .venv/.core
 	$(BIN)/python -m benchmarks.speed $(call given,ONLY)
+
+# A Python that has the dependencies is used as it is, so that this works without a network.
+ifneq ($(filter gpu-check,$(goals)),)
+has_dependencies = $(shell $(1) -m benchmarks.gpu_check.staging 2>/dev/null && echo $(1))
+gpu_python := $(or $(call has_dependencies,$(call given,PYTHON,$(BIN)/python)),$(call has_dependencies,$(PYTHON)))
+endif
+
+gpu-check: $(if $(gpu_python),,.venv/.core)
+	$(or $(gpu_python),$(BIN)/python) -m benchmarks.gpu_check $(call given,ONLY) $(call given,ARGS)
 
 reproduce: .venv/.dev
 	$(BIN)/python -m benchmarks.reproduce $(call given,ONLY)

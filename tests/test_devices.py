@@ -22,6 +22,11 @@ def test_episodes_the_buffer_and_opponents_move_with_the_model():
     assert (model.collector.collected, len(model.buffer)) == (3, 64)
 
 
+def test_a_line_up_moves_with_its_members():
+    model = train(toy_algorithm("reasoning_lineup"), 2).to("meta")
+    assert all(member.buffer.newest(1)["agents", "action"].is_meta for member in model.members)
+
+
 def test_the_device_is_recorded_and_resuming_on_another_is_not_silent(recwarn):
     run = toy_fit("gda", "pennies", {"trainer.max_steps": 1})
     run = lm.resume(run.path, overrides={"trainer.max_steps": 2})

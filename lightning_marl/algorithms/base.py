@@ -270,8 +270,11 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
             opponent.to(self.game.device, self.game.dtype)
         if self.diverged.device != device:
             self.collector.load_state_dict(self.collector.state_dict())
-            self.load_process_state(move_data_to_device(self.process_state(), torch.device("cpu")))
+            self._move_process_state()
         return self
+
+    def _move_process_state(self) -> None:
+        self.load_process_state(move_data_to_device(self.process_state(), torch.device("cpu")))
 
     def _by_seat(self, metric: Tensor) -> Tensor:
         """A metric of shared weights, such as their gradient's norm, counts for all who share them."""

@@ -235,6 +235,9 @@ class Lineup(Algorithm):
         for member in self.members:
             member.load_process_state(state[_seat(member)])
 
+    def _move_process_state(self) -> None:
+        """Each member has moved its own."""
+
     def mark_process_state(self) -> Callable[[], None]:
         marks = [member.mark_process_state() for member in self.members]
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from benchmarks import peers, release
+from benchmarks import commands, peers, release
 from benchmarks.buffer_cost import buffer_cost
 from benchmarks.evaluation_cost import crowded_room, long_episodes, many_seeds
 from benchmarks.memory import flat_memory
@@ -165,6 +165,9 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "tabulation": tabulation,
     "buffer": partial(buffer_cost, REPLAY),
     "seeds": seed_axis,
+    "start_up": commands.start_up,
+    "one_cell": commands.one_cell,
+    "grid": commands.grid,
     "side_by_side": side_by_side,
     "cores_mavpg": partial(second_core, "mavpg", "coin"),
     "cores_maddpg": partial(second_core, "maddpg", "spread"),

@@ -4,7 +4,7 @@ The joint model collects, learns and is evaluated. Each run keeps a model and ca
 folder. They get its rows of every report and checkpoint.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import accumulate
@@ -60,6 +60,13 @@ class Member:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(vars(self)["_joint"].trainer, name)
+
+    def spare_pictures(self, asked: Collection[str]) -> None:
+        """Draw only what the `asked` settings demand. Pictures can cost more than a row's training."""
+        self.recording.plots &= "recording.plots" in asked
+        for each in self.callbacks:
+            if isinstance(each, WeightsAndBiases) and "wandb.gif_frames" not in asked:
+                each.gif_frames = 0
 
     def join(self, joint: Algorithm) -> None:
         self._joint, self.model.trainer = joint, self  # type: ignore[assignment]
@@ -185,7 +192,7 @@ class Members(AlgorithmCallback):
         """A stop cannot wait for the figures of many runs."""
         if len(self._members) > 1 and not self.algorithm.finished:
             for member in self._members:
-                member.recording.plots = False
+                member.spare_pictures(())
 
     def _decide(self, decision: bool, all: bool = True) -> bool:
         with self._unbroken():

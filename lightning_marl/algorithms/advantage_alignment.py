@@ -114,4 +114,4 @@ class AdvantageAlignment(PolicyGradient):
             return mean_past(advantage, rollout.episodes, counted)
         if counted is not None:
             advantage = advantage * counted
-        return self.gamma * discounted_past(advantage, rollout.done, self.gamma)
+        return rollout.gamma * discounted_past(advantage, rollout.done, rollout.gamma)

@@ -89,7 +89,7 @@ class EpisodeLearner(Algorithm):
         super().__init__(game, seed, seeds, opponents, num_envs, None)
         self.lr, self.critic_lr, self.tau = self.per_seat(lr), self.per_seat(critic_lr), self.per_seat(tau)
         self.entropy_coef, self.epsilon = self.per_seat(entropy_coef), self.per_seat(epsilon)
-        self.gamma = game.discount if gamma is None else gamma
+        self.gamma, self.tunable_floats = game.discount if gamma is None else gamma, ("gamma",)
         self.inner_baseline, self.actor_critic, self._tabulate = inner_baseline, actor_critic, tabulate
         self.reward_unit = RewardUnit(reward_scale, seeds, len(self.seats))
         options = policy, network, critic_network, hidden, activation, conv_filters, standardize_observations

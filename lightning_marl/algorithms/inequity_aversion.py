@@ -45,7 +45,7 @@ class InequityAversion(EpisodeLearner):
         if game.num_agents < 2:
             raise ConfigError("inequity aversion needs two or more agents. Use actor_critic.")
         self.envy_coef, self.guilt_coef = self.per_seat(envy_coef), self.per_seat(guilt_coef)
-        self.decay = self.gamma * trace_lambda
+        self.decay, self.tunable_floats = self.gamma * trace_lambda, ()  # The policy takes its decay as one number.
         self.build(context=game.num_agents)
 
     def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:

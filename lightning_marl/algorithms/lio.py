@@ -196,7 +196,7 @@ class LIO(EpisodeLearner):
         if self.cost_norm == "l2":
             cost = first.per_episode(shares.square().sum(2))
         else:
-            cost = first.per_episode(shares.sum(2) * self.gamma ** first.step_count.to(shares.dtype))
+            cost = first.per_episode(shares.sum(2) * first.gamma ** first.step_count.to(shares.dtype))
         surrogate_loss = (slope * gifts).sum((2, 3, 4))  # By the chain rule, it has the loss's gradient in η.
         if self.cost == "joint":
             cost_coef = self.cost_coef[..., 0] if self.adaptive_cost is None else self.adaptive_cost.weight[:, None]

@@ -105,6 +105,7 @@ class OffPolicy(Algorithm):
         count_decay: the score is 1 / max(1, this × √visits).
     """
 
+    tunable_floats = ("gamma",)
     glorot = False  # Whether built-in networks start from Glorot's weights, which give a sampler a wide spread.
     reads_next_actions = False  # Whether `learn` needs every agent's target action in `batch.next`.
     reads_recent = False  # Whether it needs the newest rows of the buffer in `batch.recent`.

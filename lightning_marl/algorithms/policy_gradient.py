@@ -164,6 +164,7 @@ class PolicyGradient(Algorithm):
         self.lr, self.critic_lr = self._learning_rates("lr", lr), self._learning_rates("critic_lr", critic_lr)
         self.entropy_coef, self.gae_lambda = self.per_seat(entropy_coef), self.per_seat(gae_lambda)
         self.gamma = game.discount if gamma is None else gamma
+        self.tunable_floats = () if exact else ("gamma",)
         self.objective, self.reduction, self.critic_target = objective, reduction, critic_target
         self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
         self.trace_decay, self.rms_decay = trace_decay, rms_decay
@@ -342,7 +343,7 @@ class PolicyGradient(Algorithm):
         """Each step's weight in the objective. Summed over steps and processes, it gives the `reduction`."""
         if self.reduction == "steps":
             return rollout.weight_with_absence
-        return rollout.played * torch.pow(self.gamma, rollout.step_count.to(rollout.reward.dtype)) / self.num_envs
+        return rollout.played * torch.pow(rollout.gamma, rollout.step_count.to(rollout.reward.dtype)) / self.num_envs
 
     def entropy_bonus(self, weight: Tensor, entropy: Tensor) -> Tensor:
         """This process's part of each agent's bonus, `[seed, seat]`."""

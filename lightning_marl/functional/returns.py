@@ -57,15 +57,17 @@ def running_sum(x: Tensor, ends: Tensor, earlier: Tensor) -> tuple[Tensor, Tenso
     return sums.movedim(3, 2), sums[..., -1].masked_fill(ends[..., -1], 0)
 
 
-def discounted_returns(reward: Tensor, gamma: float) -> Tensor:
+def discounted_returns(reward: Tensor, gamma: Tensor | float) -> Tensor:
     """G_t = Σ_{l ≥ t} γ^(l − t) r_l for rows that hold one episode each, with the graph of `reward`."""
     time = torch.arange(min(reward.shape[-1], RETURN_BLOCK) + 1, device=reward.device, dtype=reward.dtype)
     discounts = torch.pow(gamma, (time[:, None] - time).clamp_min(0)).tril()
     blocks: list[Tensor] = []
     for block in reversed(reward.split(RETURN_BLOCK, -1)):
         steps = block.shape[-1]
-        returns = block @ discounts[:steps, :steps]
-        blocks.append(returns + blocks[-1][..., :1] * discounts[steps, :steps] if blocks else returns)
+        returns = block @ discounts[..., :steps, :steps]
+        if blocks:
+            returns = returns + (blocks[-1][..., :1] * discounts[..., steps : steps + 1, :steps]).view_as(returns)
+        blocks.append(returns)
     return blocks[0] if len(blocks) == 1 else torch.cat(blocks[::-1], -1)
 
 
@@ -76,7 +78,7 @@ def td_errors(reward: Tensor, value: Tensor, next_value: Tensor, terminated: Ten
     return td_target(reward, next_value, terminated, gamma) - value
 
 
-def gae(errors: Tensor, done: Tensor, gamma: float, gae_lambda: Tensor | float) -> Tensor:
+def gae(errors: Tensor, done: Tensor, gamma: Tensor | float, gae_lambda: Tensor | float) -> Tensor:
     """A_t = δ_t + γλ (1 − done_t) A_{t+1}, without gradient (Schulman et al. 2016)."""
     advantage, carry = errors.detach(), (~done).to(errors.dtype) * (gamma * gae_lambda)
     # Each pass doubles the number of steps that a sum covers, so there is no loop over time.

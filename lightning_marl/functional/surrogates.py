@@ -24,7 +24,7 @@ def dice_coefficients(log_prob: Tensor, advantage: Tensor) -> Tensor:
     return through + Episodes().sum_after(through - (until - joint).exp() * advantage)
 
 
-def discounted_past(advantage: Tensor, done: Tensor, gamma: float) -> Tensor:
+def discounted_past(advantage: Tensor, done: Tensor, gamma: Tensor | float) -> Tensor:
     """Σ_{k < t} γ^(t − k) A_k within the episode."""
     return gae(advantage.flip(-1), done.roll(1, -1).flip(-1), gamma, 1).flip(-1) - advantage
 

@@ -60,6 +60,8 @@ def _open(tasks: Sequence[Task], count: int, locks: ExitStack) -> tuple[list[Any
         setup, folder, checkpoint = locks.enter_context(opened(task.path, *sources))
         model = setup.model.to(float_type(setup.settings["trainer"]["precision"]))
         members.append(Member(setup, folder, checkpoint, shows_progress=not members))
+        if len(tasks) > 1:
+            members[-1].spare_pictures(task.settings)
         setups.append(setup)
         starts.append(checkpoint or {"state_dict": model.state_dict(), CHECKPOINT_KEY: {"seeds": list(model.seeds)}})
     if len({(kinship(setup), start.get("global_step")) for setup, start in zip(setups, starts, strict=True)}) > 1:

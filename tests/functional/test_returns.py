@@ -5,7 +5,13 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 from torchrl.objectives.value.functional import generalized_advantage_estimate
 
-from lightning_marl.functional.returns import Episodes, gae, td_errors
+from lightning_marl.functional.returns import Episodes, discounted_returns, gae, td_errors
+
+
+def test_each_seed_can_have_its_own_discount():
+    reward, gammas = torch.rand(2, 3, 4, 300, dtype=torch.float64), (0.9, 0.99)
+    together = discounted_returns(reward, reward.new_tensor(gammas).view(2, 1, 1, 1))
+    torch.testing.assert_close(together, torch.stack(list(map(discounted_returns, reward, gammas))))
 
 
 def test_a_time_limit_bootstraps_and_termination_does_not():

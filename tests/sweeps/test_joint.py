@@ -31,7 +31,14 @@ WITH_MORE_STATE = [
     "lio_adaptive_uneven",
     "reasoning_lineup",
 ]
-WITH_MORE_STATE += ["own_recurrent_segments", "sparse_standardized", "lio_ac"]
+WITH_MORE_STATE += [
+    "own_recurrent_segments",
+    "sparse_standardized",
+    "lio_ac",
+    "table",
+    "shaping_lineup",
+    "giving_lineup",
+]
 DOUBLE = {"trainer.precision": 64}
 IGNORED = {"seconds", "time/rollout", "time/update", "train_seconds", "wandb", "last_lines", "_batches_that_stepped"}
 
@@ -77,6 +84,7 @@ def test_every_tunable_number_of_every_method_reaches_only_its_own_rows(case):
     names = model.tuned.keys() - model.unused_options().keys()
     # A preset's schedule is off below its end, so values rise where they can.
     other = {f"model.{name}": 0.9 * x if (x := model.option(name)) > 0.8 else 1.1 * x + 1e-4 for name in names}
+    other = other or {"model.lr": 0.002, "model.gamma": 0.9}  # A line-up passes these to its members.
     for steps in (3, 5):  # The second round joins the cells' checkpoints.
         budget, cells = {"trainer.max_steps": steps}, []
         pinned = {
@@ -102,6 +110,15 @@ def test_each_cell_follows_its_own_schedule_against_its_seeds_saved_opponent():
     assert_same_run(cells[1].task.path, toy_fit("gda", "pennies", common | {"lr.end": 0.9}, seeds=2))
     assert lm.load(cells[0].task.path).metrics["schedule/lr"].iloc[-1] == pytest.approx(0.4 - 0.3 * 4.5 / 6)
     assert lm.load(cells[1].task.path / "checkpoints/step_3.ckpt").config["lr"]["end"] == 0.9
+
+
+def test_joined_cells_draw_their_figures_on_request(blank_figures):
+    cells = cells_of({"recording.plots": True}, grid={"model.lr": [0.1, 0.2]})
+    del cells[0].task.settings["recording.plots"]
+    lead([cell.task for cell in cells], Lockstep())
+    assert [(cell.task.path / "plots").exists() for cell in cells] == [False, True]
+    with pytest.warns(UserWarning, match="finished"):
+        assert (lm.resume(cells[0].task.path).path / "plots/rewards.png").exists()
 
 
 def test_a_cell_that_diverges_ends_as_it_would_alone_and_the_others_go_on():
@@ -138,6 +155,8 @@ RATES = {"model.lr": [0.1, 0.2]}
         ({"grid": RATES | {"model.num_envs": [4, 8]}, "settings": {}}, 1, [(2, 1), (2, 1)]),
         ({"grid": {"model.lr": [0.1, [0.1, 0.2]]}}, 1, [(1, 1), (1, 1)]),
         ({"algorithms": ["lola"], "grid": {"model.lookahead_lr": [None, 1, 2]}}, 1, [(1, 1), (2, 1)]),
+        ({"grid": {"model.gamma": [None, 0.5]}}, 1, [(2, 1)]),
+        ({"settings": {"model.exact": True}, "grid": {"model.gamma": [0.4, 0.5]}}, 1, [(1, 1), (1, 1)]),
         ({"grid": {"lr.end": [None, 0.1]}}, 1, [(1, 1), (1, 1)]),
         ({"algorithms": ["own.py:Own"], "grid": RATES}, 1, [(1, 1), (1, 1)]),
         ({"algorithms": ["own.py:Own"]}, 2, [(1, 2)]),

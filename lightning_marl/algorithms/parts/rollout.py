@@ -59,8 +59,9 @@ class Rollout(Lazy):
         self.done, self.terminated, self.step_count = (column.movedim(3, 1).contiguous() for column in shared)
         self.valid = self.played = torch.ones_like(self.done) if unpadded is None else unpadded[:, None].contiguous()
         self.own_done, self.present = self.done, None
-        self._gamma: float = getattr(learner, "gamma", self.game.discount)
-        self.discount: Tensor | float = self._gamma
+        gamma = getattr(learner, "gamma", self.game.discount)
+        self.gamma: Tensor | float = gamma[..., None] if isinstance(gamma, Tensor) else gamma
+        self.discount: Tensor | float = self.gamma
         self._turns: Turns | None = None
         self.unfinished: Tensor | None = None
         self._acted = self.valid
@@ -182,7 +183,7 @@ class Rollout(Lazy):
 
     def per_turn(self, reward: Tensor) -> Tensor:
         """Each action's reward, with the discounted rewards of the wait that follows it."""
-        return reward if self._turns is None else self._turns.total(reward, self._gamma) * self._acted
+        return reward if self._turns is None else self._turns.total(reward, self.gamma) * self._acted
 
     def td_errors(self, reward: Tensor, value: Tensor, next_value: Tensor) -> Tensor:
         """Each action's TD error over its turn, from each step's reward and from `values`."""
@@ -190,20 +191,20 @@ class Rollout(Lazy):
 
     def returns(self, reward: Tensor) -> Tensor:
         """The discounted return of a batch of whole episodes, with the graph of `reward`."""
-        returns = discounted_returns(self.per_turn(reward) * self.valid, self._gamma)
+        returns = discounted_returns(self.per_turn(reward) * self.valid, self.gamma)
         if self.present is None:
             return returns
         # What a seat earns after its agent's end belongs to the next one who takes it.
         after = Episodes(self.own_done).borders[1] + 1
         steps = (after - torch.arange(after.shape[-1], device=after.device)).to(returns.dtype)
-        return returns - self._gamma**steps * pad(returns, (0, 1)).gather(-1, after)
+        return returns - self.gamma**steps * pad(returns, (0, 1)).gather(-1, after)
 
     def advantages(self, errors: Tensor, gae_lambda: Tensor) -> Tensor:
         """GAE from each action's TD error. γ counts steps, and λ counts a seat's turns."""
         known = self._acted
         if self.unfinished is not None:
             known, gae_lambda = known & ~self.unfinished, gae_lambda.where(known, 1)
-        return gae(errors.masked_fill(~known, 0), self.own_done, self._gamma, gae_lambda)
+        return gae(errors.masked_fill(~known, 0), self.own_done, self.gamma, gae_lambda)
 
     def where_present(self, x: Tensor) -> Tensor:
         return x if self.present is None else x * self.present
@@ -225,8 +226,8 @@ class Rollout(Lazy):
             return advantage
         acted = self._acted
         if self._turns is not None:
-            reward = reward + self._gamma * self._turns.beyond_cut(value)
-        ahead = gae(torch.where(acted, value + advantage, reward), acted | self.done, self._gamma, 1)
+            reward = reward + self.gamma * self._turns.beyond_cut(value)
+        ahead = gae(torch.where(acted, value + advantage, reward), acted | self.done, self.gamma, 1)
         away, has_acted = self.played & ~acted, self.episodes.sum_until(acted.long()) > 0
         advantage = advantage * acted
         # An agent that has left may never return, so its baseline differs from that of one that has yet to join.
@@ -256,7 +257,7 @@ class Rollout(Lazy):
 
     def _span(self, turns: Turns) -> None:
         self._turns, self.unfinished = turns, self.valid & turns.unfinished
-        self.terminated, self.discount = turns.at_end(self.terminated), self._gamma ** turns.steps.to(self.reward.dtype)
+        self.terminated, self.discount = turns.at_end(self.terminated), self.gamma ** turns.steps.to(self.reward.dtype)
         self.valid = self.valid & ~turns.unfinished
 
     def _over_episodes(self, x: Tensor) -> Tensor:

@@ -118,7 +118,7 @@ class Transitions(Lazy):
     def terminated(self) -> Tensor:
         return self.own(self.terminations)
 
-    def discount(self, gamma: float) -> Tensor | float:
+    def discount(self, gamma: Tensor | float) -> Tensor | float:
         """What the next value is multiplied by: γ for each step."""
         return gamma if self.steps is None else gamma ** self.own(self.steps).to(self.rewards.dtype)
 

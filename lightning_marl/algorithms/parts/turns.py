@@ -30,7 +30,7 @@ class Turns:
     def at_end(self, x: Tensor) -> Tensor:
         return x.gather(-1, self._last)
 
-    def total(self, reward: Tensor, gamma: float) -> Tensor:
+    def total(self, reward: Tensor, gamma: Tensor | float) -> Tensor:
         """Each turn's discounted reward, with the graph of `reward`."""
         return torch.zeros_like(reward).scatter_add(-1, self._first, reward * gamma ** self._waited.to(reward.dtype))
 

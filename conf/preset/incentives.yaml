@@ -79,12 +79,13 @@ settings:
   trainer:
     max_steps: 700
 ---
-# Much entropy keeps the policies soft until the gifts have formed.
+# Much entropy keeps the policies soft until the gifts have formed. The small batch also holds in a line-up.
 name: incentives-rooms
 algorithms: [lio, lio_ac, lio_decentralized, pg, actor_critic, gift_discrete, gift_continuous, inequity_aversion]
 games: [escape_room, escape_room_asymmetric]
 settings:
   model:
+    num_envs: 16
     entropy_coef: 0.5
     epsilon: 0.5
   epsilon:

@@ -56,7 +56,7 @@ class Lineup(Algorithm):
         game: Game,
         *,
         methods: Sequence[str | dict[str, object]] = ("maddpg", "ddpg"),
-        opponent_steps: Count = 10,
+        opponent_steps: Count = 5,
         opponent_lr: LearningRate | None = None,
         seed: int = 0,
         seeds: int = 1,

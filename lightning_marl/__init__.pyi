@@ -22,6 +22,7 @@ from .algorithms.masac import MASAC as MASAC
 from .algorithms.masql import MASQL as MASQL
 from .algorithms.mavpg import MAVPG as MAVPG
 from .algorithms.ppo import PPO as PPO
+from .algorithms.q_learning import QLearning as QLearning
 from .algorithms.reinforce import Reinforce as Reinforce
 from .algorithms.rommeo import ROMMEO as ROMMEO
 from .algorithms.stein_team import SteinTeam as SteinTeam

@@ -138,6 +138,7 @@ class StateTable(Game):
         numbers: `[row]`, each state's entries read as the digits of one number. They ascend.
         observations: `[row, agent, *observation_shape]`.
         legal: `[row, agent, action]`, or None if all actions always are.
+        acts: `[row, agent]`, or None if all agents always do.
         terminates: whether the rules ever end an episode before the horizon.
     """
 
@@ -163,8 +164,8 @@ class StateTable(Game):
         self._explore(game)
         # Agent-major in memory, which is how networks read it.
         self.observations = game.observe(self.states).transpose(0, 1).contiguous().transpose(0, 1)
-        self.legal, acts = choices(game, self.states, (len(self.observations),))
-        self._mask = self.legal if self.legal is None or acts is None else self.legal & acts[..., None]
+        self.legal, self.acts = choices(game, self.states, (len(self.observations),))
+        self._mask = self.legal if self.legal is None or self.acts is None else self.legal & self.acts[..., None]
         self.agents_leave = game.agents_leave
 
     def reset(self, noise: Tensor) -> State:
@@ -198,6 +199,15 @@ class StateTable(Game):
         """The row of each state number, or −1 for one that is not listed."""
         rows = torch.searchsorted(self.numbers, numbers.contiguous()).clamp_max(len(self.numbers) - 1)
         return rows.where(self.numbers[rows] == numbers, -1)
+
+    def outcomes(self, noise: Tensor) -> Tensor:
+        """The number of the random outcome that a step's noise gives."""
+        return self._step_outcomes.append_drawn(noise.new_zeros(noise.shape[:-1], dtype=torch.long), noise)
+
+    @cached_property
+    def on_host(self) -> "HostRules":
+        columns = (x.cpu().contiguous().numpy() for x in (self._successors, self._rewards, self._terminated))
+        return HostRules(*columns, self.action_size, self.terminates)
 
     @property
     def event_names(self) -> list[str]:
@@ -314,6 +324,12 @@ class RepeatedTable(StateTable):
         return replace(outcome, state={"row": outcome.state["row"] + self._first_successors.take(state["row"])})
 
     @cached_property
+    def on_host(self) -> "HostRules":
+        rules = super().on_host
+        rules.first_successors = self._first_successors.cpu().numpy()
+        return rules
+
+    @cached_property
     def solvable(self) -> RepeatedMarkovGame:
         first, kept = np.unique(self._first_successors.cpu().numpy(), return_inverse=True)
         successors = first[:, None] + self._successors.cpu().flatten().numpy()
@@ -332,3 +348,32 @@ class RepeatedTable(StateTable):
         self._starts = self.rows(game.reset(self._reset_outcomes.all_noise(self.dtype)))
         self._first_successors = self.rows_of(self.numbers * sizes[0] % len(every))
         self._keep(self._step_all(game, {name: every[:1]}))
+
+
+class HostRules:
+    """A table's step in NumPy, with as few calls as the game allows.
+
+    Attributes:
+        first_successors: those of a `RepeatedTable`.
+    """
+
+    def __init__(self, successors: Array, rewards: Array, ends: Array, actions: int, terminates: bool) -> None:
+        _, self._joint_actions, _, agents = rewards.shape
+        self.first_successors: Array | None = None
+        self._strides, self._ends = actions ** np.arange(agents)[::-1], ends if terminates else None
+        self._successors, self._rewards = successors.astype(np.int64), rewards.reshape(-1, agents)
+        self._counts = successors.shape[2], rewards.shape[2], ends.shape[2]  # 1 where chance plays no part
+        self._outcomes = max(self._counts)
+
+    def step(self, row: Array, action: Array, outcome: Array) -> tuple[Array, Array, Array | None]:
+        """The next rows, the rewards, and where the rules end the episode; None if they never do."""
+        entry = action.dot(self._strides)
+        if self.first_successors is not None:
+            return self.first_successors.take(row) + self._successors.take(entry), self._rewards.take(entry, 0), None
+        entry += row * self._joint_actions
+        moved = paid = ended = entry
+        if self._outcomes > 1:
+            drawn = entry * self._outcomes + outcome
+            moved, paid, ended = (entry if count == 1 else drawn for count in self._counts)
+        ends = None if self._ends is None else self._ends.take(ended)
+        return self._successors.take(moved), self._rewards.take(paid, 0), ends

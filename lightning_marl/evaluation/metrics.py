@@ -103,7 +103,7 @@ def first_rows(game: Game, policies: Sequence[Policy]) -> Tensor | None:
     return None
 
 
-def _episodes_per_batch(game: Game, episodes: int) -> int:
+def episodes_per_batch(game: Game, episodes: int) -> int:
     if isinstance(game, ExternalGame):
         return game.num_envs_for(episodes)
     frame = game.num_agents * (math.prod(game.observation_shape) + game.num_agents + WORKING_NUMBERS)
@@ -115,7 +115,7 @@ def _batches(
 ) -> Iterator[dict[str, Tensor]]:
     """Each batch's totals `[seed, episode, ...]`. Steps are summed in pieces, so memory does not grow with them."""
     tabulate = decide_tabulation(None, game, Seating(policies, game.num_agents), episodes * game.episode_steps)
-    num_envs = _episodes_per_batch(game, episodes)
+    num_envs = episodes_per_batch(game, episodes)
     collector = evaluating_collector(game, policies, seeds, num_envs, ("evaluate", step), tabulate)
     frame_bytes = game.dtype.itemsize * frame_size(
         game.num_agents, 0 if tabulate else math.prod(game.observation_shape)

@@ -51,6 +51,10 @@ class Scoring:
     def players(self) -> list[Policy]:
         return seated(self._algorithm, self._algorithm.policy(self._greedy), self._guests)
 
+    def judged_players(self) -> list[Policy]:
+        """Those whose exploitability is measured."""
+        return seated(self._algorithm, self._judged_policy(), self._guests)
+
     def metrics(self, episodes: int, step: int, show_progress: bool = True) -> dict[str, Tensor]:
         """Every metric `[seed]`; `step` selects the noise."""
         algorithm, players = self._algorithm, self.players()
@@ -58,8 +62,7 @@ class Scoring:
         metrics = sampled_metrics(game, players, seeds, episodes, step, show_progress)
         if self.why_not_exact:
             return metrics
-        judged = seated(algorithm, self._judged_policy(), self._guests)
-        metrics |= exact_metrics(game, judged, len(seeds), self._learned, show_progress)
+        metrics |= exact_metrics(game, self.judged_players(), len(seeds), self._learned, show_progress)
         if len(set(self._modes().values())) > 1:
             played = exact_metrics(game, players, len(seeds), self._learned, show_progress)
             metrics |= {name: value for name, value in played.items() if name.startswith("exact/value/")}

@@ -99,7 +99,7 @@ def state_values(game: MarkovGame | RepeatedMarkovGame, policy: Array, agent: in
     q = masked(action_values(best))
     one_step = q.max(1)
     # Policy iteration (Howard 1960): each round improves, so it ends.
-    while (q.max(1) - best).max() > 100 * problem.precision * _size(problem.reward, best):
+    while (q.max(1) - best).max() > problem.resolution * _size(problem.reward, best):
         best = problem.evaluate(np.eye(own.shape[1])[q.argmax(1)], game.discount, best)
         q = masked(action_values(best))
     return StateValues(value, best, q.argmax(1), one_step)
@@ -126,7 +126,7 @@ class ListedProblem:
 
     reward: Array
     transitions: sparse.csr_array
-    precision = PRECISION
+    resolution = 100 * PRECISION  # A smaller share of the values may be an error of `evaluate`.
 
     def expected(self, value: Array) -> Array:
         """The next state's expected value after each action, `[X, A]`."""
@@ -156,10 +156,10 @@ class ListedProblem:
 class ProductProblem:
     """The same in a repeated game, whose transition matrix is the product of the policies and is never formed."""
 
-    precision = 1e-9
-
     def __init__(self, game: RepeatedMarkovGame, policy: Array, agent: int) -> None:
-        _, agents, actions = policy.shape
+        states, agents, actions = policy.shape
+        self._precision = 100 * PRECISION * states**0.5  # The solver measures the length of all states' errors.
+        self.resolution = 3 * self._precision
         self._kept, self._others = game.kept, np.delete(policy, agent, 1)
 
         def by_own_action(x: Array) -> Array:
@@ -183,9 +183,11 @@ class ProductProblem:
             return result
 
         system = LinearOperator((len(policy),) * 2, lambda value: value - discount * following(value), dtype=float)
-        expected, tolerance = (policy * self.reward).sum(1), self.precision * _size(self.reward, guess)
-        # Rounding leaves a residual in every state, and the solver measures the length of them all.
-        value, failed = gmres(system, expected, guess, rtol=1e-14 / (1 - discount), atol=tolerance, restart=200)
+        expected = (policy * self.reward).sum(1)
+        if not guess.any():
+            guess = np.full_like(guess, expected.mean() / (1 - discount))
+        tolerance = self._precision * _size(self.reward, guess)
+        value, failed = gmres(system, expected, guess, rtol=0, atol=tolerance, restart=200)
         if failed:
             raise ArithmeticError("the exact values did not converge.")
         return np.asarray(value)

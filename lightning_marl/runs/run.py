@@ -1,5 +1,6 @@
 """Reading a run back."""
 
+import warnings
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +14,7 @@ from lightning_marl.errors import ConfigError, RunError
 from lightning_marl.evaluation.metrics import MAX_EPISODES, metrics_by_episode, usual_episodes
 from lightning_marl.evaluation.scoring import Scoring, seated
 from lightning_marl.files import expanded
-from lightning_marl.options import checked
+from lightning_marl.options import Count, checked
 from lightning_marl.policies.combined import combine
 from lightning_marl.policies.policy import Policy
 from lightning_marl.policies.saved import SavedPolicy
@@ -117,6 +118,51 @@ class Run:
         rows = pd.MultiIndex.from_product([algorithm.seeds, range(episodes)], names=["seed", "episode"])
         columns = {name: x.flatten().numpy() for name, x in metrics.items()}
         return pd.DataFrame({"status": np.repeat(statuses(algorithm), episodes), **columns}, rows).reset_index()
+
+    def trajectories(
+        self,
+        episodes: int = 1,
+        steps: int | None = None,
+        greedy: bool | None = None,
+        force: Mapping[str, Mapping[int, Any]] | None = None,
+        *,
+        seed: int | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> "pd.DataFrame":
+        """A row per `seed`, `episode`, `step` and `agent`, with its `action`, its `reward` and the game's events.
+
+        In a finite game, `state` is the state before the step, as `values` numbers it.
+
+        Args:
+            steps: the most that an episode plays; by default all of it, or as many as an evaluation plays.
+            force: by agent and step, actions to play instead, such as {"agent_0": {10: 3}}. Steps count from 0.
+            seed: only this one plays.
+        """
+        from lightning_marl.evaluation.trajectories import trajectories
+
+        episodes, steps = checked("episodes", episodes, Count), checked("steps", steps, Count | None)
+        algorithm = self._inspected(seed, overrides)
+        players = self._players(algorithm, checked("greedy", greedy, bool | None), overrides)
+        return trajectories(algorithm.game, players, algorithm.seeds, episodes, steps, {} if force is None else force)
+
+    def values(
+        self, greedy: bool | None = None, *, seed: int | None = None, overrides: Mapping[str, Any] | None = None
+    ) -> "pd.DataFrame":
+        """In a finite game, a row per `seed`, `state` and `agent`, with its `value`, `best_response` and `gain`.
+
+        It judges the policies that NashConv does. docs/markets.md lists the columns.
+        """
+        from lightning_marl.evaluation.values import values_by_state
+
+        algorithm, greedy = self._inspected(seed, overrides), self._greedy(checked("greedy", greedy, bool | None))
+        players = Scoring(algorithm, greedy, False, self._guests(algorithm, overrides)).judged_players()
+        return values_by_state(algorithm.game, players, algorithm.seeds)
+
+    def _inspected(self, seed: int | None, overrides: Mapping[str, Any] | None) -> Algorithm:
+        algorithm = self._algorithm(seed, overrides, every_seed=seed is None)
+        if diverged := [each for each, flag in zip(algorithm.seeds, algorithm.diverged, strict=True) if flag]:
+            warnings.warn(f"Seeds {diverged} diverged, and play with their last finite weights.", stacklevel=3)
+        return algorithm
 
     def _episodes(self, algorithm: Algorithm, wanted: int | None, most: int) -> int:
         if wanted is None:

@@ -29,7 +29,11 @@ def settle(options: Settings, model: Algorithm, device: str) -> list[str]:
         return []
     compiles = wanted is True or pays(model, options.values["trainer.max_steps"])
     command = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
-    if shutil.which(command) is None:
+    if not any(model.compiled_calls()):
+        if is_required(options):
+            raise OptionError("compile", f"cannot be true: {type(model).__name__} runs no PyTorch code to compile.")
+        compiles = False
+    elif shutil.which(command) is None:
         problem = f"there is no C++ compiler ({command}; CXX names another)"
     elif compiles and not _works(command):
         problem = f"the C++ compiler {command} cannot build against Python.h"

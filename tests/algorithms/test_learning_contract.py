@@ -1,6 +1,7 @@
 """Every algorithm learns a game that has no preset, and would not with its update's sign flipped."""
 
 import math
+from dataclasses import replace
 
 import lightning
 import pytest
@@ -16,12 +17,14 @@ FAMILIES = {
     "gradient": {"trainer.max_steps": 40, "model.num_envs": 32, "env.bounded": False},
     "incentives": {"trainer.max_steps": 180},
     "replay": {"trainer.max_steps": 40, "model.batch_size": 64, "model.num_envs": 128, "model.rollout_steps": 4},
+    "tabular": {"trainer.max_steps": 50, "model.rollout_steps": 40},
     "reasoning": {"trainer.max_steps": 45, "model.batch_size": 32, "model.rollout_steps": 4},
 }
 BASES = {
     "gradient": (lm.GDA, lm.MAVPG, lm.CoPG, lm.PPO, lm.LOLADiCE, lm.AdvantageAlignment),
     "incentives": (lm.Reinforce, lm.LIO, lm.DiscreteGifts, lm.ContinuousGifts, lm.InequityAversion),
     "reasoning": (lm.DDPGOM, lm.GR2, lm.MASAC, lm.MASQL, lm.ROMMEO, lm.SteinTeam),
+    "tabular": lm.QLearning,
     "replay": lm.Algorithm,
 }
 UNITS = {
@@ -78,6 +81,26 @@ class Cues(lm.Game):
         return {f"score/{agent}": totals[agent] / totals["steps"] for agent in ("first", "second")}
 
 
+class NumberedCues(Cues):
+    """With discrete actions it is a finite game, once its state is numbered."""
+
+    finite = lm.Finite({"cue": (2, 2), "owed": (3, 3)}, (2, 2), (2, 2))
+
+    def reset(self, noise):
+        cue = (noise < 0.5).long()
+        return {"cue": cue, "owed": torch.ones_like(cue)}
+
+    def step(self, state, action, noise):
+        outcome = super().step(self._numbers(state), action, noise)
+        return replace(outcome, state=self.reset(noise) | {"owed": outcome.state["owed"].long() + 1})
+
+    def observe(self, state):
+        return super().observe(self._numbers(state))
+
+    def _numbers(self, state):
+        return {"cue": 2 * state["cue"].to(self.dtype) - 1, "owed": state["owed"].to(self.dtype) - 1}
+
+
 class FlipLastSeed(lightning.Callback):
     """Reverses each change of the last seed's acting weights. Its critics learn as usual, or the signs would cancel."""
 
@@ -86,9 +109,13 @@ class FlipLastSeed(lightning.Callback):
         acting = [weights for each in learners for weights in each.get_submodule(each.acting_network).parameters()]
         self.before = {weights: weights.data[-1].clone() for weights in acting}
 
-    def on_train_batch_end(self, *_):
+    def on_train_batch_end(self, trainer, module, *_):
+        tables = [each.q.values[-1] for each in module.modules() if isinstance(each, lm.QLearning)]
+        values = [table.amax(-1, keepdim=True) for table in tables]
         for weights, before in self.before.items():
             weights.data[-1] = 2 * before - weights.data[-1]
+        for table, value in zip(tables, values, strict=True):  # A table is its own critic.
+            table += value - table.amax(-1, keepdim=True)
 
 
 def family(algorithm):
@@ -114,7 +141,8 @@ def final_scores(algorithm, actions, changes, seeds, callbacks=()):
         "trainer.accelerator": "cpu",
     }
     overrides |= FAMILIES[family(algorithm)] | changes
-    run = lm.fit(algorithm, Cues, seed=100, seeds=seeds, overrides=overrides, callbacks=callbacks)
+    game = NumberedCues if family(algorithm) == "tabular" else Cues
+    run = lm.fit(algorithm, game, seed=100, seeds=seeds, overrides=overrides, callbacks=callbacks)
     return run.metrics.filter(like="eval/score/").tail(seeds).to_numpy()
 
 

@@ -12,6 +12,7 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.envs.far_corner import FarCorner
+from lightning_marl.envs.table import why_no_table
 from lightning_marl.settings import catalogue
 from lightning_marl.signatures import signature
 from lightning_marl.training.setups import setup_from
@@ -42,6 +43,7 @@ REFUSES = {
     "copg": (not_zero_sum, "needs 2 agents|Use cgd"),
     "madpg": (discrete, "need continuous actions"),
     "matd3": (discrete, "need continuous actions"),
+    "q_learning": (why_no_table, "needs a table"),
     "seql": (unequal_agents, "equal observations and actions"),
 }
 

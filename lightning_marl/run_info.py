@@ -16,6 +16,7 @@ class RunInfo:
         evaluation: the options of the Evaluation callback.
         seconds: the time spent collecting and updating, over all resumptions.
         device: where it trains, as `cpu` or such as `cuda (NVIDIA H100)`; None before training.
+        converged: whether training ends early, as every seed has converged.
         stop_signal: the signal that stopped training, or 0.
         interruptible: whether a copy of the last whole iteration exists, so that the work in hand may be cut short.
     """
@@ -27,5 +28,6 @@ class RunInfo:
     evaluation: dict[str, Any] = field(default_factory=lambda: {"episodes": 1024, "greedy": None, "exact": None})
     seconds: float = 0.0
     device: str | None = None
+    converged: bool = False
     stop_signal: int = 0
     interruptible: bool = False

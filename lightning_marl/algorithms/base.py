@@ -138,6 +138,10 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         """What the user should know, given a report's metrics `[seed]`. Each text is warned of once, and noted."""
         return []
 
+    def converged(self) -> Tensor | None:
+        """Which seeds will learn no more, `[seed]`, if the method can tell. The run ends when all have."""
+        return None
+
     def check_length(self, max_steps: int) -> None:
         """Refuse a new run that is too short to learn anything."""
 
@@ -244,7 +248,7 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
 
     @property
     def finished(self) -> bool:
-        return self.trainer.global_step == self.trainer.max_steps
+        return self.run_info.converged or self.trainer.global_step == self.trainer.max_steps
 
     def players(self) -> list[Policy]:
         """The policies that collect the next batch, for all seats."""
@@ -299,7 +303,17 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
         with compiling(self.collector.compiler):
             metrics = self.iterate(batch)
         self.trainer.strategy._lightning_optimizers[0].step()
+        self._stop_if_converged()
         return {"metrics": metrics}
+
+    def on_train_start(self) -> None:
+        self._stop_if_converged()  # A run that has may be resumed.
+
+    def _stop_if_converged(self) -> None:
+        if (converged := self.converged()) is not None:
+            # A sweep may divide the seeds among processes, which must end together.
+            has_ended = self.trainer.strategy.reduce_boolean_decision(bool((converged | self.diverged).all()))
+            self.run_info.converged, self.trainer.should_stop = has_ended, self.trainer.should_stop or has_ended
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]

@@ -19,6 +19,7 @@ from lightning_marl.algorithms.parts.peers import Peer
 from lightning_marl.data.batches import memory_key
 from lightning_marl.data.collector import Collector
 from lightning_marl.data.gifts import gifts_paid
+from lightning_marl.data.online import OnlineCollector
 from lightning_marl.data.tabulation import with_observations
 from lightning_marl.envs.actions import Box, Discrete, Product
 from lightning_marl.envs.game import Game
@@ -74,6 +75,8 @@ class Lineup(Algorithm):
         self.collector = Collector(game, self.players, self.seeds, self.num_envs, rollout_steps)
         self.collector.tabulate = any(member.collector.tabulate for member in self.members)
         self.collector.reads_state = any(member.collector.reads_state for member in self.members)
+        if len(self.members) == 1 and isinstance(own := self.members[0].collector, OnlineCollector) and own.is_online:
+            self.collector = own
 
         steps = checked("opponent_steps", opponent_steps, Count)
         lr = checked("opponent_lr", opponent_lr, LearningRate | None)
@@ -220,6 +223,9 @@ class Lineup(Algorithm):
 
     def policy_metrics(self) -> Metrics:
         return {name: value for member in self.members for name, value in member.policy_metrics().items()}
+
+    def converged(self) -> Tensor | None:
+        return self.members[0].converged() if len(self.members) == 1 else None
 
     def remarks(self, metrics: Mapping[str, NDArray[Any]]) -> list[str]:
         def own(member: Algorithm) -> dict[str, NDArray[Any]]:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from lightning_marl.algorithms.base import Algorithm, Metrics
 from lightning_marl.algorithms.parts.open_turns import OpenTurns
+from lightning_marl.algorithms.parts.peers import Peer
 from lightning_marl.data.online import OnlineCollector, by_frame
 from lightning_marl.data.tabulation import why_not_tabulated
 from lightning_marl.envs.game import Game
@@ -26,8 +27,8 @@ from lightning_marl.policies.tabular import QTable, TablePolicy
 NEVER = 2**62
 Patience = Annotated[int, Field(ge=1, le=NEVER)]
 LAGGING = (
-    "Beside another method or a policy with memory, Q-learning acts on its tables as they stood when the iteration "
-    "began. With model.rollout_steps 1 it acts on every update."
+    "Beside another method or a policy with memory, Q-learning learns from every step in turn, but acts on its tables "
+    "as they stood when the iteration began. Lower model.rollout_steps and model.num_envs to shorten that lag."
 )
 
 
@@ -43,8 +44,8 @@ class QLearning(Algorithm):
         epsilon_decay: β in ε's formula, or a list with one per agent; 0 keeps ε constant.
         initial_q: a number, or `uniform`: what an action pays against uniform play, were it paid in every step.
         patience: a seed has converged once no greedy action has changed for so many frames; null never stops.
-        num_envs: environments per seed. They take their steps in turn, on the same tables.
-        rollout_steps: steps per environment and iteration.
+        num_envs: environments per seed, which take their steps in turn; by default 1, or 32 in a line-up.
+        rollout_steps: steps per environment and iteration; by default 10,000, or whole episodes in a line-up.
     """
 
     schedulable = ("lr", "epsilon")
@@ -67,16 +68,20 @@ class QLearning(Algorithm):
         epsilon_decay: Fraction | list[Fraction] = 1e-5,
         initial_q: Number | Literal["uniform"] = 0.0,
         patience: Patience | None = 100_000,
-        num_envs: Count = 1,
-        rollout_steps: Count = 10_000,
+        num_envs: Count | None = None,
+        rollout_steps: Count | None = None,
     ) -> None:
+        has_peers = any(isinstance(each, Peer) for each in opponents)
+        num_envs = num_envs or (32 if has_peers else 1)
+        rollout_steps = rollout_steps or (None if has_peers else 10_000)
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
         if reason := why_no_table(game):
             raise ConfigError(f"QLearning needs a table of the game's states, but {reason}. Use iql.")
         for name, value in (("lr", lr), ("epsilon_decay", epsilon_decay)):
             per_agent(name, value, len(self.seats))
         self.lr, self.epsilon, self.epsilon_decay = map(self.per_seat, (lr, epsilon, epsilon_decay))
-        self.gamma, self.patience = game.discount if gamma is None else gamma, patience or NEVER
+        self.gamma, self._has_peers = game.discount if gamma is None else gamma, has_peers
+        self.patience = NEVER if has_peers or patience is None else patience
         self.q = QTable(game, self.seats, seeds)
         self.q.values[:] = self._against_uniform_play() if initial_q == "uniform" else initial_q
         # For each seed: the frames that it has learned from, and how many have passed since a greedy action changed.
@@ -84,9 +89,14 @@ class QLearning(Algorithm):
         self.stable_frames: Tensor = nn.Buffer(torch.zeros(seeds, dtype=torch.long))
         self.last_state: Tensor = nn.Buffer(torch.full((seeds,), -1))
         self._open_turns: OpenTurns | None = None
-        self._rollout_steps = rollout_steps
         self.collector = OnlineCollector(game, self.players, self.seeds, num_envs, rollout_steps, self._begin_batch)
         self.collector.tabulate = why_not_tabulated(game, Seating(self.players(), game.num_agents)) is None
+
+    def unused_options(self) -> dict[str, str]:
+        unused = super().unused_options()
+        if self._has_peers:
+            unused["patience"] = "the other methods go on learning"
+        return unused
 
     def policy(self, greedy: bool | None = None) -> Policy:
         if greedy is False:
@@ -96,7 +106,7 @@ class QLearning(Algorithm):
         return policy
 
     def exploring_policy(self) -> Policy:
-        frames = self.iteration * self.num_envs * self._rollout_steps
+        frames = self.learned_frames[:, None, None]
         return TablePolicy(self.q, self.game, self.seats, self.epsilon * (-frames * self.epsilon_decay).exp())
 
     def update(self, batch: TensorDictBase) -> Metrics:
@@ -110,37 +120,32 @@ class QLearning(Algorithm):
         self.stable_frames.copy_(torch.from_numpy(learning.stable_frames))
         self.learned_frames += learned
         self._open_turns = learning.turns
-        if "table_row" in batch and self.game.horizon is None:
+        if self.game.horizon is None and "table_row" in batch:
             numbers = state_table(self.game).numbers[batch["next", "table_row"]].where(~batch["next", "done"], -1)
             last = self._in_turn(numbers)[..., 0].gather(1, (learned[:, None] - 1).clamp_min(0))[:, 0]
             self.last_state.copy_(last.where(learned > 0, self.last_state))
-        metrics = {"loss/q": np.square(learning.errors), "train/epsilon": learning.epsilon}
-        return {name: torch.from_numpy(x.mean(0, np.float64)).to(self.lr) for name, x in metrics.items()}
+        loss = np.square(learning.errors).sum(0, np.float64) / learning.played.sum(0)[:, None]
+        return {
+            "loss/q": torch.from_numpy(loss).to(self.lr),
+            "train/epsilon": torch.from_numpy(learning.epsilon[0]).to(self.lr),
+        }
 
     def policy_metrics(self) -> Metrics:
-        return {"eval/converged": self.converged.double(), "eval/learned_frames": self.learned_frames.double()}
+        return {"eval/converged": self.converged().double(), "eval/learned_frames": self.learned_frames.double()}
 
-    @property
     def converged(self) -> Tensor:
         return self.stable_frames >= self.patience
 
-    @property
-    def finished(self) -> bool:
-        return super().finished or bool((self.converged | self.diverged).all())
-
-    def training_step(self, batch: TensorDictBase, batch_idx: int) -> dict[str, Any]:
-        outputs = super().training_step(batch, batch_idx)
-        self.trainer.should_stop |= self.finished
-        return outputs
-
-    def on_train_start(self) -> None:
-        self.trainer.should_stop |= self.finished  # A run that has converged may be resumed.
-
     def remarks(self, metrics: Mapping[str, Array]) -> list[str]:
-        return [LAGGING] if self._rollout_steps > 1 and not self.collector.tabulate else []
+        is_online = self.collector.is_online and not self._has_peers
+        return [] if is_online or self.collector.frames_per_batch == 1 else [LAGGING]
 
     def compiled_calls(self) -> tuple[int, int]:
-        return (0, 0) if self.collector.tabulate else (self._rollout_steps, 0)
+        return 0 if self.collector.is_online else super().compiled_calls()[0], 0
+
+    def check_resources(self, processes: int, device: torch.device) -> None:
+        if processes > 1 and self.collector.rollout_steps is None:
+            raise OptionError("rollout_steps", "must be set for Q-learning on several processes.")
 
     def process_state(self) -> dict[str, Any]:
         return {} if self._open_turns is None else {"open_turns": self._open_turns.state()}
@@ -152,8 +157,9 @@ class QLearning(Algorithm):
         table, envs = state_table(self.game), self.collector.num_envs
         legal = None if table.legal is None else take_seats(table.legal, self.seats, 1)
         acts = None if table.acts is None else take_seats(table.acts, self.seats, 1)
+        frames = envs * (self.collector.rollout_steps or 0)
         own = slice(self.processes.rank * envs, (self.processes.rank + 1) * envs)
-        return Learning(self, Views.on_host(self.q.rows, legal, acts), self._rollout_steps, own)
+        return Learning(self, Views.on_host(self.q.rows, legal, acts), np.ones((frames, len(self.seeds)), bool), own)
 
     def _replay(self, batch: TensorDictBase) -> "Learning":
         """Learn from all processes' frames. Each frame's observations, before and after, count as a state apiece."""
@@ -168,13 +174,17 @@ class QLearning(Algorithm):
             find_rows = self.q.row_finder(self.game)
             rows = [find_rows(own(part["observation"])) for part in (now, following)]
         legal = [own(part["action_mask"]) for part in (now, following) if "action_mask" in part]
-        acts = [own(now["mask"]), ~own(following["waiting"])] if "mask" in now else []
+        played, acts = self._in_turn(batch["collector", "mask"]), []
+        if "mask" in now:
+            acts = [own(now["mask"]), ~own(following["waiting"])]
+        elif self.collector.rollout_steps is None:  # Nobody acts in the padding after a whole episode.
+            acts = [played[..., None].expand_as(rows[0])] * 2
         views = Views.on_host(*(torch.stack(each).flatten(0, 2) if each else None for each in (rows, legal, acts)))
-        learning = Learning(self, views, batch.shape[2], slice(None))
+        learning = Learning(self, views, by_frame(played), slice(None))
         states = np.arange(len(views.rows)).reshape(2, len(self.seeds), -1).transpose(0, 2, 1)
-        played = [by_frame(own(x)) for x in (now["action"], following["reward"][..., 0])]
+        steps = [by_frame(own(x)) for x in (now["action"], following["reward"][..., 0])]
         endings = [by_frame(self._in_turn(batch["next", flag])[..., 0]) for flag in ("terminated", "done")]
-        for frame in zip(states[0], *played, states[1], *endings, strict=True):
+        for frame in zip(states[0], *steps, states[1], *endings, strict=True):
             learning.learn(*frame)
         return learning
 
@@ -223,10 +233,11 @@ class Learning:
 
     Attributes:
         q: `[seed × seat × row, action]`.
+        played: `[frame, seed]`, false on padding.
         errors: each frame's TD errors.
     """
 
-    def __init__(self, model: QLearning, views: Views, steps: int, envs: slice) -> None:
+    def __init__(self, model: QLearning, views: Views, played: Array, envs: slice) -> None:
         values = model.q.values.cpu().numpy()
         seeds, seats, rows, actions = values.shape
         self.seats, self._views, self._patience = model.seats, views, model.patience
@@ -237,12 +248,15 @@ class Learning:
         )
         # An operand of the same shape is quicker than a number.
         self._lr, self._gamma, self._width = lr, np.full_like(lr, model.gamma), np.full((seeds, seats), actions)
-        frames = np.arange(steps * model.num_envs).reshape(steps, -1) + model.iteration * steps * model.num_envs
-        self.epsilon = epsilon * np.exp(frames[:, envs].reshape(-1, 1, 1).astype(lr.dtype) * -decay)
+        own, self.played = np.arange(model.num_envs)[envs], played
+        frames = (np.arange(len(played) // len(own))[:, None] * model.num_envs + own).reshape(-1, 1)
+        frames = frames + model.learned_frames.cpu().numpy()
+        self.epsilon = epsilon * np.exp(frames[..., None].astype(lr.dtype) * -decay)
         self.errors, self._changed = np.zeros_like(self.epsilon), np.zeros(self.epsilon.shape, bool)
         self.turns = None
         if views.acts is not None:
-            self.turns = (model._open_turns or OpenTurns.none(model.num_envs, self._first_rows, self.q)).copy(envs)
+            self.turns = (model._open_turns or OpenTurns.none(model.num_envs, values)).copy(envs)
+            self.turns.row[:] = self.turns.row % rows + self._first_rows  # It may have had other seeds beside it.
         self.stable_frames, self.learned_frames = model.stable_frames.cpu().numpy().copy(), np.zeros(seeds, np.int64)
         self._viewed: Array | None = None
         self._frame = self._settled = self._next_check = 0
@@ -281,11 +295,12 @@ class Learning:
 
     def settle(self) -> None:
         """Count the frames since the last call, and stop each seed that has converged."""
-        changed, was_learning = self._changed[self._settled : self._frame].any(2), self.stable_frames < self._patience
-        if len(changed):
-            stable = np.where(changed.any(0), changed[::-1].argmax(0), self.stable_frames + len(changed))
-            self.stable_frames = np.where(was_learning, stable, self.stable_frames)
-            self.learned_frames += len(changed) * was_learning
+        new, was_learning = slice(self._settled, self._frame), self.stable_frames < self._patience
+        changed, played = self._changed[new].any(2), self.played[new]
+        is_stable = ~np.logical_or.accumulate(changed[::-1])[::-1]
+        stable = self.stable_frames * ~changed.any(0) + (is_stable & played).sum(0)
+        self.stable_frames = np.where(was_learning, stable, self.stable_frames)
+        self.learned_frames += played.sum(0) * was_learning
         remaining = self._patience - self.stable_frames
         self._lr[remaining <= 0] = 0
         self._settled, self._next_check = self._frame, self._frame + int(remaining[remaining > 0].min(initial=NEVER))

@@ -44,7 +44,7 @@ class OnlineLearner(Protocol):
 class OnlineCollector(Collector):
     """Its environments take their steps in turn, and a learner acts and learns in each.
 
-    If it is not `tabulate`, or is given other policies, it is an ordinary collector.
+    Unless it `is_online`, or if it is given other policies, it is an ordinary collector.
 
     Args:
         learner: gives the learner of the next batch.
@@ -56,12 +56,16 @@ class OnlineCollector(Collector):
         policies: Callable[[], Sequence[Policy]],
         seeds: Sequence[int],
         num_envs: int,
-        rollout_steps: int,
+        rollout_steps: int | None,
         learner: Callable[[], OnlineLearner],
     ) -> None:
         super().__init__(game, policies, seeds, num_envs, rollout_steps)
-        self.learner, self._steps = learner, rollout_steps
+        self.learner, self._steps = learner, rollout_steps or 0
         self._latest: tuple[Tensor, OnlineLearner] | None = None
+
+    @property
+    def is_online(self) -> bool:
+        return self.tabulate and self.rollout_steps is not None
 
     def learner_of(self, batch: TensorDictBase) -> OnlineLearner | None:
         """The one that learned while it played this batch, if that is the latest. It is handed over once."""
@@ -70,7 +74,7 @@ class OnlineCollector(Collector):
 
     @torch.no_grad()
     def pieces(self, length: int | None, policies: Sequence[Policy] | None = None) -> Iterator[TensorDict]:
-        if length is not None or policies is not None or not self.tabulate:
+        if length is not None or policies is not None or not self.is_online:
             yield from super().pieces(length, policies)
             return
         table, seating = state_table(self.game), Seating(self.policies(), self.game.num_agents)

@@ -149,4 +149,6 @@ def test_the_manuals_table_of_pairings_is_true():
         supported = [expected_refusal(algorithm, game) is None for game in games]
         if algorithm == "copg":  # the table is about spaces, and only one of these games is zero-sum
             supported = [shipped_game(algorithm, game).num_agents == 2 for game in games]
+        if algorithm == "q_learning":  # and only one is finite
+            supported = [shipped_game(algorithm, game).discrete for game in games]
         assert claims == [*supported, learner.masks_absent_agents]

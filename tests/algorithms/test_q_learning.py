@@ -12,7 +12,7 @@ from lightning_marl.envs import table as tables
 from lightning_marl.envs.table import state_table
 from lightning_marl.functional.streams import Stream
 from tests.algorithms.finite_games import Nim
-from tests.toys import TOY, train
+from tests.toys import TOY, saved_state, train
 
 QUIET = TOY | {"model.num_envs": 1, "evaluation.every": 0}
 
@@ -163,6 +163,42 @@ def test_it_learns_against_a_saved_opponent_with_memory():
     with pytest.warns(UserWarning, match="rollout_steps"):
         run = lm.fit("q_learning", "ipd", overrides=QUIET | options | {"model.num_envs": 8, "trainer.max_steps": 4})
     assert run.trajectories(8).query("agent == 'agent_1'")["action"].mean() > 0.7
+
+
+def test_a_lineup_of_one_method_learns_online_and_stops_alike(converged):
+    settings = {f"model.{name}": x for name, x in converged.config["model"].items() if x is not None}
+    run = lm.fit(
+        "q_learning,q_learning",
+        "pricing",
+        seeds=3,
+        overrides=QUIET | settings | {"env.prices": 4, "trainer.max_steps": 50},
+    )
+    assert run.summary["steps"] == converged.summary["steps"]
+    assert torch.equal(saved_state(run)["seat_0.q.weights"], saved_state(converged)["q.weights"])
+
+
+def test_beside_another_method_it_learns_from_whole_episodes_alike_in_any_company():
+    def learner(**seeds):
+        return train(lm.Lineup(Nim(), methods=["q_learning", "pg"], num_envs=2, **seeds).double(), 5).members[0]
+
+    alone, company = learner(seed=2), learner(seeds=4)
+    assert alone.q.weights.any()
+    assert_close(alone.state_dict(), {name: x[2:3] for name, x in company.state_dict().items()})
+
+
+@pytest.mark.system
+def test_a_grid_on_the_seed_axis_ends_as_its_cells_do_alone(tmp_path):
+    settings = QUIET | {"model.patience": 150, "model.rollout_steps": 200, "trainer.max_steps": 40}
+    game, decays = "tests.algorithms.finite_games:Nim", [0.003, 0.03]
+    plan = {"algorithms": {"q_learning": None}, "games": {game: None}, "grid": {"model.epsilon_decay": decays}}
+    lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=2)
+    cells = [lm.load(path) for path in sorted((tmp_path / "sweep/cells").iterdir())]
+    assert len({cell.summary["steps"] for cell in cells}) == 1
+    for cell, decay in zip(cells, decays, strict=True):
+        alone = lm.fit("q_learning", game, seeds=2, overrides=settings | {"model.epsilon_decay": decay})
+        assert cell.summary["status"] == "finished"
+        assert alone.summary["steps"] <= cell.summary["steps"] < 40
+        assert_close(saved_state(cell), saved_state(alone), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

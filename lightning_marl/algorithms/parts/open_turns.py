@@ -26,18 +26,19 @@ class OpenTurns(NamedTuple):
     is_open: Array
 
     @classmethod
-    def none(cls, envs: int, rows: Array, q: Array) -> "OpenTurns":
-        """`rows` `[seed, seat]` holds one of each seat's own in the table `q`."""
-        zeros = np.zeros((envs, *rows.shape), q.dtype)
-        penalty, action = np.zeros((*zeros.shape, q.shape[1]), np.float32), zeros.astype(np.int64)
-        return cls(rows + action, penalty, action, zeros, zeros, zeros.astype(bool))
+    def none(cls, envs: int, q: Array) -> "OpenTurns":
+        """For the tables `q`, `[seed, seat, row, action]`."""
+        zeros = np.zeros((envs, *q.shape[:2]), q.dtype)
+        penalty, first = np.zeros((*zeros.shape, q.shape[3]), np.float32), zeros.astype(np.int64)
+        return cls(first, penalty, first, zeros, zeros, zeros.astype(bool))
 
     @classmethod
     def of(cls, state: list[Tensor]) -> "OpenTurns":
-        return cls(*(each.numpy() for each in state))
+        return cls(*(each.numpy().swapaxes(0, 1) for each in state))
 
     def state(self) -> list[Tensor]:
-        return [torch.from_numpy(each) for each in self]
+        """With the seed first, as a checkpoint has it."""
+        return [torch.from_numpy(each.swapaxes(0, 1).copy()) for each in self]
 
     def copy(self, envs: slice) -> "OpenTurns":
         return OpenTurns(*(each[envs].copy() for each in self))

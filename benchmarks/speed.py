@@ -15,6 +15,7 @@ import torch
 from benchmarks import commands, peers, release
 from benchmarks.buffer_cost import buffer_cost
 from benchmarks.evaluation_cost import crowded_room, long_episodes, many_seeds
+from benchmarks.markets import beside_numpy, four_firms, indexed_buffer
 from benchmarks.memory import flat_memory
 from benchmarks.report_scaling import report_scaling
 from benchmarks.same_update import same_update
@@ -176,6 +177,9 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "long_episodes": long_episodes,
     "many_seeds": many_seeds,
     "crowded_room": crowded_room,
+    "q_learning": beside_numpy,
+    "four_firms": four_firms,
+    "indexed_buffer": indexed_buffer,
     "report": report_scaling,
 }
 

@@ -153,3 +153,14 @@ def test_every_algorithm_trains_on_a_users_game_with_a_single_copy(algorithm):
     train(model, 2)
     assert not all(map(torch.equal, before, model.parameters()))
     assert not model.diverged.any()
+
+
+@pytest.mark.system
+def test_the_study_of_collusion_gives_its_figures_and_tables(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["collusion.py", "--seeds=2", "--steps=1", "--out=study"])
+    names = runpy.run_path("examples/collusion.py")
+    assert len(Path("examples/collusion.py").read_text().splitlines()) < 60
+    assert capsys.readouterr().out.count("profit gain") == 3
+    assert names["crossed"]["eval/profit_gain"].between(-1, 1).all()
+    assert names["prices"].loc[0, "agent_0"] == pytest.approx(lm.Pricing().grid[3].item())
+    assert {"impulse_response.png", "crossplay.png"} <= {path.name for path in Path("study").rglob("*.png")}

@@ -42,7 +42,7 @@ NOT_RUN = {
 }
 # These commands train in other processes, which cannot be stopped early from here. They only check their settings.
 CHECKED_ONLY = {r" sweep (?!.*--dry_run)": "--dry_run", r" --trainer.devices \d": "--print_config"}
-SLOW = ("docs/export.md", "docs/playing.md", "docs/sweeps.md")
+SLOW = ("examples/collusion.py", "docs/markets.md", "docs/export.md", "docs/playing.md", "docs/sweeps.md")
 
 # What a page takes for granted.
 RUNS = {

@@ -214,7 +214,7 @@ def catalogue(device: str, devices: int) -> dict[str, Callable[[], Result]]:
     if devices > 1:
         checks |= {f"ranks/{case}": partial(ranks, device, case) for case in ON_TWO}
         checks["ranks/failure"] = partial(failing_rank, device)
-    checks |= {f"graphs/{case}": partial(graphs, device, case) for case in CASES}
+    checks |= {f"graphs/{case}": partial(graphs, device, case) for case in CASES if CASES[case][0] != "q_learning"}
     # These fill the compiler's cache side by side, as the timings that read it run one at a time.
     checks |= {f"compile/{name}": partial(speed, device, name, True, 0) for name in COMPILED_WORKLOADS}
     checks |= {f"speed/{name}/eager": partial(speed, device, name, False) for name in WORKLOADS}

@@ -27,8 +27,8 @@ from lightning_marl.policies.tabular import QTable, TablePolicy
 NEVER = 2**62
 Patience = Annotated[int, Field(ge=1, le=NEVER)]
 LAGGING = (
-    "Beside another method or a policy with memory, Q-learning learns from every step in turn, but acts on its tables "
-    "as they stood when the iteration began. Lower model.rollout_steps and model.num_envs to shorten that lag."
+    "Beside another method or a policy with memory, or on whole episodes, Q-learning learns from every step in turn, "
+    "but acts on its tables as they stood when the iteration began. Lower model.rollout_steps to shorten that lag."
 )
 
 
@@ -44,14 +44,15 @@ class QLearning(Algorithm):
         epsilon_decay: β in ε's formula, or a list with one per agent; 0 keeps ε constant.
         initial_q: a number, or `uniform`: what an action pays against uniform play, were it paid in every step.
         patience: a seed has converged once no greedy action has changed for so many frames; null never stops.
-        num_envs: environments per seed, which take their steps in turn; by default 1, or 32 in a line-up.
-        rollout_steps: steps per environment and iteration; by default 10,000, or whole episodes in a line-up.
+        num_envs: environments per seed, which take their steps in turn on the same tables.
+        rollout_steps: steps per environment and iteration. With null it acts on new tables after each episode.
     """
 
     schedulable = ("lr", "epsilon")
     upper_limits: ClassVar[Mapping[str, float]] = {"lr": 1.0, "epsilon": 1.0}
     acting_network = "q"
     masks_absent_agents = True
+    beside_others: ClassVar[Mapping[str, Any]] = {"num_envs": 32, "rollout_steps": None}
     collector: OnlineCollector
 
     @validated
@@ -68,12 +69,10 @@ class QLearning(Algorithm):
         epsilon_decay: Fraction | list[Fraction] = 1e-5,
         initial_q: Number | Literal["uniform"] = 0.0,
         patience: Patience | None = 100_000,
-        num_envs: Count | None = None,
-        rollout_steps: Count | None = None,
+        num_envs: Count = 1,
+        rollout_steps: Count | None = 10_000,
     ) -> None:
         has_peers = any(isinstance(each, Peer) for each in opponents)
-        num_envs = num_envs or (32 if has_peers else 1)
-        rollout_steps = rollout_steps or (None if has_peers else 10_000)
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
         if reason := why_no_table(game):
             raise ConfigError(f"QLearning needs a table of the game's states, but {reason}. Use iql.")

@@ -127,7 +127,9 @@ class Entries:
             [common] = networks.without_replaced([Source(COMMON, "flag", self._common)], chosen)
             common = replace(common, values={key: x for key, x in common.values.items() if table.owner(key)})
             agreed = Source("the other seats", "shipped", shared)
-            sources = [*self._shipped(entry["method"], chosen), agreed, common, Source("its entry", "file", own)]
+            usual = _as_settings(dict(kind.beside_others)) if len(self._seats) > 1 else {}
+            sources = [Source(kind.__name__, "shipped", usual), *self._shipped(entry["method"], chosen)]
+            sources += [agreed, common, Source("its entry", "file", own)]
             settings = Settings(table, sources).resolve()
             notes = fit_short_run(settings, lineup.game) if issubclass(kind, OffPolicy) else []
             run = {"seed": lineup.seeds[0], "seeds": len(lineup.seeds)}

@@ -53,5 +53,6 @@ def test_it_traces_whole_and_once(case, monkeypatch):
                 iterate(traced)
             counts.append(len(graphs))
     torch.compiler.reset()
-    assert counts[2] == counts[4] >= 2, "A rollout and an update need a graph each, and no more after that."
+    least = sum(map(bool, traced.compiled_calls()))  # Tabular Q-learning runs in NumPy.
+    assert counts[2] == counts[4] >= least, "A rollout and an update need a graph each, and no more after that."
     torch.testing.assert_close(traced.state_dict(), eager.state_dict(), rtol=1e-3, atol=1e-4)

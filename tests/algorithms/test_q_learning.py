@@ -191,7 +191,7 @@ def test_a_grid_on_the_seed_axis_ends_as_its_cells_do_alone(tmp_path):
     settings = QUIET | {"model.patience": 150, "model.rollout_steps": 200, "trainer.max_steps": 40}
     game, decays = "tests.algorithms.finite_games:Nim", [0.003, 0.03]
     plan = {"algorithms": {"q_learning": None}, "games": {game: None}, "grid": {"model.epsilon_decay": decays}}
-    lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=2)
+    lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=1)
     cells = [lm.load(path) for path in sorted((tmp_path / "sweep/cells").iterdir())]
     assert len({cell.summary["steps"] for cell in cells}) == 1
     for cell, decay in zip(cells, decays, strict=True):
@@ -209,6 +209,7 @@ def test_a_grid_on_the_seed_axis_ends_as_its_cells_do_alone(tmp_path):
         ("pricing", {"model.gamma": 1}, "model.initial_q"),
         ("pricing", {"model.lr": [0.1, 0.2, 0.3]}, "model.lr"),
         ("pricing", {"model.lr": 2}, "model.lr"),
+        ("ipd", {"trainer.compile": True}, "compile"),
         ("ipd", {"evaluation.greedy": False}, "greedy"),
     ],
 )

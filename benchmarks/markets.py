@@ -14,7 +14,8 @@ SEEDS, MAX_SECONDS, MAX_MIB = 32, 20, 1024
 
 def beside_numpy() -> tuple[str, bool]:
     """Ours runs through the Trainer, with its logging and checkpoints."""
-    work = {"work": "train", "algorithm": "q_learning", "game": "pricing", "overrides": {"seeds": SEEDS}}
+    work: dict[str, object] = {"work": "train", "algorithm": "q_learning", "game": "pricing"}
+    work["overrides"] = {"seeds": SEEDS}
     programs = Program("benchmarks.ours", work), Program("benchmarks.peers.numpy_q_learning", {"seeds": SEEDS})
     ours, plain = in_turn(programs, rounds=3)
     rates = f"ours {ours.rate / SEEDS:,.0f} steps/s, plain NumPy {plain.rate / SEEDS:,.0f}"

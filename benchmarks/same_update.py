@@ -52,6 +52,8 @@ def _noise(model: MAVPG, iteration: int) -> dict[str, np.ndarray]:
     game, stream = model.game, Stream(model.seeds, *model.collector.key, iteration, dtype=torch.float64)
     reset = stream.uniform(EPISODES, game.reset_noise)
     widths = game.num_agents, game.step_noise
-    blocks = [[stream.uniform(BLOCK_STEPS, EPISODES, n) for n in widths] for _ in range(game.horizon // BLOCK_STEPS)]
+    blocks = [
+        [stream.uniform(BLOCK_STEPS, EPISODES, n) for n in widths] for _ in range(game.episode_steps // BLOCK_STEPS)
+    ]
     action, respawn = (torch.cat(column, 1) for column in zip(*blocks, strict=True))
     return {"reset": reset.numpy(), "action": action.numpy(), "respawn": respawn.numpy()}

@@ -46,7 +46,7 @@ def train(name: str, out: Path) -> None:
     adapter, task = (family, short_name) if family == "openspiel" else ("pettingzoo", name)
     game, settings = lm.make_game(adapter, task=task), SETTINGS | {"env.task": task}
     steps = max(2, MOST_NUMBERS // (game.num_agents * math.prod(game.observation_shape)))
-    if steps < game.horizon:
+    if steps < game.episode_steps:
         settings["env.horizon"] = steps
     (seed,) = lm.fit("ippo", adapter, out=out, overrides=settings).summary["seeds"]
     if seed["status"] != "finished":

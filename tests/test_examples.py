@@ -137,6 +137,8 @@ def test_every_algorithm_trains_on_a_users_game_with_a_single_copy(algorithm):
         ("examples/my_game.py:PublicGoods", {"env.num_agents": 2}),
         ("examples/my_scenario.py:Rendezvous", {"env.actions": "force", "env.horizon": 5}),
     ):
+        if algorithm == "q_learning":  # Neither is finite.
+            reference, options = "tests.algorithms.finite_games:Nim", {"model.initial_q": 1}
         game = imports.named(reference)
         if algorithm == "copg":
             options["model.objective"] = "zero_sum"
@@ -163,4 +165,4 @@ def test_the_study_of_collusion_gives_its_figures_and_tables(monkeypatch, capsys
     assert capsys.readouterr().out.count("profit gain") == 3
     assert names["crossed"]["eval/profit_gain"].between(-1, 1).all()
     assert names["prices"].loc[0, "agent_0"] == pytest.approx(lm.Pricing().grid[3].item())
-    assert {"impulse_response.png", "crossplay.png"} <= {path.name for path in Path("study").rglob("*.png")}
+    assert {"impulse_response.png", "pricing-crossplay.png"} <= {path.name for path in Path("study").rglob("*.png")}

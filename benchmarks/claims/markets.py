@@ -1,6 +1,7 @@
 """Algorithmic collusion (Calvano, Calzolari, Denicolò and Pastorello 2020)."""
 
 from functools import partial
+from typing import Any
 
 import pandas as pd
 
@@ -27,7 +28,7 @@ class Collusion(Claim):
         cycle = free.query(f"step >= {STEP}").merge(run.values(), on=["seed", "state", "agent"])
         is_stable = cycle.groupby("seed")["one_step_gain"].max() < 1e-6
 
-        def row(measure: str, values: "pd.Series[float]", target: Target, best: str = "") -> Row:
+        def row(measure: str, values: "pd.Series[Any]", target: Target, best: str = "") -> Row:
             return self.row(run, measure, values.astype(float).tolist(), target, statistic="mean", best=best)
 
         return [

@@ -50,6 +50,7 @@ class QLearning(Algorithm):
 
     schedulable = ("lr", "epsilon")
     upper_limits: ClassVar[Mapping[str, float]] = {"lr": 1.0, "epsilon": 1.0}
+    tunable_floats = ("gamma",)
     acting_network = "q"
     masks_absent_agents = True
     beside_others: ClassVar[Mapping[str, Any]] = {"num_envs": 32, "rollout_steps": None}
@@ -242,11 +243,10 @@ class Learning:
         self.seats, self._views, self._patience = model.seats, views, model.patience
         self.iteration, self.q = model.iteration, values.reshape(-1, actions).copy()
         self._best, self._first_rows = self.q.argmax(1), rows * np.arange(seeds * seats).reshape(seeds, seats)
-        lr, epsilon, decay = (
-            x[..., 0].expand(seeds, seats).cpu().numpy().copy() for x in (model.lr, model.epsilon, model.epsilon_decay)
-        )
         # An operand of the same shape is quicker than a number.
-        self._lr, self._gamma, self._width = lr, np.full_like(lr, model.gamma), np.full((seeds, seats), actions)
+        options = model.lr, model.gamma * torch.ones_like(model.lr), model.epsilon, model.epsilon_decay
+        lr, self._gamma, epsilon, decay = (x[..., 0].expand(seeds, seats).cpu().numpy().copy() for x in options)
+        self._lr, self._width = lr, np.full((seeds, seats), actions)
         own, self.played = np.arange(model.num_envs)[envs], played
         frames = (np.arange(len(played) // len(own))[:, None] * model.num_envs + own).reshape(-1, 1)
         frames = frames + model.learned_frames.cpu().numpy()
@@ -295,7 +295,7 @@ class Learning:
     def settle(self) -> None:
         """Count the frames since the last call, and stop each seed that has converged."""
         new, was_learning = slice(self._settled, self._frame), self.stable_frames < self._patience
-        changed, played = self._changed[new].any(2), self.played[new]
+        changed, played = np.asarray(self._changed[new].any(2)), self.played[new]
         is_stable = ~np.logical_or.accumulate(changed[::-1])[::-1]
         stable = self.stable_frames * ~changed.any(0) + (is_stable & played).sum(0)
         self.stable_frames = np.where(was_learning, stable, self.stable_frames)
@@ -313,4 +313,5 @@ class Learning:
         return self._seen
 
     def _greedy(self, row: Array, penalty: Array | None) -> Array:
-        return self._best.take(row) if penalty is None else (self.q.take(row, 0) + penalty).argmax(2)
+        best: Array = self._best.take(row) if penalty is None else (self.q.take(row, 0) + penalty).argmax(2)
+        return best

@@ -136,7 +136,7 @@ class RepeatedGame(Game):
 
     def moves_of(self, rounds: Tensor) -> Tensor:
         """Each agent's move `[..., agent]` in entries of `last_round`; −1 in a round that has not been played."""
-        moves = rounds[..., None] // self._strides % (self._last_moves + 1)
+        moves: Tensor = rounds[..., None] // self._strides % (self._last_moves + 1)
         return moves.masked_fill(rounds[..., None] == math.prod(self._sizes), -1)
 
     def last_moves(self, observation: Tensor, seat: int) -> Tensor:

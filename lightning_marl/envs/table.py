@@ -206,8 +206,9 @@ class StateTable(Game):
 
     @cached_property
     def on_host(self) -> "HostRules":
-        columns = (x.cpu().contiguous().numpy() for x in (self._successors, self._rewards, self._terminated))
-        return HostRules(*columns, self.action_size, self.terminates)
+        columns = self._successors, self._rewards, self._terminated
+        successors, rewards, ends = (x.cpu().contiguous().numpy() for x in columns)
+        return HostRules(successors, rewards, ends, self.action_size, self.terminates)
 
     @property
     def event_names(self) -> list[str]:

@@ -202,7 +202,7 @@ def exact_metrics_per_step(game: Game, policies: Array, starts: Array) -> dict[s
     columns = [mean.reshape(*mean.shape[:2], -1) for mean in means.values()]
     counting = replace(table.markov_game, reward=np.concatenate(columns, 2), discount=0.0)
     sums = torch.from_numpy(returns_and_values(counting, policies, game.episode_steps, game.burn_in, starts)[0])
-    parts = sums.split([column.shape[2] for column in columns], 1)  # type: ignore[no-untyped-call]
+    parts = sums.split([column.shape[2] for column in columns], 1)
     totals = {name: part.reshape(-1, *means[name].shape[2:]) for name, part in zip(means, parts, strict=True)}
     steps = sums.new_full((len(sums),), game.scored_steps)
     totals |= {

@@ -45,7 +45,7 @@ def trajectories(
         collector.rollout_steps = length
     frame_bytes = game.dtype.itemsize * frame_size(game.num_agents, math.prod(game.observation_shape))
     piece_steps = min(length, MAX_PIECE_STEPS, 1 + BYTES_PER_PIECE // (len(seeds) * num_envs * frame_bytes))
-    players, parts = [Forced(game, policies, forced)], []
+    players, parts = [Forced(game, policies, forced)], list[pd.DataFrame]()
     try:
         for first in range(0, episodes, num_envs):
             collector.reset()
@@ -60,7 +60,7 @@ def trajectories(
                     break
     finally:
         collector.shutdown()
-    table = pd.concat(parts).sort_values(["row", "episode", "step", "seat"], ignore_index=True)
+    table: pd.DataFrame = pd.concat(parts).sort_values(["row", "episode", "step", "seat"], ignore_index=True)
     if game.discrete and not table["action"].hasnans:
         table["action"] = table["action"].astype("int64")
     return table.drop(columns=["row", "seat"])

@@ -72,11 +72,11 @@ def _figures(
         if name in metrics and name.startswith("eval/") and kind not in drawn_elsewhere:
             own.setdefault(kind, {})[rest] = name
     if own:
-        figure = _panels(metrics, own)
-        for axes, columns in zip(figure.axes, own.values(), strict=False):
+        panels = _panels(metrics, own)
+        for axes, columns in zip(panels.axes, own.values(), strict=False):
             marks = (levels.get(name.removeprefix("eval/"), {}) for name in columns.values())
             mark_levels(axes, {_plain(label): level for each in marks for label, level in each.items()})
-        yield "metrics", figure
+        yield "metrics", panels
     for figure, prefix in (("losses", "loss/"), ("schedules", "schedule/")):
         if kinds := dict.fromkeys(name.split("/")[0] for name in under(prefix)):
             yield figure, _panels(metrics, {kind: under(f"{prefix}{kind}/") or {"": prefix + kind} for kind in kinds})

@@ -8,6 +8,7 @@ import torch
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 import lightning_marl as lm
+from lightning_marl.settings import catalogue
 from lightning_marl.training.launcher import join_ranks
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from
@@ -108,7 +109,7 @@ CASES = {name: (name, {}) for name in ALGORITHMS} | VARIANTS
 def toy_request(case):
     """Names and overrides for a case, on the game that it names or else the first that it accepts."""
     algorithm, changes = CASES[case]
-    games = [changes["game"]] if "game" in changes else dict.fromkeys([*TOY_GAMES, *GAMES])
+    games = [catalogue.named(changes["game"])] if "game" in changes else dict.fromkeys([*TOY_GAMES, *GAMES])
     refusals = []
     for game in games:
         overrides = TOY | TOY_GAMES.get(game, {}) | changes | {"trainer.precision": 64}

@@ -189,13 +189,13 @@ def test_beside_another_method_it_learns_from_whole_episodes_alike_in_any_compan
 @pytest.mark.system
 def test_a_grid_on_the_seed_axis_ends_as_its_cells_do_alone(tmp_path):
     settings = QUIET | {"model.patience": 150, "model.rollout_steps": 200, "trainer.max_steps": 40}
-    game, decays = "tests.algorithms.finite_games:Nim", [0.003, 0.03]
-    plan = {"algorithms": {"q_learning": None}, "games": {game: None}, "grid": {"model.epsilon_decay": decays}}
-    lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=1)
+    game, gammas = "tests.algorithms.finite_games:Nim", [0.1, 0.8]
+    plan = {"algorithms": {"q_learning": None}, "games": {game: None}, "grid": {"model.gamma": gammas}}
+    lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=2)
     cells = [lm.load(path) for path in sorted((tmp_path / "sweep/cells").iterdir())]
     assert len({cell.summary["steps"] for cell in cells}) == 1
-    for cell, decay in zip(cells, decays, strict=True):
-        alone = lm.fit("q_learning", game, seeds=2, overrides=settings | {"model.epsilon_decay": decay})
+    for cell, gamma in zip(cells, gammas, strict=True):
+        alone = lm.fit("q_learning", game, seeds=2, overrides=settings | {"model.gamma": gamma})
         assert cell.summary["status"] == "finished"
         assert alone.summary["steps"] <= cell.summary["steps"] < 40
         assert_close(saved_state(cell), saved_state(alone), rtol=0, atol=0)

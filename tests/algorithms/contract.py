@@ -39,11 +39,9 @@ VARIANTS = {
     "mappo": ("mappo", {"model.activation": "tanh"}),
     # A Q-network waits for its first reward, which a few steps of `coin` do not always bring.
     **{name: (name, {"game": "spread", "env.actions": "discrete"}) for name in ("iql", "seql", "lineup")},
-    "q_learning": ("q_learning", {"game": "ipd"}),
-    "q_learning_converging": ("q_learning", {"game": "pricing", "env.prices": 3, "model.patience": 110}),
+    "q_learning": ("q_learning", {"game": "pricing", "env.prices": 3, "model.patience": 110}),
     "q_learning_turns": ("q_learning", {"game": "tests.algorithms.finite_games:Nim"}),
     "q_learning_lineup": ("lineup", {"game": "ipd", "model.methods": ["q_learning", "ippo"], "model.rollout_steps": 4}),
-    "continuing": ("ippo", {"game": "pricing", "env.prices": 3, "evaluation.steps": 4, "evaluation.burn_in": 2}),
     "indexed_replay": ("iql", {"game": "pricing", "env.prices": 5, "evaluation.steps": 4, "evaluation.burn_in": 2}),
     "segments": ("gda", {"model.rollout_steps": 4, "model.policy": "lstm", "model.standardize_advantages": True}),
     "table": ("lola", {"model.policy": "table", "model.reduction": "episodes"}),

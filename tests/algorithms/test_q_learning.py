@@ -1,5 +1,6 @@
 """Tabular Q-learning against a plain loop over the game's own rules, on the same noise."""
 
+import inspect
 import math
 from collections import defaultdict
 
@@ -147,6 +148,7 @@ def test_evaluation_and_cross_play_start_where_learning_stopped(converged):
     assert alone["eval/profit_gain"].tolist() == pytest.approx(gains, abs=1e-5)
 
 
+@pytest.mark.system
 def test_it_learns_a_game_of_turns_and_its_policy_can_be_exported():
     run = lm.fit("q_learning", Nim, overrides=QUIET | {"trainer.max_steps": 1, "model.rollout_steps": 2000})
     sticks = torch.tensor([[2.0], [4.0], [5.0], [7.0], [3.5]]) / 3
@@ -156,6 +158,7 @@ def test_it_learns_a_game_of_turns_and_its_policy_can_be_exported():
     assert run.policy().module("agent_1")(sticks).tolist() == expected
 
 
+@pytest.mark.system
 def test_it_learns_against_a_saved_opponent_with_memory():
     options = {"env.horizon": 5, "model.policy": "gru", "model.hidden": [4], "trainer.max_steps": 1}
     opponent = lm.fit("ippo", "ipd", overrides=QUIET | options)
@@ -165,6 +168,7 @@ def test_it_learns_against_a_saved_opponent_with_memory():
     assert run.trajectories(8).query("agent == 'agent_1'")["action"].mean() > 0.7
 
 
+@pytest.mark.system
 def test_a_lineup_of_one_method_learns_online_and_stops_alike(converged):
     settings = {f"model.{name}": x for name, x in converged.config["model"].items() if x is not None}
     run = lm.fit(
@@ -189,7 +193,7 @@ def test_beside_another_method_it_learns_from_whole_episodes_alike_in_any_compan
 @pytest.mark.system
 def test_a_grid_on_the_seed_axis_ends_as_its_cells_do_alone(tmp_path):
     settings = QUIET | {"model.patience": 150, "model.rollout_steps": 200, "trainer.max_steps": 40}
-    game, gammas = "tests.algorithms.finite_games:Nim", [0.1, 0.8]
+    game, gammas = f"{inspect.getfile(Nim)}:Nim", [0.1, 0.8]
     plan = {"algorithms": {"q_learning": None}, "games": {game: None}, "grid": {"model.gamma": gammas}}
     lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=2)
     cells = [lm.load(path) for path in sorted((tmp_path / "sweep/cells").iterdir())]

@@ -67,6 +67,7 @@ from .settings.games import make_env as make_env
 from .settings.games import make_game as make_game
 from .settings.games import pettingzoo_env as pettingzoo_env
 from .sweeps.sweep import sweep as sweep
+from .tournaments.tournament import tournament as tournament
 from .training.fit import fit as fit
 from .training.fit import resume as resume
 from .training.responses import best_response as best_response

@@ -41,7 +41,11 @@ NOT_RUN = {
     r"(?m)^when:": "it is a preset, which only the package can hold",
 }
 # These commands train in other processes, which cannot be stopped early from here. They only check their settings.
-CHECKED_ONLY = {r" sweep (?!.*--dry_run)": "--dry_run", r" --trainer.devices \d": "--print_config"}
+CHECKED_ONLY = {
+    r" tournament (?!.*--(dry_run|trials))": "--dry_run",
+    r" sweep (?!.*--dry_run)": "--dry_run",
+    r" --trainer.devices \d": "--print_config",
+}
 SLOW = ("examples/collusion.py", "docs/markets.md", "docs/export.md", "docs/playing.md", "docs/sweeps.md")
 
 # What a page takes for granted.

@@ -18,6 +18,7 @@ COMMANDS = {
     "evaluate": "measure a saved run's policies",
     "play": "watch a saved run's policy, in a window or as a GIF",
     "sweep": "train a grid of algorithms, games and options, here or on Slurm",
+    "tournament": "let methods, scripts and saved runs learn against each other",
     "crossplay": "play saved policies and scripts against each other",
     "report": "turn runs into a page, figures and tables with intervals",
     "export": "write a saved run's policies to files that need only PyTorch",
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _dispatch(argv: Sequence[str]) -> None:
     arguments = _take_consent(argv)
     if not arguments or arguments[0] in (*HELP_FLAGS, "help"):
-        commands = "\n".join(f"  {name:<10}{text}" for name, text in COMMANDS.items())
+        commands = "\n".join(f"  {name:<12}{text}" for name, text in COMMANDS.items())
         print(f"usage: lightning-marl COMMAND [--help]\n\n{commands}\n\nStart with: lightning-marl fit mavpg coin")
     elif arguments == ["--version"]:
         print(version("lightning-marl"))

@@ -2,6 +2,7 @@
 
 from lightning_marl.cli.words import read_words
 from lightning_marl.errors import ConfigError
+from lightning_marl.training.startup import importing
 
 USAGE = """\
 usage: lightning-marl export RUN --out DIR [options]
@@ -21,8 +22,9 @@ def run(arguments: list[str]) -> None:
     if not options.get("out"):
         raise ConfigError("export needs a folder for its files: give --out DIR.")
 
-    from lightning_marl.reports.export import export
-    from lightning_marl.reports.tables import printable
+    with importing():
+        from lightning_marl.reports.export import export
+        from lightning_marl.reports.tables import printable
 
     for file, call in export(path, **options).items():
         print(printable(f"{file}: {call}"))

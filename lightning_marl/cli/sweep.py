@@ -1,9 +1,13 @@
 """lightning-marl sweep"""
 
 import sys
+from typing import TYPE_CHECKING
 
 from lightning_marl.cli.words import read_words
 from lightning_marl.errors import ConfigError, Interrupted
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 USAGE = """\
 usage: lightning-marl sweep FILE [options]
@@ -44,7 +48,11 @@ def run(arguments: list[str]) -> None:
         raise
     if "report" in cells.attrs:
         print(f"Report: {cells.attrs['report']}")
-        return
+    else:
+        print_cells(cells, options.get("dry_run", False))
+
+
+def print_cells(cells: "pd.DataFrame", dry_run: bool) -> None:
     width = max(map(len, cells["cell"]))
     print(f"{'cell':<{width}}  {'seeds':<12}{'steps':>10}  status")
     for name, first, seeds, steps, status in cells[["cell", "seed", "seeds", "steps", "status"]].to_numpy():
@@ -52,5 +60,5 @@ def run(arguments: list[str]) -> None:
         print(f"{name:<{width}}  {span:<12}{steps:>10,}  {status}")
     total = int(cells["seeds"].sum())
     print(f"\nCells: {len(cells):,}, with {total:,} seed{'s' * (total > 1)} in all. Folder: {cells.attrs['out']}")
-    if not options.get("dry_run"):
+    if not dry_run:
         print("Run the command again without --detach to wait for the jobs and write the report.")

@@ -40,7 +40,7 @@ def traced(acting: Acting, takes_mask: bool) -> ExportedProgram:
         module(*inputs)  # Whatever is cached on first use must not be a tracer's stand-in.
         try:
             with _symbolic_len():
-                program = torch.export.export(module, inputs, dynamic_shapes=shapes)
+                program = torch.export.export(module, inputs, dynamic_shapes=shapes.dynamic_shapes(module, inputs))
         except Exception as error:
             if lacks_memory(error):
                 raise

@@ -146,7 +146,8 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
     given |= {key: settings[key] for key in code}  # a worker needs their full paths
     axes = networks.spread(request.point.items(), lambda network: getattr(network, "__name__", network))
     point = {key: _grid_value(key, value, settings) for key, value in axes}
-    name = cell_name(catalogue.algorithm(given["algorithm"]).name, catalogue.game(given["game"]).name, point)
+    title = request.title.replace(" ", "_") if request.title else catalogue.algorithm(given["algorithm"]).name
+    name = cell_name(title, catalogue.game(given["game"]).name, point)
     path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
     if RunFolder(path).config.exists() and _digest((earlier := begun(Run(path))).settings) != _digest(settings):
         with suppress(ConfigError):  # the file does not fit the saved values, and `refuse_stale` says where
@@ -211,7 +212,8 @@ def _list_advice(request: CellRequest) -> str:
 
 
 def _describe(request: CellRequest) -> str:
-    return ", ".join([f"{request.algorithm} on {request.game}", *(f"{k} {v}" for k, v in request.point.items())])
+    title = request.title or f"{request.algorithm} on {request.game}"
+    return ", ".join([title, *(f"{k} {v}" for k, v in request.point.items())])
 
 
 def _names_code(key: str, settings: Flat) -> bool:

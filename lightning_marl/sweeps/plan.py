@@ -54,12 +54,17 @@ class SlurmOptions:
 
 @dataclass(frozen=True)
 class CellRequest:
-    """One cell as the file describes it. `point` holds its values from the grids."""
+    """One cell as the file describes it. `point` holds its values from the grids.
+
+    Attributes:
+        title: what names and errors call it, in place of its algorithm.
+    """
 
     algorithm: str
     game: str
     settings: Flat
     point: Flat
+    title: str | None = None
 
 
 @dataclass(frozen=True)

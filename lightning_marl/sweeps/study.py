@@ -57,6 +57,11 @@ class SweepRun:
             refuse_stale(left)  # a job resolves its presets when it starts, which may be after an upgrade
             return self._conclude()
 
+    def write_report(self, begun: Sequence[Cell], notes: Sequence[str]) -> Path:
+        """Returns its page."""
+        labels = {cell.settings["algorithm"]: cell.label for cell in begun if cell.label}
+        return report([cell.task.path for cell in begun], self.out / "report", labels=labels, notes=notes)
+
     def _survey(self) -> dict[str, str]:
         """Refuse a folder that does not fit the file. Returns the ids of the jobs in Slurm's queue, by cell."""
         jobs = self._queue.jobs()
@@ -70,7 +75,7 @@ class SweepRun:
         if strays := sorted(known - fingerprints.keys()):
             names = listed(strays, 5)
             warnings.warn(
-                f"The file no longer has {counted(len(strays), 'cell')}, kept but not reported: {names}", stacklevel=5
+                f"The sweep no longer has {counted(len(strays), 'cell')}, kept but not reported: {names}", stacklevel=5
             )
         return {name: job for name, (job, _) in jobs.items()}
 
@@ -81,10 +86,8 @@ class SweepRun:
         problems += [f"  {cell.name}: {_cause(cell)}\n    log: {cell.task.log}" for cell in broken]
         if begun := [cell for cell in self.cells if cell.has_begun]:
             notes = [f"{cell.name} did not finish: {_cause(cell)}" for cell in broken]
-            labels = {cell.settings["algorithm"]: cell.label for cell in begun if cell.label}
             try:
-                paths = [cell.task.path for cell in begun]
-                table.attrs["report"] = report(paths, self.out / "report", labels=labels, notes=notes)
+                table.attrs["report"] = self.write_report(begun, notes)
             except (ConfigError, RunError) as error:
                 raise RunError("\n".join([*problems, f"the report was not written: {error}"])) from error
             problems.append(f"Report: {table.attrs['report']}")

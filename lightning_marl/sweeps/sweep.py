@@ -43,9 +43,7 @@ def sweep(
         dry_run: check the file and return its cells as they stand. Nothing is written.
     """
     plan = read_plan(file)
-    slurm = {None: plan.slurm, "local": None, "slurm": plan.slurm or SlurmOptions()}[launcher]
-    if detach and slurm is None:
-        raise ConfigError("detach has no effect on local processes. It needs the slurm launcher.")
+    slurm = launching(plan.slurm, launcher, detach)
     if out is None and plan.name is None:
         raise ConfigError("a sweep that has no file needs a folder: give out.")
     folder = Path("runs", "sweeps", str(plan.name)) if out is None else expanded(out)
@@ -60,3 +58,11 @@ def sweep(
     check_folder(folder)
     study = SweepRun(check_cells(plan, folder, elsewhere=slurm is not None), folder, slurm, workers)
     return study.preview() if dry_run else study.run(detach)
+
+
+def launching(given: SlurmOptions | None, launcher: str | None, detach: bool) -> SlurmOptions | None:
+    """What to ask Slurm for, or None to train here."""
+    slurm = {None: given, "local": None, "slurm": given or SlurmOptions()}[launcher]
+    if detach and slurm is None:
+        raise ConfigError("detach has no effect on local processes. It needs the slurm launcher.")
+    return slurm

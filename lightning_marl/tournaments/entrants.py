@@ -1,0 +1,92 @@
+"""Who takes part in a tournament, and in which seats."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from lightning_marl import imports
+from lightning_marl.algorithms.mavpg import Rule
+from lightning_marl.envs.game import Game
+from lightning_marl.errors import ConfigError, suggestion
+from lightning_marl.files import expanded
+from lightning_marl.networks.sharing import Sharing
+from lightning_marl.policies.fixed import script_names
+from lightning_marl.policies.policy import Policy
+from lightning_marl.runs.run import Run
+from lightning_marl.settings import catalogue
+from lightning_marl.settings.catalogue import Flat
+from lightning_marl.settings.opponents import fixed_seats
+from lightning_marl.settings.request import LINEUP
+
+Given = str | Path | Run | type
+MAX_ENTRANTS = 30  # Their pairs must fit into one sweep.
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """`label` is what tables call it, and `name` what a run's settings do."""
+
+    label: str
+    name: str
+    kind: Literal["method", "script", "run"]
+
+    @property
+    def learns(self) -> bool:
+        return self.kind == "method"
+
+    @property
+    def method(self) -> str:
+        """The algorithm that `fit` knows it by. Some rules have no name of their own there."""
+        return "mavpg" if self.implied else self.name
+
+    @property
+    def implied(self) -> Flat:
+        return {"model.rule": self.name} if self.name in get_args(Rule) - catalogue.entries("alg").keys() else {}
+
+    def policies(self, game: Game, seats: Sequence[int], seeds: Sequence[int]) -> list[Policy]:
+        """Those of a script or a saved run."""
+        names = {game.agents[seat]: self.name for seat in seats}
+        return fixed_seats(game, names, seeds, game.dtype, lambda path: Run(path)._snapshot)
+
+
+def read_entrants(given: Sequence[Given], game: Game) -> list[Entrant]:
+    if not 2 <= len(given) <= MAX_ENTRANTS:
+        raise ConfigError(f"a tournament takes 2 to {MAX_ENTRANTS} entrants; got {len(given)}.")
+    entrants: list[Entrant] = []
+    for entrant in (_entrant(each, game) for each in given):
+        if any(entrant.label == other.label or entrant.name == other.name for other in entrants):
+            raise ConfigError(f"two entrants are called {entrant.label}. Each also meets itself, so list it once.")
+        entrants.append(entrant)
+    return entrants
+
+
+def sides(game: Game) -> tuple[list[int], list[int]]:
+    """The seats of the row and of the column: the two teams if there are two, or else the first seat and the rest."""
+    if game.num_agents < 2:
+        raise ConfigError("a tournament needs a game of two or more agents. To compare methods on this one, use sweep.")
+    teams = Sharing(game.agents, "team").members
+    return (teams[0], teams[1]) if len(teams) == 2 else ([0], list(range(1, game.num_agents)))
+
+
+def _entrant(given: Given, game: Game) -> Entrant:
+    """A script's name wins over a method's, and that over a folder's."""
+    methods = list(dict.fromkeys([*catalogue.entries("alg"), *get_args(Rule)]))
+    methods.remove(LINEUP)
+    if isinstance(given, str) and given in script_names(game):
+        return Entrant(given, given, "script")
+    if isinstance(given, str) and given in methods:
+        return Entrant(given, given, "method")
+    path = given.path if isinstance(given, Run) else given
+    if not isinstance(path, type):
+        is_code = isinstance(path, str) and catalogue.is_reference(path) and not path.endswith(".ckpt")
+        if isinstance(path, Path) or (path and expanded(path).exists()) or ("/" in path and ":" not in path):
+            return Entrant(str(path), str(Run(path).path.absolute()), "run")
+        if not is_code:
+            kinds = "a method, a script of this game or a saved run"
+            raise ConfigError(
+                f"the entrant {path!r} is not {kinds}. {suggestion(path, [*methods, *script_names(game)])}"
+            )
+    reference = catalogue.named(path)
+    catalogue.algorithm(reference)
+    return Entrant(imports.label(reference), reference, "method")

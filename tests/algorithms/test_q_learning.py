@@ -195,6 +195,7 @@ def test_a_grid_on_the_seed_axis_ends_as_its_cells_do_alone(tmp_path):
     settings = QUIET | {"model.patience": 150, "model.rollout_steps": 200, "trainer.max_steps": 40}
     game, gammas = f"{inspect.getfile(Nim)}:Nim", [0.1, 0.8]
     plan = {"algorithms": {"q_learning": None}, "games": {game: None}, "grid": {"model.gamma": gammas}}
+    lm.allow(inspect.getfile(Nim))
     lm.sweep(plan | {"seeds": 2, "settings": settings}, out=tmp_path / "sweep", workers=2)
     cells = [lm.load(path) for path in sorted((tmp_path / "sweep/cells").iterdir())]
     assert len({cell.summary["steps"] for cell in cells}) == 1

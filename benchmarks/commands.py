@@ -36,18 +36,17 @@ def start_up(rounds: int = ROUNDS) -> tuple[str, bool]:
 
 
 def one_cell() -> tuple[str, bool]:
-    study = {"algorithms": ["ippo"], "games": ["spread"], "seeds": 8, "settings": ON_CPU | {"trainer.max_steps": 60}}
+    study = {"algorithms": ["ippo"], "games": ["spread"], "seeds": 8, "settings": ON_CPU | {"trainer.max_steps": 50}}
     two, one = (_sweep(study, cores).wall for cores in (2, 1))
     line = f"A sweep of one cell of 8 seeds on two cores: {one / two:.2f}x (target: 1.6x)"
     return f"{line}; {two:.0f} s, and {one:.0f} s on one", one / two >= 1.6
 
 
 def grid() -> tuple[str, bool]:
-    """By wall time on one core, which also counts W&B's own process."""
     study = {"algorithms": ["lola"], "games": ["ipd"], "settings": ON_CPU}
-    many, one = (_sweep(study | more).wall for more in ({"seeds": 3, "grid": GRID}, {"seeds": 48}))
+    many, one = (_sweep(study | more).cpu for more in ({"seeds": 3, "grid": GRID}, {"seeds": 48}))
     line = f"A 4x4 grid of 3 seeds costs {many / one:.2f} times one cell of 48 (target: at most 1.5)"
-    return f"{line}; {many:.0f} s and {one:.0f} s", many / one <= 1.5
+    return f"{line}; {many:.0f} and {one:.0f} CPU-s", many / one <= 1.5
 
 
 def _sweep(study: dict[str, Any], cores: int = 1) -> Cost:

@@ -17,7 +17,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import DivergedError
-from lightning_marl.runs.checkpoints import SafeCheckpointIO
+from lightning_marl.runs.checkpoints import LAST, SafeCheckpointIO
 from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.loading import describe_model
 from lightning_marl.runs.measurements import Report
@@ -30,13 +30,15 @@ from lightning_marl.upgrade import CHECKPOINT_KEY
 
 from .base import AlgorithmCallback, find
 from .checkpointing import Checkpointing
+from .evaluation import Evaluation
 from .progress import Progress
 from .recording import Recording
 from .reporting import Reporting
 from .weights_and_biases import WeightsAndBiases
 
 WRITERS = (Recording, Progress, WeightsAndBiases)
-OWN_INFO = ("settings", "held_opponents", "notes", "scoring", "seconds")  # The rest of a RunInfo is the joint model's.
+# The rest of a RunInfo is the joint model's.
+OWN_INFO = ("settings", "held_opponents", "notes", "scoring", "seconds", "converged")
 
 
 class Member:
@@ -76,6 +78,7 @@ class Member:
         ours, theirs = self.model.run_info, self._joint.run_info
         self.model.iteration, ours.seconds = self._joint.iteration, self.earlier_seconds + theirs.seconds
         vars(ours).update({name: value for name, value in vars(theirs).items() if name not in OWN_INFO})
+        ours.converged |= theirs.converged
         ours.notes += [note for note in theirs.notes if note not in ours.notes]
 
     def call(self, hook: str, *arguments: object) -> None:
@@ -153,6 +156,15 @@ class Members(AlgorithmCallback):
         if self.algorithm.run_info.stop_signal:
             trainer.should_stop, trainer.fit_loop.epoch_loop.min_steps, trainer.fit_loop.min_epochs = True, None, 0
         self._call("on_train_batch_end", *arguments)
+        if (
+            len(self._members) > 1
+            and not self.algorithm.finished
+            and (converged := self.algorithm.converged()) is not None
+        ):
+            is_done = (converged | self.algorithm.diverged).cpu()
+            if done := [pair for pair in self._running() if is_done[pair[1]].all()]:
+                with self._unbroken():
+                    self._finish_early(trainer, done)
 
     def on_report(self, report: Report) -> None:
         with self._unbroken():
@@ -188,6 +200,27 @@ class Members(AlgorithmCallback):
         for member, _ in self._running():
             member.call(hook, *arguments)
 
+    def _finish_early(self, trainer: Trainer, done: Sequence[tuple[Member, slice]]) -> None:
+        """These have converged, and get the last report and checkpoint that they would alone. The others go on."""
+        reporting, usual = self.reporting, self.reporting.pending
+        known = {} if usual is None else usual.metrics
+        reporting.pending = usual and replace(usual, metrics=dict(known))
+        if "time/update" not in known:
+            reporting.add(reporting.window.summarise(self.algorithm))
+        if "eval/team_return" not in known:
+            find(trainer, Evaluation)._evaluate()
+        last, reporting.pending = reporting.pending, usual
+        assert last is not None
+        for member, rows in done:
+            member.model.run_info.converged = True
+            member.report(_rows_of([last], rows))
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
+        self._save(checkpoint, LAST, [member for member, _ in done])
+        for member in (member for member, _ in done if not member.has_ended):
+            member.call("on_train_end")
+            member.call("teardown", "fit")
+            member.has_ended = True
+
     def _hurry(self) -> None:
         """A stop cannot wait for the figures of many runs."""
         if len(self._members) > 1 and not self.algorithm.finished:
@@ -205,7 +238,7 @@ class Members(AlgorithmCallback):
         states = {key: state for key, state in start["callbacks"].items() if key in keys}
         return start | {"callbacks": states, CHECKPOINT_KEY: start[CHECKPOINT_KEY] | {"seconds": 0.0, "notes": []}}
 
-    def _save(self, checkpoint: Checkpoint, name: str) -> None:
+    def _save(self, checkpoint: Checkpoint, name: str, only: Sequence[Member] | None = None) -> None:
         with self._unbroken():
             parts = self._processes.gather("checkpoint", checkpoint)
         if not parts:
@@ -213,7 +246,7 @@ class Members(AlgorithmCallback):
         whole, common = join_rows(parts), dict(checkpoint["callbacks"])
         states = common.pop(self.state_key)["members"]
         for member, rows, own in zip(self._members, self._rows, states, strict=True):
-            if not member.has_ended:
+            if not member.has_ended and (only is None or member in only):
                 member.save(take_rows(whole, rows) | {"callbacks": common | own}, name)
 
     @contextmanager

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from lightning_marl.errors import RunError
+from lightning_marl.runs.folder import RunFolder
 from lightning_marl.runs.run import Run
+from lightning_marl.runs.summary import budget_of
 from lightning_marl.sweeps.cells import BUDGET, Cell
 
 MAX_CELLS, MAX_ROWS = 64, 512  # Larger runs save no further time.
@@ -59,7 +61,10 @@ def _step(cell: Cell) -> int | None:
     """That of its checkpoint, or -1 without one. None if it is damaged or has no step left, which `resume` handles."""
     try:
         found = Run(cell.task.path)._checkpoint if cell.has_begun else None
+        summary = RunFolder(cell.task.path).read_summary()
     except RunError:
+        return None
+    if summary.get("status") == "finished" and summary["steps"] < budget_of(summary):  # It has converged.
         return None
     step = -1 if found is None else int(found[1]["global_step"])
     return step if step < cell.settings[BUDGET] else None

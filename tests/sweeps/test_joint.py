@@ -130,6 +130,17 @@ def test_a_cell_that_diverges_ends_as_it_would_alone_and_the_others_go_on():
     assert lm.load(cells[0].task.path).summary["steps"] == lm.load("alone").summary["steps"] < 6
 
 
+def test_a_cell_that_converges_first_ends_where_it_would_alone():
+    common = DOUBLE | {"model.num_envs": 1, "model.rollout_steps": 20, "model.patience": 50, "trainer.max_steps": 40}
+    common |= {"trainer.log_every_n_steps": 7, "evaluation.every": 0}
+    cells = cells_of(common, algorithms=["q_learning"], games=["ipd"], grid={"model.epsilon": [0, 1]})
+    train_together(cells)
+    steps = [lm.load(cell.task.path).summary["steps"] for cell in cells]
+    assert steps[0] != steps[1]
+    for cell in cells:
+        assert_same_run(cell.task.path, toy_fit("q_learning", "ipd", common | cell.point, seeds=2))
+
+
 OWN = """\
 import pathlib, lightning, lightning_marl as lm
 class Own(lm.GDA): pass

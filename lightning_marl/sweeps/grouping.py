@@ -12,7 +12,7 @@ from lightning_marl.settings.origin import BUDGETS
 from lightning_marl.signatures import signature
 
 # Each of these looks at a run's seeds as a whole, or writes files of its own.
-WHOLE_RUN = ("callbacks", "frames.save", "trainer.callbacks", "trainer.logger", "trainer.profiler")
+WHOLE_RUN: tuple[str, ...] = ("callbacks", "frames.save", "trainer.callbacks", "trainer.logger", "trainer.profiler")
 WHOLE_RUN += ("trainer.max_time", "trainer.fast_dev_run")
 # With one of these a user's algorithm may do so too, or keep state that has no seed axis.
 WHOLE_RUN_HOOKS = ("on_", "configure_", "setup", "teardown", "training_step", "process_state", "get_extra_state")

@@ -78,7 +78,7 @@ def _train(share: _Share, members: Sequence[Any], processes: Lockstep) -> None:
     # The cells' own callbacks show progress and write to W&B.
     changes = {"seed": seeds[0], "seeds": len(seeds), "trainer.enable_progress_bar": False, "wandb.mode": "disabled"}
     with seeds_of_rows(seeds):
-        setup = setup_from(None, None, (), (), saved=share.settings | changes, held=share.opponents)
+        setup = setup_from(None, None, (), {}, saved=share.settings | changes, held=share.opponents)
     set_origin(setup, share.settings)
     setup.model.run_info.notes.clear()
     setup.model.to(float_type(share.settings["trainer.precision"])).load_state_dict(share.start["state_dict"])

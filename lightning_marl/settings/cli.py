@@ -236,7 +236,7 @@ class Setup(SettingsCLI):
 
         values, arguments = self.options.values, networks.gathered(self.options.section("model"))
         if issubclass(self.algorithm_class, Lineup):
-            arguments = self._lineup_arguments()
+            arguments = self._lineup_arguments(game)
         names = {agent: name for agent, name in self.options.section(OPPONENTS).items() if name is not None}
         seeds, dtype = seed_axis(values["seed"], values["seeds"]), float_type(values["trainer.precision"])
         arguments |= {"seed": seeds[0], "seeds": len(seeds), OPPONENTS: fixed_seats(game, names, seeds, dtype, find)}
@@ -263,9 +263,13 @@ class Setup(SettingsCLI):
                 warnings.warn(f"{key} in {source.name} has no effect: {reason}. It is dropped.", stacklevel=2)
             self.options.reset(key)
 
-    def _lineup_arguments(self) -> Flat:
+    def _lineup_arguments(self, game: Game) -> Flat:
         """Of its members' options and schedules, a line-up gets only those that have been set."""
-        options, common = self.options, self._prune_common()
+        options, common, begun = self.options, self._prune_common(), self._begun
+        # Without a record of its request, a run that has begun keeps its entries if they fit this one.
+        saved = begun and not begun.request and begun.settings.get(METHODS)
+        if isinstance(saved, list) and lineup.asks_for(options.values[METHODS], saved, game):
+            options.values[METHODS], options.sources[METHODS] = saved, Source("the run", "saved", {})
         arguments = networks.gathered(options.section("model")) | {"shipped": self._shipped_for_member}
         if self.is_new and options.came_from(METHODS, "saved"):
             arguments["methods"] = lineup.without_options(arguments["methods"], list(filter(options.is_users, common)))

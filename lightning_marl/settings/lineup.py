@@ -13,6 +13,7 @@ from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.peers import DiscretePeer, Peer
 from lightning_marl.data.tabulation import why_not_tabulated
+from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, OptionError, naming, suggestion
 from lightning_marl.policies.combined import acts_together, line_up
 from lightning_marl.policies.policy import Seating
@@ -170,7 +171,7 @@ class Entries:
             if key in unused and value is not None:
                 self.unused[f"model.methods.{key.removeprefix('model.')}"] = f"for {entry['method']}, {unused[key]}"
 
-        resolved = {key: entry[key] for key in NAMING}
+        resolved = {"method": entry["method"], "seats": list(member.own_seats)}
         for key, value in networks.without_orphans(settings.values | dict.fromkeys(unused)).items():
             is_common = key in settings.sources and settings.sources[key].name == COMMON
             if key in unused:
@@ -236,6 +237,14 @@ def without_options(methods: Sequence[Any], keys: Sequence[str]) -> list[Any]:
         else entry
         for entry in methods
     ]
+
+
+def asks_for(written: Any, saved: Sequence[MethodEntry], game: Game) -> bool:
+    """Whether `methods` as the user wrote them seat the saved entries, and set nothing that those do not hold."""
+    seats = {seat for entry in saved for seat in entry["seats"]}
+    entries = seat_methods(written, game, set(range(game.num_agents)) - seats)
+    entries = [entry for entry in entries if seats.intersection(entry["seats"])]
+    return len(entries) == len(saved) and all(x.items() <= y.items() for x, y in zip(entries, saved, strict=True))
 
 
 def _named(methods: Any) -> list[MethodEntry]:

@@ -254,3 +254,15 @@ def test_a_config_file_cannot_seat_a_class_without_consent(monkeypatch):
 def test_refusals(methods, settings, message):
     with pytest.raises(lm.ConfigError, match=message):
         built(methods, **settings)
+
+
+def test_a_figures_legend_names_each_seats_method(monkeypatch):
+    legends = {}
+
+    def save(figure, file, **options):
+        legends[figure.axes[0].get_ylabel()] = [text.get_text() for text in figure.axes[0].get_legend().get_texts()]
+
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", save)
+    toy_fit("gda,lola", "ipd", SHORT | {"recording.plots": True, "trainer.max_steps": 1})
+    assert legends["reward per step"] == ["agent_0 (gda)", "agent_1 (lola)"]
+    assert "agent_0 (gda): action rate" in legends

@@ -152,6 +152,16 @@ def test_a_loaded_run_holds_what_was_saved(name, monkeypatch):
         check_state(model, raw, rank)
 
 
+def test_a_line_up_that_is_asked_for_again_keeps_its_entries():
+    folder, again = unpack(FIRST, "lineup"), {"seed": 3, "seeds": 2, "auto_resume": True}
+    entries = lm.load(folder).config["model"]["methods"]
+    with pytest.raises(lm.ConfigError, match=r"model\.methods cannot change"):
+        lm.fit([{"method": "iql", "lr": 0.5}, "maddpg"], "ipd", out=folder, **again)
+    run = lm.fit("iql,maddpg", "ipd", out=folder, overrides={"trainer.max_steps": 4}, **again)
+    assert (run.summary["steps"], run.summary["method"]) == (4, "iql vs maddpg")
+    assert run.config["model"]["methods"] == entries
+
+
 def test_a_resumed_run_starts_from_that_too():
     path, checked = FIRST / "three_agents/lineup.ckpt", []
 

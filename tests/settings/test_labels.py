@@ -72,3 +72,15 @@ def test_a_report_names_the_variant_beside_other_settings_and_under_a_new_name()
     for labels, name in ((None, "ippo"), ({"ippo": "IPPO"}, "IPPO")):
         found = [method.label for method in pool(read_records("runs")[0], game_settings, labels).methods]
         assert found == [f"{name} (shared weights) lr=1", f"{name} (shared weights) lr=2", name]
+
+
+def test_a_line_up_is_named_by_its_seats_methods_and_told_apart_by_their_options():
+    def lineup(**own):
+        entries = [{"method": "ippo", "seats": [1, 2], "lr": 0.1} | own, {"method": "lola", "seats": [0]}]
+        return {"algorithm": "lineup", "model.methods": entries}
+
+    assert distinguish([lineup(), lineup(lr=0.2), lineup(share_weights=True)], "algorithm") == [
+        "lola vs 2×ippo seat_1.lr=0.1",
+        "lola vs 2×ippo seat_1.lr=0.2",
+        "lola vs 2×ippo (shared weights)",
+    ]

@@ -40,9 +40,13 @@ def paid_to_pull() -> list[Row]:
     return rows
 
 
+# The preset that lets a gradient method sit beside a reasoning one in a matrix game. Naive learners defect.
+DEFECTS = Measure("`agent_0`'s return", metric("eval/return/agent_0")), Target(high=-1.9, every_seed=True)
+MIXED = {"env.actions": "mixed", "env.horizon": 1}
 CLAIMS: dict[str, Check] = {
     "lola-against-ippo": lambda: shaping(0),
     "ippo-against-lola": lambda: shaping(1),
     "lio-with-ippo": gifts,
     "lio-pays-ippo": paid_to_pull,
+    "gda-mixed": Claim("gda", "ipd", 2, [DEFECTS], MIXED, "one round of mixed strategies"),
 }

@@ -6,7 +6,7 @@ import lightning_marl as lm
 from lightning_marl.reports.records import read_records
 from lightning_marl.reports.study import game_settings, pool
 from lightning_marl.settings import catalogue
-from lightning_marl.settings.labels import VARIANTS, method_label
+from lightning_marl.settings.labels import VARIANTS, distinguish, method_label
 from lightning_marl.settings.presets import presets
 from lightning_marl.training.setups import setup_from
 from tests.released.test_released import RELEASES, unpack

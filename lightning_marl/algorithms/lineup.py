@@ -161,7 +161,7 @@ class Lineup(Algorithm):
     def _with_memory_of(self, member: Algorithm, batch: TensorDictBase) -> TensorDictBase:
         view, prefix = batch.copy(), f"{_seat(member)}/"
         for step in (view, view["next"]):
-            for name, value in step.pop(memory_key(self.seats), {}).items():
+            for name, value in dict(step.pop(memory_key(self.seats), {})).items():
                 if name.startswith(prefix):
                     step[*memory_key(member.seats), name.removeprefix(prefix)] = value
         return view

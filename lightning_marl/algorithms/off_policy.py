@@ -377,6 +377,10 @@ class OffPolicy(Algorithm):
         if self.batch_size % processes:
             nearest = max(1, round(self.batch_size / processes)) * processes
             raise OptionError("batch_size", f"must divide among {processes} processes; try {nearest}.")
+        steps, envs = self.game.episode_steps, self.num_envs
+        if self.collector.rollout_steps is None and self.frames_per_step < steps * processes:
+            least = MIN_BATCHES_HELD * envs * math.ceil(steps * processes / envs)
+            raise OptionError("buffer_size", f"must be at least {least:,}, or no episode would be stored to its end.")
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

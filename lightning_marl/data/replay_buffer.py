@@ -183,7 +183,7 @@ def _end_to_end(rows: TensorDictBase, played: Tensor, count: int) -> TensorDictB
     played, device = played.flatten(1), played.device
     order = (~played).byte().argsort(dim=1, stable=True)
     places = order.gather(1, torch.arange(count, device=device) % played.sum(1, keepdim=True))
-    return rows.flatten(1, 2)[torch.arange(len(rows), device=device)[:, None, None], places[:, None]]  # type: ignore[return-value]
+    return rows.flatten(1, 2)[torch.arange(len(rows), device=device)[:, None, None], places[:, None]]  # type: ignore[no-any-return]
 
 
 def _sums(rows: TensorDictBase) -> Tensor:

@@ -272,7 +272,9 @@ class Setup(SettingsCLI):
             options.values[METHODS], options.sources[METHODS] = saved, Source("the run", "saved", {})
         arguments = networks.gathered(options.section("model")) | {"shipped": self._shipped_for_member}
         if self.is_new and options.came_from(METHODS, "saved"):
-            arguments["methods"] = lineup.without_options(arguments["methods"], list(filter(options.is_users, common)))
+            arguments["methods"] = lineup.without_options(
+                options.values[METHODS], list(filter(options.is_users, common))
+            )
         return arguments | {key: options.values[key] for key in common if not key.startswith("model.")}
 
     def _prune_common(self) -> list[str]:

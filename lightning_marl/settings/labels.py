@@ -120,7 +120,7 @@ def _entries(settings: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _lineup_label(settings: Mapping[str, Any]) -> str:
     """Each seat's method in turn, such as "iql vs 2×maddpg". It is empty for a run of any other algorithm."""
-    by_seat = {}
+    by_seat: dict[int, tuple[int, str]] = {}
     for entry in _entries(settings):
         own = {f"model.{name}": value for name, value in entry.items()} | {"algorithm": entry["method"]}
         common = {key: value for key, value in settings.items() if key != networks.METHODS}

@@ -32,7 +32,10 @@ REASONERS = [
     {"method": "gr2", "particles": 6, "particle_stride": 2, "noise.end": None},
     "rommeo",
 ]
-GIVING = [{"method": "lio", "see_gifts": True, "epsilon": 0.1, "epsilon.end": None}, "maddpg"]
+WHOLE = {"buffer_size": 400}  # It keeps every step of a batch of whole episodes.
+# A table of zeros can be a perfect model already, and Adam would make whole steps of the rounding in its gradient.
+SHAPING = [{"method": "iql", **WHOLE}, {"method": "lola_dice", "table_std": 1.0}]
+GIVING = [{"method": "lio", "see_gifts": True, "epsilon": 0.1, "epsilon.end": None}, {"method": "maddpg", **WHOLE}]
 # Settings that change how data is pooled or what is carried over, beside each algorithm as shipped.
 VARIANTS = {
     # With ReLU one of its tiny critics is all but dead, and Adam is unstable where every gradient is near 0.
@@ -67,7 +70,7 @@ VARIANTS = {
     "rommeo_unequal": ("rommeo", FORCES),
     "one_shot_team": ("ccf", {"game": "max_of_three", "model.rounds": 2}),
     "reasoning_lineup": ("lineup", {"game": "adversary", "env.horizon": 6, "model.methods": REASONERS}),
-    "shaping_lineup": ("lineup", {"game": "ipd", "model.methods": ["iql", "lola_dice"], "model.rollout_steps": None}),
+    "shaping_lineup": ("lineup", {"game": "ipd", "model.methods": SHAPING, "model.rollout_steps": None}),
     "giving_lineup": ("lineup", {"game": "ipd", "model.methods": GIVING, "model.rollout_steps": None}),
     "rnd_raw_units": ("iql", {"model.curiosity": "rnd", "model.input_norm": "none", "model.reward_scale": 1}),
     "joint_count": ("iql", {"model.curiosity": "count", "model.joint_curiosity": True}),

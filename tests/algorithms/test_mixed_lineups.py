@@ -244,6 +244,7 @@ def test_a_config_file_cannot_seat_a_class_without_consent(monkeypatch):
         ("lola,ippo", {"model.methods": ["gda"]}, r"model\.methods is set twice"),
         ("lola,ipo", {}, r"model\.methods cannot have 'ipo'"),
         ("lola,iql", {"model.rollout_steps": 2}, "lola: it needs rollout_steps null"),
+        ("lola,iql", {"env.horizon": 200, "model.buffer_size": 1000}, "buffer_size must be at least 2,000"),
         ("iql,gr2", {}, "iql: IQL cannot learn this game's continuous actions"),
         ([{"method": "lola", "exact": True}, "lio"], {}, "lola: exact "),
         ([{"method": "gda", "exact": True}, {"method": "ippo", "policy": "gru"}], {}, "gda: exact "),

@@ -19,6 +19,7 @@ from lightning_marl.settings.begun import Begun
 from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.settings.cli import Setup
 from lightning_marl.settings.games import code_keys
+from lightning_marl.settings.labels import short_name
 from lightning_marl.settings.origin import DIGESTS, by_content, digests, names_run
 from lightning_marl.settings.request import CALLBACKS, located
 from lightning_marl.settings.samplers import gather_sampler
@@ -133,6 +134,12 @@ def refuse_stale(cells: Sequence[Cell]) -> None:
         raise ConfigError("\n".join(["some cells began with other settings, code or saved runs:", *stale, advice]))
 
 
+def _algorithm_name(request: CellRequest, given: Flat, settings: Flat) -> str:
+    if catalogue.lineup_of(request.algorithm):
+        return short_name(settings).rpartition("-")[0]
+    return catalogue.algorithm(given["algorithm"]).name
+
+
 def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Cell:
     written = {"algorithm": request.algorithm, "game": request.game, **request.settings}
     given = located(Source("the sweep", "file", written, plan.folder)).values
@@ -146,7 +153,7 @@ def _checked(request: CellRequest, plan: Plan, out: Path, elsewhere: bool) -> Ce
     given |= {key: settings[key] for key in code}  # a worker needs their full paths
     axes = networks.spread(request.point.items(), lambda network: getattr(network, "__name__", network))
     point = {key: _grid_value(key, value, settings) for key, value in axes}
-    title = request.title.replace(" ", "_") if request.title else catalogue.algorithm(given["algorithm"]).name
+    title = request.title.replace(" ", "_") if request.title else _algorithm_name(request, given, settings)
     name = cell_name(title, catalogue.game(given["game"]).name, point)
     path, log, devices = out / CELLS / name, out / LOGS / f"{name}.log", settings["trainer.devices"]
     if RunFolder(path).config.exists() and _digest((earlier := begun(Run(path))).settings) != _digest(settings):

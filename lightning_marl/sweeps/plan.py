@@ -13,6 +13,7 @@ import numpy as np
 from lightning_marl.errors import ConfigError, OptionError, suggestion
 from lightning_marl.files import expanded
 from lightning_marl.options import Count, CountOrZero
+from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat, flatten
 from lightning_marl.settings.files import read_yaml
 from lightning_marl.settings.sources import as_setting
@@ -109,6 +110,8 @@ def read_plan(file: str | Path | Mapping[str, Any]) -> Plan:
         raise ConfigError(f"this sweep has {cells:,} cells; the limit is {MAX_CELLS:,}. Split it, or thin its grid.")
     requests = [request for pair in pairs for request in _requests(*pair)]
     labels = {algorithm: own.label for algorithm, own in algorithms.items() if own.label}
+    for lineup in filter(catalogue.lineup_of, labels):
+        raise ConfigError(f"{lineup} takes no label, as a report names a line-up by its methods.")
     return Plan(requests, _slurm(content["slurm"]) if "slurm" in content else None, folder, name, labels)
 
 
@@ -149,7 +152,8 @@ def _named(title: str, content: object, more_keys: Collection[str] = ()) -> dict
     """From one name, a list of names, or names with sections under them."""
     entries: list[tuple[object, object]] = []
     for item in content if isinstance(content, list | tuple) else [content]:
-        if isinstance(item, str) and "," in item and ":" not in item:
+        is_lineup = title == "algorithms" and item is not content  # as "lola,ippo" is, within a list
+        if isinstance(item, str) and "," in item and ":" not in item and not is_lineup:
             raise ConfigError(f"{title} takes a list in brackets: [{item}].")
         entries += item.items() if isinstance(item, Mapping) else [(item, None)]
     if content is None or not entries:

@@ -1,6 +1,7 @@
 """Line-ups across the families of methods."""
 
 import itertools
+import json
 import signal
 from pathlib import Path
 
@@ -267,3 +268,15 @@ def test_a_figures_legend_names_each_seats_method(monkeypatch):
     toy_fit("gda,lola", "ipd", SHORT | {"recording.plots": True, "trainer.max_steps": 1})
     assert legends["reward per step"] == ["agent_0 (gda)", "agent_1 (lola)"]
     assert "agent_0 (gda): action rate" in legends
+
+
+@pytest.mark.system
+def test_a_sweep_lists_line_ups_among_its_algorithms(blank_figures):
+    plan = {"algorithms": ["lola,ippo", "gda,ippo"], "games": ["ipd"], "settings": TOY | {"env.horizon": 4}}
+    Path("sweep.yaml").write_text(json.dumps(plan))
+    assert not main(["sweep", "sweep.yaml", "--out", "study"])
+    cells = sorted(Path("study/cells").iterdir())
+    assert [cell.name for cell in cells] == ["gda_vs_ippo-ipd", "lola_vs_ippo-ipd"]
+    assert [lm.load(cell).summary["method"] for cell in cells] == ["gda vs ippo", "lola vs ippo"]
+    Path("sweep.yaml").write_text(json.dumps(plan | {"algorithms": {"lola,ippo": {"label": "Shaping"}}}))
+    assert main(["sweep", "sweep.yaml", "--out", "other"]) == 2

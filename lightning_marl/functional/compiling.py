@@ -12,7 +12,8 @@ from typing import Any, Generic, ParamSpec, Self, TypeVar
 from torch import Tensor
 from torch.compiler import is_compiling
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 Runner = Callable[[Callable[..., Any], tuple[Any, ...], Mapping[str, Any]], Any]
 _runner: ContextVar[Runner | None] = ContextVar("runner", default=None)
 

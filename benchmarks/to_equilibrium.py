@@ -5,11 +5,11 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 import lightning_marl as lm
-from lightning_marl.callbacks import Report
 
 GOAL, EVERY = 0.1, 5
 
@@ -20,7 +20,7 @@ class StopAtGoal(Callback):
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._trainer = trainer
 
-    def on_report(self, report: Report) -> None:
+    def on_report(self, report: Any) -> None:
         if report.metrics.get("exact/nash_conv", [math.inf])[0] <= GOAL:
             self.seconds, self._trainer.should_stop = min(self.seconds, report.seconds), True
 

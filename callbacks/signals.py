@@ -32,13 +32,13 @@ class StopOnSignal(AlgorithmCallback):
     """
 
     def __init__(self) -> None:
-        self._received, self._deadline = 0, float("inf")
+        self.received, self._deadline = 0, float("inf")
         self._ended: threading.Event | None = None
         self._notice: Path | None = None  # a rank that gives up writes this file to tell the others
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         super().setup(trainer, pl_module, stage)
-        self._received, self._deadline, self._trainer = 0, float("inf"), trainer
+        self.received, self._deadline, self._trainer = 0, float("inf"), trainer
         self.algorithm.run_info.stop_signal = 0
         self._notice = RunFolder(trainer.default_root_dir).stop_notice if trainer.world_size > 1 else None
         if self._notice and trainer.is_global_zero:
@@ -55,7 +55,7 @@ class StopOnSignal(AlgorithmCallback):
             threading.Thread(target=self._watch, args=(self._ended,), daemon=True).start()
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any) -> None:
-        agreed = self._received
+        agreed = self.received
         if trainer.world_size > 1:
             numbers = torch.tensor(agreed, device=pl_module.device)
             torch.distributed.all_reduce(numbers, torch.distributed.ReduceOp.MAX)
@@ -71,7 +71,7 @@ class StopOnSignal(AlgorithmCallback):
         if not isinstance(exception, KeyboardInterrupt):
             self.algorithm.run_info.stop_signal = self._noticed() if is_lost_rank(exception) else 0
             return
-        self.algorithm.run_info.stop_signal = self._received or signal.SIGINT
+        self.algorithm.run_info.stop_signal = self.received or signal.SIGINT
         if self._notice and not self._noticed():
             with suppress(RunError):  # the others then report the lost contact
                 write_atomically(self._notice, b"%d" % self.algorithm.run_info.stop_signal)
@@ -80,9 +80,9 @@ class StopOnSignal(AlgorithmCallback):
         self._stop_watching()
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if number == self._received == signal.SIGINT and not self._trainer.interrupted:
+        if number == self.received == signal.SIGINT and not self._trainer.interrupted:
             raise KeyboardInterrupt
-        self._received, self._deadline = number, min(self._deadline, time.monotonic() + PATIENCE_SECONDS)
+        self.received, self._deadline = number, min(self._deadline, time.monotonic() + PATIENCE_SECONDS)
 
     def _noticed(self) -> int:
         """The signal on which another rank gave up, or 0."""
@@ -94,7 +94,7 @@ class StopOnSignal(AlgorithmCallback):
     def _watch(self, ended: threading.Event) -> None:
         while not ended.wait(POLL_SECONDS):
             if number := self._noticed():
-                self._received, self._deadline = number, 0
+                self.received, self._deadline = number, 0
             if time.monotonic() >= self._deadline and self.algorithm.run_info.interruptible:
                 signal.pthread_kill(threading.main_thread().ident or 0, NUDGE)
 
@@ -102,8 +102,8 @@ class StopOnSignal(AlgorithmCallback):
         """Raises wherever the main thread is, even in a user's code, unless an error is being handled there."""
         handling = self._trainer.interrupted or sys.exception() is not self._callers_error
         if time.monotonic() >= self._deadline and self.algorithm.run_info.interruptible and not handling:
-            self.algorithm.run_info.stop_signal = self._received
-            raise Interrupted(self._received, Path(self._trainer.default_root_dir))
+            self.algorithm.run_info.stop_signal = self.received
+            raise Interrupted(self.received, Path(self._trainer.default_root_dir))
 
     def _stop_watching(self) -> None:
         ended, self._ended = self._ended, None

@@ -23,6 +23,7 @@ TOY = {
     "trainer.log_every_n_steps": 2,
     "trainer.enable_progress_bar": False,
     "trainer.accelerator": "cpu",
+    "trainer.compile": False,
     "recording.plots": False,
     "evaluation.every": 3,
     "evaluation.episodes": 8,

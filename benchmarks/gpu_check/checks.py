@@ -22,7 +22,7 @@ from torch import Tensor
 import lightning_marl as lm
 from benchmarks.gpu_check.workers import Result, serve
 from benchmarks.ours import ENDLESS
-from benchmarks.speed import AS_BENCHMARL, HIDDEN
+from benchmarks.speed import AS_BENCHMARL, HIDDEN, IPPO
 from lightning_marl.runs.checkpoints import LAST, read_checkpoint
 from lightning_marl.training.quiet import quiet_lightning
 from lightning_marl.training.setups import setup_from
@@ -40,6 +40,7 @@ ON_TWO = ("mavpg", "maddpg", "lio")
 USUALLY_COMPILED = ("ippo", "maddpg", "lola", "lio")
 WORKLOADS: dict[str, Request] = {
     **{algorithm: (algorithm, "spread", work) for algorithm, work in AS_BENCHMARL.items()},
+    "ippo": ("ippo", "spread", IPPO),
     "lola": ("lola", "coin_two", HIDDEN | {"model.num_envs": 512, "model.tabulate": True}),
     "lola_large": ("lola", "coin_two", HIDDEN | {"seeds": 4, "model.num_envs": 2048, "model.tabulate": True}),
 }

@@ -74,7 +74,6 @@ def descend(batch: dict[str, Array], learner: tuple[Any, Any], rows: Array) -> t
     return (optax.apply_updates(learner[0], step), moments), None
 
 
-@jax.jit
 def iterate(learner: tuple[Any, Any], now: tuple[Any, Array], key: Array) -> tuple[Any, Any, Array]:
     key, for_play, for_order = jax.random.split(key, 3)
     now, batch = jax.lax.scan(partial(play, learner[0]), now, jax.random.split(for_play, STEPS))
@@ -92,6 +91,7 @@ if __name__ == "__main__":
     sizes = joined(observation).shape[1], *HIDDEN
     weights = {"actor": layers(for_actor, (*sizes, 5)), "critic": layers(for_critic, (*sizes, 1))}
     carried, pacer = ((weights, OPTIMIZER.init(weights)), (state, joined(observation)), key), Pacer(warm_up=3)
+    compiled = jax.jit(iterate)
     while True:
-        carried = jax.block_until_ready(iterate(*carried))
+        carried = jax.block_until_ready(compiled(*carried))
         pacer.tick(ENVS * STEPS)

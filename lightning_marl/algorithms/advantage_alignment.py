@@ -59,6 +59,9 @@ class AdvantageAlignment(PolicyGradient):
             unused |= dict.fromkeys(("alignment_coef", "align_sum", "max_correction"), reason)
         return unused
 
+    def compiled_calls(self) -> tuple[int, int]:
+        return super().compiled_calls()[0], self.minibatches.updates
+
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
         self.minibatches.check(processes)

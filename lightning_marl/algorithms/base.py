@@ -301,7 +301,8 @@ class Algorithm(Configurable, Tunable, LightningModule, ABC):
     # Lightning's hooks. Callbacks do the rest: timing, reports, evaluation and resuming.
 
     def training_step(self, batch: TensorDictBase, batch_idx: int) -> dict[str, Any]:
-        with compiling(self.collector.compiler):
+        # A graph holds no sum over processes, so with several only the rollouts are compiled.
+        with compiling(self.collector.compiler if self.processes.size == 1 else None):
             metrics = self.iterate(batch)
         self.trainer.strategy._lightning_optimizers[0].step()
         self._stop_if_converged()

@@ -372,6 +372,9 @@ class OffPolicy(Algorithm):
     def check_rounds(self, rounds: int) -> None:
         """Refuse a run whose rounds of updates are too few to change a policy."""
 
+    def compiled_calls(self) -> tuple[int, int]:
+        return super().compiled_calls()[0], self.updates_per_step
+
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
         if self.batch_size % processes:

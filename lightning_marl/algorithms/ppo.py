@@ -43,6 +43,9 @@ class PPO(PolicyGradient):
     def unused_options(self) -> dict[str, str]:
         return super().unused_options() | self.minibatches.unused_options()
 
+    def compiled_calls(self) -> tuple[int, int]:
+        return super().compiled_calls()[0], self.minibatches.updates
+
     def check_resources(self, processes: int, device: torch.device) -> None:
         super().check_resources(processes, device)
         self.minibatches.check(processes)

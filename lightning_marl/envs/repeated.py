@@ -144,7 +144,7 @@ class RepeatedGame(Game):
         if self.one_hot_observations:
             return self.moves_of(self._seen_states[observation.argmax(-1), seat] % self._values)
         played, moves = observation.unflatten(-1, (self.memory, self.num_agents, -1))[..., -1, :, :].max(-1)
-        return moves.masked_fill(played == 0, -1).roll(seat * (self.view == "own"), -1)
+        return moves.masked_fill(played == 0, -1).roll(seat * (self.view == "own"), -1)  # type: ignore[no-any-return]
 
     def describe_states(self, states: State) -> dict[str, Tensor]:
         moves = self.moves_of(states["last_round"])

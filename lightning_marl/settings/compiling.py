@@ -5,7 +5,13 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from typing import Any
+
+from lightning.fabric.utilities.exceptions import MisconfigurationException
+from lightning.pytorch.callbacks import Timer
 
 from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.errors import OptionError
@@ -13,7 +19,7 @@ from lightning_marl.settings.sources import Settings
 
 COMPILE = "trainer.compile"
 # What a graph saves of a rollout step and of an update, whatever their size, and what compiling costs.
-STEP_SECONDS, UPDATE_SECONDS, COMPILING_SECONDS = 0.0005, 0.003, 120
+STEP_SECONDS, UPDATE_SECONDS, COMPILING_SECONDS = 0.0008, 0.004, 90
 
 
 def is_required(options: Settings) -> bool:
@@ -24,10 +30,10 @@ def is_required(options: Settings) -> bool:
 def settle(options: Settings, model: Algorithm, device: str) -> list[str]:
     """Turn `auto` into true or false. Returns what the user should know of that."""
     wanted, problem = options.values[COMPILE], None
-    if wanted is False or (wanted == "auto" and device != "cpu"):  # No GPU has shown yet that both ways agree.
+    if wanted is False or (device != "cpu" and not is_required(options)):  # No GPU has shown that both ways agree.
         options.values[COMPILE] = False
         return []
-    compiles = wanted is True or pays(model, options.values["trainer.max_steps"])
+    compiles = wanted is True or pays(model, options.section("trainer"))
     command = os.environ.get("CXX", "clang++" if sys.platform == "darwin" else "g++")
     if not any(model.compiled_calls()):
         if is_required(options):
@@ -43,10 +49,18 @@ def settle(options: Settings, model: Algorithm, device: str) -> list[str]:
     return [f"Training runs eagerly, as {problem}."] if problem else []
 
 
-def pays(model: Algorithm, iterations: int) -> bool:
+def pays(model: Algorithm, trainer: Mapping[str, Any]) -> bool:
     """By a count and not by a clock, so that a command always gives the same run."""
+    # A malformed limit is refused when the Trainer is built.
+    with suppress(MisconfigurationException, AttributeError, OverflowError, TypeError):
+        if (
+            trainer["max_time"] is not None
+            and (Timer(trainer["max_time"]).time_remaining() or 0) < 3 * COMPILING_SECONDS
+        ):
+            return False
     steps, updates = model.compiled_calls()
-    return iterations * (steps * STEP_SECONDS + updates * UPDATE_SECONDS) > COMPILING_SECONDS
+    saved = steps * STEP_SECONDS + updates * UPDATE_SECONDS * (trainer["devices"] * trainer["num_nodes"] == 1)
+    return bool(trainer["max_steps"] * saved > COMPILING_SECONDS)
 
 
 @cache

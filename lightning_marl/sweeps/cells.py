@@ -37,7 +37,7 @@ from lightning_marl.training.setups import setup_from
 CELLS, LOGS = "cells", "logs"
 BUDGET, ACCELERATOR = "trainer.max_steps", "trainer.accelerator"
 # What may change under a cell that has begun: the budget, and options that leave its results as they are.
-CHANGEABLE = (BUDGET, ACCELERATOR, "trainer.enable_progress_bar", "checkpoint.every", "wandb.")
+CHANGEABLE = (BUDGET, ACCELERATOR, "trainer.compile", "trainer.enable_progress_bar", "checkpoint.every", "wandb.")
 MAX_PROBLEMS = 5
 # Training is repeatable, so a cell that diverged would only do so again.
 SETTLED = ("finished", "diverged")

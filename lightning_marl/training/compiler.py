@@ -86,7 +86,7 @@ def configured() -> Iterator[None]:
     """PyTorch's settings, which must hold while a `Compiler` is used."""
     with (
         torch._dynamo.config.patch(trace_autograd_ops=True, accumulated_recompile_limit=2**20),
-        torch.compiler.config.patch(dynamic_sources=COUNTERS),
+        torch.compiler.config.patch(dynamic_sources=COUNTERS),  # type: ignore[attr-defined]
     ):
         yield
 

@@ -345,6 +345,8 @@ def _begin(folder: RunFolder, setup: Setup, source: Run | None = None) -> None:
     _claim(folder, setup)
     if source is None:
         folder.write_request(setup.digests)
+        for note in setup.eager_notes:
+            print(note, file=sys.stderr)
         if setup.presets:
             print(f"Presets: {', '.join(setup.presets)}. See --print_config, or give --preset none.", file=sys.stderr)
         if (method := method_label(flatten(setup.settings))) != imports.label(setup.settings["algorithm"]):

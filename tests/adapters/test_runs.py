@@ -310,6 +310,7 @@ def wait_until(condition):
 @pytest.mark.parametrize("ending", ["Ctrl-C", "kill -9"])
 def test_workers_end_with_their_trainer(ending, tmp_path):
     flags = f"--env.task {RELAY} --env.workers 1 --trainer.max_steps 1000000 --checkpoint.every 1 --out run"
+    flags += " --trainer.compile false"
     command = [sys.executable, "-m", "lightning_marl", "fit", "ippo", "pettingzoo", *flags.split()]
     streams = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(

@@ -38,7 +38,9 @@ AS_BENCHMARL: dict[str, dict[str, Any]] = {
 IPPO = SPREAD | {"model.updates_per_step": 8, "model.minibatches": 4, "model.share_weights": True}
 COMPILED = {"trainer.compile": True}
 # The release's preset for `coin` played whole episodes.
-WHOLE_EPISODES = {"model.rollout_steps": None, "model.num_envs": 1024, "model.tabulate": None}
+WHOLE_EPISODES: dict[str, Any] = {"model.rollout_steps": None, "model.num_envs": 1024, "model.tabulate": None}
+# Frames per second depend on how long episodes are, so both sides keep their first policies.
+WHOLE_EPISODES |= {"model.lr": 1e-9, "model.lookahead_lr": 0.01}
 EAGER: dict[str, tuple[str, str, dict[str, Any]]] = {
     "mavpg": ("mavpg", "coin", WHOLE_EPISODES),
     "ippo": ("ippo", "spread", IPPO),

@@ -98,7 +98,7 @@ class WeightsAndBiases(AlgorithmCallback):
         self._run, self._loggers = None, list[WandbLogger]()
         arguments = self._init_arguments()
         checked("mode (from WANDB_MODE)", arguments["mode"], Mode)
-        if arguments["mode"] == "disabled":
+        if arguments["mode"] == "disabled" and project is None and not tags:
             return
         import wandb
 

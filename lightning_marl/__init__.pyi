@@ -49,6 +49,7 @@ from .errors import DivergedError as DivergedError
 from .errors import Interrupted as Interrupted
 from .errors import RunError as RunError
 from .evaluation.checking import check_game as check_game
+from .functional.compiling import compiled as compiled
 from .imports import allow as allow
 from .networks.dense import mlp as mlp
 from .networks.modules import LSTMCell as LSTMCell

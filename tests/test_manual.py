@@ -100,6 +100,7 @@ def short_training(monkeypatch):
 
     monkeypatch.setattr(lightning.Trainer, "fit", short_fit)
     monkeypatch.setattr(lm, "sweep", short_sweep)
+    monkeypatch.setattr("lightning_marl.settings.compiling.COMPILING_SECONDS", float("inf"))  # These runs are short.
 
 
 def make(*words):

@@ -150,6 +150,9 @@ CLAIMS: dict[str, Check] = {
     "gda-pennies": Claim("gda", "pennies", 8, [(NASH_CONV, Target(low=1))], limit=60),
     "mavpg-rps": Claim("mavpg", "rps", 8, SETTLES),
     "gda-stag_hunt": Claim("gda", "stag_hunt", 8, SETTLES),
+    "gda_mixed-ipd": Claim(
+        "gda", "ipd", 4, [(PER_STEP, Target(high=-1.75))], {"env.actions": "mixed"}, "mixed strategies as actions"
+    ),
     "gda-chicken": Claim("gda", "chicken", 8, SETTLES),
     "copg-lq": Claim("copg", "lq", 5, [(TO_NASH, Target(high=0.03, every_seed=True))]),
     "small_copg-lq": Claim(

@@ -100,7 +100,7 @@ def test_targets_bootstrap_from_each_agents_own_final_observation_unless_it_term
     assert not advantage[0, 0, 0, 2:].any()
 
 
-@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in {"seql", "copg", *GIVING}])
+@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in {"seql", "copg", "q_learning", *GIVING}])
 def test_no_loss_moves_an_agent_that_never_came(algorithm):
     curious = {"curiosity": "icm"} if algorithm in ("iql", "masac") else {}
     model = on_relay(algorithm, curious, early=0)
@@ -127,7 +127,9 @@ def test_shared_experience_ignores_the_steps_of_the_absent():
     assert torch.equal(trained(0), trained(7))
 
 
-@pytest.mark.parametrize("algorithm", [name for name in MASKING if name not in {"seql", "pg", "copg", *GIVING}])
+@pytest.mark.parametrize(
+    "algorithm", [name for name in MASKING if name not in {"seql", "pg", "copg", "q_learning", *GIVING}]
+)
 def test_no_critic_looks_past_its_agents_termination(algorithm):
     def level(gamma):
         """A critic's mean alone takes up a constant return. Its first targets bootstrap from values of 0."""

@@ -41,7 +41,10 @@ VARIANTS = {
     # With ReLU one of its tiny critics is all but dead, and Adam is unstable where every gradient is near 0.
     "mappo": ("mappo", {"model.activation": "tanh"}),
     # A Q-network waits for its first reward, which a few steps of `coin` do not always bring.
-    **{name: (name, {"game": "spread", "env.actions": "discrete"}) for name in ("iql", "seql", "lineup")},
+    **{
+        name: (name, {"game": "spread", "env.actions": "discrete"})
+        for name in ("iql", "seql", "ddpg", "maddpg", "lineup")
+    },
     "q_learning": ("q_learning", {"game": "pricing", "env.prices": 3, "model.patience": 110}),
     "q_learning_turns": ("q_learning", {"game": "tests.algorithms.finite_games:Nim"}),
     "q_learning_lineup": ("lineup", {"game": "ipd", "model.methods": ["q_learning", "ippo"], "model.rollout_steps": 4}),

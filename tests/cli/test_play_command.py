@@ -83,7 +83,7 @@ def test_what_the_sampler_drew_is_printed(chance, draws, tmp_path_factory, capsy
 def test_the_sampler_draws_again_with_the_given_probability():
     game = lm.make_game("spread", horizon=1)
     game.sampler = Sampler(SAMPLER, game.tunable)
-    drawn = [each.drawn["damping"] for each in itertools.islice(playback.episodes(game, [Uniform(game)], 0, 0.2), 300)]
+    drawn = [each.drawn["damping"] for each in itertools.islice(playback.episodes(game, [Uniform(game)], 0, 0.2), 600)]
     assert np.mean(np.diff(drawn) != 0) == pytest.approx(0.2, abs=0.06)
 
 

@@ -1,6 +1,7 @@
 """The runs that released code wrote still open, act as they did, train on and are reported."""
 
 import gzip
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -8,11 +9,13 @@ from pathlib import Path
 import lightning
 import pandas as pd
 import pytest
+import torch
 import yaml
 
 import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.callbacks import Schedule
+from lightning_marl.functional.streams import Stream, choose
 from tests.released.behaviour import exact_values, latest_step, model_behaviour, plain_model, run_behaviour
 from tests.toys import plain_trainer
 
@@ -87,7 +90,26 @@ def test_so_does_a_replay_run_of_three_agents(release, name, record):
     assert_same(run_behaviour(lm.load(release / f"three_agents/{name}.ckpt")), record["behaviour"])
 
 
+@pytest.fixture
+def released_noise(monkeypatch):
+    """Format 1's generator and blocks of steps. Only on its noise can a step be compared with the recorded one."""
+
+    def start(stream, seeds, *key, device="cpu", dtype=torch.float32):
+        digests = (hashlib.blake2b(repr((seed, *key)).encode(), digest_size=7).digest() for seed in seeds)
+        stream.generators = [torch.Generator().manual_seed(int.from_bytes(each)) for each in digests]
+        stream.size, stream.dtype = len(seeds), dtype
+
+    def uniform(stream, *shape, dtype=None):
+        return torch.stack([torch.rand(shape, generator=x, dtype=dtype or stream.dtype) for x in stream.generators])
+
+    monkeypatch.setattr(Stream, "__init__", start)
+    monkeypatch.setattr(Stream, "uniform", uniform)
+    monkeypatch.setattr(Stream, "words", lambda stream, n: choose(uniform(stream, n, dtype=torch.float64), 2**31))
+    monkeypatch.setattr("lightning_marl.data.collector.BLOCK_STEPS", 10)
+
+
 @every("folders", system=["two_processes"])
+@pytest.mark.usefixtures("released_noise")
 def test_a_run_takes_the_next_step_that_its_release_took(release, name, record):
     """That step depends on its settings, critics, optimisers, schedules and buffer."""
     folder = unpack(release, name)

@@ -60,7 +60,7 @@ def assert_same_in_other_units(build, logged):
         (lm.IQL, True, {"curiosity": "count", "count_bits": 4, "joint_curiosity": True}),
         (lm.MADDPG, True, {"curiosity": "icm", **LEARNED}),
         (lm.MASAC, False, {"reward_mode": "sparse", "sparse_every": 2}),
-        (lm.GR2, False, FEW),
+        (lm.GR2, False, FEW | {"activation": "tanh"}),
         (lm.Lineup, False, {"methods": ["rommeo", "ddpg", {"method": "masql", **FEW}], "curiosity": "rnd", **SMOOTH}),
     ],
 )

@@ -68,7 +68,7 @@ class RepeatedGame(Game):
         super().__init__(agents, shape, spaces, horizon, discount, terminal_horizon or horizon == 1, noise)
         self.memory, self.view, self.one_hot_observations = memory, view if memory else "own", is_joint
         self.moves = [tuple(map(str, range(size))) for size in sizes]  # their names
-        self._sizes, self._values = sizes, values
+        self._sizes, self._values, self._is_joint = sizes, values, is_joint
         self._payoffs, self._moves = constant(table), constant(torch.arange(max(sizes)))
         seats = torch.arange(agents)
         self._order = constant((seats + seats[:, None] * (self.view == "own")) % agents)  # `[observer, place]`
@@ -119,7 +119,7 @@ class RepeatedGame(Game):
 
     def observe(self, state: State) -> Tensor:
         rounds = state["last_round"]
-        if self.one_hot_observations:
+        if self._is_joint:
             number, *later = rounds.unbind(-1)
             for each in later:
                 number = each.add(number, alpha=self._values)
@@ -141,7 +141,7 @@ class RepeatedGame(Game):
 
     def last_moves(self, observation: Tensor, seat: int) -> Tensor:
         """For scripts: each agent's last move `[..., agent]` as that seat's observation shows it, or −1 at first."""
-        if self.one_hot_observations:
+        if self._is_joint:
             return self.moves_of(self._seen_states[observation.argmax(-1), seat] % self._values)
         played, moves = observation.unflatten(-1, (self.memory, self.num_agents, -1))[..., -1, :, :].max(-1)
         return moves.masked_fill(played == 0, -1).roll(seat * (self.view == "own"), -1)  # type: ignore[no-any-return]

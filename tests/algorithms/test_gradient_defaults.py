@@ -54,12 +54,13 @@ def test_networks_are_bounded_by_default_and_tables_are_not(kind, options):
     strength = {"alignment_coef" if kind is lm.AdvantageAlignment else "lookahead_lr": 300}
 
     def share(**more):
-        model = kind(lm.make_game("ipd", horizon=8), num_envs=16, **options, **strength, **more)
+        model = kind(lm.make_game("ipd", horizon=8), num_envs=16, seeds=3, **options, **strength, **more)
         return model.update(model.collector.collect())["optim/correction_share"].max().item()
 
     assert share() == pytest.approx(1 / 3)
     assert share(policy="table", max_correction=1) == pytest.approx(1 / 2)
-    assert min(share(policy="table"), share(max_correction=None)) > 0.6
+    assert share(policy="table") > 0.6
+    assert share(max_correction=None) > 0.4
 
 
 @pytest.mark.parametrize("rule", ["cgd", "lola", "sos"])

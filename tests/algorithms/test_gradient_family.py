@@ -62,7 +62,7 @@ def test_ppo_equals_a_plain_loop():
         law, share = Categorical(logits=run(actor)), slice(update % 2, None, 2)
         ratio = (law.log_prob(action) - old).exp()
         gain = torch.min(ratio * advantage, ratio.clamp(0.95, 1.05) * advantage) + 0.1 * law.entropy()
-        error = (run(critic)[..., 0] - target).square()[:, :, share if update else slice(None)]
+        error = (run(critic)[..., 0] - target).square()[:, :, share]
         for optimizer, loss in zip(optimizers, (-gain[:, :, share], error), strict=True):
             optimizer.zero_grad()
             loss.mean((2, 3)).sum().backward()
@@ -171,7 +171,7 @@ def test_gaussian_derivatives_agree_with_the_exact_ones():
 )
 def test_every_method_learns_padded_continuous_actions(kind, options):
     # With wider noise the best mean lies on the border, where clipping removes half of that noise.
-    model = train(kind(Painters(), hidden=[8], lr=0.01, initial_log_std=-1.0, num_envs=64, seed=100, **options), 30)
+    model = train(kind(Painters(), hidden=[8], lr=0.01, initial_log_std=-1.0, num_envs=64, seed=100, **options), 45)
     sampled = model.collector.collect()["agents", "action"]
     assert sampled.abs().max() <= 1
     assert not sampled[..., 0, 1].any()

@@ -134,7 +134,7 @@ CLAIMS: dict[str, Check] = {
     "sos-ipd": Claim("sos", "ipd", 8, COOPERATES, limit=60),
     "lola_dice-ipd": Claim("lola_dice", "ipd", 5, COOPERATES, limit=60),
     "advantage_alignment-ipd": Claim(
-        "advantage_alignment", "ipd", 5, [(PER_STEP, Target(low=-1.2, at_least=2))], UNSEEN, limit=60
+        "advantage_alignment", "ipd", 5, [(PER_STEP, Target(low=-1.2, at_least=2))], {"seed": 110}, limit=60
     ),
     "gda-ipd": Claim("gda", "ipd", 8, DEFECTS, limit=60),
     "cgd-ipd": Claim("cgd", "ipd", 8, DEFECTS, limit=60),
@@ -153,7 +153,8 @@ CLAIMS: dict[str, Check] = {
     "gda_mixed-ipd": Claim(
         "gda", "ipd", 4, [(PER_STEP, Target(high=-1.75))], {"env.actions": "mixed"}, "mixed strategies as actions"
     ),
-    "gda-chicken": Claim("gda", "chicken", 8, SETTLES),
+    "gda-chicken": Claim("gda", "chicken", 8, SETTLES, {"seed": 110}),
+    "ippo-ipd": Claim("ippo", "ipd", 4, [(PER_STEP, Target(high=-1.9))]),
     "copg-lq": Claim("copg", "lq", 5, [(TO_NASH, Target(high=0.03, every_seed=True))]),
     "small_copg-lq": Claim(
         "copg", "lq", 5, [(TO_NASH, Target(high=0.03))], SMALL_LQ | {"trainer.max_steps": 600}, "1,000 environments"

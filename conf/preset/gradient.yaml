@@ -22,7 +22,7 @@ settings:
     every: 100
     episodes: 128
 ---
-# At a higher rate, cooperation comes and goes.
+# At a higher rate, cooperation comes and goes. With a weaker term, most seeds defect.
 name: advantage_alignment-repeated
 algorithms: [advantage_alignment]
 games: [matrix, stag_hunt, ipd, ipd_lio]
@@ -34,6 +34,7 @@ settings:
     num_envs: 256
     gae_lambda: 1.0
     lr: 0.1
+    alignment_coef: 1.0
 ---
 # Plain gradients diverge at this rate.
 name: copg-lq
@@ -66,6 +67,26 @@ unless:
 settings:
   model:
     optimizer: sgd
+---
+# Both learn to swerve at first, and at a lower rate a quarter of the seeds have not left that corner by the end.
+name: gda-chicken
+algorithms: [gda]
+games: [chicken]
+when:
+  env.horizon: [1]
+unless:
+  model.policy: [mlp]
+settings:
+  model:
+    lr: 0.2
+---
+# It settles as soon as the other gradient methods do.
+name: ippo-ipd
+algorithms: [ippo]
+games: [ipd]
+settings:
+  trainer:
+    max_steps: 200
 ---
 # A crash costs 100, so gradients are large.
 name: gradient-chicken

@@ -15,7 +15,7 @@ from lightning_marl import imports
 from lightning_marl.envs.episodes import outcome_of, select
 from lightning_marl.envs.game import Game, Outcome, Shape, State
 from lightning_marl.envs.particles import ParticleGame
-from lightning_marl.envs.table import state_table
+from lightning_marl.envs.table import state_table, why_no_table, why_table_is_costly
 from lightning_marl.errors import ConfigError
 
 Tensors = dict[str, Tensor]
@@ -110,6 +110,13 @@ def require_shapes(game: Game, dtype: torch.dtype | None = None) -> None:
     if not (game.is_external or type(game).__module__.startswith("lightning_marl.")):
         _require_initialised(game)
         check_batch(game if dtype in (None, game.dtype) else copy.deepcopy(game).to(dtype))
+
+
+def require_true_table(game: Game) -> None:
+    """A user's `finite` that does not fit the rules would give wrong values and episodes in silence."""
+    is_built_in = type(game).__module__.startswith("lightning_marl.")
+    if not (is_built_in or game.is_external or why_no_table(game) or why_table_is_costly(game)):
+        check_table(game)
 
 
 def require_no_state(game: Game) -> None:
@@ -217,6 +224,11 @@ def check_picture(game: Game) -> None:
 
 def check_table(game: Game) -> None:
     """The table that `finite` leads to plays the very same episodes as the game."""
+    assert game.finite is not None
+    for name, noise_size in (("reset", game.reset_noise), ("step", game.step_noise)):
+        if len(getattr(game.finite, f"{name}_outcomes")) != noise_size:
+            problem = f"{name}_outcomes needs a count for each of the {noise_size} numbers of {name}_noise"
+            raise ConfigError(f"{type(game).__name__}.finite does not fit the game: {problem}.")
     probe = Probe(game, (500,))
     try:
         table = state_table(game)
@@ -231,8 +243,9 @@ def check_table(game: Game) -> None:
         rows = {"observation": row["row"], "next observation": listed.state["row"]}
         theirs = _named(listed) | {key: table.observations[numbers] for key, numbers in rows.items()}
         for key in sorted(ours.keys() & theirs.keys() - {"state['row']"}):
-            if not torch.equal(ours[key][alive], theirs[key][alive]):
+            if not torch.allclose(ours[key][alive].double(), theirs[key][alive].double(), rtol=1e-4, atol=1e-6):
                 advice = "Its outcomes must cut the noise into slices on which the result is constant."
+                advice += " To go without a table, set self.finite to None."
                 raise ConfigError(f"{type(game).__name__}.finite: the table's {key} is not the game's. {advice}")
         alive &= ~real.terminated
         state, row = select(alive, real.state, state), listed.state

@@ -69,6 +69,14 @@ class Finite:
     reset_outcomes: tuple[int, ...] = ()
     step_outcomes: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        counts = {f"the field {name!r}": sizes for name, sizes in self.fields.items()}
+        for name, sizes in (
+            counts | {"reset_outcomes": self.reset_outcomes, "step_outcomes": self.step_outcomes}
+        ).items():
+            if not isinstance(sizes, Sequence):
+                raise ConfigError(f"Finite: {name} needs a count for each of its entries, such as (4,); got {sizes!r}.")
+
 
 def constant(values: object, dtype: torch.dtype | None = None) -> Tensor:
     """A tensor that, as an attribute of a game, follows its device and precision and is not saved."""

@@ -68,7 +68,9 @@ def trajectories(
 
 def _forced_actions(game: Game, force: Force, steps: int) -> dict[tuple[int, int], Tensor]:
     actions = {}
-    for agent, by_step in checked("force", force, Mapping[str, Mapping[Any, Any]]).items():
+    if not (isinstance(force, Mapping) and all(isinstance(each, Mapping) for each in force.values())):
+        raise OptionError("force", f"maps agents to steps to actions, as in {{'agent_0': {{10: 3}}}}; got {force!r}.")
+    for agent, by_step in force.items():
         require_choice("an agent in force", agent, game.agents)
         seat = game.agents.index(agent)
         for step, action in by_step.items():

@@ -112,7 +112,7 @@ def _find(what: str, name: str, known: dict[str, Entry], other_kind: dict[str, E
         concrete_class(name, import_class(BASES[what]), ADAPTER_ADVICE * (what == "game"))
         return Entry(imports.label(name), "", name, {})
     if name not in known:
-        order = " The algorithm comes first, then the game." if name in other_kind else ""
+        order = " The algorithm comes first, then the game. A tournament takes the game first." * (name in other_kind)
         raise ConfigError(f"there is no {what} {name!r}.{order} {suggestion(name, known)}")
     return known[name]
 

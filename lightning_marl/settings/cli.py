@@ -16,7 +16,7 @@ from lightning_marl.algorithms.base import Algorithm
 from lightning_marl.algorithms.lineup import Lineup
 from lightning_marl.algorithms.off_policy import OffPolicy
 from lightning_marl.algorithms.parts.tunable import seed_axis
-from lightning_marl.envs.contract import require_no_state, require_shapes
+from lightning_marl.envs.contract import require_no_state, require_shapes, require_true_table
 from lightning_marl.envs.game import Game
 from lightning_marl.errors import ConfigError, naming
 from lightning_marl.files import expanded
@@ -223,6 +223,8 @@ class Setup(SettingsCLI):
         attach_sampler(game, options.values["sampler"], options.section("env"))
         require_shapes(game, float_type(options.values["trainer.precision"]))
         require_no_state(game)
+        if self.is_new:  # a run that has begun must stay resumable
+            require_true_table(game)
         # A Unity scene fixes the number of environments, which is known only once it is built.
         if game.default_num_envs and "model.num_envs" in options.values.keys() - self.chosen.keys():
             options.set("model.num_envs", game.default_num_envs, "the game")

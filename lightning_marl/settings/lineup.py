@@ -93,7 +93,9 @@ class Entries:
 
         self.methods: list[MethodEntry] = []
         self.sources: list[Source] = []
-        self.unused = dict.fromkeys(self._common.keys() - SHARED, "none of these methods takes it from the line-up")
+        self.unused = dict.fromkeys(
+            self._common.keys() - SHARED, "each of these methods has its own value, or no such option"
+        )
         self._scheduled: list[tuple[str, MethodEntry, Flat]] = []
         for each in self._seated:
             with _seating(each.entry):

@@ -60,7 +60,8 @@ def expected_refusal(algorithm, name):
     unbounded = not (game.discrete or game.action_spaces[0].bounded)
     if unbounded and issubclass(algorithm_class(algorithm), OffPolicy | lm.Lineup):
         return "needs bounded actions"
-    if game.horizon is None and "rollout_steps" not in signature(algorithm_class(algorithm)).options:
+    has_segments = algorithm == "lineup" or "rollout_steps" in signature(algorithm_class(algorithm)).options
+    if game.horizon is None and not has_segments:
         return "learns from whole episodes"
     applies, words = REFUSES.get(algorithm, (None, None))
     return words if applies and applies(game) else None

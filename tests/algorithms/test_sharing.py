@@ -132,7 +132,10 @@ def test_a_gift_is_judged_through_all_the_policies_that_it_moves():
 
 @pytest.mark.parametrize(
     ("kind", "options", "steps"),
-    [(lm.PPO, {"num_envs": 32, "lr": 0.01}, 25), (lm.IQL, {"rollout_steps": 4, "batch_size": 64, "lr": 0.01}, 15)],
+    [
+        (lm.PPO, {"num_envs": 64, "lr": 0.01, "entropy_coef": 0.2}, 40),
+        (lm.IQL, {"rollout_steps": 4, "batch_size": 64, "lr": 0.01}, 15),
+    ],
 )
 def test_one_set_of_weights_learns_four_jobs_if_it_sees_who_acts(kind, options, steps):
     learner = train(kind(Doors(), seed=100, share_weights=True, agent_id=True, **options), steps)

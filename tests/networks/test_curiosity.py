@@ -21,7 +21,7 @@ def test_rnd_finds_fresh_points_ten_times_as_novel_as_those_that_it_has_learned(
 
 
 def test_both_of_icms_losses_shape_its_encoder_and_the_score_has_no_gradient():
-    module = ICM(18, torch.ones(1, 1, 3, dtype=torch.bool), True, 8, 4, Stream([0]))
+    module = ICM(18, torch.ones(1, 1, 3, dtype=torch.bool), True, 32, 8, Stream([0]))
     x, next_x = points(3).requires_grad_(), points(3, seed=1).requires_grad_()
     score, losses = module(x, torch.eye(3)[None, None], next_x)
     assert not score.requires_grad

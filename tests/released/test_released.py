@@ -90,9 +90,9 @@ def test_so_does_a_replay_run_of_three_agents(release, name, record):
     assert_same(run_behaviour(lm.load(release / f"three_agents/{name}.ckpt")), record["behaviour"])
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def released_noise(monkeypatch):
-    """Format 1's generator and blocks of steps. Only on its noise can a step be compared with the recorded one."""
+    """Format 1's generator and blocks of steps. Only on its noise can play be compared with the records."""
 
     def start(stream, seeds, *key, device="cpu", dtype=torch.float32):
         digests = (hashlib.blake2b(repr((seed, *key)).encode(), digest_size=7).digest() for seed in seeds)
@@ -109,7 +109,6 @@ def released_noise(monkeypatch):
 
 
 @every("folders", system=["two_processes"])
-@pytest.mark.usefixtures("released_noise")
 def test_a_run_takes_the_next_step_that_its_release_took(release, name, record):
     """That step depends on its settings, critics, optimisers, schedules and buffer."""
     folder = unpack(release, name)

@@ -14,7 +14,17 @@ from tests.reports.written import write_run
 from tests.toys import toy_fit
 
 # A preset may set these and leave the label as it is. So it may any number that no file in conf/alg sets.
-TUNING = {"policy", "activation", "optimizer", "reduction", "critic_clock", "cost", "warmup_policy", "ou_reset"}
+TUNING = {
+    "initial_q",
+    "policy",
+    "activation",
+    "optimizer",
+    "reduction",
+    "critic_clock",
+    "cost",
+    "warmup_policy",
+    "ou_reset",
+}
 TUNING |= {"standardize_advantages", "standardize_observations", "standardize_rewards", "grad_clip", "max_correction"}
 TUNING |= {"epsilon", "tau", "updates_per_step", "warmup_frames"}
 

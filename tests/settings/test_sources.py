@@ -115,7 +115,9 @@ def test_a_changed_default_leaves_a_saved_run_as_it_was(monkeypatch):
 def test_every_argument_of_the_trainer_is_offered_or_refused_with_a_reason():
     setup = setup_from("gda", "pennies", (), {})
     keys = {f"trainer.{name}" for name in inspect.signature(lightning.Trainer).parameters}
-    assert {key for key in (*setup.table, *setup.table.refused) if key.startswith("trainer.")} == keys
+    assert {key for key in (*setup.table, *setup.table.refused) if key.startswith("trainer.")} == keys | {
+        "trainer.compile"
+    }
 
 
 def test_the_trainers_classes_are_built_from_lightnings_own_flags(printed):

@@ -23,7 +23,7 @@ CASES = [pytest.param(case, marks=[] if case in QUICK else [pytest.mark.system])
 def build(case):
     algorithm, game, overrides = toy_request(case)
     model = setup_from(algorithm, game, (), overrides | {"seeds": 2}).model
-    return model if case in QUICK else model.double()  # In 32 bits, Adam can blow rounding up into whole steps.
+    return model if case == "ippo" else model.double()  # In 32 bits, Adam can blow rounding up into whole steps.
 
 
 def iterate(model):

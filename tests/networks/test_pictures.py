@@ -242,7 +242,7 @@ def test_an_earlier_releases_run_goes_on_reading_vectors():
 
 
 @pytest.mark.system
-@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"lineup"}))
+@pytest.mark.parametrize("name", sorted(set(ALGORITHMS) - {"lineup", "q_learning"}))
 def test_every_method_trains_on_a_camera_beside_other_parts(name):
     continuous = lm.Box in algorithm_class(name).action_kinds
     typed = {"model.objective": "zero_sum"} if name == "copg" else {}

@@ -146,7 +146,7 @@ class Transitions(Lazy):
 
     def rearranged(self, change: Callable[[Tensor], Tensor]) -> "Transitions":
         """The seats' own part, with `change` applied to each tensor `[seed, seat, sample, ...]`."""
-        tensors = {name: change(self.own(x)) for name, x in vars(self).items() if isinstance(x, Tensor)}
+        tensors = {name: change(self.own(x)) for name, x in vars(self).items() if isinstance(x, Tensor) and x.ndim}
         return replace(self, seats=tuple(range(len(self.seats))), **tensors)  # type: ignore[arg-type]
 
     def _global_state(self, which: int) -> Tensor | None:

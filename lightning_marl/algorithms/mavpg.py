@@ -126,19 +126,7 @@ class MAVPG(PolicyGradient):
         if self.exact is not None:
             derivatives = ExactDerivatives(lambda x: self.sharing.mean(self.exact_objectives(x), 2), self.actor.weights)
         else:
-            advantage, target, metrics = self.advantages(rollout)  # by GAE
-            self.fit_critic(rollout, target)  # one step of Adam on (V − target)²
-
-            # With ℓ = log π(a | o) and c its sum over earlier steps, gᵢ = ∇ᵢ Σₜ (Aⁱ ℓᵢ + the entropy bonus), and
-            # ∇ᵢ∇ⱼJⁱ = ∇ᵢ∇ⱼ Σₜ Aⁱ (ℓᵢ ℓⱼ + ℓᵢ cⱼ + cᵢ ℓⱼ). Aⁱ is the advantage in i's own, zero-sum or team objective.
-            weight = self.step_weights(rollout)
-            log_prob, entropy, bonus = self.scores(rollout, weight)
-            advantage = self.objective_advantage(rollout, advantage)
-            log_prob, advantage = self.sharing.total(log_prob), self.sharing.mean(weight * advantage)
-            derivatives = SampledDerivatives(
-                log_prob, advantage, self.actor.weights, rollout.episodes, bonus.sum(), self.processes
-            )
-            metrics["train/entropy"] = rollout.mean(entropy)
+            derivatives, metrics = self.sampled_derivatives(rollout)
 
         g = derivatives.gradient
         scale = self.scale.forward(g, self.iteration + 1)  # 1 / RMS(g) for each weight, or else 1
@@ -151,6 +139,21 @@ class MAVPG(PolicyGradient):
         if self.scale.is_on:
             metrics["optim/max_rate"] = lr.amax(-1)
         return metrics | terms | correction | self.norms(g, step)
+
+    def sampled_derivatives(self, rollout: Rollout) -> tuple[Derivatives, Metrics]:
+        advantage, target, metrics = self.advantages(rollout)  # by GAE
+        self.fit_critic(rollout, target)  # one step of Adam on (V − target)²
+
+        # With ℓ = log π(a | o) and c its sum over earlier steps, gᵢ = ∇ᵢ Σₜ (Aⁱ ℓᵢ + the entropy bonus), and
+        # ∇ᵢ∇ⱼJⁱ = ∇ᵢ∇ⱼ Σₜ Aⁱ (ℓᵢ ℓⱼ + ℓᵢ cⱼ + cᵢ ℓⱼ). Aⁱ is the advantage in i's own, zero-sum or team objective.
+        weight = self.step_weights(rollout)
+        log_prob, entropy, bonus = self.scores(rollout, weight)
+        advantage = self.objective_advantage(rollout, advantage)
+        log_prob, advantage = self.sharing.total(log_prob), self.sharing.mean(weight * advantage)
+        derivatives = SampledDerivatives(
+            log_prob, advantage, self.actor.weights, rollout.episodes, bonus.sum(), self.processes
+        )
+        return derivatives, metrics | {"train/entropy": rollout.mean(entropy)}
 
     def direction(self, derivatives: Derivatives, eta: Tensor) -> tuple[Tensor, Metrics]:
         return direction(self.rules, derivatives, eta, self.solver, self.sos_a, self.sos_b)

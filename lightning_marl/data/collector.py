@@ -10,7 +10,6 @@ import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from tensordict import TensorDict
 from torch import Tensor
-from torch.compiler import is_compiling
 from torchrl.collectors import BaseCollector
 
 from lightning_marl.adapters.external import ExternalGame
@@ -66,26 +65,43 @@ def restart_ended(
 
 def play_steps(
     envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, stream: Stream, block: Block
-) -> tuple[Position, Memory, list[Columns]]:
-    """A few steps. In a segment, environments restart as they end."""
-    game, shape, played = envs.game, (block.steps, now.step_count.shape[1]), []
+) -> Iterator[tuple[Position, Memory, Columns]]:
+    """Yields a few steps, each with the position after it. In a segment, environments restart as they end."""
+    game, shape = envs.game, (block.steps, now.step_count.shape[1])
     action_noise = stream.uniform(*shape, game.num_agents, seating.noise_size)
     step_noise = stream.uniform(*shape, game.step_noise)
     reset_noise = stream.uniform(*shape, game.reset_noise if now.ended is None else 0)
     for t in range(block.steps):
         following, next_memory, step = play_step(envs, seating, now, memory, action_noise[:, t], step_noise[:, t])
-        played.append(step_columns(now, step, block.tabulated, block.keeps_states))
+        columns = step_columns(now, step, block.tabulated, block.keeps_states)
         if memory:
-            played[-1] |= memory_columns(seating, memory) | memory_columns(seating, next_memory, ("next",))
+            columns |= memory_columns(seating, memory) | memory_columns(seating, next_memory, ("next",))
         now, memory, done = following, next_memory, step.transition.done
         if memory and now.view.is_new is not None:
             memory = seating.reseated(memory, now.view.is_new)
         if now.ended is None and (not can_read(done) or done.any()):
             draws = {name: values[:, t] for name, values in block.draws.items()}
             now, memory = restart_ended(envs, seating, now, memory, done, reset_noise[:, t], draws)
-    if is_compiling():
-        now, memory = laid_out_alike((now, memory))
-    return now, memory, played
+        yield now, memory, columns
+
+
+@compiled
+def play_block(
+    envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, stream: Stream, block: Block
+) -> tuple[Position, Memory, list[Columns]]:
+    """`play_steps` as one graph, whose steps all come at once."""
+    steps = list(play_steps(envs, seating, now, memory, stream, block))
+    return *laid_out_alike(steps[-1][:2]), [columns for _, _, columns in steps]
+
+
+def _begin_again(
+    envs: ParallelEnvs, seating: Seating, now: Position, memory: Memory, again: Tensor, stream: Stream
+) -> tuple[Position, Memory]:
+    """Start the whole episodes that follow a simulator's lead-in."""
+    assert now.ended is not None
+    ended, draws = now.ended & ~again, {"seed": torch.zeros_like(now.episodes, device="cpu")}
+    now, memory = restart_ended(envs, seating, now, memory, again, stream.uniform(again.shape[1], 0), draws)
+    return now._replace(ended=ended), memory
 
 
 def laid_out_alike(tensors: Tree) -> Tree:
@@ -236,20 +252,21 @@ class Collector(BaseCollector):  # type: ignore[misc]
             now, memory = laid_out_alike((now, memory))
         if leads_in := self._leads_in:
             steps = sys.maxsize  # The simulator limits a lead-in.
-        # A simulator's steps cannot be compiled, and each may be the last.
-        play, length = (compiled(play_steps), BLOCK_STEPS) if self.external is None else (play_steps, 1)
+        length = BLOCK_STEPS if self.external is None else 1  # Each of a simulator's steps may be the last.
         for t in range(0, steps, length):
             if now.ended is not None and now.ended.all():
                 break
             draws = {name: values[:, t : t + length].contiguous() for name, values in envs.restart_draws.items()}
             block = Block(min(length, steps - t), self.tabulate, self.keep_states and self.external is None, draws)
-            now, memory, played = play(envs, seating, now, memory, stream, block)
-            if leads_in and (again := played[0]["next", "done"] & ~played[0]["next", "counted"]).any():
-                assert now.ended is not None
-                ended, draws = now.ended & ~again, {"seed": torch.zeros_like(now.episodes, device="cpu")}
-                now, memory = restart_ended(envs, seating, now, memory, again, stream.uniform(self.num_envs, 0), draws)
-                now = now._replace(ended=ended)
-            yield from played
+            if compiles() and self.external is None:
+                now, memory, played = play_block(envs, seating, now, memory, stream, block)
+                yield from played
+                continue
+            # Step by step, so that an evaluation of many seeds need not hold a whole block.
+            for now, memory, columns in play_steps(envs, seating, now, memory, stream, block):  # noqa: B020
+                if leads_in and (again := columns["next", "done"] & ~columns["next", "counted"]).any():
+                    now, memory = _begin_again(envs, seating, now, memory, again, stream)
+                yield columns
         episodes.update(state=now.state, step_count=now.step_count, episodes=now.episodes)
         episodes["memories"] = seating.split(memory)
 

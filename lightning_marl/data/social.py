@@ -33,7 +33,7 @@ class PaidSteps:
         numbers = torch.arange(first, self._played + 1, device=reward.device, dtype=torch.float64)
         paid = (reward > 0).double()
         sums = torch.stack([(paid * numbers[:, None]).sum(-2), paid.sum(-2)])
-        self._sums = sums if self._sums is None else self._sums + sums
+        self._sums = sums if self._sums is None else self._sums.add_(sums)
 
     def sustainability(self) -> Tensor:
         """An agent's mean step number, from 1, averaged over the agents that were paid; NaN if none was."""

@@ -50,17 +50,16 @@ class SampledDerivatives:
 
     def shaping(self, lr: Tensor) -> Tensor:
         """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (lrⱼ ∇ⱼJⁱ)."""
-        coupling = torch.zeros_like(self._advantage)
+        coupling = self._advantage.new_zeros(()).expand_as(self._advantage)
         # Each pass pairs every agent i with j = i + offset, so two agents take a single pass.
         for offset in range(1, self._advantage.shape[1]):
             gain = self._pull_back(self._advantage.roll(offset, 1))
-            change = self._push_forward(lr * gain)
-            coupling += self._coupling(self._advantage, change).roll(-offset, 1)
+            coupling = coupling + self._coupling(self._advantage, self._push_forward(lr * gain)).roll(-offset, 1)
         return self._pull_back(coupling)
 
     def _coupling(self, advantage: Tensor, change: Tensor) -> Tensor:
         """The weight on one agent's scores, given the change in another's."""
-        return advantage * self._episodes.sum_until(change) + self._episodes.sum_after(advantage * change)
+        return self._episodes.sum_after(advantage * change) + advantage * self._episodes.sum_until(change)
 
     def _push_forward(self, vector: Tensor) -> Tensor:
         """How each score changes when the weights move along `vector`."""

@@ -138,3 +138,14 @@ def test_resetting_only_the_envs_that_ended_gives_the_same_batches(name, monkeyp
         batches.append(lm.Collector(game, lambda: [Uniform(game)], [3, 4], 64, rollout_steps=30).collect())
     assert 0 < batches[0]["next", "terminated"].sum() < batches[0]["next", "done"].sum()
     assert (batches[0] == batches[1]).all()
+
+
+def test_a_piece_is_handed_over_before_any_later_step_is_played():
+    asked = []
+
+    def forward(observation):
+        asked.append(observation)
+        return torch.tensor([0.0, 1.0]).expand(1, 1, 2, 2)
+
+    pieces = lm.Collector(Corridor(), lambda: [Fixed([0, 1], forward)], [0], 1, rollout_steps=7).pieces(2)
+    assert [len(asked) for _ in pieces] == [2, 4, 6, 7]

@@ -57,8 +57,7 @@ class Rollout(Lazy):
         self._reads_state = learner.collector.reads_state
         self.action = self._per_seat(batch["agents", "action"])
         self.reward = self._per_seat(following["agents", "reward"][..., 0])
-        shared = following["done"], following["terminated"], batch["step_count"]
-        self.done, self.terminated, self.step_count = (column.movedim(3, 1).contiguous() for column in shared)
+        self.done, self.terminated = (following[flag].movedim(3, 1).contiguous() for flag in ("done", "terminated"))
         self.valid = self.played = torch.ones_like(self.done) if unpadded is None else unpadded[:, None].contiguous()
         self.own_done, self.present = self.done, None
         gamma = getattr(learner, "gamma", self.game.discount)
@@ -81,7 +80,11 @@ class Rollout(Lazy):
         self.sample_weight = self.valid.to(self.reward.dtype) / self._steps
         self._tabulated = "table_row" in batch
         if self._tabulated:
-            self._rows, self._next_rows = (part["table_row"].reshape(len(batch), 1, -1) for part in (batch, following))
+            self._rows = _table_rows(batch)
+
+    @property
+    def step_count(self) -> Tensor:
+        return self.batch["step_count"].movedim(3, 1).contiguous()  # type: ignore[no-any-return]
 
     @cached
     def now(self) -> Step:
@@ -119,7 +122,8 @@ class Rollout(Lazy):
     def read(self, values: Tensor, following: bool = False) -> Tensor:
         """Each step's value, from one for each sample of `now`, or of `next` if `following`."""
         if self._tabulated:
-            values = values.gather(2, (self._next_rows if following else self._rows).expand(-1, values.shape[1], -1))
+            rows = _table_rows(self.batch["next"]) if following else self._rows
+            values = values.gather(2, rows.expand(-1, values.shape[1], -1))
         return torch.unflatten(values, 2, self.done.shape[2:])
 
     def per_step(self, inputs: Tensor) -> Tensor:
@@ -166,7 +170,8 @@ class Rollout(Lazy):
                 log_policy = mixed.clamp_min(torch.finfo(mixed.dtype).tiny).log()  # An illegal action stays finite.
             samples = log_policy.shape[3]
             rows = self._rows if self._tabulated else torch.arange(samples, device=outputs.device)
-            log_prob = log_policy.flatten(2).gather(2, self.action.flatten(2) * samples + rows).view_as(self.action)
+            played = rows.add(self.action.flatten(2), alpha=samples)
+            log_prob = log_policy.flatten(2).gather(2, played).view_as(self.action)
             entropy = self.read(-(log_policy.exp() * log_policy).sum(2))
         else:
             log_std, limits = actor.log_std(weights)[..., None], action_limits(self.game, self.seats)[..., None]
@@ -323,6 +328,11 @@ class Rollout(Lazy):
 
         step.memory = recall
         return step
+
+
+def _table_rows(part: TensorDictBase) -> Tensor:
+    """Each step's row of the state table, `[seed, 1, env × time]`."""
+    return part["table_row"].reshape(len(part), 1, -1)  # type: ignore[no-any-return]
 
 
 def every_state(game: Game, seats: tuple[int, ...], seeds: int) -> Step:

@@ -1,6 +1,8 @@
 """From runs to a page, with figures and tables beside it."""
 
 import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -13,7 +15,7 @@ from lightning_marl.reports import inventory
 from lightning_marl.reports.crossplay import reported_sections
 from lightning_marl.reports.entrants import EditedError, require_unedited
 from lightning_marl.reports.folder import OutputFolder, study_folder
-from lightning_marl.reports.page import Chapter, prefixes, render
+from lightning_marl.reports.page import Chapter, Section, prefixes, render
 from lightning_marl.reports.records import Runs, given_paths, read_records
 from lightning_marl.reports.scores import MAX_CURVES, ScoreSections
 from lightning_marl.reports.study import RESPONSES, Study, game_settings, listed, pool
@@ -21,6 +23,7 @@ from lightning_marl.runs.measurements import selects
 from lightning_marl.runs.run import Run
 from lightning_marl.runs.style import paper_style
 from lightning_marl.settings.labels import Labels, Names, as_names
+from lightning_marl.training.forking import in_background
 from lightning_marl.training.responses import best_response as learned_responses
 
 PAGE = "index.html"
@@ -63,29 +66,47 @@ def report(
     for caution in cautions:
         warnings.warn(caution, stacklevel=3)
 
-    findings, chapters, closing = [], [], []
     titles = [comparison.title for comparison in study.comparisons]
-    names = dict.fromkeys(method.label for method in study.methods)
-    looks = {name: place for place, name in enumerate(names)} if len(names) <= MAX_CURVES else {}
     with paper_style():
-        for comparison, prefix in zip(study.comparisons, prefixes(titles), strict=True):
-            extra = [name for wanted in metrics for name in comparison.metrics if selects(wanted, name)]
-            scores = ScoreSections(comparison, looks, x, extra)
-            sections = scores.sections()
-            findings += scores.headline(prefix, comparison.title if len(titles) > 1 else "Result")
-            if crossplay is not False:
-                sections += reported_sections(scores.leaders(MAX_CURVES), bool(crossplay), scores.selection(MAX_CURVES))
-            for section in sections:
-                section.notes = study.shorten(section.notes)
-            chapters.append(Chapter(comparison.title, prefix, sections))
-            closing.append(inventory.settings_section(comparison, prefix, is_named=len(titles) > 1))
-    closing += [inventory.games_section(study)] * (len(titles) > 1) + [inventory.seeds_section(study)]
-    chapters = [Chapter("", "", findings), *chapters, Chapter("Settings and runs", "", closing)]
+        chapters = _chapters(study, titles, metrics, x, crossplay)
     files = {name: content for chapter in chapters for name, content in chapter.files().items()}
     folder.replace(
         files | {PAGE: render(*_heading(study), study.shorten([*notes, *cautions]), chapters)}, prefixes(titles)
     )
     return folder.path / PAGE
+
+
+def _chapters(study: Study, titles: list[str], metrics: Sequence[str], x: str, crossplay: bool | None) -> list[Chapter]:
+    """The findings, then a chapter on each game, and last the bookkeeping."""
+    names = dict.fromkeys(method.label for method in study.methods)
+    looks = {name: place for place, name in enumerate(names)} if len(names) <= MAX_CURVES else {}
+    games, several = dict(zip(prefixes(titles), study.comparisons, strict=True)), len(titles) > 1
+    scores = {
+        prefix: ScoreSections(
+            game, looks, x, [name for each in metrics for name in game.metrics if selects(each, name)]
+        )
+        for prefix, game in games.items()
+    }
+    jobs: list[Callable[[], list[Section]]] = [each.sections for each in scores.values()]
+    jobs += [partial(scores[name].headline, name, game.title if several else "Result") for name, game in games.items()]
+    # Cross-play may run users' code and simulators, so it stays in this process.
+    with in_background(jobs) as drawn:
+        played = [_crossplay(each, crossplay) for each in scores.values()]
+        sections = drawn()
+    chapters = [Chapter("", "", [section for headline in sections[len(games) :] for section in headline])]
+    for (prefix, game), own, more in zip(games.items(), sections[: len(games)], played, strict=True):
+        chapters.append(Chapter(game.title, prefix, own + more))
+        for section in chapters[-1].sections:
+            section.notes = study.shorten(section.notes)
+    closing = [inventory.settings_section(game, prefix, is_named=several) for prefix, game in games.items()]
+    closing += [inventory.games_section(study)] * several + [inventory.seeds_section(study)]
+    return [*chapters, Chapter("Settings and runs", "", closing)]
+
+
+def _crossplay(scores: ScoreSections, asked: bool | None) -> list[Section]:
+    if asked is False:
+        return []
+    return reported_sections(scores.leaders(MAX_CURVES), bool(asked), scores.selection(MAX_CURVES))
 
 
 def _add_responses(study: Study, iterations: int) -> list[str]:

@@ -8,11 +8,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from importlib import import_module
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import BinaryIO
 from weakref import WeakSet
 
-from lightning_marl.training.startup import owns_process
+from lightning_marl.training.forking import can_fork
 
 SERVING = f"{__package__}.serving"
 STOPS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -44,7 +43,7 @@ class Child:
         variables = {name: value for name, value in environment.items() if name not in OF_ONE_RUN}
         self._process: subprocess.Popen[bytes] | multiprocessing.process.BaseProcess
         with theirs:
-            if may_fork and _can_fork():
+            if may_fork and can_fork():
                 context = multiprocessing.get_context("fork")
                 self._process = context.Process(target=_forked, args=(function, theirs, variables, log))
                 self._process.start()
@@ -70,17 +69,6 @@ class Child:
             return self._process.wait()
         self._process.join()
         return self._process.exitcode or 0
-
-
-def _can_fork() -> bool:
-    """A forked process would inherit a user's whole program, and the locks of threads that it does not have."""
-    if not (owns_process() and sys.platform == "linux"):
-        return False
-    try:
-        threads = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
-    except OSError:  # One of them has just ended.
-        return False
-    return sum(not name.startswith("jemalloc") for name in threads) == 1  # PyArrow's allocator is prepared for a fork.
 
 
 def _forked(function: str, connection: Connection, environment: Mapping[str, str], log: BinaryIO | None) -> None:

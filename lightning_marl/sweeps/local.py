@@ -13,6 +13,7 @@ import torch
 from lightning_marl.sweeps.cells import ACCELERATOR, SETTLED, Cell
 from lightning_marl.sweeps.packing import Pack, pack
 from lightning_marl.sweeps.worker import Job, Worker
+from lightning_marl.training.forking import usable_cores
 from lightning_marl.training.launcher import handle_stop_signals
 
 POLL_SECONDS = 0.1
@@ -21,10 +22,9 @@ WORKERS_PER_GPU = 4  # One run leaves a GPU mostly idle, but each process takes 
 
 def environments(cells: Sequence[Cell], workers: int | None) -> list[dict[str, str]]:
     """One for each worker."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     devices = max(cell.task.devices for cell in cells)
     seeds = sum(len(cell.seeds) for cell in cells)
-    return share(os.environ, seeds, workers, devices, cores, _gpus(cells))
+    return share(os.environ, seeds, workers, devices, usable_cores(), _gpus(cells))
 
 
 def share(

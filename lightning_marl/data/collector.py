@@ -158,6 +158,7 @@ class Collector(BaseCollector):  # type: ignore[misc]
             with compiling(self.compiler):
                 batch = self.collect()
             yield batch
+            del batch  # or two would be in memory while the next is collected
 
     def collect(self, policies: Sequence[Policy] | None = None) -> TensorDict:
         """The next batch, on fresh noise, from the usual policies or from others."""

@@ -1,3 +1,5 @@
+import weakref
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -149,3 +151,12 @@ def test_a_piece_is_handed_over_before_any_later_step_is_played():
 
     pieces = lm.Collector(Corridor(), lambda: [Fixed([0, 1], forward)], [0], 1, rollout_steps=7).pieces(2)
     assert [len(asked) for _ in pieces] == [2, 4, 6, 7]
+
+
+def test_the_last_batch_is_let_go_before_the_next_is_collected():
+    collector, held = lm.Collector(Corridor(), walkers(1, 0), [0], 2, batches=2), []
+    batches = collector.iterator()
+    first = weakref.ref(next(batches)["agents", "action"])
+    collector.pre_collect_hook = lambda: held.append(first() is not None)
+    next(batches)
+    assert held == [False]

@@ -37,7 +37,7 @@ def play(
     out: str | Path | None = None,
     seed: int | None = None,
     episodes: CountOrZero | None = None,
-    fps: Annotated[float, Field(ge=0.1, le=100)] = USUAL_FPS,
+    fps: Annotated[float, Field(ge=0.1, le=100)] | None = None,
     greedy: bool | None = None,
     resample_probability: Fraction | None = None,
     overrides: Mapping[str, Any] | None = None,
@@ -49,6 +49,7 @@ def play(
 
     Args:
         episodes: by default 10, or as many as a GIF holds; 0 plays in a window until it is closed.
+        fps: frames per second; by default 8.
         resample_probability: the probability that a sampler draws again before an episode; by default 0.2.
         overrides: changes to the game, such as {"env.horizon": 50}.
         report: is given a line of returns for each episode.
@@ -90,20 +91,20 @@ def play(
             deque(frames(usual, chosen), maxlen=0)
             return None
         if out is None and has_display():
-            show_window(name, frames(usual, chosen), fps)
+            show_window(name, frames(usual, chosen), fps or USUAL_FPS)
             return None
         unknown = game.guesses_horizon or (game.is_external and game.episode_steps >= MAX_GIF_FRAMES)
         count = _episodes_in_gif(episodes, len(first[0].rewards) if unknown else game.episode_steps)
         names = itertools.chain([f"{name}.gif"], (f"{name}-{k}.gif" for k in itertools.count(2)))
         gif = expanded(next(each for each in names if not Path(each).exists()) if out is None else out)
-        write_gif(gif, frames(count, chosen), fps)
+        write_gif(gif, frames(count, chosen), fps or USUAL_FPS)
     return gif
 
 
-def _refuse_pictures(game: Game, fps: float) -> None:
+def _refuse_pictures(game: Game, fps: float | None) -> None:
     own_window = isinstance(game, ExternalGame) and game.draws_itself
     why = "draws in a window of its own" if own_window else "gives no pictures here"
-    if fps != USUAL_FPS:
+    if fps is not None:
         raise OptionError("fps", f"has no effect, as this environment {why}. With --out it gets a GIF of the scores.")
     if not own_window:
         warnings.warn(f"This environment {why}, so only its returns are shown.", stacklevel=4)

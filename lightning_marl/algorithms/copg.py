@@ -12,6 +12,7 @@ from lightning_marl.adapters.external import ExternalGame
 from lightning_marl.algorithms.base import Metrics
 from lightning_marl.algorithms.parts import second_order
 from lightning_marl.algorithms.parts.objectives import Objective
+from lightning_marl.algorithms.parts.peers import Peer
 from lightning_marl.algorithms.parts.second_order import MaxCorrection, SolverIterations, bound_correction
 from lightning_marl.algorithms.policy_gradient import PolicyGradient
 from lightning_marl.data.collector import Collector
@@ -31,7 +32,8 @@ class CoPG(PolicyGradient):
     """Both agents step to the equilibrium of the local bilinear game, in which one's gain is the other's loss.
 
     Args:
-        objective: by default `zero_sum`, in a game that is so. Give `zero_sum` to impose it on any other.
+        objective: by default `zero_sum`, in a game that is so, and `general` beside a fixed seat. Give `zero_sum` to
+            impose it on any other game.
         rule: `rcgd` is `cgd` with `rms`.
         lookahead_lr: the learning rate that agents expect of each other; by default each one's `lr`.
         max_correction: the second-order term's greatest length, as a multiple of the agent's own gradient's. Null is
@@ -60,7 +62,9 @@ class CoPG(PolicyGradient):
         solver_reuse: bool = False,
         **kwargs: Any,
     ) -> None:
-        super().__init__(game, objective=objective or "zero_sum", optimizer="sgd", **kwargs)
+        has_fixed_seat = any(not isinstance(each, Peer) for each in kwargs.get("opponents", ()))
+        usual: Objective = "general" if has_fixed_seat else "zero_sum"
+        super().__init__(game, objective=objective or usual, optimizer="sgd", **kwargs)
         if rms is False and rule == "rcgd":
             raise OptionError("rms", "cannot be false under rule 'rcgd'. Use rule 'cgd'.")
         if self.sharing.is_on:
@@ -72,9 +76,9 @@ class CoPG(PolicyGradient):
         self.max_correction = second_order.correction_limit(max_correction, self.has_network) if has_term else None
         scaled = rule == "rcgd" or (self.has_network if rms is None else rms)
         self.scale = second_order.RMSScale(self.actor.weights, [scaled], self.rms_decay)
-        zero_sum = self.objective == "zero_sum" and not game.agents_leave
         tolerance = Tolerance(solver_rtol, solver_max_iterations)
-        self.solver = second_order.Solver(self.actor.weights, zero_sum, tolerance, solver_reuse and has_term)
+        reuse = solver_reuse and has_term
+        self.solver = second_order.Solver(self.actor.weights, self.objectives_cancel, tolerance, reuse)
 
     def unused_options(self) -> dict[str, str]:
         unused = super().unused_options() | {"rms_decay": "rms is off, and the rule is not 'rcgd'"}

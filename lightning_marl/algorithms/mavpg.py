@@ -91,11 +91,9 @@ class MAVPG(PolicyGradient):
         self.sos_a, self.sos_b = sos_a, sos_b
         scaled = [name == "rcgd" or (self.has_network if rms is None else rms) for name in self.rules]
         self.scale = second_order.RMSScale(self.actor.weights, scaled, self.rms_decay)
-        # Agents that come and go average over different steps, so their objectives no longer cancel.
-        zero_sum = self.objective == "zero_sum" and not game.agents_leave
         reuse = solver_reuse and has_term and bool(SOLVING.intersection(self.rules))
         tolerance = Tolerance(solver_rtol, solver_max_iterations)
-        self.solver = second_order.Solver(self.actor.weights, zero_sum, tolerance, reuse)
+        self.solver = second_order.Solver(self.actor.weights, self.objectives_cancel, tolerance, reuse)
 
     def unused_options(self) -> dict[str, str]:
         unused, rules = super().unused_options() | {"rms_decay": "rms is off, and no rule is 'rcgd'"}, set(self.rules)

@@ -172,8 +172,6 @@ class PolicyGradient(Algorithm):
         if reduction == "episodes":
             rollout_steps = None
         super().__init__(game, seed, seeds, opponents, num_envs, rollout_steps)
-        if self.opponents:
-            objective = "general"
         if not game.discrete or policy == "table":
             trace_decay = None
         _require_fit(policy, game)
@@ -186,7 +184,10 @@ class PolicyGradient(Algorithm):
         self.standardize_advantages = not exact if standardize_advantages is None else standardize_advantages
         self.trace_decay, self.rms_decay = trace_decay, rms_decay
         self.has_network = policy not in ("table", "linear")
-        self._mixing = mixing_matrix(objective, len(self.seats), objective_weights, prosociality)
+        mixing = mixing_matrix(objective, game.num_agents, objective_weights, prosociality)
+        self._mixing = mixing and [mixing[seat] for seat in self.seats]
+        # Agents that come and go average over different steps, so their objectives no longer cancel.
+        self.objectives_cancel = objective == "zero_sum" and not (self.opponents or game.agents_leave)
 
         standardised = standardize_observations and not game.one_hot_observations
         options = policy, network, critic_network, hidden, activation, conv_filters, standardised
@@ -220,9 +221,8 @@ class PolicyGradient(Algorithm):
         self._unfinished = UnfinishedTurns()
         if exact:
             self.exact = ExactValues(game, self.actor, self.players(), self.gamma)
-            states = every_state(
-                game, self.seats, seeds
-            )  # Exact gradients read no batch, so these give the statistics.
+            # Exact gradients read no batch, so the states give the statistics.
+            states = every_state(game, self.seats, seeds)
             self.networks.track(states, torch.ones_like(states.observation[..., 0]), self.processes)
         else:
             views = game.num_agents if critic == "all" else 1
@@ -263,9 +263,6 @@ class PolicyGradient(Algorithm):
             unused["objective_weights"] = "the objective is 'general'"
         if self.objective != "mixed":
             unused["prosociality"] = "the objective is not 'mixed'"
-        if self.opponents:
-            reason = "it has no critics for the seats of opponents, so the objective is always 'general'"
-            unused |= dict.fromkeys(("objective", "objective_weights", "prosociality"), reason)
         if self.reduction == "episodes":
             unused["rollout_steps"] = "reduction 'episodes' needs whole episodes, and only 'steps' can cut them"
         if self.game.horizon is None:
@@ -328,6 +325,8 @@ class PolicyGradient(Algorithm):
 
     def rollout(self, batch: TensorDictBase) -> Rollout:
         rollout = Rollout(batch, self)
+        if self._mixing is not None and self.opponents:  # Those have no critics, so the rewards are mixed instead.
+            rollout.reward = self._mixed(batch["next", "agents", "reward"][..., 0].movedim(3, 1)).contiguous()
         if self.state_balance:
             rollout.balance_states(self.state_balance)
         return rollout
@@ -388,8 +387,8 @@ class PolicyGradient(Algorithm):
 
     def objective_advantage(self, rollout: Rollout, advantage: Tensor) -> Tensor:
         """Each agent's advantage in its own objective."""
-        if self._mixing is not None:
-            advantage = torch.einsum("ij,sjbt->sibt", advantage.new_tensor(self._mixing), advantage)
+        if self._mixing is not None and not self.opponents:
+            advantage = self._mixed(advantage)
         if not self.standardize_advantages:
             return advantage
         if self.critic_optimizer is None:  # A table does not track the size of its values.
@@ -426,9 +425,10 @@ class PolicyGradient(Algorithm):
     def exact_objectives(self, weights: Tensor) -> Tensor:
         """The true objectives `[copy, seed, agent]` under weights `[copy, seed, agent, weight]`."""
         assert self.exact is not None
-        values = self.exact(weights)
-        if self._mixing is not None:
-            values = values @ values.new_tensor(self._mixing).T
+        if self._mixing is None:
+            values = self.exact(weights)
+        else:
+            values = self.exact.of_all_agents(weights) @ weights.new_tensor(self._mixing).T
         if self.magnet is not None and self.magnet_coef is not None:
             values = values - self.magnet_coef[..., 0] * self.magnet.over_states(weights)
         return values
@@ -448,6 +448,10 @@ class PolicyGradient(Algorithm):
     @compiled
     def _track(self, rollout: Rollout) -> None:
         self.networks.track(rollout.now, rollout.visits, self.processes)
+
+    def _mixed(self, x: Tensor) -> Tensor:
+        """Each learned seat's mix of all the agents' `[seed, agent, env, time]`."""
+        return torch.einsum("ij,sjbt->sibt", x.new_tensor(self._mixing), x)
 
     def _accumulated(self, rollout: Rollout, errors: Tensor) -> tuple[Tensor, Tensor]:
         """Turn one-step TD errors into advantages, and into the errors that the critics learn from."""

@@ -35,6 +35,8 @@ def upgrade_settings(settings: dict[str, Any]) -> dict[str, Any]:
         settings["model"] = _other_options(_gradient_options(model))
         if settings.get("algorithm") in ("copg", "lightning_marl:CoPG"):
             settings |= _copg(settings["model"])
+        if settings.get("opponents") and settings["model"].get("objective"):  # It had no effect beside a fixed seat.
+            settings["model"]["objective"] = "general"
     return settings
 
 

@@ -41,6 +41,10 @@ class ExactValues:
 
     def __call__(self, weights: Tensor) -> Tensor:
         """The values `[copy, seed, seat]` under weights `[copy, seed, seat or 1, weight]`."""
+        return take_seats(self.of_all_agents(weights), self._players[0].seats)
+
+    def of_all_agents(self, weights: Tensor) -> Tensor:
+        """The values `[copy, seed, agent]`, with those of the opponents."""
         (copies, seeds), (learner, *opponents) = weights.shape[:2], self._players
         observations, legal = self._every_state(learner, copies * seeds)
         logits = self._actor(observations.transpose(1, 2), weights=weights.flatten(0, 1)).transpose(1, 2)
@@ -52,7 +56,7 @@ class ExactValues:
         start, reward, probability = (array.to(weights) for array in self._model)
         sources, places = (array.to(weights.device) for array in self._indices)
         values = dense_values(policy, start, reward, (sources, places, probability), self._gamma, self._horizon)
-        return take_seats(values.view(copies, seeds, -1), learner.seats)
+        return values.view(copies, seeds, -1)
 
     def _every_state(self, player: Policy, seeds: int) -> tuple[Tensor, Tensor | None]:
         """The player's observations and legal actions, `[seed, state, seat, ...]`."""

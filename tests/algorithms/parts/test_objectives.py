@@ -7,8 +7,9 @@ from torch.testing import assert_close
 import lightning_marl as lm
 from lightning_marl.algorithms.parts.objectives import mixing_matrix
 from lightning_marl.errors import OptionError
+from lightning_marl.upgrade import upgrade_settings
 from tests.algorithms.gradient_parts import step_of
-from tests.toys import toy_fit, train
+from tests.toys import Fixed, toy_fit, train
 
 
 def test_each_agent_may_have_its_own_prosociality():
@@ -45,13 +46,38 @@ def test_a_mixed_run_reports_the_games_own_returns_and_no_nash_conv():
     assert {*own.summary["headline"]} - {*mixed.summary["headline"]} == {"exact/nash_conv"}
 
 
-@pytest.mark.parametrize(
-    ("option", "settings"),
-    [
-        ("prosociality", {"model.prosociality": 0.3}),
-        ("objective", {"model.objective": "mixed", "opponents.agent_1": "uniform"}),
-    ],
-)
-def test_it_is_refused_where_it_cannot_act(option, settings):
-    with pytest.raises(lm.ConfigError, match=option):
-        toy_fit("gda", "ipd", settings)
+def test_prosociality_is_refused_where_it_cannot_act():
+    with pytest.raises(lm.ConfigError, match="prosociality"):
+        toy_fit("gda", "ipd", {"model.prosociality": 0.3})
+
+
+@pytest.mark.parametrize("exact", [False, True])
+@pytest.mark.parametrize("seat", [0, 1])
+@pytest.mark.parametrize("other", ["script", "method"])
+def test_the_mix_counts_a_seat_that_the_method_does_not_play(other, seat, exact):
+    shares = [0.9, 0.3]
+    options = {"exact": exact, "policy": "table", "optimizer": "sgd", "lr": 1.0, "objective": "mixed"}
+    options |= {"prosociality": shares, "standardize_advantages": False}
+    game = lm.make_game("ipd", horizon=1, terminal_horizon=True)
+    if other == "script":
+        model = learner = lm.GDA(
+            game,
+            opponents=[Fixed([1 - seat], lambda seen: torch.full((*seen.shape[:3], 2), 0.5))],
+            num_envs=20_000,
+            **options,
+        )
+    else:
+        methods = [{"method": "gda", **options}, {"method": "ippo"}]
+        model = lm.Lineup(game, methods=methods[::-1] if seat else methods, num_envs=20_000)
+        learner = model.members[seat]
+    before = learner.actor.weights.detach().clone()
+    model.iterate(model.collector.collect())
+    step = (learner.actor.weights.detach() - before).view(-1, 2).sum(0)
+    # Cooperating costs 1 and gives the other 2, a gain of 3p / 2 − 1. The logits part by half of it.
+    assert_close(step[0] - step[1], torch.tensor((1.5 * shares[seat] - 1) / 2), atol=0.02, rtol=0)
+
+
+def test_an_objective_that_had_no_effect_in_format_1_gets_none():
+    saved = {"format": 1, "algorithm": "copg", "model": {"rule": "lola", "objective": None}}
+    assert upgrade_settings(saved)["model"]["objective"] == "zero_sum"
+    assert upgrade_settings(saved | {"opponents": {"agent_1": "uniform"}})["model"]["objective"] == "general"

@@ -23,11 +23,12 @@ a script of the game, or a saved run. Run again, it skips the finished pairs and
   --model.trial_length N
                         the steps of a trial (default: 100)
   --out DIR             the folder (default: runs/tournaments/ENV, or ENV-trials)
+  --labels A,B,...      what tables and figures call the entrants, in their order
   --SECTION.NAME VALUE  any setting of fit, such as --env.horizon 20 or --model.lr 0.1, wherever it can act
   --ENTRANT.NAME VALUE  an option of one method, such as --lola.lr 0.1
   --workers N, --launcher NAME, --detach, --dry_run, --slurm.NAME VALUE
                         as for a sweep"""
-HINTS = {"out": str, "seed": int, "seeds": int, "trials": int}
+HINTS = {"out": str, "seed": int, "seeds": int, "trials": int, "labels": list[str]}
 HINTS |= {"workers": int, "launcher": str, "dry_run": bool, "detach": bool}
 WITHOUT_SECTION = ("preset", "sampler", "callbacks", "model", "env", "trainer", "slurm")
 

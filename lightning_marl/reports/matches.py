@@ -1,8 +1,8 @@
 """A tournament's results, and the page on them: the table, a ranking, and both sides' curves for each pair."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -69,9 +69,10 @@ def mean_over_trials(values: Array) -> Array:
 
 
 class Standings:
-    """The matches of all ordered pairs of `labels`, but for any that did not finish.
+    """The matches of all ordered pairs of entrants, but for any that did not finish.
 
     Args:
+        titles: what tables and figures call each entrant, by its name in `matches`. Only `rows` keeps those names.
         seats: what each side plays, in words.
         settings: how each pair was played.
     """
@@ -79,13 +80,15 @@ class Standings:
     def __init__(
         self,
         game: str,
-        labels: Sequence[str],
+        titles: Mapping[str, str],
         seats: Sequence[str],
         matches: Sequence[Match],
         settings: ReportTable,
         notes: Sequence[str] = (),
     ) -> None:
-        self.game, self.labels, self.seats, self.settings = game, labels, seats, settings
+        self.game, self.labels, self.seats, self.settings = game, list(titles.values()), seats, settings
+        self._played = matches
+        matches = [replace(match, row=titles[match.row], column=titles[match.column]) for match in matches]
         self.matches = {(match.row, match.column): match for match in matches}
         self.in_trials, self.count = matches[0].last is not None, len(matches[0].seeds)
         self.unit = "trial" if self.in_trials else "seed"
@@ -101,7 +104,7 @@ class Standings:
         """A row per pair and seed."""
         rows = [
             (match.row, match.column, seed, *np.where(np.isfinite(rewards), rewards, np.nan))
-            for match in self.matches.values()
+            for match in self._played
             for seed, rewards in zip(match.seeds, match.rewards, strict=True)
         ]
         return pd.DataFrame(rows, columns=list(COLUMNS))

@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from lightning_marl import imports
+from lightning_marl.errors import OptionError
 from lightning_marl.settings import catalogue, networks
 from lightning_marl.signatures import signature
 
@@ -112,6 +113,15 @@ def choices_of(algorithm: str) -> dict[str, Any]:
     """Those of `CHOICES` that a built-in name stands for, with their values."""
     entry = catalogue.entries("alg").get(algorithm)
     return {key: value for key, value in entry.settings.items() if key in CHOICES} if entry else {}
+
+
+def require_labels(labels: Sequence[str], usual: Sequence[str]) -> None:
+    """Refuse `labels` that cannot stand for the `usual` ones, each for one."""
+    if len(labels) != len(usual):
+        raise OptionError("labels", f"needs one name for each of {', '.join(usual)}; got {len(labels)}.")
+    for label, count in Counter(labels).items():
+        if count > 1 or not label.strip():
+            raise OptionError("labels", f"must be distinct and not blank; got {label!r}{' twice' * (count > 1)}.")
 
 
 def as_names(value: Names) -> list[str]:

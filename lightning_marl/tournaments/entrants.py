@@ -1,7 +1,7 @@
 """Who takes part in a tournament, and in which seats."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -18,6 +18,7 @@ from lightning_marl.runs.run import Run
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.catalogue import Flat
 from lightning_marl.settings.cli import SettingsCLI
+from lightning_marl.settings.labels import departures, require_labels
 from lightning_marl.settings.opponents import fixed_seats
 from lightning_marl.settings.request import LINEUP, Request
 from lightning_marl.training.quiet import quiet_lightning
@@ -28,12 +29,20 @@ MAX_ENTRANTS = 30  # Their pairs must fit into one sweep.
 
 @dataclass(frozen=True)
 class Entrant:
-    """`label` is what tables call it, and `name` what a run's settings do. `config` is what its config file sets."""
+    """A method, a config file, a script or a saved run.
+
+    Attributes:
+        label: what flags, folders and tournament.csv call it.
+        name: what a run's settings call it.
+        config: what its config file sets.
+        given_title: what the user wants tables and figures to call it.
+    """
 
     label: str
     name: str
     kind: Literal["method", "config", "script", "run"]
     config: Flat = field(default_factory=dict, compare=False)
+    given_title: str | None = field(default=None, compare=False)
 
     @property
     def learns(self) -> bool:
@@ -64,6 +73,23 @@ def read_entrants(given: Sequence[Given], game: Game, game_name: str | None = No
             raise ConfigError(f"two entrants are called {entrant.label}. Each also meets itself, so list it once.")
         entrants.append(entrant)
     return entrants
+
+
+def with_titles(entrants: Sequence[Entrant], labels: Sequence[str]) -> list[Entrant]:
+    require_labels(labels, [entrant.label for entrant in entrants])
+    return [replace(entrant, given_title=label) for entrant, label in zip(entrants, labels, strict=True)]
+
+
+def titles(entrants: Sequence[Entrant], chosen: Mapping[Entrant, Flat]) -> dict[str, str]:
+    """By label, what tables and figures call each. A variant says so, if the options `chosen` for it make one."""
+
+    def title(entrant: Entrant, is_short: bool) -> str:
+        name = Path(entrant.label).stem if is_short and entrant.kind == "config" else entrant.label
+        options = {key: x for key, x in chosen.get(entrant, {}).items() if key not in entrant.implied}
+        return entrant.given_title or name + (departures(options) if options else "")
+
+    short = [title(each, is_short=True) for each in entrants]
+    return {each.label: title(each, short.count(own) == 1) for each, own in zip(entrants, short, strict=True)}
 
 
 def sides(game: Game) -> tuple[list[int], list[int]]:

@@ -32,7 +32,7 @@ from lightning_marl.signatures import Option
 from lightning_marl.sweeps.cells import CELLS, SETTLED, Cell, check_cells
 from lightning_marl.sweeps.plan import CellRequest, Plan, SlurmOptions
 from lightning_marl.sweeps.study import SweepRun, check_folder
-from lightning_marl.tournaments.entrants import Entrant, sides
+from lightning_marl.tournaments.entrants import Entrant, sides, titles
 from lightning_marl.tournaments.requests import Requests
 from lightning_marl.training.fit import fit, resume
 
@@ -65,14 +65,17 @@ class Pairings(SweepRun):
         self._sides, self._agents = sides(game), game.agents
         check_folder(out)
 
-        requests, cells = Requests(name, game, entrants, seeds, flags), {}
+        requests, cells, alone = Requests(name, game, entrants, seeds, flags), {}, {}
         pairs = [(row, column) for row, column in product(entrants, repeat=2)]
         for row, column in (pair for pair in pairs if any(each.learns for each in pair)):
             with _naming((row, column)):
                 settings = requests.settings((row, column))
+            if row is column:
+                alone[row] = dict(settings)
             names = settings.pop("algorithm"), settings.pop("game")
             cells[row, column] = CellRequest(*names, settings, {}, title=f"{row.label} vs {column.label}")
         requests.refuse_idle()
+        self._titles = titles(entrants, alone)
         checked = check_cells(Plan(list(cells.values()), slurm, Path(), None, {}), out, elsewhere=slurm is not None)
         super().__init__(checked, out, slurm, workers)
         self._cells = dict(zip(cells, checked, strict=True))
@@ -97,7 +100,8 @@ class Pairings(SweepRun):
             elif cell.status() in SETTLED:
                 matches.append(match := self._trained((row, column), Run(cell.task.path)))
                 frames = int(match.x[-1]) if match.x.size else None
-                shown.append([row.label, column.label, cell.settings[BUDGET], frames, f"{CELLS}/{cell.name}"])
+                names = self._titles[row.label], self._titles[column.label]
+                shown.append([*names, cell.settings[BUDGET], frames, f"{CELLS}/{cell.name}"])
         if not matches:
             raise ConfigError("no pair has finished.")
         typed = ", ".join(f"{key} {as_text(value)}" for key, value in self._flags)
@@ -106,8 +110,7 @@ class Pairings(SweepRun):
             caption += " An entrant that is a config file keeps that file's options."
         table = ReportTable("settings", caption, ["Row", "Column", "Iterations", "Frames", "Run"], shown, 2)
         seats = [", ".join(self._agents[seat] for seat in side) for side in self._sides]
-        labels = [entrant.label for entrant in self._entrants]
-        return self._write(Standings(imports.label(self._name), labels, seats, matches, table, notes))
+        return self._write(Standings(imports.label(self._name), self._titles, seats, matches, table, notes))
 
     def _train_here(self, cells: Sequence[Cell]) -> None:
         """No worker could import a class from a notebook or from inside a function."""

@@ -21,10 +21,11 @@ from lightning_marl.reports.tables import ReportTable, csv_file, printable
 from lightning_marl.settings import catalogue
 from lightning_marl.settings.flags import Pairs, as_pairs
 from lightning_marl.settings.games import changed_game, game_settings
+from lightning_marl.settings.labels import Names, as_names
 from lightning_marl.sweeps.cells import CELLS
 from lightning_marl.sweeps.names import safe
 from lightning_marl.sweeps.sweep import launching
-from lightning_marl.tournaments.entrants import Given, read_entrants
+from lightning_marl.tournaments.entrants import Given, read_entrants, titles, with_titles
 from lightning_marl.tournaments.pairs import Pairings, slurm_options
 from lightning_marl.tournaments.trials import Trials
 
@@ -41,6 +42,7 @@ def tournament(
     seeds: SeedCount | None = None,
     trials: SeedCount | None = None,
     out: str | Path | None = None,
+    labels: Names | None = None,
     overrides: Mapping[str, Any] | None = None,
     workers: Count | None = None,
     launcher: Literal["local", "slurm"] | None = None,
@@ -58,6 +60,7 @@ def tournament(
         seeds: how many each pair trains; by default 1.
         trials: play so many trials of each pair instead, with exact gradients from random tables.
         out: the folder; by default runs/tournaments/GAME, or GAME-trials.
+        labels: what tables and figures call the entrants, in their order. The rows keep the entrants' own names.
         overrides: settings as for `fit`, such as {"env.horizon": 20}. One such as "lola.lr" is for that entrant alone,
             and "slurm.NAME" is as in a sweep file.
         workers, launcher, detach, dry_run: as for `sweep`.
@@ -71,6 +74,8 @@ def tournament(
     entry, changes = catalogue.game(name), _section(flags, "env")
     played = changed_game(entry.load(), game_settings(entry.load(), entry.settings, changes))
     field = read_entrants([entrants] if isinstance(entrants, str | Path | type) else list(entrants), played, name)
+    if labels is not None:
+        field = with_titles(field, as_names(labels))
     title, chosen = imports.label(name), range(seed, seed + (trials or seeds or 1))
     folder = Path("runs", "tournaments", safe(title) + "-trials" * bool(trials)) if out is None else expanded(out)
     results, of_slurm = Results(folder), _section(flags, "slurm")
@@ -93,7 +98,7 @@ def tournament(
     settings = dict(changes) | contest.settings | {"seed": seed}
     shown = [[key, str(value)] for key, value in settings.items()]
     table = ReportTable("settings", "For every pair.", ["Setting", "Value"], shown, 2)
-    results.write(Standings(title, [each.label for each in field], played.agents, matches, table))
+    results.write(Standings(title, titles(field, {}), played.agents, matches, table))
     assert results.rows is not None
     return results.rows
 

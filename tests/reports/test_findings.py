@@ -46,7 +46,9 @@ def test_all_of_a_tournaments_curves_have_the_same_scales(saved):
         return Match(row, column, [0, 1], np.full((2, 2), reward), np.linspace(0, frames, 3), curves)
 
     matches = [match("a", "a", 100, 1), match("a", "b", 200, 2), match("b", "a", 300, 3), match("b", "b", 300, 8)]
-    files = Standings("ipd", ["a", "b"], ["x", "y"], matches, ReportTable("settings", "", ["Row"], [])).files()
+    files = Standings(
+        "ipd", {"a": "a", "b": "b"}, ["x", "y"], matches, ReportTable("settings", "", ["Row"], [])
+    ).files()
     panels = [axes for row in "ab" for axes in saved[f"Reward per step of {row} on ipd"].axes]
     assert (len(panels), len({(axes.get_xlim(), axes.get_ylim()) for axes in panels})) == (4, 1)
     assert b"b has the highest reward per step against the whole field, 5.250, ahead of a at" in files["index.html"]

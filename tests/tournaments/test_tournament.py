@@ -11,7 +11,7 @@ import lightning_marl as lm
 from lightning_marl import imports
 from lightning_marl.reports.matches import Match, Standings
 from lightning_marl.reports.tables import ReportTable
-from lightning_marl.tournaments.entrants import read_entrants, sides
+from lightning_marl.tournaments.entrants import read_entrants, sides, titles
 from lightning_marl.tournaments.requests import Requests
 from tests.cli.saved_runs import command, saved_run, scripted_dilemma
 from tests.toys import Corridor
@@ -199,7 +199,7 @@ def test_a_diverged_seed_ranks_worst_and_a_missing_pair_leaves_its_entrants_unra
 
     def standings(*missing):
         matches = [match(row, column) for row in "abc" for column in "abc" if row + column not in missing]
-        return Standings("game", "abc", "01", matches, ReportTable("settings", "", ["Setting"], []))
+        return Standings("game", {x: x for x in "abc"}, "01", matches, ReportTable("settings", "", ["Setting"], []))
 
     assert standings().warnings == ["2 seeds of c against c diverged."]
     assert standings().table(0).cells()[2][3][0] == "diverged"
@@ -242,3 +242,24 @@ def test_each_pair_is_the_run_that_fit_gives_and_a_failed_one_goes_on():
         lm.tournament("ipd", entrants, **options | {"overrides": SHORT | {"env.horizon": 5}})
     with pytest.raises(lm.ConfigError, match="--out"):
         lm.tournament("ipd", ["gda", "lola"], trials=2, out="here")
+
+
+def test_a_variant_says_so_and_a_file_is_called_by_its_name_unless_that_is_taken():
+    for path in ("search/kind.yaml", "search/gda.yaml"):
+        Path(path).parent.mkdir(exist_ok=True)
+        Path(path).write_text("{algorithm: ippo, model.objective: mixed}" if "kind" in path else "{algorithm: sos}")
+    game = lm.make_game("ipd")
+    field = read_entrants(["search/kind.yaml", "search/gda.yaml", "gda", "lola_full", "ippo", "uniform"], game)
+    requests = Requests("ipd", game, field, range(1), [("ippo.objective", "team")])
+    found = titles(field, {each: requests.settings((each, each)) for each in field if each.learns})
+    expected = ["kind (mixed objective)", "search/gda.yaml", "gda", "lola_full", "ippo (team objective)", "uniform"]
+    assert list(found.values()) == expected
+
+
+def test_labels_name_the_entrants_everywhere_but_in_the_rows(capsys):
+    words = "tournament ipd tit_for_tat always_defect --env.horizon 4 --out here --labels"
+    assert "labels" in command(capsys, f"{words} Nice", 2).err
+    printed = command(capsys, f"{words} Nice,Nasty").out
+    assert ("Nasty" in printed, "always_defect" in printed) == (True, False)
+    assert pd.read_csv("here/report/ranking.csv")["Entrant"].tolist() == ["Nice", "Nasty"]
+    assert set(pd.read_csv("here/tournament.csv")["row"]) == {"tit_for_tat", "always_defect"}

@@ -1,6 +1,8 @@
 """The look that all figures share, in runs and in reports. Draw and save a figure within `paper_style()`."""
 
 import math
+import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -54,8 +56,27 @@ def paper_style() -> Iterator[None]:
     """Whatever the user's own Matplotlib settings are."""
     usual: dict[Any, Any] = {x: y for x, y in mpl.rcParamsDefault.items() if not x.startswith(("backend", "interact"))}
     usual.update(STYLE)
-    with mpl.rc_context(usual):
+    with mpl.rc_context(usual), _one_warning_on_glyphs():
         yield
+
+
+@contextmanager
+def _one_warning_on_glyphs() -> Iterator[None]:
+    """Matplotlib would warn for each missing character, each time that it lays out or saves a figure."""
+    show, missing = warnings.showwarning, dict[str, None]()
+
+    def collect(message: Warning | str, *where: Any, **more: Any) -> None:
+        if glyph := re.match(r"Glyph (\d+) .*missing from", str(message)):
+            missing[chr(int(glyph[1]))] = None
+        else:
+            show(message, *where, **more)
+
+    with warnings.catch_warnings():
+        warnings.showwarning = collect
+        yield
+    if missing:
+        lacked = f"The figures' font lacks {''.join(missing)!r}, and shows boxes instead."
+        warnings.warn(f"{lacked} Reports and tournaments take other names with --labels.", stacklevel=5)
 
 
 def look(number: int, colours: tuple[str, ...] = COLOURS) -> dict[str, Any]:
@@ -87,6 +108,8 @@ def training_axis(axes: Axes, label: str, end: float, first: float | None = None
         bend = 10 ** min(math.ceil(math.log10(first)), math.floor(math.log10(end)))
         axes.set_xscale("symlog", linthresh=bend, linscale=0.5)
         axes.set(xlim=(0, 1.1 * end), xlabel=label + (" (log scale)" if bend == 1 else f" (log above {count(bend)})"))
+        if end < 10 * bend:  # The powers of ten would give it only one tick.
+            axes.xaxis.set_major_locator(FixedLocator([k * bend for k in (0, 1, 2, 5) if k * bend <= 1.1 * end]))
         axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(count)
 

@@ -1,5 +1,6 @@
 """The overview and the GIF that a run ends with."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from lightning_marl.evaluation.playback import opening_episodes
 from lightning_marl.runs import scoreboard
 from lightning_marl.runs.cast import Cast
 from lightning_marl.runs.overview import overview
-from lightning_marl.runs.style import distance_axis, learns_early, mark_levels, paper_style
+from lightning_marl.runs.style import distance_axis, learns_early, mark_levels, paper_style, training_axis
 from tests.cli.saved_runs import command
 from tests.toys import Corridor, Fixed, toy_fit
 
@@ -179,3 +180,23 @@ def test_an_external_game_ends_with_both(game, task, name, saved, monkeypatch):
     assert name in written
     with Image.open(run.path / "plots/play.gif") as gif:
         assert gif.height > 400
+
+
+@pytest.mark.parametrize(("end", "ticks"), [(40, [0, 10, 20]), (60, [0, 10, 20, 50]), (300, [0, 10, 100])])
+def test_a_logarithmic_training_axis_shows_about_how_long_the_run_was(end, ticks):
+    axes = Figure().subplots()
+    training_axis(axes, "Iteration", end, first=2)
+    assert [tick for tick in axes.get_xticks() if 0 <= tick <= end] == ticks
+
+
+def test_characters_that_the_font_lacks_give_one_warning_and_others_pass():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        with paper_style():
+            warnings.warn("another", stacklevel=1)
+            for name in ("first.png", "second.pdf"):
+                figure = Figure()
+                figure.suptitle("LOLA 利他")
+                figure.savefig(name)
+    another, on_font = (str(each.message) for each in caught if each.category is UserWarning)
+    assert (another, "'利他'" in on_font) == ("another", True)

@@ -90,7 +90,7 @@ class Scoring:
             name = "exact/equilibrium_distance" if isinstance(game, LinearQuadratic) else "exact/nash_conv"
             if reason := self._why_misleading():
                 title = "equilibrium distance" if isinstance(game, LinearQuadratic) else "NashConv"
-                notes.append(f"No {title} among the results: {reason}.")
+                notes.append(f"No {title} among the results: {reason}. It is still logged, as {name}.")
             else:
                 labels[name] = self._label()
         returns, gifts = ([f"eval/{kind}/{agent}" for agent in game.agents] for kind in ("return", "received"))
@@ -155,7 +155,8 @@ class Scoring:
         if not game.is_external and _outlasts_time_limit(game):
             return (
                 f"it describes the endless game at discount {game.discount:g}, "
-                f"and too much of that lies beyond the time limit of {game.horizon:,} steps"
+                f"and too much of that lies beyond the time limit of {game.horizon:,} steps. "
+                "A lower discount or a longer horizon would bring the two together"
             )
         return None
 

@@ -11,6 +11,7 @@ from lightning_marl.reports.study import (
     STATUSES,
     Comparison,
     Method,
+    RunResults,
     Settings,
     Study,
     seed_ranges,
@@ -67,10 +68,14 @@ def games_section(study: Study) -> Section:
 
 
 def settings_section(comparison: Comparison, prefix: str = "", is_named: bool = False) -> Section:
-    runs = {method.label: [shown_settings(run.settings) for run in method.records] for method in comparison.methods}
+    runs = {method.label: list(map(_acting, method.records)) for method in comparison.methods}
     tables = _differences(f"{prefix}settings", "Method", runs)
     heading = "Settings that differ" + f" on {comparison.title}" * is_named
     return Section(heading, tables=tables, notes=[] if tables else ["None, apart from seeds and logging."])
+
+
+def _acting(run: RunResults) -> Settings:
+    return {key: value for key, value in shown_settings(run.settings).items() if key not in run.unused}
 
 
 def _budget(method: Method) -> list[int | None]:

@@ -143,7 +143,8 @@ def _record(run: Run, settings: Settings, wanted: Sequence[str], logged: dict[st
     notes, modes, labels = summary.get("notes", []), dict(summary.get("modes", {})), dict(summary.get("labels", {}))
     stated = (dict(summary.get("levels", {})) | (run._folder.read_levels() if run._folder else {})).items()
     levels = {name: {label: float(x) for label, x in dict(marks).items()} for name, marks in stated}
-    return RunResults(run.path, settings, statuses, metrics, finals, headline, notes, modes, labels, levels)
+    unused = summary.get("unused", [])
+    return RunResults(run.path, settings, statuses, metrics, finals, headline, notes, modes, labels, levels, unused)
 
 
 def _on_checkpoint(record: RunResults) -> list[str]:

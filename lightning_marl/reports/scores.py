@@ -20,7 +20,7 @@ from lightning_marl.functional.exact import Array
 from lightning_marl.reports import plots
 from lightning_marl.reports.finding import finding_table, verdict
 from lightning_marl.reports.page import Section
-from lightning_marl.reports.study import RESPONSES, Comparison, Measure, Method, listed
+from lightning_marl.reports.study import RESPONSES, Comparison, Measure, Method, RunResults, listed
 from lightning_marl.reports.tables import ReportTable, csv_file
 
 RETURN, PER_STEP, TEAM = "eval/return/", "eval/reward_per_step/", Measure("eval/team_return", 1)
@@ -52,6 +52,8 @@ class ScoreSections:
         self._exploitability = [each for name in EXPLOITABILITY for each in judged if each.metric == name]
         wanted = dict.fromkeys([*extra, *(name for record in self._records for name in record.headline)])
         shown = {measure.metric for measure in (*self._agents, TEAM, *self._exploitability)}
+        # One that was asked for is shown for all, even where it does not describe the game that a method learned.
+        shown -= {name for name in extra if any(_is_withheld(name, record) for record in self._records)}
         self._others = [Measure(name) for name in wanted if name in present and name not in shown]
         # A learner that exploits a fixed seat lowers the team's return, so there its own comes first.
         fixed = {RETURN + agent for agent in self._records[0].fixed_agents}
@@ -359,3 +361,8 @@ def _matrix(methods: Sequence[Method], probabilities: Mapping[tuple[Method, Meth
         row, column = methods.index(x), methods.index(y)
         matrix[row, column], matrix[column, row] = probability.value, 1 - probability.value
     return matrix
+
+
+def _is_withheld(metric: str, record: RunResults) -> bool:
+    judged = (each.metric for each in record.exploitability)
+    return metric in EXPLOITABILITY and metric in record.finals and metric not in judged

@@ -1,7 +1,6 @@
 """Runs pooled into methods, and methods grouped by the game in which they can be compared."""
 
 import json
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +13,7 @@ import pandas as pd
 from lightning_marl.errors import OptionError, require_choice
 from lightning_marl.functional.exact import Array
 from lightning_marl.runs.paths import ShortPaths
-from lightning_marl.settings.labels import Labels, as_names, distinguish, with_choices
+from lightning_marl.settings.labels import Labels, as_names, distinguish, require_labels, with_choices
 from lightning_marl.settings.origin import by_content
 
 T = TypeVar("T")
@@ -61,6 +60,7 @@ class RunResults:
         modes: greedy, sampled or mixed, for its `returns`, its `exploitability` and any learned `responses`.
         definitions: what some of its metrics mean.
         levels: for some of its metrics, named values to compare them with.
+        unused: the settings that could not act.
     """
 
     path: Path
@@ -73,6 +73,7 @@ class RunResults:
     modes: dict[str, str] = field(default_factory=dict)
     definitions: Mapping[str, str] = field(default_factory=dict)
     levels: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    unused: Sequence[str] = ()
 
     @property
     def exploitability(self) -> list[Measure]:
@@ -365,10 +366,6 @@ def _new_names(records: Sequence[RunResults], labels: Mapping[str, str]) -> Mapp
 
 def _relabel(methods: Sequence[Method], labels: Sequence[str]) -> None:
     usual = list(dict.fromkeys(method.label for method in methods))
-    if len(labels) != len(usual):
-        raise OptionError("labels", f"needs one name for each of {listed(usual, len(usual))}; got {len(labels)}.")
-    for label, count in Counter(labels).items():
-        if count > 1 or not label.strip():
-            raise OptionError("labels", f"must be distinct and not blank; got {label!r}{' twice' * (count > 1)}.")
+    require_labels(labels, usual)
     for method in methods:
         method.label = labels[usual.index(method.label)]

@@ -50,6 +50,7 @@ def write_summary(
             "networks": {
                 name: repr(child) for name, child in algorithm.named_children() if child is not algorithm.game
             },
+            "unused": [f"model.{name}" for name in algorithm.unused_options()],
             "agents": list(algorithm.game.agents),
             "methods": algorithm.run_info.scoring.get("methods", {}),
             "notes": list(dict.fromkeys([*algorithm.run_info.notes, *algorithm.run_info.scoring.get("notes", ())])),

@@ -178,9 +178,8 @@ class _Winners(SweepRun):
             rows.append([cell.name, estimate, str(selection), seeds, len(contest.trials), values or None])
             metrics += [] if math.isnan(estimate.value) or cell.status() != "finished" else [selection.metric]
             tuned = f"is the best of {counted(len(contest.trials), 'trial')} by {selection}, with {values}"
-            notes.append(
-                f"{cell.name} {tuned}. Its {seeds} had no part in that." if drawn else f"{cell.name} is untuned."
-            )
+            name = f"{cell.label} ({cell.name})" if cell.label else cell.name
+            notes.append(f"{name} {tuned}. Its {seeds} had no part in that." if drawn else f"{name} is untuned.")
         caption = (
             "The winners on fresh seeds: interquartile means, with 95% intervals from 10 seeds on, or else ranges."
         )

@@ -206,3 +206,14 @@ def test_a_learned_response_faces_the_stochastic_policy_and_cross_play_names_its
     assert gains["response/nash_conv"].item() < 0.3
     assert gains.attrs["mode"] == "sampled"
     assert set(lm.crossplay("run")["mode"]) == {"greedy", "script"}
+
+
+def test_a_setting_that_could_not_act_is_blank_and_a_withheld_nash_conv_can_be_asked_for(blank_figures):
+    for name, settings in {"own": {}, "kind": {"model.objective": "mixed", "model.prosociality": 0.9}}.items():
+        lm.fit("gda", "ipd", out=name, overrides={"trainer.max_steps": 1, "recording.plots": False} | settings)
+    lm.report(["own", "kind"], "out", metrics="exact/nash_conv", crossplay=False)
+    shares = pd.read_csv("out/ipd-settings-partial.csv", index_col=0).loc["model.prosociality"]
+    assert shares.dropna().to_dict() == {"gda (mixed objective)": 0.9}
+    curves = {name: pd.read_csv(f"out/ipd-{name}-curves.csv") for name in ("exploitability", "metrics")}
+    methods = {name: set(rows["method"][rows["metric"] == "exact/nash_conv"]) for name, rows in curves.items()}
+    assert methods == {"exploitability": {"gda"}, "metrics": {"gda", "gda (mixed objective)"}}

@@ -36,10 +36,13 @@ def start_up(rounds: int = ROUNDS) -> tuple[str, bool]:
 
 
 def one_cell() -> tuple[str, bool]:
+    """The target is for idle cores, and a shared machine only ever adds time. So each side's fastest turn counts."""
     study = {"algorithms": ["ippo"], "games": ["spread"], "seeds": 8, "settings": ON_CPU | {"trainer.max_steps": 50}}
-    two, one = (_sweep(study, cores).wall for cores in (2, 1))
+    turns = [[_sweep(study, cores).wall for cores in (2, 1)] for _ in range(ROUNDS)]
+    two, one = map(min, zip(*turns, strict=True))
+    each = ", ".join(f"{slow / fast:.2f}x" for fast, slow in turns)
     line = f"A sweep of one cell of 8 seeds on two cores: {one / two:.2f}x (target: 1.6x)"
-    return f"{line}; {two:.0f} s, and {one:.0f} s on one", one / two >= 1.6
+    return f"{line}; {two:.0f} s, and {one:.0f} s on one; by turn {each}", one / two >= 1.6
 
 
 def grid() -> tuple[str, bool]:

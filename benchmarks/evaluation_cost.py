@@ -30,7 +30,7 @@ def long_episodes() -> tuple[str, bool]:
 
 
 def many_seeds() -> tuple[str, bool]:
-    """Evaluation and the first update set the peak, so two steps are enough."""
+    """Two steps hold all that a longer run does. That adds only holes in the heap."""
     seconds, peak = _in_new_process("lola", "ipd", {"seeds": 1000, "trainer.max_steps": 2})
     line = f"Two steps of 1,000 seeds of LOLA on ipd: {peak:,.0f} MiB, {seconds:.0f} s"
     return f"{line} (target: under {ALLOWED_MIB:,.0f} MiB)", peak < ALLOWED_MIB

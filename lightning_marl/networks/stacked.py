@@ -157,13 +157,14 @@ class Stacked(Network):
     def _call(self, weights: Tensor, **inputs: Tensor) -> list[Tensor]:
         def one(*tensors: Tensor) -> tuple[Tensor, ...]:
             # This does what `torch.func.functional_call` does, in a fraction of its time.
+            held = [owner._buffers[attribute] for owner, attribute, _ in self._slots]
             for owner, attribute, place in self._slots:
-                vars(owner)[attribute] = tensors[place]
+                owner._buffers[attribute] = tensors[place]
             try:
                 return self.body.forward(**dict(zip(inputs, tensors[len(self.shapes) :], strict=True)))
             finally:
-                for owner, attribute, _ in self._slots:
-                    vars(owner).pop(attribute, None)
+                for (owner, attribute, _), tensor in zip(self._slots, held, strict=True):
+                    owner._buffers[attribute] = tensor
 
         # If all agents share weights they form one batch, which a convolution takes faster than a group for each.
         seeds, agents = inputs["x"].shape[:2]

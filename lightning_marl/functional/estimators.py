@@ -50,7 +50,7 @@ class SampledDerivatives:
 
     def shaping(self, lr: Tensor) -> Tensor:
         """χᵢ = Σ_{j≠i} ∇ᵢ∇ⱼJʲ (lrⱼ ∇ⱼJⁱ)."""
-        coupling = self._advantage.new_zeros(()).expand_as(self._advantage)
+        coupling = self._advantage.new_zeros(()).expand_as(self._advantage)  # These zeros take no memory.
         # Each pass pairs every agent i with j = i + offset, so two agents take a single pass.
         for offset in range(1, self._advantage.shape[1]):
             gain = self._pull_back(self._advantage.roll(offset, 1))

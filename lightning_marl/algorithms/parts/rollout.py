@@ -84,6 +84,7 @@ class Rollout(Lazy):
 
     @property
     def step_count(self) -> Tensor:
+        """It is seldom read, so no copy stays in memory through the update."""
         return self.batch["step_count"].movedim(3, 1).contiguous()  # type: ignore[no-any-return]
 
     @cached
